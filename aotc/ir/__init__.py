@@ -1,0 +1,32 @@
+"""The intermediate representation: typed tensors, immutable graphs, and the interface of an operator."""
+
+from aotc.ir.graph import Graph, GraphBuilder, Node, State, Tensor
+from aotc.ir.op import InvalidOperandsError, Op, Permutation, Relayout, operators, requires
+from aotc.ir.rows import RowSpans, row_count
+from aotc.ir.types import Array, DType, Quant, Range, Shape, TensorType, Value
+from aotc.ir.verify import InvalidGraphError, verify
+
+__all__ = [
+    "Array",
+    "DType",
+    "Graph",
+    "GraphBuilder",
+    "InvalidGraphError",
+    "InvalidOperandsError",
+    "Node",
+    "Op",
+    "Permutation",
+    "Quant",
+    "Range",
+    "Relayout",
+    "RowSpans",
+    "Shape",
+    "State",
+    "Tensor",
+    "TensorType",
+    "Value",
+    "operators",
+    "requires",
+    "row_count",
+    "verify",
+]

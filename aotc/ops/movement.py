@@ -1,0 +1,183 @@
+"""Operators that move elements without changing them."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from aotc.ir import Array, Op, Permutation, Range, Relayout, Shape, TensorType, Value, requires
+from aotc.ops.window import Padding
+
+
+@dataclass(frozen=True, kw_only=True)
+class Movement(Op):
+    @requires("Operands have at most one scale.")
+    def _has_one_scale(self, *operands: TensorType) -> bool:
+        return all(operand.scales.size == 1 for operand in operands)
+
+    def contiguous_offset(self, x: TensorType) -> int | None:
+        """Where in a sole operand the output starts, in elements, if it is simply a run of that operand's."""
+        return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reshape(Movement):
+    """The same elements in the same order, with another shape."""
+
+    name = "reshape"
+    shape: Shape
+
+    @requires("The new shape has as many elements as the old.")
+    def _keeps_elements(self, x: TensorType) -> bool:
+        return math.prod(self.shape) == x.elements
+
+    def contiguous_offset(self, x: TensorType) -> int:
+        return 0
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x.with_shape(self.shape)
+
+    def evaluate(self, x: Value) -> Array:
+        return x.data.reshape(self.shape)
+
+    def value_range(self, x: Range) -> Range:
+        channels = (self.shape or (1,))[-1]
+        if channels % len(x.low):
+            return Range.between(self.infer(x.type), x.low.min(), x.high.max())
+        return Range.between(self.infer(x.type), np.resize(x.low, channels), np.resize(x.high, channels))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transpose(Op):
+    """Reorders the axes: output axis i is input axis `permutation[i]`."""
+
+    name = "transpose"
+    permutation: Permutation
+
+    @requires("The permutation names each axis once.")
+    def _is_permutation(self, x: TensorType) -> bool:
+        return sorted(self.permutation) == list(range(x.rank))
+
+    def infer(self, x: TensorType) -> TensorType:
+        quant = x.quant.moved(self.permutation.index(x.quant.axis)) if x.quant and x.quant.axis is not None else x.quant
+        return TensorType(tuple(x.shape[axis] for axis in self.permutation), x.dtype, quant)
+
+    def evaluate(self, x: Value) -> Array:
+        return x.data.transpose(self.permutation)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pad(Movement):
+    """Adds `padding[axis] = (before, after)` elements to each axis. They hold `value`, or else the zero point."""
+
+    name = "pad"
+    padding: Padding
+    value: float | None = None
+
+    @requires("There is padding for each axis, and none is negative.")
+    def _covers_axes(self, x: TensorType) -> bool:
+        return len(self.padding) == x.rank > 0 and min(map(min, self.padding)) >= 0
+
+    @requires("The input's element type holds `value`.")
+    def _value_fits(self, x: TensorType) -> bool:
+        fill = self.fill(x)
+        return not x.dtype.is_integer or (x.dtype.limits[0] <= fill <= x.dtype.limits[1] and fill == int(fill))
+
+    def fill(self, x: TensorType) -> float:
+        return x.zero_point if self.value is None else self.value
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x.with_shape([length + sum(padding) for length, padding in zip(x.shape, self.padding, strict=True)])
+
+    def evaluate(self, x: Value) -> Array:
+        return np.pad(x.data, self.padding, constant_values=self.fill(x.type))
+
+    def relayout(self, permutation: Permutation, x: TensorType) -> Relayout:
+        moved = replace(self, padding=tuple(self.padding[axis] for axis in permutation))
+        return Relayout(moved, (permutation,), (permutation,))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Slice(Movement):
+    """Along each axis, `shape` elements from `starts`, `steps` apart. Steps default to 1, and may be negative."""
+
+    name = "slice"
+    starts: Shape
+    shape: Shape
+    steps: Shape = ()
+
+    @property
+    def indices(self) -> tuple[range, ...]:
+        steps = self.steps or (1,) * len(self.shape)
+        return tuple(
+            range(start, start + count * step, step)
+            for start, count, step in zip(self.starts, self.shape, steps, strict=True)
+        )
+
+    @requires("There is a start, a length and a step other than 0 for each axis, and all elements are in the input.")
+    def _is_inside(self, x: TensorType) -> bool:
+        if {len(self.starts), len(self.shape), len(self.steps or self.shape)} != {x.rank} or 0 in self.steps:
+            return False
+        return all(
+            each and 0 <= each[0] < length and 0 <= each[-1] < length
+            for each, length in zip(self.indices, x.shape, strict=True)
+        )
+
+    def contiguous_offset(self, x: TensorType) -> int | None:
+        long_axes = [axis for axis, length in enumerate(self.shape) if length > 1]
+        inner = long_axes[0] + 1 if long_axes else x.rank
+        if self.shape[inner:] != x.shape[inner:] or any(self.indices[axis].step != 1 for axis in long_axes):
+            return None
+        return sum(start * math.prod(x.shape[axis + 1 :]) for axis, start in enumerate(self.starts))
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x.with_shape(self.shape)
+
+    def evaluate(self, x: Value) -> Array:
+        return np.asarray(x.data[np.ix_(*self.indices)])
+
+    def value_range(self, x: Range) -> Range:
+        channels = list(self.indices[-1]) if self.shape else [0]
+        return Range.between(self.infer(x.type), x.low[channels], x.high[channels])
+
+    def relayout(self, permutation: Permutation, x: TensorType) -> Relayout:
+        starts, shape, steps = (
+            each and tuple(each[axis] for axis in permutation) for each in (self.starts, self.shape, self.steps)
+        )
+        return Relayout(Slice(starts=starts, shape=shape, steps=steps), (permutation,), (permutation,))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Concat(Movement):
+    """Joins tensors along `axis`."""
+
+    name = "concat"
+    axis: int = -1
+
+    @requires("The parts have the same type and quantization, and the same shape apart from `axis`.")
+    def _parts_agree(self, *parts: TensorType) -> bool:
+        if not parts or not all(-part.rank <= self.axis < part.rank for part in parts):
+            return False
+        return len({self._with_length(part, 1) for part in parts}) == 1
+
+    def infer(self, *parts: TensorType) -> TensorType:
+        return self._with_length(parts[0], sum(part.shape[self.axis] for part in parts))
+
+    def evaluate(self, *parts: Value) -> Array:
+        return np.concatenate([part.data for part in parts], self.axis)
+
+    def value_range(self, *parts: Range) -> Range:
+        output = self.infer(*(part.type for part in parts))
+        lows, highs = [part.low for part in parts], [part.high for part in parts]
+        if self.axis % output.rank == output.rank - 1:
+            return Range.between(output, np.concatenate(lows), np.concatenate(highs))
+        return Range.between(output, np.min(lows, 0), np.max(highs, 0))
+
+    def relayout(self, permutation: Permutation, *parts: TensorType) -> Relayout:
+        moved = Concat(axis=permutation.index(self.axis % len(permutation)))
+        return Relayout(moved, (permutation,) * len(parts), (permutation,))
+
+    def _with_length(self, part: TensorType, length: int) -> TensorType:
+        shape = list(part.shape)
+        shape[self.axis] = length
+        return part.with_shape(shape)
