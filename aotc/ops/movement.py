@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from aotc.ir import Array, Op, Permutation, Range, Relayout, Shape, TensorType, Value, requires
+from aotc.ir import Array, Op, Permutation, Quant, Range, Relayout, Shape, TensorType, Value, requires
+from aotc.ops.elementwise import Elementwise
 from aotc.ops.window import Padding
 
 
@@ -45,6 +46,31 @@ class Reshape(Movement):
         if channels % len(x.low):
             return Range.between(self.infer(x.type), x.low.min(), x.high.max())
         return Range.between(self.infer(x.type), np.resize(x.low, channels), np.resize(x.high, channels))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reinterpret(Movement, Elementwise):
+    """The same stored integers, standing for other real numbers."""
+
+    name = "reinterpret"
+    scale: float
+    zero_point: int = 0
+
+    @requires("The input is of an integer type, and the scale is positive.")
+    def _is_quantized(self, x: TensorType) -> bool:
+        return x.dtype.is_integer and 0 < self.scale < np.inf
+
+    def infer(self, x: TensorType) -> TensorType:
+        return replace(x, quant=Quant.per_tensor(self.scale, self.zero_point))
+
+    def evaluate(self, x: Value) -> Array:
+        return x.data
+
+    def value_range(self, x: Range) -> Range:
+        return Range.between(self.infer(x.type), x.low, x.high)
+
+    def contiguous_offset(self, x: TensorType) -> int:
+        return 0
 
 
 @dataclass(frozen=True, kw_only=True)

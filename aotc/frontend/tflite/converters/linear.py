@@ -1,0 +1,74 @@
+"""Convolutions and dense layers, as a sum of products followed by its bias, requantization and activation."""
+
+from tflite import TensorType as ElementType
+
+from aotc.errors import InputError
+from aotc.frontend.tflite.converters.window import read_window
+from aotc.frontend.tflite.layer import Layer, converts
+from aotc.ir import DType, Tensor
+from aotc.ops.fixed_point import Rounding
+from aotc.ops.linear import Conv2D, Dense
+from aotc.ops.movement import Transpose
+from aotc.ops.tail import BiasAdd, Requantize
+
+_INPUT, _WEIGHTS, _BIAS = range(3)
+
+
+@converts("CONV_2D", version=8)
+def conv_2d(layer: Layer) -> Tensor:
+    return _convolve(layer, layer.input(_WEIGHTS), accumulator(layer, layer.input(), _BIAS))
+
+
+@converts("DEPTHWISE_CONV_2D", version=7, ignoring=["depth_multiplier"])  # the shapes say it, and more reliably
+def depthwise_conv_2d(layer: Layer) -> Tensor:
+    weights = layer.input(_WEIGHTS)
+    if weights.type.rank != 4 or weights.shape[0] != 1:
+        raise InputError(f"Its weights are {weights.type}, not [1, height, width, filters].")
+    sums = DType.INT64 if layer.input().type.dtype is DType.INT16 else DType.INT32
+    return _convolve(layer, layer.add(Transpose(permutation=(3, 1, 2, 0)), weights), sums)
+
+
+@converts("FULLY_CONNECTED", version=13, ignoring=["asymmetric_quantize_inputs"])  # which is for float inputs
+def fully_connected(layer: Layer) -> Tensor:
+    x, weights = layer.input(_INPUT), layer.input(_WEIGHTS)
+    if weights.type.rank != 2 or x.type.elements % weights.shape[1]:
+        raise InputError(f"Its weights {weights.type} do not fit its input {x.type}.")
+    if not layer.option("keep_num_dims"):
+        x = layer.reshape(x, (x.type.elements // weights.shape[1], weights.shape[1]))
+    sums = layer.add(Dense(accumulator=accumulator(layer, x, _BIAS)), x, weights)
+    return finish_sums(layer, sums, _BIAS, float32_scale=weights.type.is_per_tensor)
+
+
+def _convolve(layer: Layer, weights: Tensor, sums: DType) -> Tensor:
+    x = layer.input(_INPUT)
+    is_legacy = x.type.dtype is DType.UINT8
+    if not is_legacy and (weights.type.zero_points.any() or (x.type.dtype is DType.INT16 and x.type.zero_point)):
+        raise InputError("Its weights, and an int16 input, must have a zero point of 0. Quantize it symmetrically.")
+    dilations = layer.option("dilation_h_factor"), layer.option("dilation_w_factor")
+    window = read_window(layer, x, weights.shape[1:-1], dilations)
+    conv = Conv2D(strides=window.strides, dilations=dilations, padding=window.padding, accumulator=sums)
+    return finish_sums(layer, layer.add(conv, x, weights), _BIAS, float32_scale=is_legacy)
+
+
+def accumulator(layer: Layer, x: Tensor, bias_index: int) -> DType:
+    """16x8 layers sum in 64 bits, unless they were converted with 32-bit biases."""
+    is_narrow = layer.option("quantized_bias_type") == ElementType.INT32
+    if layer.has_input(bias_index):
+        is_narrow = layer.stored_input(bias_index).dtype is DType.INT32
+    return DType.INT64 if x.type.dtype is DType.INT16 and not is_narrow else DType.INT32
+
+
+def finish_sums(layer: Layer, sums: Tensor, bias_index: int, float32_scale: bool = False) -> Tensor:
+    """Adds the bias if there is one, requantizes to the layer's output, and applies the fused activation."""
+    if layer.has_input(bias_index):
+        bias = Tensor.constant(layer.stored_input(bias_index).name, layer.constant(bias_index).ravel())
+        sums = layer.add(BiasAdd(), sums, bias)
+    output = layer.output_quant()
+    requantize = Requantize(
+        scale=output.scale,
+        zero_point=output.zero_point,
+        dtype=layer.output().dtype,
+        rounding=Rounding.REDUCED if sums.type.dtype is DType.INT64 else Rounding.DOUBLE,
+        float32_scale=float32_scale,
+    )
+    return layer.activate(layer.add(requantize, sums))

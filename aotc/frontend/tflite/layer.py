@@ -1,0 +1,180 @@
+"""What a converter works with: one TFLite operator, and the means to add its meaning to the graph."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from tflite import ActivationFunctionType
+
+from aotc.errors import InputError
+from aotc.frontend.tflite.records import Model, Operator, StoredTensor
+from aotc.ir import Array, DType, GraphBuilder, Op, Quant, Shape, State, Tensor
+from aotc.ops.movement import Reinterpret, Reshape
+from aotc.ops.reference import apply
+from aotc.ops.tail import Clamp
+
+Convert = Callable[["Layer"], Tensor | Sequence[Tensor]]
+_Convert = TypeVar("_Convert", bound=Convert)
+
+_ACTIVATION_BOUNDS = {
+    ActivationFunctionType.NONE: (-np.inf, np.inf),
+    ActivationFunctionType.RELU: (0.0, np.inf),
+    ActivationFunctionType.RELU6: (0.0, 6.0),
+    ActivationFunctionType.RELU_N1_TO_1: (-1.0, 1.0),
+}
+
+
+class NotConstantError(InputError):
+    """An operand that must be known when compiling is computed at run time."""
+
+
+@dataclass(frozen=True)
+class Converter:
+    convert: Convert
+    newest_version: int
+    ignored_options: frozenset[str]
+
+
+_converters: dict[str, Converter] = {}
+
+
+def converters() -> Mapping[str, Converter]:
+    """Every converter defined so far, by operator code."""
+    return _converters
+
+
+def converts(*codes: str, version: int = 1, ignoring: Sequence[str] = ()) -> Callable[[_Convert], _Convert]:
+    """Registers a converter for operators up to `version`. It returns the tensor for each of the operator's outputs.
+
+    An option that is set is an error unless the converter reads it, or names it in `ignoring` as having no effect.
+    """
+
+    def register(convert: _Convert) -> _Convert:
+        _converters.update(dict.fromkeys(codes, Converter(convert, version, frozenset(ignoring))))
+        return convert
+
+    return register
+
+
+class Context:
+    """The graph so far, and the tensor in it that each stored tensor has become."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.builder = GraphBuilder()
+        self.tensors: dict[StoredTensor, Tensor] = {}
+        self.states: list[State] = []
+
+    def tensor(self, stored: StoredTensor) -> Tensor:
+        if stored not in self.tensors:
+            if not stored.contents:
+                raise InputError(f"The tensor {stored.name!r} has no value. Export the model again.")
+            self.tensors[stored] = Tensor(stored.name, stored.type, stored.data)
+        return self.tensors[stored]
+
+
+class Layer:
+    """One operator. Any `InputError` that its converter raises is reported with the layer's name."""
+
+    def __init__(self, context: Context, operator: Operator, name: str) -> None:
+        self.context, self.operator, self.name = context, operator, name
+        self.options_read: set[str] = set()
+
+    @property
+    def code(self) -> str:
+        return self.operator.code
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        return [self.input(index) for index in range(len(self.operator.inputs))]
+
+    def has_input(self, index: int) -> bool:
+        return index < len(self.operator.inputs) and self.operator.inputs[index] is not None
+
+    def stored_input(self, index: int) -> StoredTensor:
+        stored = self.operator.inputs[index] if self.has_input(index) else None
+        if stored is None:
+            raise InputError(f"Its input {index} is missing. Export the model again.")
+        return stored
+
+    def input(self, index: int = 0) -> Tensor:
+        return self.context.tensor(self.stored_input(index))
+
+    def constant(self, index: int) -> Array:
+        """The values of an input that must be known when compiling, without its quantization."""
+        stored = self.stored_input(index)
+        data = stored.data if stored.contents else self.input(index).data
+        if data is None:
+            raise NotConstantError(f"Its input {index} is computed at run time, and must be a constant.")
+        return data
+
+    def integers(self, index: int) -> Shape:
+        """A constant input such as a shape or a list of axes, flattened."""
+        return tuple(map(int, self.constant(index).ravel()))
+
+    def output(self, index: int = 0) -> StoredTensor:
+        """What the file declares for an output. Use its `dtype` and `quant`; its shape can be wrong."""
+        if index >= len(self.operator.outputs):
+            raise InputError(f"Its output {index} is missing. Export the model again.")
+        return self.operator.outputs[index]
+
+    def output_quant(self, index: int = 0) -> Quant:
+        """The single scale and zero point that an output must have."""
+        output = self.output(index)
+        if output.quant is None or output.quant.axis is not None:
+            raise InputError(f"Its {output.dtype} output is not quantized with one scale.")
+        return output.quant
+
+    def option(self, name: str) -> Any:
+        """By its name in the schema. Without an options table, every option is 0."""
+        self.options_read.add(name)
+        return self.operator.options[name].value if name in self.operator.options else 0
+
+    def add(self, op: Op, *inputs: Tensor) -> Tensor:
+        (only,) = self.add_node(op, *inputs)
+        return only
+
+    def add_node(self, op: Op, *inputs: Tensor) -> tuple[Tensor, ...]:
+        """Constant inputs give constant outputs, so that shapes which the model computes are known."""
+        if all(tensor.is_constant for tensor in inputs):
+            return tuple(Tensor(self.name, each.type, each.data) for each in apply(op, *(t.value for t in inputs)))
+        names = [self.name] * len(op.output_types(*(tensor.type for tensor in inputs)))
+        return self.context.builder.add_node(op, inputs, names, origins=[self.name]).outputs
+
+    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        return x if x.shape == tuple(shape) else self.add(Reshape(shape=tuple(shape)), x)
+
+    def as_declared(self, x: Tensor, index: int = 0) -> Tensor:
+        """The same stored values, with the quantization that the file declares for an output."""
+        output = self.output(index)
+        if x.type.dtype is not output.dtype:
+            raise InputError(f"It is not supported with a {output.dtype} output; it would give {x.type.dtype}.")
+        if output.quant in (None, x.type.quant) or x.type.scales.size > 1:
+            return x
+        quant = self.output_quant(index)
+        return self.add(Reinterpret(scale=quant.scale, zero_point=quant.zero_point), x)
+
+    def activation_bounds(self) -> tuple[float, float]:
+        """The real numbers between which the fused activation keeps the output."""
+        activation = self.option("fused_activation_function")
+        if activation not in _ACTIVATION_BOUNDS:
+            raise InputError("Of fused activations, only ReLU, ReLU6 and ReLU from -1 to 1 are supported.")
+        return _ACTIVATION_BOUNDS[activation]
+
+    def activate(self, x: Tensor) -> Tensor:
+        """Applies the fused activation to an integer result."""
+        x = self.as_declared(x)
+        low, high = (stored_bound(bound, x) for bound in self.activation_bounds())
+        return x if (low, high) == x.type.dtype.limits else self.add(Clamp(low=low, high=high), x)
+
+
+def stored_bound(real: float, x: Tensor) -> int:
+    """The stored value of `x` nearest to a real number: divided in float32, with ties away from zero."""
+    if x.type.dtype is DType.FLOAT32:
+        raise InputError("It is not supported on float32 tensors.")
+    with np.errstate(over="ignore"):
+        steps = float(np.float32(real) / np.float32(x.type.scale))
+    low, high = x.type.dtype.limits
+    nearest = np.copysign(np.floor(abs(steps) + 0.5), steps) + x.type.zero_point
+    return low if nearest <= low else high if nearest >= high else int(nearest)

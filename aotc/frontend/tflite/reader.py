@@ -1,0 +1,185 @@
+"""From a TFLite flatbuffer to records. Everything is read here, so that a damaged file fails here."""
+
+import re
+import struct
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import tflite
+
+from aotc.errors import InputError
+from aotc.frontend.tflite.records import Model, Operator, Option, StoredTensor, Subgraph
+
+SCHEMA_VERSION = 3
+_OMITTED = -1  # the index of an optional input that is left out
+_EMPTY_TABLE = struct.pack("<IHHi", 8, 4, 4, 4)  # a flatbuffer of one table in which every field has its default
+_TENSOR_FIELDS = 10
+
+
+def read_model(contents: bytes) -> Model:
+    try:
+        return _Reader(contents).model()
+    except (struct.error, IndexError, TypeError, ValueError, OverflowError):
+        raise InputError(
+            f"This TFLite file is damaged or cut short, at {len(contents):,} bytes. Copy or download it again."
+        ) from None
+
+
+class _Reader:
+    def __init__(self, contents: bytes) -> None:
+        self.contents = contents
+        self.root = tflite.Model.GetRootAs(contents)
+
+    def model(self) -> Model:
+        if self.root.Version() != SCHEMA_VERSION:
+            raise InputError(f"TFLite schema version {self.root.Version()} is not supported. Convert the model again.")
+        self.codes = [(_code_name(code), code.Version()) for code in _tables(self.root, "OperatorCodes")]
+        self.buffers = [self._buffer(buffer) for buffer in _tables(self.root, "Buffers")]
+        self.signatures = {each.SubgraphIndex(): each for each in reversed(_tables(self.root, "SignatureDefs"))}
+        subgraphs = tuple(self._subgraph(each, index) for index, each in enumerate(_tables(self.root, "Subgraphs")))
+        if not subgraphs:
+            raise ValueError
+        return Model(subgraphs, tuple(_text(each.Name()) for each in _tables(self.root, "Metadata")))
+
+    def _buffer(self, buffer: Any) -> bytes:
+        if buffer.Offset() <= 1:
+            return bytes(buffer.DataAsNumpy()) if buffer.DataLength() else b""
+        return bytes(struct.unpack_from(f"{buffer.Size()}s", self.contents, buffer.Offset())[0])
+
+    def _subgraph(self, subgraph: Any, index: int) -> Subgraph:
+        tensors = [self._tensor(tensor) for tensor in _tables(subgraph, "Tensors")]
+        signature = self.signatures.get(index)
+        input_names, output_names = (
+            {tensors[each.TensorIndex()]: _text(each.Name()) for each in _tables(signature, side)} if signature else {}
+            for side in ("Inputs", "Outputs")
+        )
+        return Subgraph(
+            _pick(tensors, _numbers(subgraph, "Inputs")),
+            _pick(tensors, _numbers(subgraph, "Outputs")),
+            tuple(self._operator(operator, tensors) for operator in _tables(subgraph, "Operators")),
+            input_names,
+            output_names,
+        )
+
+    def _tensor(self, tensor: Any) -> StoredTensor:
+        quantization = tensor.Quantization() or tflite.QuantizationParameters.GetRootAs(_EMPTY_TABLE)
+        return StoredTensor(
+            name=_text(tensor.Name()),
+            element=_names(tflite.TensorType).get(tensor.Type(), f"of type number {tensor.Type()}").lower(),
+            shape=_numbers(tensor, "Shape"),
+            scales=_numbers(quantization, "Scale"),
+            zero_points=_numbers(quantization, "ZeroPoint"),
+            quantized_axis=quantization.QuantizedDimension(),
+            contents=self.buffers[tensor.Buffer()] if tensor.Buffer() else b"",
+            is_variable=tensor.IsVariable(),
+            unsupported_feature=_unsupported_feature(tensor, quantization),
+        )
+
+    def _operator(self, operator: Any, tensors: Sequence[StoredTensor]) -> Operator:
+        code, version = self.codes[operator.OpcodeIndex()]
+        inputs = _numbers(operator, "Inputs")
+        return Operator(
+            code,
+            version,
+            inputs=tuple(None if index == _OMITTED else _pick(tensors, [index])[0] for index in inputs),
+            outputs=_pick(tensors, _numbers(operator, "Outputs")),
+            intermediates=_pick(tensors, _numbers(operator, "Intermediates")),
+            options=_options(operator),
+            custom_options=bytes(_numbers(operator, "CustomOptions")),
+        )
+
+
+def _unsupported_feature(tensor: Any, quantization: Any) -> str:
+    if tensor.Sparsity():
+        return "a sparse encoding. Convert the model without tf.lite.Optimize.EXPERIMENTAL_SPARSITY"
+    if quantization.DetailsType():
+        return "block-wise or custom quantization. Quantize it per tensor or per channel"
+    if _unknown_fields(tensor._tab, _TENSOR_FIELDS):
+        return "a property from a later TFLite schema, such as an external buffer. Export one self-contained file"
+    return ""
+
+
+def _code_name(code: Any) -> str:
+    # The library's accessor sees only the old one-byte field for low numbers; writers may fill either.
+    table = code._tab
+    wide = struct.unpack_from("<i", table.Bytes, table.Pos + table.Offset(10))[0] if table.Offset(10) else 0
+    number = max(wide, code.DeprecatedBuiltinCode())
+    if number == tflite.BuiltinOperator.CUSTOM:
+        return f"CUSTOM:{_text(code.CustomCode())}"
+    return _names(tflite.BuiltinOperator).get(number, f"operator number {number}")
+
+
+def _options(operator: Any) -> dict[str, Option]:
+    kind, table = operator.BuiltinOptionsType(), operator.BuiltinOptions()
+    if not kind or table is None:
+        return {}
+    if kind not in _names(tflite.BuiltinOptions):
+        return {"table type": Option(kind, is_default=False)}
+    options_class = getattr(tflite, _names(tflite.BuiltinOptions)[kind])
+    stored, defaults = options_class(), options_class.GetRootAs(_EMPTY_TABLE)
+    stored.Init(table.Bytes, table.Pos)
+    options = {}
+    for name, accessor in option_fields(options_class).items():
+        value, default = (_field(each, accessor) for each in (stored, defaults))
+        options[name] = Option(value, value == default)
+    for index in _unknown_fields(table, _field_count(options_class)):
+        options[f"field {index}"] = Option("a value from a later TFLite schema", is_default=False)
+    return options
+
+
+@cache
+def option_fields(options_class: type) -> Mapping[str, str]:
+    """The schema's name for each field of an options table, with the name of its accessor."""
+    helpers = re.compile(r"_|Init$|GetRootAs|.*(BufferHasIdentifier|AsNumpy|Length|IsNone)$")
+    accessors = [name for name in vars(options_class) if not helpers.match(name)]
+    return {re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower(): name for name in accessors}
+
+
+@cache
+def _field_count(options_class: type) -> int:
+    """Deprecated fields have no accessor, so only the function that starts a table knows how many there are."""
+
+    class Counter:
+        def StartObject(self, count: int) -> None:  # noqa: N802
+            self.count = count
+
+    getattr(tflite, f"{options_class.__name__}Start")(counter := Counter())
+    return counter.count
+
+
+def _unknown_fields(table: Any, known: int) -> list[int]:
+    """The indices of the fields that are set in a table, past those that the schema has."""
+    vtable = table.Pos - struct.unpack_from("<i", table.Bytes, table.Pos)[0]
+    count = struct.unpack_from("<H", table.Bytes, vtable)[0] // 2 - 2
+    return [index for index in range(known, count) if table.Offset(4 + 2 * index)]
+
+
+def _field(table: Any, accessor: str) -> Any:
+    if hasattr(table, f"{accessor}AsNumpy"):
+        return _numbers(table, accessor)
+    value = getattr(table, accessor)()
+    return _text(value) if value is None or isinstance(value, bytes) else value
+
+
+def _tables(table: Any, field: str) -> list[Any]:
+    return [getattr(table, field)(index) for index in range(getattr(table, f"{field}Length")())]
+
+
+def _numbers(table: Any, field: str) -> tuple[Any, ...]:
+    return tuple(getattr(table, f"{field}AsNumpy")().tolist()) if getattr(table, f"{field}Length")() else ()
+
+
+def _pick(tensors: Sequence[StoredTensor], indices: Sequence[int]) -> tuple[StoredTensor, ...]:
+    if min(indices, default=0) < 0:
+        raise IndexError
+    return tuple(tensors[index] for index in indices)
+
+
+def _text(raw: bytes | None) -> str:
+    return "".join(char if char.isprintable() else "?" for char in (raw or b"").decode(errors="replace"))
+
+
+@cache
+def _names(enumeration: type) -> Mapping[int, str]:
+    return {number: name for name, number in vars(enumeration).items() if not name.startswith("_")}

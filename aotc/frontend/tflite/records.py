@@ -1,0 +1,91 @@
+"""A TFLite model as plain records, which refer to each other directly."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from aotc.errors import InputError
+from aotc.ir import Array, DType, Quant, Shape, TensorType
+
+
+@dataclass(frozen=True, eq=False)
+class StoredTensor:
+    """What the file says of a tensor. The shape is reliable only for constants, variables and the model's inputs."""
+
+    name: str
+    element: str  # the schema's name for the element type, in lower case
+    shape: Shape
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    quantized_axis: int
+    contents: bytes
+    is_variable: bool
+    unsupported_feature: str  # empty if it has none
+
+    @property
+    def dtype(self) -> DType:
+        if self.unsupported_feature:
+            raise InputError(f"The tensor {self.name!r} has {self.unsupported_feature}.")
+        if self.element not in list(DType):
+            raise InputError(f"The tensor {self.name!r} is {self.element}, which is not supported.")
+        return DType(self.element)
+
+    @cached_property
+    def quant(self) -> Quant | None:
+        """Converters leave scales on float tensors, zero scales on plain integers, and any axis on a vector."""
+        if not self.dtype.is_integer or not any(self.scales):
+            return None
+        points = self.zero_points or (0,)
+        axis = self.quantized_axis if len(self.shape) > 1 else 0
+        return Quant.per_axis(self.scales, points[0] if len(points) == 1 else points, axis)
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.shape, self.dtype, self.quant)
+
+    @property
+    def data(self) -> Array:
+        """The contents of a constant."""
+        count, is_packed = math.prod(self.shape), self.dtype is DType.INT4
+        if len(self.contents) != ((count + 1) // 2 if is_packed else count * self.dtype.size):
+            raise InputError(f"The contents of {self.name!r} do not fit its shape. Export the model again.")
+        values = np.frombuffer(self.contents, self.dtype.numpy.newbyteorder("<")).astype(self.dtype.numpy)
+        if is_packed:
+            values = np.stack([values << 4 >> 4, values >> 4], axis=-1).ravel()[:count]
+        return values.reshape(self.shape)
+
+
+@dataclass(frozen=True)
+class Option:
+    value: Any
+    is_default: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    code: str  # as in the schema, such as CONV_2D, or CUSTOM: and the custom name
+    version: int
+    inputs: tuple[StoredTensor | None, ...]  # None for an optional one that is left out
+    outputs: tuple[StoredTensor, ...]
+    intermediates: tuple[StoredTensor, ...]
+    options: Mapping[str, Option]  # by the schema's field names
+    custom_options: bytes
+
+
+@dataclass(frozen=True, eq=False)
+class Subgraph:
+    inputs: tuple[StoredTensor, ...]
+    outputs: tuple[StoredTensor, ...]
+    operators: tuple[Operator, ...]
+    input_names: Mapping[StoredTensor, str]  # from the signature, if there is one
+    output_names: Mapping[StoredTensor, str]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    subgraphs: tuple[Subgraph, ...]  # the first is the one that runs
+    metadata_names: tuple[str, ...]
