@@ -1,0 +1,113 @@
+"""Models the cycles that firmware would take, from the instructions that it executes in QEMU."""
+
+import re
+import tempfile
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from aotc.device.image import Image
+from aotc.device.meter.timing import TIMINGS, Instruction, Timing
+from aotc.device.process import run_tool
+from aotc.device.toolchain import find_gnu_tool, find_toolchain, gnu_packages
+from aotc.errors import InputError, ToolError
+from aotc.targets.cores import Architecture, Target, find_target
+
+_COUNTS_FILE = "counts"
+
+
+@dataclass
+class Reading:
+    """What one metered call cost."""
+
+    functions: Counter[str] = field(default_factory=Counter)  # modelled cycles, callees left out
+    instructions: int = 0
+    misaligned: int = 0
+
+    @property
+    def cycles(self) -> int:
+        return self.functions.total()
+
+
+@dataclass(frozen=True)
+class _Line:
+    function: str
+    mnemonic: str
+    operands: str
+
+
+class Meter:
+    """Meters each stretch of an image that runs from the label meter_start to meter_stop."""
+
+    def __init__(self, target: Target, image: Image, work: Path) -> None:
+        if target.name not in TIMINGS:
+            raise InputError(f"There is no cycle model of {target.name}. These have one: {', '.join(TIMINGS)}.")
+        self._timing: Timing = TIMINGS[target.name]
+        self._image, self._work = image, work
+        self._code = _disassemble(target, image.path, work)
+        self._costs: dict[str, tuple[str, int, int, int]] = {}
+
+    def qemu_arguments(self) -> list[str]:
+        """For a QEMU that is started in the work directory."""
+        (self._work / "meter.so").write_bytes(_plugin())
+        start, stop = (self._image.symbols[label].address for label in ("meter_start", "meter_stop"))
+        return ["-plugin", f"./meter.so,start={start},stop={stop},out={_COUNTS_FILE}"]
+
+    def readings(self) -> list[Reading]:
+        """One for each metered call, in order, once QEMU has ended."""
+        readings = []
+        for call in (self._work / _COUNTS_FILE).read_text().split("\n\n")[:-1]:
+            readings.append(reading := Reading())
+            for block in call.splitlines():
+                if block not in self._costs:
+                    self._costs[block] = self._cost(block)
+                function, cycles, instructions, misaligned = self._costs[block]
+                reading.functions[function] += cycles
+                reading.instructions += instructions
+                reading.misaligned += misaligned
+        return readings
+
+    def _cost(self, counts: str) -> tuple[str, int, int, int]:
+        """A block's function, then its cycles, instructions and misaligned accesses over all its runs."""
+        fields = counts.split()
+        runs, jumps, vtype = map(int, fields[:3])
+        rows = [tuple(map(int, row.split(":"))) for row in fields[3:]]
+        lines = [self._code[address] for address, _, _ in rows]
+        block = [
+            Instruction(line.mnemonic, line.operands, accesses / runs, misaligned / runs)
+            for line, (_, accesses, misaligned) in zip(lines, rows, strict=True)
+        ]
+        place = f"near {rows[0][0]:#x} in {lines[0].function}"
+        if any(instruction.mnemonic.startswith(".") for instruction in block):
+            raise ToolError(f"Cannot model the raw instruction words {place}.")
+        if any(instruction.misaligned and instruction.mnemonic.startswith(("vld", "vst")) for instruction in block):
+            raise ToolError(f"A misaligned vector access {place}: silicon faults, though QEMU does not.")
+        cycles = runs * self._timing.block(block, vtype) + jumps * self._timing.jump(block[-1])
+        return lines[0].function, round(cycles), runs * len(rows), sum(row[2] for row in rows)
+
+
+@cache
+def _plugin() -> bytes:
+    with tempfile.TemporaryDirectory(prefix="aotc-") as work:
+        source, library = Path(__file__).with_name("plugin.c"), Path(work, "meter.so")
+        return find_toolchain(find_target("host")).link([source], library, ["-shared", "-fPIC"]).read_bytes()
+
+
+def _disassemble(target: Target, elf: Path, work: Path) -> dict[int, _Line]:
+    objcopy, objdump = (find_gnu_tool(target.architecture, tool) for tool in ("objcopy", "objdump"))
+    if not objcopy or not objdump:
+        packages = gnu_packages(target.architecture)
+        raise ToolError(
+            f"Modelling cycles needs GNU objdump for {target.name} (on Debian: apt-get install {packages})."
+        )
+    if target.architecture is Architecture.RISCV:  # mapping symbols would hide the vector instructions
+        run_tool([objcopy, "-w", "-N", "$x*", elf, elf := work / "unmapped.elf"])
+    options = ["-marmv8.1-m.main"] if "helium" in target.instruction_sets else []
+    code, function = {}, ""
+    for line in run_tool([objdump, "-d", "--no-show-raw-insn", *options, elf]).splitlines():
+        if label := re.match(r"[0-9a-f]+ <([^.].*)>:", line):
+            function = label[1]
+        elif instruction := re.match(r"\s*([0-9a-f]+):\t(\S+)\s*([^@;<]*)", line):
+            code[int(instruction[1], 16)] = _Line(function, instruction[2], instruction[3])
+    return code

@@ -1,0 +1,181 @@
+"""Finds a C compiler for a target, and builds programs with it."""
+
+import importlib.util
+import re
+import shlex
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from aotc.device.process import attempt_tool, find_program, run_tool
+from aotc.device.templates import TEMPLATES
+from aotc.errors import InputError, ToolError
+from aotc.targets.cores import Architecture, Target
+
+STRICT_C = ("-std=c99", "-Wall", "-Wextra", "-Werror")
+_SECTIONS = ("-ffunction-sections", "-fdata-sections")
+_CLANGS = ("clang", *(f"clang-{version}" for version in range(24, 14, -1)))
+
+
+@dataclass(frozen=True)
+class _CrossTools:
+    gnu_prefixes: tuple[str, ...]
+    debian_packages: str
+    llvm_triple: str
+
+
+_CROSS = {
+    Architecture.ARM: _CrossTools(("arm-none-eabi-",), "gcc-arm-none-eabi libnewlib-arm-none-eabi", "arm-none-eabi"),
+    Architecture.RISCV: _CrossTools(
+        ("riscv64-unknown-elf-", "riscv32-unknown-elf-", "riscv-none-elf-"),
+        "gcc-riscv64-unknown-elf picolibc-riscv64-unknown-elf",
+        "riscv32-unknown-elf",
+    ),
+}
+
+# Zig turns on no optional unit by itself, so each is spelled out.
+_ZIG_CORES = {
+    "cortex-m0plus": ("thumb-freestanding-eabi", "cortex_m0plus"),
+    "cortex-m3": ("thumb-freestanding-eabi", "cortex_m3"),
+    "cortex-m4": ("thumb-freestanding-eabihf", "cortex_m4+vfp4d16sp"),
+    "cortex-m7": ("thumb-freestanding-eabihf", "cortex_m7+fp_armv8d16sp"),
+    "cortex-m33": ("thumb-freestanding-eabihf", "cortex_m33+dsp+fp_armv8d16sp"),
+    "cortex-m55": ("thumb-freestanding-eabihf", "cortex_m55+mve_fp"),
+    "cortex-m85": ("thumb-freestanding-eabihf", "cortex_m85+mve_fp"),
+    "rv32imc": ("riscv32-freestanding-none", "generic_rv32+m+c"),
+    "rv32imac": ("riscv32-freestanding-none", "generic_rv32+m+a+c"),
+    "rv32imc-zve32x": ("riscv32-freestanding-none", "generic_rv32+m+c+zve32x+zvl128b"),
+}
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """A compiler, set up for one target."""
+
+    command: tuple[str, ...]  # the program and the flags that every call needs
+    compile_flags: tuple[str, ...] = ()
+    link_flags: tuple[str, ...] = ()  # these follow the objects
+
+    @property
+    def description(self) -> str:
+        program = self.command[:3] if self.command[1:2] == ("-m",) else self.command[:1]
+        return _version(program)
+
+    def compile(self, sources: Sequence[Path], directory: Path, flags: Sequence[str] = ()) -> list[Path]:
+        """Compiles each source into `directory`."""
+        objects = [directory / f"{source.name}.o" for source in sources]
+        for source, result in zip(sources, objects, strict=True):
+            run_tool([*self.command, *self.compile_flags, *_SECTIONS, *flags, "-c", source, "-o", result])
+        return objects
+
+    def link(self, inputs: Sequence[Path], program: Path, flags: Sequence[str] = ()) -> Path:
+        run_tool([*self.command, *flags, *inputs, *self.link_flags, "-o", program])
+        return program
+
+
+def find_toolchain(target: Target, cc: str | None = None, cflags: str = "") -> Toolchain:
+    """The compiler `cc`, or else the best one installed. `cflags` come last, so that they win.
+
+    `cc` is a program, or one of the words gcc, clang and zig for that family's compiler for the target.
+    """
+    try:
+        flags = ("-O2", *shlex.split(cflags))
+    except ValueError as error:
+        raise InputError(f"Cannot read the compiler flags {cflags!r}: {error}.") from None
+    if cc == "zig":
+        return _zig(target, flags)
+    program = _find_compiler(target, cc)
+    if program is None:
+        if cc is None and importlib.util.find_spec("ziglang"):
+            return _zig(target, flags)
+        raise _no_compiler(target, cc)
+    if target.architecture is Architecture.HOST:
+        return Toolchain((program, *flags), link_flags=("-lm",))
+    flags = (*target.cflags.split(), *flags)
+    return _clang(target, program, flags) if "clang" in _version((program,)) else _gcc(target, program, flags)
+
+
+def find_gnu_tool(architecture: Architecture, tool: str) -> str | None:
+    return find_program(*(prefix + tool for prefix in _CROSS[architecture].gnu_prefixes))
+
+
+def gnu_packages(architecture: Architecture) -> str:
+    return _CROSS[architecture].debian_packages if architecture in _CROSS else "gcc libc6-dev"
+
+
+def _find_compiler(target: Target, cc: str | None) -> str | None:
+    if cc == "clang":
+        return find_program(*_CLANGS)
+    if target.architecture is Architecture.HOST:
+        return find_program(cc) if cc else find_program("cc", "gcc", *_CLANGS)
+    return find_gnu_tool(target.architecture, "gcc") if cc in (None, "gcc") else find_program(cc)
+
+
+def _no_compiler(target: Target, cc: str | None) -> ToolError:
+    if cc not in (None, "gcc"):
+        return ToolError(f"The compiler {cc!r} is not on the PATH. Give its full path, or leave out --cc.")
+    return ToolError(
+        f"No C compiler for {target.name} is on the PATH. Install one (on Debian: apt-get install "
+        f"{gnu_packages(target.architecture)}), name yours with --cc, or run: pip install 'aotc[sim]'"
+    )
+
+
+@cache
+def _version(program: tuple[str, ...]) -> str:
+    return run_tool([*program, "--version"]).strip().partition("\n")[0]
+
+
+def _gcc(target: Target, program: str, flags: tuple[str, ...]) -> Toolchain:
+    return Toolchain((program, *_libc_specs(program), *flags), (), _runtime_libraries(program, flags))
+
+
+def _clang(target: Target, program: str, flags: tuple[str, ...]) -> Toolchain:
+    command = (program, f"--target={_CROSS[target.architecture].llvm_triple}", *flags)
+    link_flags = ("-fuse-ld=lld", "-Wno-unused-command-line-argument")
+    gcc = find_gnu_tool(target.architecture, "gcc")
+    if gcc is None or any(flag.startswith(("--sysroot", "--config")) for flag in flags):
+        return Toolchain(command, (), (*link_flags, "-nostartfiles", "-lm"))
+    # A distribution's clang comes without a C library for bare metal, so it borrows GCC's.
+    return Toolchain(command, _libc_includes(gcc), (*link_flags, *_runtime_libraries(gcc, flags)))
+
+
+def _zig(target: Target, flags: tuple[str, ...]) -> Toolchain:
+    if not importlib.util.find_spec("ziglang"):
+        raise ToolError("The ziglang package is not installed. Run: pip install 'aotc[sim]'")
+    zig = (sys.executable, "-m", "ziglang", "cc", "-fno-sanitize=undefined")
+    if target.architecture is Architecture.HOST:
+        return Toolchain((*zig, *flags), link_flags=("-lm",))
+    triple, cpu = _ZIG_CORES[target.name]
+    return Toolchain((*zig, "-target", triple, f"-mcpu={cpu}", *flags), ("-isystem", str(TEMPLATES / "freestanding")))
+
+
+@cache
+def _libc_specs(gcc: str) -> tuple[str, ...]:
+    """Selects picolibc where it is the only C library that this GCC has."""
+    has_default_libc = Path(run_tool([gcc, "-print-file-name=libc.a"]).strip()).is_absolute()
+    has_picolibc = Path(run_tool([gcc, "-print-file-name=picolibc.specs"]).strip()).is_absolute()
+    return ("--specs=picolibc.specs",) if has_picolibc and not has_default_libc else ()
+
+
+@cache
+def _libc_includes(gcc: str) -> tuple[str, ...]:
+    searched = re.findall(r"^ (\S.*)$", run_tool([gcc, *_libc_specs(gcc), "-E", "-Wp,-v", "-xc", "-"]), re.MULTILINE)
+    return tuple(flag for path in searched if Path(path, "string.h").exists() for flag in ("-isystem", path))
+
+
+def _runtime_libraries(gcc: str, flags: Sequence[str]) -> tuple[str, ...]:
+    """Link flags for the builds of GCC's libraries that suit these flags."""
+    machine = [flag for flag in flags if re.match(r"-m(cpu|arch|thumb|float-abi|fpu|abi)\b", flag)]
+    # For a RISC-V extension that it has no build for, GCC would pick its 64-bit libraries.
+    search = _library_directories(gcc, tuple(re.sub(r"^(-march=rv32[^_]+)_.*", r"\1", flag) for flag in machine))
+    names = ("c", "gcc") if _libc_specs(gcc) else ("m", "c", "gcc")  # picolibc's libm is a stub that lld refuses
+    found = {name: [path for base in search if (path := base / f"lib{name}.a").exists()] for name in names}
+    return ("-nostdlib", *(str(paths[0]) if paths else f"-l{name}" for name, paths in found.items()))
+
+
+@cache
+def _library_directories(gcc: str, machine: tuple[str, ...]) -> tuple[Path, ...]:
+    dry_run = attempt_tool([gcc, *_libc_specs(gcc), *machine, "-###", "program.o"]).stdout
+    return tuple(Path(quoted or bare) for quoted, bare in re.findall(r' "-L([^"]+)"| -L(\S+)', dry_run))

@@ -1,0 +1,57 @@
+"""A model written by hand to the emitted C's contract, into which a test can put any misbehaviour."""
+
+from aotc.device.model import Interface
+from aotc.targets.cores import Architecture
+from tests.support.tools import require
+
+INTERFACE = Interface("net", (4,), (4,), stateful=True)
+_HEADER = """
+#include <stdint.h>
+#define NET_ARENA_BYTES 16
+#define NET_ARENA_ALIGN 4
+#define NET_STATE_BYTES 4
+#define NET_STACK_BYTES 64
+#define NET_INPUTS 1
+#define NET_OUTPUTS 1
+#define NET_INPUT0_BYTES 4
+#define NET_OUTPUT0_BYTES 4
+#define NET_STEPS 4
+#define NET_BUILD_ID 0x12345678u
+int8_t *net_input0(void *arena);
+const int8_t *net_output0(const void *arena);
+void net_reset(void *state);
+void net_step(void *arena, void *state, int index);
+void net_run(void *arena, void *state);
+"""
+_SOURCE = """
+#include <string.h>
+#include "net.h"
+int8_t *net_input0(void *arena) { return arena; }
+const int8_t *net_output0(const void *arena) { return (const int8_t *)arena + 8; }
+void net_reset(void *state) { memset(state, 0, NET_STATE_BYTES); }
+void net_step(void *arena, void *state, int index) {
+    uint8_t *bytes = arena, *sums = state;
+    bytes[8 + index] = sums[index] += bytes[index];
+    MISBEHAVIOUR
+}
+void net_run(void *arena, void *state) {
+    for (int index = 0; index < NET_STEPS; index++) net_step(arena, state, index);
+}
+"""
+_TOOLS = {
+    Architecture.ARM: ("arm-none-eabi-gcc", "qemu-system-arm"),
+    Architecture.RISCV: ("riscv64-unknown-elf-gcc", "qemu-system-riscv32"),
+    Architecture.HOST: ("cc",),
+}
+
+
+def write_running_sum(directory, misbehaviour=""):
+    """Writes a model whose output is the sum of all its inputs so far, one byte in each step."""
+    directory.mkdir(exist_ok=True)
+    (directory / "net.h").write_text(_HEADER)
+    (directory / "net.c").write_text(_SOURCE.replace("MISBEHAVIOUR", misbehaviour))
+    return directory
+
+
+def require_tools_for(target):
+    require(*_TOOLS[target.architecture])
