@@ -122,12 +122,22 @@ def test_16_bit_sums_that_overflow_32_bits():
     assert_matches(model, steps=steps)
 
 
-@pytest.mark.parametrize("per_channel", [False, True])
-@given(rng=rngs)
-def test_dense_multiplies_scales_in_the_runtime_s_precision(per_channel, rng):
-    # Sums this large turn the last bit of a float32 product into whole steps of an int16 output.
-    model = dense(rng, WIDE_NARROW_BIAS, (64, 16), 8, (64, 8), per_channel=per_channel)
-    assert_matches(model)
+@pytest.mark.parametrize("code", ["FULLY_CONNECTED", "CONV_2D"])
+@pytest.mark.parametrize("seed", range(5))
+def test_scales_are_multiplied_in_the_runtime_s_precision(code, seed):
+    # Biases on both sides of every output step, so large that the last bit of a float32 product would show.
+    x_scale, w_scale, y_scale = np.random.default_rng(seed).uniform([0.01, 0.01, 800], [0.02, 0.02, 1600]).astype("f4")
+    step_edges = (np.arange(-126, 126) + 0.5) * float(y_scale) / float(x_scale) / float(w_scale)
+    bias = np.add.outer(step_edges, np.arange(-40, 40, 8)).ravel().astype(np.int32)
+    pixel, options = ((1, 1), {"stride_h": 1, "stride_w": 1}) if code == "CONV_2D" else ((), {})
+    model = TfliteModel()
+    inputs = [
+        model.input((1, *pixel, 1), scale=x_scale),
+        model.constant(np.zeros((bias.size, *pixel, 1), np.int8), w_scale),
+        model.constant(bias, x_scale * w_scale),
+    ]
+    model.op(code, inputs, model.tensor(scale=y_scale), **options)
+    assert_matches(model, steps=1)
 
 
 def test_scales_near_1e_9():

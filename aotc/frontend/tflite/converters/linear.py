@@ -36,7 +36,7 @@ def fully_connected(layer: Layer) -> Tensor:
     if not layer.option("keep_num_dims"):
         x = layer.reshape(x, (x.type.elements // weights.shape[1], weights.shape[1]))
     sums = layer.add(Dense(accumulator=accumulator(layer, x, _BIAS)), x, weights)
-    return finish_sums(layer, sums, _BIAS, float32_scale=weights.type.is_per_tensor)
+    return finish_sums(layer, sums, _BIAS)
 
 
 def _convolve(layer: Layer, weights: Tensor, sums: DType) -> Tensor:
@@ -47,7 +47,7 @@ def _convolve(layer: Layer, weights: Tensor, sums: DType) -> Tensor:
     dilations = layer.option("dilation_h_factor"), layer.option("dilation_w_factor")
     window = read_window(layer, x, weights.shape[1:-1], dilations)
     conv = Conv2D(strides=window.strides, dilations=dilations, padding=window.padding, accumulator=sums)
-    return finish_sums(layer, layer.add(conv, x, weights), _BIAS, float32_scale=is_legacy)
+    return finish_sums(layer, layer.add(conv, x, weights), _BIAS)
 
 
 def accumulator(layer: Layer, x: Tensor, bias_index: int) -> DType:
@@ -58,7 +58,7 @@ def accumulator(layer: Layer, x: Tensor, bias_index: int) -> DType:
     return DType.INT64 if x.type.dtype is DType.INT16 and not is_narrow else DType.INT32
 
 
-def finish_sums(layer: Layer, sums: Tensor, bias_index: int, float32_scale: bool = False) -> Tensor:
+def finish_sums(layer: Layer, sums: Tensor, bias_index: int) -> Tensor:
     """Adds the bias if there is one, requantizes to the layer's output, and applies the fused activation."""
     if layer.has_input(bias_index):
         bias = Tensor.constant(layer.stored_input(bias_index).name, layer.constant(bias_index).ravel())
@@ -69,6 +69,5 @@ def finish_sums(layer: Layer, sums: Tensor, bias_index: int, float32_scale: bool
         zero_point=output.zero_point,
         dtype=layer.output().dtype,
         rounding=Rounding.REDUCED if sums.type.dtype is DType.INT64 else Rounding.DOUBLE,
-        float32_scale=float32_scale,
     )
     return layer.activate(layer.add(requantize, sums))
