@@ -52,6 +52,17 @@ def wrap_int32(x: Array) -> Array:
     return np.asarray(x).astype(np.int32).astype(np.int64)
 
 
+def leading_zeros(x: Array) -> Array:
+    """Of an unsigned 32-bit word."""
+    return np.asarray(32 - np.frexp(x)[1].astype(np.int64))
+
+
+def round_away(x: Array) -> Array:
+    """The nearest whole float, with ties away from zero."""
+    whole = np.trunc(x)
+    return np.asarray(whole + np.trunc(2 * np.nan_to_num(x - whole)))
+
+
 def saturate(x: Array, dtype: DType) -> Array:
     return np.asarray(np.clip(x, *dtype.limits))
 

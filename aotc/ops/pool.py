@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from aotc.ir import Array, DType, Op, Permutation, Range, Relayout, RowSpans, Shape, TensorType, Value, requires
-from aotc.ops.fixed_point import divide_away
+from aotc.ops.fixed_point import Multiplier, Rounding, divide_away
+from aotc.ops.rescaling import Rescaling
 from aotc.ops.window import Layout, Padding, Window
 
 
@@ -66,15 +67,66 @@ class MaxPool(Pool):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AveragePool(Pool):
-    """The mean of the stored values under the window, leaving padding out, with ties away from zero."""
+class AveragePool(Rescaling, Pool):
+    """The mean under the window, leaving padding out.
+
+    With double rounding, as in TFLite, it is the mean of the stored values, with ties away from zero, or with
+    `ties_up` upwards, as they go for uint8. With even rounding it is the mean of the real numbers, requantized, and
+    `counted_padding` says how much of the padding next to the input counts as zeros.
+    """
 
     name = "average_pool"
+    rounding: Rounding = Rounding.DOUBLE
+    ties_up: bool = False
+    counted_padding: Padding = ()
 
     @requires("The sum of a window fits in int32.")
     def _sum_fits(self, x: TensorType) -> bool:
         return math.prod(self.size) << 8 * x.dtype.size < 1 << 31
 
+    @requires("A new scale or counted padding takes even rounding. The scale is more than 2**-20 times the input's.")
+    def _rounding_fits(self, x: TensorType) -> bool:
+        if self.rounding is Rounding.EVEN:
+            return not self.ties_up and x.scale < 2**20 * self.result_scale(x)
+        return self.rounding is Rounding.DOUBLE and self.scale is None and not self.counted_padding
+
+    @requires("Counted padding is part of the padding.")
+    def _counts_own_padding(self, x: TensorType) -> bool:
+        counted, padding = np.array(self.counted_padding), np.array(self.window.padding)
+        return not counted.size or (
+            counted.shape == padding.shape and bool(((counted >= 0) & (counted <= padding)).all())
+        )
+
+    def counts(self, x: TensorType) -> list[Array]:
+        """For each spatial axis, how many places count at each position of the window. The divisor is their product."""
+        window, spatial, counts = self.window, self.layout.spatial(x.shape), []
+        for axis, positions in enumerate(window.positions(spatial)):
+            before, after = self.counted_padding[axis] if self.counted_padding else (0, 0)
+            starts = np.arange(positions) * window.strides[axis] - window.padding[axis][0]
+            counts.append(np.minimum(starts + self.size[axis], spatial[axis] + after) - np.maximum(starts, -before))
+        return counts
+
+    def multiplier(self, x: TensorType, divisors: Array) -> Multiplier:
+        """For even rounding."""
+        return Multiplier.of(x.scale / self.result_scale(x) / divisors)
+
+    def infer(self, x: TensorType) -> TensorType:
+        return self.result_type(x, super().infer(x).shape)
+
     def evaluate(self, x: Value) -> Array:
-        stored = x.data.astype(np.int64)
-        return divide_away(self._combine(np.add, stored, fill=0), self._combine(np.add, np.ones_like(stored), fill=0))
+        divisors = self.layout.from_nhwc(functools.reduce(np.multiply.outer, self.counts(x.type))[None, ..., None])
+        if self.rounding is Rounding.EVEN:
+            total = self._combine(np.add, x.centered, fill=0)
+            return self.stored(self.multiplier(x.type, divisors).apply(total, self.rounding), x.type)
+        total = self._combine(np.add, x.data.astype(np.int64), fill=0)
+        return (total + divisors // 2) // divisors if self.ties_up else divide_away(total, divisors)
+
+    def value_range(self, x: Range) -> Range | None:
+        if self.rounding is Rounding.DOUBLE or self.layout is not Layout.NHWC:
+            return super().value_range(x)
+        low, high = x.low - x.type.zero_point, x.high - x.type.zero_point
+        if self.counted_padding:
+            low, high = np.minimum(low, 0), np.maximum(high, 0)
+        ratio = x.type.scale / self.result_scale(x.type)
+        low, high = np.floor(low * ratio + 0.49), np.ceil(high * ratio - 0.49)
+        return Range.between(self.infer(x.type), self.stored(low, x.type), self.stored(high, x.type))

@@ -1,55 +1,46 @@
-"""Softmax in the fixed-point arithmetic of TFLite. Qn numbers here have n fraction bits in an int32."""
+"""Operators that normalise each vector along an axis: softmax, its logarithm, and the L2 norm."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from aotc.ir import Array, DType, Op, Permutation, Quant, Relayout, RowSpans, TensorType, Value, requires, row_count
-from aotc.ops.fixed_point import Multiplier, Rounding, doubling_high_multiply, saturate, shift_right_away
+from aotc.ops.activations import signed_unit_type
+from aotc.ops.fixed_math import (
+    ONE,
+    exp_of_negative,
+    interpolate,
+    inverse_sqrt,
+    log_of_at_least_one,
+    reciprocal,
+    sample_int16,
+)
+from aotc.ops.fixed_point import (
+    Multiplier,
+    Rounding,
+    doubling_high_multiply,
+    leading_zeros,
+    saturate,
+    shift_right_away,
+    shift_right_to_even,
+)
+from aotc.ops.plain import Function, Unary
+from aotc.ops.rescaling import BYTES, NARROW, float32_ratio, is_narrow
 
-_ONE = 2**31 - 1  # as near as Q31 gets
-SUM_BITS = 12  # integer bits in the sum of exponentials
+SUM_BITS = 12  # integer bits in TFLite's sum of exponentials
 
 
 @dataclass(frozen=True, kw_only=True)
-class Softmax(Op):
-    """`exp(beta * x)` divided by its sum along `axis`. The output spans 0 to 1 over the whole range of `dtype`."""
-
-    name = "softmax"
-    beta: float = 1.0
+class Normalizing(Op):
     axis: int = -1
-    dtype: DType = DType.INT8
 
-    @requires("The input is int8 or uint8 with one scale, and the output is int8, uint8 or int16.")
-    def _types_are_narrow(self, x: TensorType) -> bool:
-        bytes_ = (DType.INT8, DType.UINT8)
-        return x.dtype in bytes_ and x.is_per_tensor and self.dtype in (*bytes_, DType.INT16)
+    @requires("The input is int8 or uint8 with one scale.")
+    def _input_is_narrow(self, x: TensorType) -> bool:
+        return x.dtype in BYTES and x.is_per_tensor
 
-    @requires("`axis` is one of the input's, and `beta` times the input's scale is more than 2**-26.")
-    def _is_defined(self, x: TensorType) -> bool:
-        return -x.rank <= self.axis < x.rank and self.beta * x.scale > 2**-26
-
-    def exponentials(self, x: TensorType) -> Array:
-        """In Q31, for inputs 0 to 255 steps below the greatest. Those too far below to scale count as 0."""
-        to_q26 = Multiplier.of(min(self.beta * x.scale * 2**26, _ONE))
-        steps = np.arange(256)
-        in_reach = steps <= (31 << 26) >> int(to_q26.exponent)
-        return np.where(in_reach, exp_of_negative(to_q26.apply(-steps * in_reach, Rounding.DOUBLE)), 0)
-
-    def infer(self, x: TensorType) -> TensorType:
-        return TensorType(x.shape, self.dtype, Quant.per_tensor(256.0**-self.dtype.size, self.dtype.limits[0]))
-
-    def evaluate(self, x: Value) -> Array:
-        stored = x.data.astype(np.int64)
-        exponentials = self.exponentials(x.type)[stored.max(self.axis, keepdims=True) - stored]
-        total = shift_right_away(exponentials, SUM_BITS).sum(self.axis, keepdims=True)
-        # TFLite aborts on sums of 512 or more. Here they go on to give the right answer: every share is small.
-        total = np.minimum(total, _ONE)
-        leading_zeros = 32 - np.frexp(total)[1].astype(np.int64)
-        shares = doubling_high_multiply(one_over_one_plus((total << leading_zeros) - 2**31), exponentials)
-        shift = SUM_BITS - leading_zeros + 31 - 8 * self.dtype.size
-        return saturate(shift_right_away(shares, shift) + self.dtype.limits[0], self.dtype)
+    @requires("`axis` is one of the input's, and is shorter than 32,768.")
+    def _axis_exists(self, x: TensorType) -> bool:
+        return -x.rank <= self.axis < x.rank and x.shape[self.axis] < 2**15
 
     def rows_needed(self, x: TensorType) -> tuple[RowSpans, ...] | None:
         return (RowSpans.same(row_count(x.shape)),) if self.axis % x.rank == x.rank - 1 else None
@@ -57,32 +48,155 @@ class Softmax(Op):
     def relayout(self, permutation: Permutation, x: TensorType) -> Relayout:
         return Relayout(replace(self, axis=permutation.index(self.axis % x.rank)), (permutation,), (permutation,))
 
-
-def _fixed(real: float, fraction_bits: int = 31) -> int:
-    return round(math.ldexp(real, fraction_bits))
-
-
-def exp_of_negative(x: Array) -> Array:
-    """exp(x) in Q31 for x <= 0 in Q26: a Taylor series for the last quarter, times a constant for each higher bit."""
-    quarter = 1 << 24
-    last_quarter = (x & (quarter - 1)) - quarter
-    t = (last_quarter << 5) + _fixed(1 / 8)
-    t2 = doubling_high_multiply(t, t)
-    t3, t4 = doubling_high_multiply(t2, t), doubling_high_multiply(t2, t2)
-    higher_terms = shift_right_away(doubling_high_multiply(shift_right_away(t4, 2) + t3, _fixed(1 / 3)) + t2, 1)
-    middle = _fixed(math.exp(-1 / 8))
-    result = middle + doubling_high_multiply(middle, t + higher_terms)
-    for power in range(-2, 5):
-        factor = _fixed(math.exp(-(2.0**power)))
-        result = np.where((last_quarter - x) >> (26 + power) & 1, doubling_high_multiply(result, factor), result)
-    return np.where(x == 0, _ONE, result)
+    def _below_greatest(self, x: Value) -> Array:
+        return np.asarray(x.centered.max(self.axis, keepdims=True) - x.centered)
 
 
-def one_over_one_plus(x: Array) -> Array:
-    """1 / (1 + x) in Q31 for 0 <= x < 1, by three Newton steps on half the denominator in Q29."""
-    half = (x + _ONE + 1) >> 1
-    estimate = _fixed(48 / 17, 29) + doubling_high_multiply(half, _fixed(-32 / 17, 29))
-    for _ in range(3):
-        error = _fixed(1, 29) - doubling_high_multiply(half, estimate)
-        estimate = estimate + saturate(doubling_high_multiply(estimate, error) << 2, DType.INT32)
-    return saturate(estimate << 1, DType.INT32)
+def _to_q26(gain: float) -> Multiplier:
+    return Multiplier.of(min(gain * 2**26, ONE))
+
+
+def _arguments(gain: float) -> Array:
+    """`-gain * steps` in Q26, for as many steps from 0 to 255 as that can hold."""
+    to_q26 = _to_q26(gain)
+    return to_q26.apply(-np.arange(min(255, (31 << 26) >> int(to_q26.exponent)) + 1), Rounding.DOUBLE)
+
+
+def _exponentials(gain: float) -> Array:
+    in_reach = exp_of_negative(_arguments(gain))
+    return np.pad(in_reach, (0, 256 - len(in_reach)))
+
+
+def _total(exponentials: Array, axis: int) -> Array:
+    # TFLite aborts on sums of 512 or more. Here they go on to give the right answer: every share is small.
+    return np.asarray(np.minimum(shift_right_away(exponentials, SUM_BITS).sum(axis, keepdims=True), ONE))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Softmax(Normalizing):
+    """`exp(beta * x)` divided by its sum along `axis`.
+
+    Double rounding is TFLite's fixed-point arithmetic, whose output spans 0 to 1 over the whole range of `dtype`, or
+    for an int16 input has a scale of 2**-15. Even rounding is exact to 30 bits, and may take any `scale`.
+    """
+
+    name = "softmax"
+    beta: float = 1.0
+    dtype: DType = DType.INT8
+    rounding: Rounding = Rounding.DOUBLE
+    scale: float | None = None
+    zero_point: int = 0
+
+    @requires("The input and the output have 8 or 16 bits. An int16 input takes double rounding, and gives int16.")
+    def _input_is_narrow(self, x: TensorType) -> bool:
+        is_wide = x.dtype is self.dtype is DType.INT16 and self.rounding is Rounding.DOUBLE
+        return is_narrow(x) and self.dtype in NARROW and (x.dtype in BYTES or is_wide)
+
+    @requires("`beta` times the input's scale is more than 2**-26, and for int16 less than 2.")
+    def _is_defined(self, x: TensorType) -> bool:
+        return 2**-26 < self.beta * x.scale < (2 if x.dtype is DType.INT16 else np.inf)
+
+    @requires("A zero point needs a scale, which is from 2**-20 to 1 and needs even rounding.")
+    def _scale_is_usable(self, x: TensorType) -> bool:
+        if self.scale is None:
+            return self.zero_point == 0 and self.rounding is not Rounding.REDUCED
+        return 2**-20 <= self.scale <= 1 and self.rounding is Rounding.EVEN
+
+    def exponentials(self, x: TensorType) -> Array:
+        """For 8-bit inputs 0 to 255 steps below the greatest: in Q31, or with even rounding in Q30."""
+        if self.rounding is Rounding.EVEN:
+            return np.asarray(np.rint(np.exp(-self.beta * x.scale * np.arange(256)) * 2**30), np.int64)
+        return _exponentials(self.beta * x.scale)
+
+    def int16_multiplier(self, x: TensorType) -> Multiplier:
+        """From steps of the input to steps of the exponential's table, which spans -10 to 0."""
+        return Multiplier.of(x.scale * self.beta / (10 / 65535))
+
+    @staticmethod
+    def int16_samples() -> tuple[Array, Array]:
+        """Of `exp(x)` from -10 to 0, and of `1 / (1 + x)` from 0 to 1."""
+        ten, one, two = (float32_ratio(span, 65535) for span in (10, 1, 2))
+        exponential = sample_int16(Unary(function=Function.EXP).of, ten, 32767, two)
+        return exponential, sample_int16(lambda x: 1 / (1 + x), one, -32768, two)
+
+    def infer(self, x: TensorType) -> TensorType:
+        if self.scale is not None:
+            quant = Quant.per_tensor(self.scale, self.zero_point)
+        elif x.dtype is DType.INT16:
+            quant = Quant.per_tensor(2**-15)
+        else:
+            quant = Quant.per_tensor(256.0**-self.dtype.size, self.dtype.limits[0])
+        return TensorType(x.shape, self.dtype, quant)
+
+    def evaluate(self, x: Value) -> Array:
+        if x.type.dtype is DType.INT16:
+            return self._of_int16(x)
+        output, exponentials = self.infer(x.type), self.exponentials(x.type)[self._below_greatest(x)]
+        if self.rounding is Rounding.EVEN:
+            to_output = Multiplier.of(1 / output.scale)
+            gain = (to_output.mantissa << 30) // exponentials.sum(self.axis, keepdims=True)
+            shares = shift_right_to_even(exponentials * gain, 61 - to_output.exponent)
+        else:
+            inverse, bits = reciprocal(_total(exponentials, self.axis))
+            shift = bits + SUM_BITS - 8 * self.dtype.size
+            shares = shift_right_away(doubling_high_multiply(inverse, exponentials), shift)
+        return saturate(shares + output.zero_point, self.dtype)
+
+    def _of_int16(self, x: Value) -> Array:
+        exponential, inverse = self.int16_samples()
+        arguments = self.int16_multiplier(x.type).apply(-self._below_greatest(x), Rounding.DOUBLE)
+        exponentials = interpolate(exponential, saturate(arguments + 32767, DType.INT16))
+        total = exponentials.sum(self.axis, keepdims=True)
+        zeros = leading_zeros(total)
+        normal = ((total << (zeros - 1)) + (1 << 13)) >> 14
+        gain = interpolate(inverse, saturate(normal - (3 << 15), DType.INT16))
+        return np.asarray(np.clip((exponentials * gain + (1 << (30 - zeros))) >> (31 - zeros), 0, 32767))
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogSoftmax(Normalizing):
+    """The logarithm of `softmax`, in TFLite's fixed-point arithmetic. The output spans -16 to 0."""
+
+    name = "log_softmax"
+
+    @requires("The input's scale is more than 2**-26.")
+    def _is_defined(self, x: TensorType) -> bool:
+        return x.scale > 2**-26
+
+    def exponentials(self, x: TensorType) -> Array:
+        """In Q31, for inputs 0 to 255 steps below the greatest."""
+        return _exponentials(x.scale)
+
+    def arguments(self, x: TensorType) -> Array:
+        """In Q26, for as many steps below the greatest as that can hold."""
+        return _arguments(x.scale)
+
+    def to_steps(self, x: TensorType) -> Multiplier:
+        """From Q26 back to steps of the input."""
+        to_q26 = _to_q26(x.scale)
+        return Multiplier.of(2.0 ** (31 - to_q26.exponent) / to_q26.mantissa)
+
+    def infer(self, x: TensorType) -> TensorType:
+        return TensorType(x.shape, x.dtype, Quant.per_tensor(1 / 16, x.dtype.limits[1]))
+
+    def evaluate(self, x: Value) -> Array:
+        steps, arguments = self._below_greatest(x), self.arguments(x.type)
+        logarithm = log_of_at_least_one(_total(self.exponentials(x.type)[steps], self.axis))
+        reach = np.minimum(len(arguments), -self.to_steps(x.type).apply(logarithm - 2**31, Rounding.DOUBLE))
+        result = shift_right_away(arguments.take(steps, mode="clip") - logarithm, 22)
+        return saturate(np.where(steps < reach, result, -255) + x.type.dtype.limits[1], x.type.dtype)
+
+
+@dataclass(frozen=True, kw_only=True)
+class L2Normalize(Normalizing):
+    """Divides each vector along `axis` by its length, in TFLite's fixed-point arithmetic. The output spans -1 to 1."""
+
+    name = "l2_normalize"
+
+    def infer(self, x: TensorType) -> TensorType:
+        return signed_unit_type(x)
+
+    def evaluate(self, x: Value) -> Array:
+        inverse = inverse_sqrt(np.square(x.centered).sum(self.axis, keepdims=True))
+        result = Multiplier(inverse.mantissa, inverse.exponent + 7).apply(x.centered, Rounding.DOUBLE)
+        return saturate(result + self.infer(x.type).zero_point, x.type.dtype)

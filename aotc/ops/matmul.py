@@ -1,0 +1,79 @@
+"""The product of two matrices that are both computed at run time. With constant weights it is `dense`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from aotc.ir import Array, DType, RowSpans, Shape, TensorType, Value, requires, row_count
+from aotc.ops.elementwise import broadcasts
+from aotc.ops.fixed_point import Multiplier, Rounding, wrap_int32
+from aotc.ops.linear import exact_matmul
+from aotc.ops.rescaling import BYTES, Rescaling, is_narrow
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatMul(Rescaling):
+    """Multiplies the matrices in the last two axes, each transposed first if asked. The other axes broadcast.
+
+    Quantized sums are exact and then requantized; but for even rounding, with the operands' scales multiplied in
+    float32, as in TFLite. Floats are added in order.
+    """
+
+    name = "matmul"
+    transpose_a: bool = False
+    transpose_b: bool = False
+    rounding: Rounding = Rounding.DOUBLE
+
+    @requires("Both operands are float32, or both have 8 or 16 bits and one scale.")
+    def _types_agree(self, a: TensorType, b: TensorType) -> bool:
+        return a.dtype is b.dtype is DType.FLOAT32 or (is_narrow(a) and is_narrow(b))
+
+    @requires("Both operands are at least matrices, their depths agree, and their other axes broadcast.")
+    def _shapes_agree(self, a: TensorType, b: TensorType) -> bool:
+        if min(a.rank, b.rank) < 2:
+            return False
+        return self.depth(a) == b.shape[-1 if self.transpose_b else -2] and broadcasts(a.shape[:-2], b.shape[:-2])
+
+    @requires("int16 takes reduced rounding and zero points of 0, and the product of the scales is under 2**7 outputs.")
+    def _sum_fits(self, a: TensorType, b: TensorType) -> bool:
+        if self.rounding is not Rounding.REDUCED:
+            return DType.INT16 not in (a.dtype, b.dtype)
+        is_centered = all(each.dtype in BYTES or each.zero_point == 0 for each in (a, b))
+        return is_centered and a.scale * b.scale < 2**7 * self.result_scale(a)
+
+    @requires("The depth is less than 32,768, and the product of the scales is less than 2**30 times the output's.")
+    def _depth_fits(self, a: TensorType, b: TensorType) -> bool:
+        return self.depth(a) < 2**15 and a.scale * b.scale < 2**30 * self.result_scale(a)
+
+    def depth(self, a: TensorType) -> int:
+        return a.shape[-2 if self.transpose_a else -1]
+
+    def multiplier(self, a: TensorType, b: TensorType) -> Multiplier:
+        product = a.scale * b.scale
+        return Multiplier.of(
+            (product if self.rounding is Rounding.EVEN else float(np.float32(product))) / self.result_scale(a)
+        )
+
+    def infer(self, a: TensorType, b: TensorType) -> TensorType:
+        matrix: Shape = a.shape[-1 if self.transpose_a else -2], b.shape[-2 if self.transpose_b else -1]
+        return self.result_type(a, np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) + matrix)
+
+    def evaluate(self, a: Value, b: Value) -> Array:
+        left, right = (x.centered if x.type.quant else x.data for x in (a, b))
+        left, right = left.mT if self.transpose_a else left, right.mT if self.transpose_b else right
+        if not a.type.quant:
+            products = (left[..., [k]] * right[..., [k], :] for k in range(left.shape[-1]))
+            return np.asarray(sum(products, np.float32(0)))
+        total = exact_matmul(left, right)
+        total = total if self.rounding is Rounding.REDUCED else wrap_int32(total)
+        return self.stored(self.multiplier(a.type, b.type).apply(total, self.rounding), a.type)
+
+    def rows_needed(self, a: TensorType, b: TensorType) -> tuple[RowSpans, ...] | None:
+        output = self.infer(a, b)
+        if self.transpose_a or a.shape[:-1] != output.shape[:-1]:
+            return None
+        rows = row_count(output.shape)
+        return RowSpans.same(rows), RowSpans.every(rows, row_count(b.shape))
+
+    def multiplications(self, a: TensorType, b: TensorType) -> int:
+        return self.infer(a, b).elements * self.depth(a)
