@@ -5,8 +5,23 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from aotc.ir import Array, Op, Permutation, Quant, Range, Relayout, Shape, TensorType, Value, requires
+from aotc.ir import (
+    Array,
+    Op,
+    Permutation,
+    Quant,
+    Range,
+    Relayout,
+    RowSpans,
+    Shape,
+    TensorType,
+    Value,
+    requires,
+    row_count,
+)
+from aotc.ir.rows import row_axes
 from aotc.ops.elementwise import Elementwise
+from aotc.ops.rearrangement import Permuting, Separable, strides
 from aotc.ops.window import Padding
 
 
@@ -74,7 +89,7 @@ class Reinterpret(Movement, Elementwise):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Transpose(Op):
+class Transpose(Permuting):
     """Reorders the axes: output axis i is input axis `permutation[i]`."""
 
     name = "transpose"
@@ -88,21 +103,35 @@ class Transpose(Op):
         quant = x.quant.moved(self.permutation.index(x.quant.axis)) if x.quant and x.quant.axis is not None else x.quant
         return TensorType(tuple(x.shape[axis] for axis in self.permutation), x.dtype, quant)
 
+    def as_transpose(self, x: TensorType) -> tuple[Shape, Permutation]:
+        return x.shape, self.permutation
+
     def evaluate(self, x: Value) -> Array:
         return x.data.transpose(self.permutation)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pad(Movement):
-    """Adds `padding[axis] = (before, after)` elements to each axis. They hold `value`, or else the zero point."""
-
-    name = "pad"
+class Padded(Movement, Separable):
     padding: Padding
-    value: float | None = None
 
     @requires("There is padding for each axis, and none is negative.")
     def _covers_axes(self, x: TensorType) -> bool:
         return len(self.padding) == x.rank > 0 and min(map(min, self.padding)) >= 0
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x.with_shape([length + sum(padding) for length, padding in zip(x.shape, self.padding, strict=True)])
+
+    def relayout(self, permutation: Permutation, x: TensorType) -> Relayout:
+        moved = replace(self, padding=tuple(self.padding[axis] for axis in permutation))
+        return Relayout(moved, (permutation,), (permutation,))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pad(Padded):
+    """Adds `padding[axis] = (before, after)` elements to each axis. They hold `value`, or else the zero point."""
+
+    name = "pad"
+    value: float | None = None
 
     @requires("The input's element type holds `value`.")
     def _value_fits(self, x: TensorType) -> bool:
@@ -112,19 +141,15 @@ class Pad(Movement):
     def fill(self, x: TensorType) -> float:
         return x.zero_point if self.value is None else self.value
 
-    def infer(self, x: TensorType) -> TensorType:
-        return x.with_shape([length + sum(padding) for length, padding in zip(x.shape, self.padding, strict=True)])
+    def source_indices(self, x: TensorType) -> tuple[Array, ...]:
+        return tuple(np.arange(-before, n + after) for n, (before, after) in zip(x.shape, self.padding, strict=True))
 
     def evaluate(self, x: Value) -> Array:
         return np.pad(x.data, self.padding, constant_values=self.fill(x.type))
 
-    def relayout(self, permutation: Permutation, x: TensorType) -> Relayout:
-        moved = replace(self, padding=tuple(self.padding[axis] for axis in permutation))
-        return Relayout(moved, (permutation,), (permutation,))
-
 
 @dataclass(frozen=True, kw_only=True)
-class Slice(Movement):
+class Slice(Movement, Separable):
     """Along each axis, `shape` elements from `starts`, `steps` apart. Steps default to 1, and may be negative."""
 
     name = "slice"
@@ -154,7 +179,7 @@ class Slice(Movement):
         inner = long_axes[0] + 1 if long_axes else x.rank
         if self.shape[inner:] != x.shape[inner:] or any(self.indices[axis].step != 1 for axis in long_axes):
             return None
-        return sum(start * math.prod(x.shape[axis + 1 :]) for axis, start in enumerate(self.starts))
+        return sum(start * stride for start, stride in zip(self.starts, strides(x.shape), strict=True))
 
     def infer(self, x: TensorType) -> TensorType:
         return x.with_shape(self.shape)
@@ -162,9 +187,8 @@ class Slice(Movement):
     def evaluate(self, x: Value) -> Array:
         return np.asarray(x.data[np.ix_(*self.indices)])
 
-    def value_range(self, x: Range) -> Range:
-        channels = list(self.indices[-1]) if self.shape else [0]
-        return Range.between(self.infer(x.type), x.low[channels], x.high[channels])
+    def source_indices(self, x: TensorType) -> tuple[Array, ...]:
+        return tuple(map(np.array, self.indices))
 
     def relayout(self, permutation: Permutation, x: TensorType) -> Relayout:
         starts, shape, steps = (
@@ -191,6 +215,14 @@ class Concat(Movement):
 
     def evaluate(self, *parts: Value) -> Array:
         return np.concatenate([part.data for part in parts], self.axis)
+
+    def rows_needed(self, *parts: TensorType) -> tuple[RowSpans, ...]:
+        output, axis = self.infer(*parts).shape, self.axis % parts[0].rank
+        if axis >= row_axes(output):
+            return (RowSpans.same(row_count(output)),) * len(parts)
+        owners = [np.full(part.shape[: row_axes(output)], index) for index, part in enumerate(parts)]
+        taken = [np.concatenate(owners, axis).ravel() == index for index in range(len(parts))]
+        return tuple(RowSpans(np.cumsum(is_taken) - is_taken, np.cumsum(is_taken)) for is_taken in taken)
 
     def value_range(self, *parts: Range) -> Range:
         output = self.infer(*(part.type for part in parts))

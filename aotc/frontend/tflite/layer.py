@@ -113,6 +113,11 @@ class Layer:
         """A constant input such as a shape or a list of axes, flattened."""
         return tuple(map(int, self.constant(index).ravel()))
 
+    def integer(self, index: int) -> int:
+        if len(values := self.integers(index)) != 1:
+            raise InputError(f"Its input {index} must be a single number. Export the model again.")
+        return values[0]
+
     def output(self, index: int = 0) -> StoredTensor:
         """What the file declares for an output. Use its `dtype` and `quant`; its shape can be wrong."""
         if index >= len(self.operator.outputs):
