@@ -10,7 +10,7 @@ from aotc.ir import Array, DType, Quant, Range, TensorType, Value, requires
 from aotc.ops import fixed_math
 from aotc.ops.elementwise import Elementwise, tabulated_range
 from aotc.ops.fixed_point import Multiplier, Rounding, saturate, shift_right_away
-from aotc.ops.rescaling import BYTES, Rescaling, float32_ratio, is_narrow
+from aotc.ops.rescaling import BYTES, Rescaling, is_narrow
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,15 +111,15 @@ def signed_unit_type(x: TensorType) -> TensorType:
 
 @dataclass(frozen=True, kw_only=True)
 class RescalingActivation(Rescaling, Activation):
-    @requires("The input's scale is less than 2**14 times the output's.")
+    @requires("The input's scale is less than 2**30 times the output's.")
     def _shift_fits(self, x: TensorType) -> bool:
-        return x.scale < 2**14 * self.result_scale(x)
+        return x.scale < 2**30 * self.result_scale(x)
 
     def infer(self, x: TensorType) -> TensorType:
         return self.result_type(x)
 
     def multiplier(self, x: TensorType, gain: float = 1.0) -> Multiplier:
-        return Multiplier.of(float32_ratio(x.scale * float(np.float32(gain)), self.result_scale(x)))
+        return Multiplier.of(x.scale * gain / self.result_scale(x))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,7 +131,7 @@ class LeakyRelu(RescalingActivation):
 
     @requires("So is the input's scale times `alpha`.")
     def _slope_fits(self, x: TensorType) -> bool:
-        return abs(self.alpha) * x.scale < 2**14 * self.result_scale(x)
+        return abs(self.alpha) * x.scale < 2**30 * self.result_scale(x)
 
     def evaluate(self, x: Value) -> Array:
         positive = self.multiplier(x.type).apply(x.centered, Rounding.DOUBLE)
@@ -164,7 +164,7 @@ class HardSwish(RescalingActivation):
             return np.asarray((a * b.reduced_mantissa + (1 << 14)) >> 15)
 
         fine, to_output = x.centered << 7, self.multiplier(x.type, 2**-7)
-        to_gate = Multiplier.of(float32_ratio(x.type.scale / 128, 3 / 32768))
+        to_gate = Multiplier.of(x.type.scale / 128 / (3 / 32768))
         if to_gate.exponent > 0:
             gate = saturate(times(saturate(fine << (to_gate.exponent - 1), DType.INT16), to_gate) * 2, DType.INT16)
         else:
@@ -186,6 +186,6 @@ class Rsqrt(RescalingActivation):
     def evaluate(self, x: Value) -> Array:
         root = fixed_math.inverse_sqrt(np.maximum(x.centered, 0))
         in_q20 = Multiplier(root.mantissa, root.exponent + 20).apply(np.ones_like(x.centered), Rounding.DOUBLE)
-        divisor = np.sqrt(np.float32(x.type.scale)) * np.float32(self.result_scale(x.type))
-        result = Multiplier.of(2**-20 / float(divisor)).apply(in_q20, Rounding.DOUBLE)
+        divisor = math.sqrt(x.type.scale) * self.result_scale(x.type)
+        result = Multiplier.of(2**-20 / divisor).apply(in_q20, Rounding.DOUBLE)
         return self.stored(np.where(x.centered > 0, result, 255), x.type)

@@ -17,7 +17,7 @@ from aotc.ops.fixed_point import (
     shift_right_to_even,
     wrap_int32,
 )
-from aotc.ops.rescaling import BYTES, NARROW, float32_ratio, is_narrow
+from aotc.ops.rescaling import BYTES, NARROW, is_narrow
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,9 +63,8 @@ class Additive(QuantizedBinary):
     def staged_multipliers(self, a: TensorType, b: TensorType) -> tuple[Multiplier, Multiplier, Multiplier]:
         """For double rounding: from each widened operand to the common scale, and from that to the output."""
         common = 2 * max(a.scale, b.scale)
-        ratios = (a.scale, common), (b.scale, common), (common, 2 ** self.headroom(a) * self.scale)
-        from_a, from_b, to_output = (Multiplier.of(self._ratio(*ratio)) for ratio in ratios)
-        return from_a, from_b, to_output
+        to_output = common / (2 ** self.headroom(a) * self.scale)
+        return Multiplier.of(a.scale / common), Multiplier.of(b.scale / common), Multiplier.of(to_output)
 
     def aligned_multipliers(self, a: TensorType, b: TensorType) -> tuple[int, int, int]:
         """For even rounding: each operand's multiplier, and the right shift that they share."""
@@ -85,9 +84,6 @@ class Additive(QuantizedBinary):
     def value_range(self, a: Range, b: Range) -> Range:
         return monotonic_range(self, a, b)
 
-    def _ratio(self, dividend: float, divisor: float) -> float:
-        return dividend / divisor
-
 
 @dataclass(frozen=True, kw_only=True)
 class Add(Additive):
@@ -103,21 +99,18 @@ class Add(Additive):
 
 @dataclass(frozen=True, kw_only=True)
 class Sub(Additive):
-    """Subtracts `b` from `a` as `add` adds them, but with TFLite Micro's float32 ratios of scales."""
+    """Subtracts `b` from `a` as `add` adds them."""
 
     name = "sub"
     sign = -1
 
-    def _ratio(self, dividend: float, divisor: float) -> float:
-        return float32_ratio(dividend, divisor)
-
 
 @dataclass(frozen=True, kw_only=True)
 class Multiplicative(QuantizedBinary):
-    @requires("The operands' scales multiply to less than 2**15 times the output's. int16 has zero points of 0.")
+    @requires("The operands' scales multiply to less than 2**30 times the output's. int16 has zero points of 0.")
     def _product_fits(self, a: TensorType, b: TensorType) -> bool:
         is_centered = a.dtype in BYTES or a.zero_point == b.zero_point == 0
-        return is_centered and a.scale * b.scale < 2**15 * self.scale
+        return is_centered and a.scale * b.scale < 2**30 * self.scale
 
     def multiplier(self, a: TensorType, b: TensorType) -> Multiplier:
         return Multiplier.of(a.scale * b.scale / self.scale)
@@ -133,7 +126,7 @@ class Mul(Multiplicative):
         return self.multiplier(a.type, b.type).apply(a.centered * b.centered, self.rounding)
 
     def value_range(self, a: Range, b: Range) -> Range | None:
-        may_wrap = a.type.dtype is DType.INT16 and self.multiplier(a.type, b.type).exponent > 0
+        may_wrap = self.multiplier(a.type, b.type).may_wrap(2**16 if a.type.dtype in BYTES else 2**30)
         return None if may_wrap else monotonic_range(self, a, b)
 
 
@@ -143,16 +136,16 @@ class Prelu(Multiplicative):
 
     name = "prelu"
 
-    @requires("Both operands have 8 or 16 bits and one scale, which for `a` is less than 2**15 times the output's.")
+    @requires("Both operands have 8 or 16 bits and one scale, which for `a` is less than 2**30 times the output's.")
     def _types_agree(self, a: TensorType, b: TensorType) -> bool:
-        return is_narrow(a) and is_narrow(b) and a.scale < 2**15 * self.scale
+        return is_narrow(a) and is_narrow(b) and a.scale < 2**30 * self.scale
 
     @requires(
-        "The operands' scales multiply to less than 2**15 times the output's. int16 slopes have zero points of 0."
+        "The operands' scales multiply to less than 2**30 times the output's. int16 slopes have zero points of 0."
     )
     def _product_fits(self, a: TensorType, b: TensorType) -> bool:
         is_centered = b.dtype in BYTES or a.zero_point == b.zero_point == 0
-        return is_centered and a.scale * b.scale < 2**15 * self.scale
+        return is_centered and a.scale * b.scale < 2**30 * self.scale
 
     def positive_multiplier(self, a: TensorType) -> Multiplier:
         return Multiplier.of(a.scale / self.scale)
@@ -201,7 +194,7 @@ class Div(QuantizedBinary):
         return a.scale < 2**14 * b.scale * self.scale
 
     def multiplier(self, a: TensorType, b: TensorType) -> Multiplier:
-        return Multiplier.of(float32_ratio(a.scale, b.scale * self.scale))
+        return Multiplier.of(a.scale / (b.scale * self.scale))
 
     def combine(self, a: Value, b: Value) -> Array:
         dividend, divisor = np.where(b.centered < 0, -a.centered, a.centered), np.abs(b.centered)

@@ -36,6 +36,10 @@ class Multiplier:
     def reduced_mantissa(self) -> Array:
         return np.asarray(np.minimum((self.mantissa + (1 << 15)) >> 16, 0x7FFF))
 
+    def may_wrap(self, magnitude: int) -> bool:
+        """Whether double rounding overflows for some input of up to this size."""
+        return bool(magnitude * 2.0 ** self.exponent.max() >= 2**31)
+
     def apply(self, x: Array, rounding: Rounding) -> Array:
         """`x` is within int32, or within 48 bits for reduced rounding."""
         x = np.asarray(x, np.int64)

@@ -15,8 +15,7 @@ from aotc.ops.rescaling import BYTES, Rescaling, is_narrow
 class MatMul(Rescaling):
     """Multiplies the matrices in the last two axes, each transposed first if asked. The other axes broadcast.
 
-    Quantized sums are exact and then requantized; but for even rounding, with the operands' scales multiplied in
-    float32, as in TFLite. Floats are added in order.
+    Quantized sums are exact and then requantized. Floats are added in order.
     """
 
     name = "matmul"
@@ -49,10 +48,7 @@ class MatMul(Rescaling):
         return a.shape[-2 if self.transpose_a else -1]
 
     def multiplier(self, a: TensorType, b: TensorType) -> Multiplier:
-        product = a.scale * b.scale
-        return Multiplier.of(
-            (product if self.rounding is Rounding.EVEN else float(np.float32(product))) / self.result_scale(a)
-        )
+        return Multiplier.of(a.scale * b.scale / self.result_scale(a))
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         matrix: Shape = a.shape[-1 if self.transpose_a else -2], b.shape[-2 if self.transpose_b else -1]

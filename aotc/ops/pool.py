@@ -84,10 +84,10 @@ class AveragePool(Rescaling, Pool):
     def _sum_fits(self, x: TensorType) -> bool:
         return math.prod(self.size) << 8 * x.dtype.size < 1 << 31
 
-    @requires("A new scale or counted padding takes even rounding. The scale is more than 2**-20 times the input's.")
+    @requires("A new scale or counted padding takes even rounding. The scale is more than 2**-30 times the input's.")
     def _rounding_fits(self, x: TensorType) -> bool:
         if self.rounding is Rounding.EVEN:
-            return not self.ties_up and x.scale < 2**20 * self.result_scale(x)
+            return not self.ties_up and x.scale < 2**30 * self.result_scale(x)
         return self.rounding is Rounding.DOUBLE and self.scale is None and not self.counted_padding
 
     @requires("Counted padding is part of the padding.")

@@ -90,9 +90,9 @@ class Summing(Rescaling, Reduction):
         is_plain = x.dtype in (DType.FLOAT32, DType.INT32) and x.quant is None
         return (is_plain or is_narrow(x)) and self.rounding is not Rounding.REDUCED
 
-    @requires("A quantized sum fits in int32, and the input's scale is less than 2**20 times the output's.")
+    @requires("A quantized sum fits in int32, and the input's scale is less than 2**30 times the output's.")
     def _sum_fits(self, x: TensorType) -> bool:
-        return not x.quant or (self._greatest_sum(x) < 2**31 and x.scale < 2**20 * self.result_scale(x))
+        return not x.quant or (self._greatest_sum(x) < 2**31 and x.scale < 2**30 * self.result_scale(x))
 
     def multiplier(self, x: TensorType) -> Multiplier:
         """From the sum to the result."""
@@ -110,7 +110,7 @@ class Summing(Rescaling, Reduction):
         return np.cumsum(self._gathered(x, x.data), -1, dtype=x.data.dtype)[..., -1]
 
     def value_range(self, x: Range) -> Range | None:
-        if not x.type.quant or self._greatest_sum(x.type) * 2.0 ** self.multiplier(x.type).exponent >= 2**31:
+        if not x.type.quant or self.multiplier(x.type).may_wrap(self._greatest_sum(x.type)):
             return None
         sums = ((bound - x.type.zero_point) * self.count(x.type) for bound in self._bounds(x))
         return Range.between(self.infer(x.type), *(self._requantized(total, x.type) for total in sums))

@@ -16,11 +16,6 @@ def is_narrow(x: TensorType) -> bool:
     return x.dtype in NARROW and x.is_per_tensor
 
 
-def float32_ratio(dividend: float, divisor: float) -> float:
-    """A ratio of scales, for the TFLite kernels that work it out in float32."""
-    return float(np.float32(dividend) / np.float32(divisor))
-
-
 @dataclass(frozen=True, kw_only=True)
 class Rescaling(Op):
     """The result has `scale` and `zero_point`, or without a scale the first operand's quantization."""

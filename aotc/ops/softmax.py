@@ -25,7 +25,7 @@ from aotc.ops.fixed_point import (
     shift_right_to_even,
 )
 from aotc.ops.plain import Function, Unary
-from aotc.ops.rescaling import BYTES, NARROW, float32_ratio, is_narrow
+from aotc.ops.rescaling import BYTES, NARROW, is_narrow
 
 SUM_BITS = 12  # integer bits in TFLite's sum of exponentials
 
@@ -115,7 +115,7 @@ class Softmax(Normalizing):
     @staticmethod
     def int16_samples() -> tuple[Array, Array]:
         """Of `exp(x)` from -10 to 0, and of `1 / (1 + x)` from 0 to 1."""
-        ten, one, two = (float32_ratio(span, 65535) for span in (10, 1, 2))
+        ten, one, two = (span / 65535 for span in (10, 1, 2))
         exponential = sample_int16(Unary(function=Function.EXP).of, ten, 32767, two)
         return exponential, sample_int16(lambda x: 1 / (1 + x), one, -32768, two)
 

@@ -67,17 +67,13 @@ class BiasAdd(Op):
 
 @dataclass(frozen=True, kw_only=True)
 class Requantize(Elementwise):
-    """Expresses the same real numbers with another scale and zero point, saturating to `dtype`.
-
-    With `float32_scale`, the input's scale is first rounded to float32, as in TFLite's per-tensor dense layers.
-    """
+    """Expresses the same real numbers with another scale and zero point, saturating to `dtype`."""
 
     name = "requantize"
     scale: float
     zero_point: int = 0
     dtype: DType = DType.INT8
     rounding: Rounding = Rounding.DOUBLE
-    float32_scale: bool = False
 
     @requires("The input is quantized, and the output has an integer type of 8 to 32 bits and a positive scale.")
     def _is_quantized(self, x: TensorType) -> bool:
@@ -94,8 +90,7 @@ class Requantize(Elementwise):
 
     def multiplier(self, x: TensorType) -> Multiplier:
         """Shaped to broadcast against `x`."""
-        scales = x.scales.astype(np.float32).astype(np.float64) if self.float32_scale else x.scales
-        return Multiplier.of(scales / self.scale)
+        return Multiplier.of(x.scales / self.scale)
 
     def infer(self, x: TensorType) -> TensorType:
         return TensorType(x.shape, self.dtype, Quant.per_tensor(self.scale, self.zero_point))

@@ -1,12 +1,87 @@
-"""Arithmetic on two tensors."""
+"""Arithmetic, comparisons and choices on several tensors."""
 
+import functools
+
+import numpy as np
+
+from aotc.errors import InputError
 from aotc.frontend.tflite.layer import Layer, converts
-from aotc.ir import Tensor
-from aotc.ops.binary import Add
+from aotc.ir import DType, Tensor
+from aotc.ops.binary import Add, Div, Mul, Prelu, QuantizedBinary, SquaredDifference, Sub
+from aotc.ops.conversion import Cast
+from aotc.ops.plain import Arithmetic, Compare, Maximum, Minimum, Operation, Relation, Select
+from aotc.ops.rescaling import NARROW
+from aotc.ops.tail import Requantize
+
+_QUANTIZED: dict[str, type[QuantizedBinary]] = {
+    op.name.upper(): op for op in (Add, Sub, Mul, Div, Prelu, SquaredDifference)
+}
 
 
-@converts("ADD", version=5, ignoring=["pot_scale_int16"])  # TFLite Micro rescales int16 the general way regardless
-def add(layer: Layer) -> Tensor:
+@converts("ADD", "SUB", version=5, ignoring=["pot_scale_int16"])  # TFLite Micro rescales int16 the general way
+@converts("MUL", version=7)
+@converts("DIV", "FLOOR_DIV", "FLOOR_MOD", "POW", "PRELU", "SQUARED_DIFFERENCE", version=2)
+def arithmetic(layer: Layer) -> Tensor:
+    a, b = layer.input(0), layer.input(1)
+    if a.type.dtype in NARROW and layer.code in _QUANTIZED:
+        output = layer.output_quant()
+        op = _QUANTIZED[layer.code](scale=output.scale, zero_point=output.zero_point)
+        return layer.activate(layer.add(op, a, b))
+    result = layer.as_declared(layer.add(Arithmetic(operation=Operation[layer.code]), a, b))
+    return limit(layer, result, *layer.activation_bounds())
+
+
+def limit(layer: Layer, x: Tensor, low: float, high: float) -> Tensor:
+    """Keeps plain numbers within the bounds that are finite."""
+    for op, bound in (Maximum(), low), (Minimum(), high):
+        if np.isfinite(bound):
+            x = layer.add(op, x, scalar(bound, x.type.dtype))
+    return x
+
+
+@converts("ADD_N")
+def add_n(layer: Layer) -> Tensor:
+    def add(a: Tensor, b: Tensor) -> Tensor:
+        return layer.add(Arithmetic(operation=Operation.ADD), a, b)
+
+    first, terms = layer.input().type, layer.inputs
+    if first.dtype is not DType.INT8:
+        return layer.as_declared(functools.reduce(add, terms))
+    if not first.is_per_tensor or any(term.type != first for term in terms) or len(terms) > 14:
+        raise InputError("In int8, it takes at most 14 inputs, all with the same shape and quantization.")
+    # TFLite Micro, the one runtime that has this in int8, takes the zero point off once more than there are terms.
+    total = functools.reduce(add, (layer.add(Cast(dtype=DType.INT32), term) for term in terms))
+    widened = layer.add(Arithmetic(operation=Operation.MUL), total, scalar(2**19, DType.INT32))
+    meaning = Cast(dtype=DType.INT32, scale=first.scale / 2**19, zero_point=(len(terms) + 1) * first.zero_point << 19)
     output = layer.output_quant()
-    total = layer.add(Add(scale=output.scale, zero_point=output.zero_point), layer.input(0), layer.input(1))
-    return layer.activate(total)
+    result = layer.add(Requantize(scale=output.scale, zero_point=output.zero_point), layer.add(meaning, widened))
+    return layer.as_declared(result)
+
+
+@converts("MAXIMUM", "MINIMUM", "LOGICAL_OR", "LOGICAL_AND", version=4)
+def extremum(layer: Layer) -> Tensor:
+    """The runtimes compare stored values, whatever their scales."""
+    op = Maximum() if layer.code in ("MAXIMUM", "LOGICAL_OR") else Minimum()
+    return layer.add(op, layer.as_declared(layer.input(0)), layer.as_declared(layer.input(1)))
+
+
+@converts(*(relation.name for relation in Relation), version=4)
+def comparison(layer: Layer) -> Tensor:
+    return layer.as_declared(layer.add(Compare(relation=Relation[layer.code]), layer.input(0), layer.input(1)))
+
+
+@converts("LOGICAL_NOT")
+def logical_not(layer: Layer) -> Tensor:
+    return layer.as_declared(layer.add(Compare(relation=Relation.EQUAL), layer.input(), scalar(0, DType.BOOL)))
+
+
+@converts("SELECT", "SELECT_V2", version=4)
+def select(layer: Layer) -> Tensor:
+    condition, a, b = layer.input(0), layer.as_declared(layer.input(1)), layer.as_declared(layer.input(2))
+    if layer.code == "SELECT" and condition.type.rank == 1 and a.type.rank > 1:  # it chooses along the first axis
+        condition = layer.reshape(condition, condition.shape + (1,) * (a.type.rank - 1))
+    return layer.add(Select(), condition, a, b)
+
+
+def scalar(value: float, dtype: DType) -> Tensor:
+    return Tensor.constant(str(value), np.array(value, dtype.numpy))

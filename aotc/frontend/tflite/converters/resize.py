@@ -1,0 +1,24 @@
+"""Resizing."""
+
+from aotc.errors import InputError
+from aotc.frontend.tflite.layer import Layer, converts
+from aotc.ir import DType, Tensor
+from aotc.ops.resample import Coordinates, Interpolation, Resize, Snap
+
+
+@converts("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", version=4)
+def resize(layer: Layer) -> Tensor:
+    x, aligns, centers = layer.input(), layer.option("align_corners"), layer.option("half_pixel_centers")
+    if aligns and centers:
+        raise InputError("It cannot both align corners and use half-pixel centres. Choose one, and export again.")
+    coordinates = Coordinates.ALIGN_CORNERS if aligns else Coordinates.HALF_PIXEL if centers else Coordinates.ASYMMETRIC
+    is_legacy = False
+    if layer.code == "RESIZE_NEAREST_NEIGHBOR":
+        interpolation, snap = Interpolation.NEAREST, Snap.HALF_UP if aligns or centers else Snap.FLOOR
+    else:
+        is_legacy = x.type.dtype is DType.UINT8  # which LiteRT blends in float32
+        interpolation, snap = Interpolation.LINEAR, Snap.HALF_UP if is_legacy else Snap.HALF_AWAY
+    op = Resize(
+        size=layer.integers(1), interpolation=interpolation, coordinates=coordinates, snap=snap, tflite=not is_legacy
+    )
+    return layer.as_declared(layer.add(op, x))
