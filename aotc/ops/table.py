@@ -1,13 +1,15 @@
 """Functions of one element that are given by their values."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from aotc.ir import Array, DType, Quant, Range, TensorType, Value, requires
+from aotc.ir import Array, DType, Node, Quant, Range, Tensor, TensorType, Value, requires
 from aotc.ops.elementwise import Elementwise, tabulated_range
 from aotc.ops.fixed_math import interpolate
+from aotc.ops.reference import apply
 from aotc.ops.rescaling import BYTES, Rescaling
 
 
@@ -71,3 +73,22 @@ class InterpolatedTable(Rescaling, Elementwise):
 
     def evaluate(self, x: Value) -> Array:
         return interpolate(np.array(self.samples), x.data.astype(np.int64))
+
+
+def can_index(x: Tensor) -> bool:
+    return x.type.dtype in BYTES and x.type.scales.size == 1 and not x.is_constant
+
+
+def tabulated(node: Node, known: Mapping[Tensor, Value]) -> Value | None:
+    """A node's 256 results, if it is elementwise and each operand has 256 `known` values or is one constant."""
+    if not node.op.elementwise or len(node.outputs) > 1 or node.output.type.scales.size > 1:
+        return None
+    operands = []
+    for tensor in node.inputs:
+        if tensor in known and tensor.type.elements == node.output.type.elements:
+            operands.append(known[tensor])
+        elif tensor.data is not None and tensor.type.scales.size == 1 and (tensor.data == tensor.data.flat[0]).all():
+            operands.append(Value(tensor.type.with_shape((1,)), tensor.data.ravel()[:1]))
+        else:
+            return None
+    return apply(node.op, *operands)[0] if any(tensor in known for tensor in node.inputs) else None

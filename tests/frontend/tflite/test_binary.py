@@ -65,11 +65,11 @@ def test_without_activation(code, dtype, rng, shape):
 @few
 @given(rngs, activations)
 def test_div(rng, activation):
-    # For the smallest dividends, TFLite Micro shifts by 32 bits or more and gives rubbish.
+    # For the smallest quotients, TFLite Micro shifts by 32 bits or more and gives rubbish.
     model, a, b, values = TfliteModel(), quantization(rng), quantization(rng), every_value("int8")
     dividends, divisors = values[abs(values.astype(int) - a[2]) > 16, None], values[values != b[2]]
     inputs = [model.input(dividends.shape, *a), model.input(divisors.shape, *b)]
-    y = model.tensor(*quantization(rng), shape=(len(dividends), 255))
+    y = model.tensor("int8", a[1] / b[1] / rng.uniform(4, 60), 5, shape=(len(dividends), 255))
     model.op("DIV", inputs, y, fused_activation_function=activation)
     assert_matches(model, steps=[[dividends, divisors]])
 

@@ -1,0 +1,43 @@
+import numpy as np
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from aotc.errors import InputError
+from aotc.ir import DType, GraphBuilder, Quant, Tensor, TensorType, verify
+from aotc.ops.reference import evaluate
+from aotc.ops.tail import BiasAdd, Relu, Requantize
+from aotc.ops.transposed import ConvTranspose
+from aotc.passes.transposed import expand_transposed_convs
+
+
+def layer(rng, op, source, size, groups=1):
+    builder, filters = GraphBuilder(), 2 * groups
+    x = builder.input("x", TensorType((2, *source, 3 * groups), DType.INT8, Quant.per_tensor(0.1, 7)))
+    quant = Quant.per_axis(rng.uniform(0.001, 0.002, filters), rng.integers(-9, 9, filters), 0)
+    sums = builder.add(op, x, Tensor.constant("w", rng.integers(-128, 128, (filters, *size, 3), np.int8), quant))
+    sums = builder.add(BiasAdd(), sums, Tensor.constant("b", rng.integers(-9999, 9999, filters, np.int32)))
+    return builder.finish({"y": builder.add(Relu(), builder.add(Requantize(scale=0.05, zero_point=-99), sums))})
+
+
+@settings(max_examples=150)
+@given(st.integers(0, 2**32).map(np.random.default_rng), st.integers(1, 2), st.integers(1, 2))
+def test_outputs_are_kept(rng, rank, groups):
+    strides, dilations, source, size = (tuple(rng.integers(1, top, rank).tolist()) for top in (4, 3, 6, 6))
+    crop = tuple(map(tuple, rng.integers(-2, 5, (rank, 2)).tolist()))
+    try:
+        graph = layer(rng, ConvTranspose(strides=strides, dilations=dilations, crop=crop), source, size, groups)
+    except InputError:
+        assume(False)
+    expanded = expand_transposed_convs(graph)
+    verify(expanded)
+    assert [node.op.name for node in expanded.nodes[:4]] == [f"conv{rank}d", "bias_add", "requantize", "relu"]
+    x = rng.integers(-128, 128, graph.inputs[0].shape, np.int8)
+    np.testing.assert_array_equal(evaluate(expanded, [x]), evaluate(graph, [x]))
+
+
+def test_usual_upsampling_layers_waste_no_taps():
+    for size, crop, taps, moves in [(2, 0, 1, ["depth_to_space"]), (4, 1, 2, ["depth_to_space", "slice"])]:
+        op = ConvTranspose(strides=(2, 2), crop=((crop, crop),) * 2)
+        nodes = expand_transposed_convs(layer(np.random.default_rng(0), op, (5, 5), (size, size))).nodes
+        assert nodes[0].inputs[1].shape == (8, taps, taps, 3)
+        assert [node.op.name for node in nodes[4:]] == moves
