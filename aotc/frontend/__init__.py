@@ -2,32 +2,38 @@
 
 import importlib
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
-from aotc.errors import InputError
-from aotc.frontend.formats import Format, identify
-from aotc.ir import Graph, verify
+from aotc.errors import InputError, unknown
+from aotc.frontend.formats import SAVED_MODEL, Format, identify
+from aotc.ir import Graph, Shape, verify
 
 MAX_FILE_BYTES = 256 << 20
 
 __all__ = ["load"]
 
 
-def load(path: str | os.PathLike[str]) -> Graph:
-    """Reads a model in any supported format, which is recognised by its content and not by its name."""
-    path = Path(path)
+def load(path: str | os.PathLike[str], input_shapes: Mapping[str, Shape] | None = None) -> Graph:
+    """Reads a model in any supported format, which is recognised by its content and not by its name.
+
+    `input_shapes` settles the axes that the model leaves open. The name "" stands for a model's only input.
+    """
+    path, input_shapes = Path(path), input_shapes or {}
     try:
-        graph = _read(*identify(_contents(path)), path)
+        graph = _read(*identify(_contents(path)), path, input_shapes)
         verify(graph)
+        _check_input_shapes(graph, input_shapes)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     return graph
 
 
 def _contents(path: Path) -> bytes:
-    if path.is_dir():
-        raise InputError("This is a folder. Give the path of a .tflite, .onnx or .aotc file.")
     try:
+        if path.is_dir():
+            is_saved_model = (path / "saved_model.pb").exists()
+            raise InputError(SAVED_MODEL if is_saved_model else "This is a folder. Give the model's own file.")
         with path.open("rb") as file:
             contents = file.read(MAX_FILE_BYTES + 1) if path.stat().st_size <= MAX_FILE_BYTES else None
     except OSError as error:
@@ -37,7 +43,18 @@ def _contents(path: Path) -> bytes:
     return contents
 
 
-def _read(format: Format, contents: bytes, path: Path) -> Graph:
+def _read(format: Format, contents: bytes, path: Path, input_shapes: Mapping[str, Shape]) -> Graph:
     # Imported on demand, since each format's library takes a noticeable time to load.
-    graph: Graph = importlib.import_module(f"{__name__}.{format}").read(contents, path)
+    read = importlib.import_module(f"{__name__}.{format}").read
+    graph: Graph = read(contents, path) if format is Format.TEXT else read(contents, path, input_shapes)
     return graph
+
+
+def _check_input_shapes(graph: Graph, input_shapes: Mapping[str, Shape]) -> None:
+    inputs = {tensor.name: tensor for tensor in graph.inputs}
+    for name, shape in input_shapes.items():
+        tensor = graph.inputs[0] if not name and len(inputs) == 1 else inputs.get(name)
+        if tensor is None:
+            raise unknown("input", name, inputs)
+        if tensor.shape != tuple(shape):
+            raise InputError(f"The input {tensor.name!r} is {tensor.type}, and cannot take the shape {list(shape)}.")

@@ -1,14 +1,42 @@
-"""Telling what a file is from its content."""
+"""Telling what a file is from its content, and what to do about the files that people bring by mistake."""
 
+import re
 from enum import StrEnum
 
 from aotc.errors import InputError
+from aotc.frontend import cures
+from aotc.frontend.c_array import byte_arrays
+from aotc.frontend.text import looks_like_text
 
 _ONNX_FIRST_FIELD = b"\x08"  # the protobuf tag of ModelProto.ir_version
 
+_KERAS = "Load it with `model = keras.models.load_model(path)`, then convert and quantize it:" + cures.QUANTIZE
+_PYTORCH = (
+    "This is a PyTorch checkpoint or another Python pickle, which aotc never opens. Export the model to ONNX:"
+    + cures.lines('torch.onnx.export(model.eval(), (example_input,), "model.onnx")')
+)
+SAVED_MODEL = "This is a TensorFlow SavedModel. Convert and quantize it:" + cures.QUANTIZE.replace(
+    "from_keras_model(model)", "from_saved_model(folder)"
+)
+
+# Patterns for the first 4 KB of a file, in the order in which they are tried.
+_MISTAKES = {
+    rb"version https://git-lfs": "This is a Git LFS pointer, not the model itself. Fetch that with `git lfs pull`.",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head)": (
+        "This is a web page, not the model that it links to. Download the file itself: on GitHub, use the Raw button."
+    ),
+    rb"PK\x03\x04.{26}(metadata\.json|config\.json|model\.weights\.h5)": f"This is a Keras archive. {_KERAS}",
+    rb"\x89HDF": f"This is an HDF5 file, as Keras saves. {_KERAS}",
+    rb"PK\x03\x04.{26}[^/]*/(data\.pkl|archive_format|data/|version)|\x80[\x02-\x05]": _PYTORCH,
+    rb"\x93NUMPY|PK\x03\x04.{26}[^\x00]{1,200}\.npy": "This is NumPy data, not a model. Give the model first.",
+    rb"PK\x03\x04|\x1f\x8b|.{257}ustar": "This is an archive. Unpack it, and give the model inside.",
+    rb"\x08\x01\x12[\x80-\xff]{0,4}.\x0a": SAVED_MODEL,
+    rb"....ET\d\d": "This is an ExecuTorch program. Export the PyTorch model to ONNX instead, with torch.onnx.export.",
+}
+
 
 class Format(StrEnum):
-    """Each names a module of `aotc.frontend` that has `read(contents: bytes, path: Path) -> Graph`."""
+    """Each names a module of `aotc.frontend` with a `read` function."""
 
     TFLITE = "tflite"
     ONNX = "onnx"
@@ -19,10 +47,27 @@ def identify(contents: bytes) -> tuple[Format, bytes]:
     """The format of the model in a file, and the model's bytes."""
     if not contents.strip():
         raise InputError("The file is empty. Export or download the model again.")
-    if contents[4:8] == b"TFL3":
+    if _is_tflite(contents):
         return Format.TFLITE, contents
+    if looks_like_text(contents):
+        return Format.TEXT, contents
+    for pattern, message in _MISTAKES.items():
+        if re.match(pattern, contents[:4096], re.DOTALL):
+            raise InputError(message)
     if contents.startswith(_ONNX_FIRST_FIELD):
         return Format.ONNX, contents
-    if b"aotc" in contents[:4096]:
-        return Format.TEXT, contents
-    raise InputError("This is not a model. aotc reads TFLite (.tflite), ONNX (.onnx) and its own text form (.aotc).")
+    # Dropping the zero bytes makes ASCII of UTF-16, which is what PowerShell redirects to.
+    models = list(filter(_is_tflite, byte_arrays(contents.replace(b"\0", b"").decode("latin-1"))))
+    if len(models) > 1:
+        raise InputError(f"This C file holds {len(models)} models. Put each in a file of its own.")
+    if models:
+        return Format.TFLITE, models[0]
+    if re.search(rb"\bextern\b[^;\[]{0,200}\[\s*\]\s*;", contents[: 1 << 16]):
+        raise InputError("This C header only declares an array. Give the source file that holds the model's bytes.")
+    raise InputError(
+        "This is not a model. aotc reads TFLite (as a .tflite file or a C array), ONNX, and its own .aotc text."
+    )
+
+
+def _is_tflite(contents: bytes) -> bool:
+    return contents[4:8] == b"TFL3"

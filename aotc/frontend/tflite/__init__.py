@@ -1,11 +1,12 @@
 """The TFLite frontend: `reader` makes records of the flatbuffer, and `converters` make a graph of those."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from aotc.frontend.tflite.importer import import_model
 from aotc.frontend.tflite.reader import read_model
-from aotc.ir import Graph
+from aotc.ir import Graph, Shape
 
 
-def read(contents: bytes, path: Path | None = None) -> Graph:
-    return import_model(read_model(contents))
+def read(contents: bytes, path: Path | None = None, input_shapes: Mapping[str, Shape] | None = None) -> Graph:
+    return import_model(read_model(contents), input_shapes or {})

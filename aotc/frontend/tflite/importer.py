@@ -1,55 +1,94 @@
 """From records to a graph: runs each operator's converter, and reports all that fail at once."""
 
 from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
 from aotc.errors import InputError
 from aotc.frontend.tflite import converters as _registered  # noqa: F401
-from aotc.frontend.tflite.layer import Context, Layer, NotConstantError, converters
+from aotc.frontend.tflite import diagnosis
+from aotc.frontend.tflite.layer import Context, Converter, Layer, NotConstantError, converters
 from aotc.frontend.tflite.names import boundary_names, layer_name
-from aotc.frontend.tflite.records import Model
-from aotc.ir import Graph, Tensor
+from aotc.frontend.tflite.records import Model, StoredTensor
+from aotc.frontend.tflite.runtimes import needs_litert
+from aotc.ir import Graph, Shape, Tensor, TensorType
 
-_LAYERS_NAMED = 8  # for each problem
 
-
-def import_model(model: Model) -> Graph:
-    main, context = model.subgraphs[0], Context(model)
+def import_model(model: Model, input_shapes: Mapping[str, Shape]) -> Graph:
+    diagnosis.check_is_portable(model)
+    main, context = model.subgraphs[0], Context(needs_litert(model))
+    layers = list(_layers(model, context))
+    if not_quantized := diagnosis.why_not_quantized(model):
+        raise InputError("\n".join([not_quantized, *_problems(layers, _converter, "Besides, these")]))
     for stored, name in zip(main.inputs, boundary_names(main.inputs, main.input_names, "input"), strict=True):
-        context.tensors[stored] = context.builder.input(name, stored.type)
-    _convert_all([Layer(context, operator, layer_name(operator, i)) for i, operator in enumerate(main.operators)])
+        shape = input_shapes.get(name, input_shapes.get("") if len(main.inputs) == 1 else None)
+        context.tensors[stored] = context.builder.input(name, _input_type(stored, name, shape))
+    if problems := _problems(layers, _convert, "These"):
+        raise InputError("\n".join(problems))
     names = boundary_names(main.outputs, main.output_names, "output")
     outputs = dict(zip(names, map(context.tensor, main.outputs), strict=True))
-    return context.builder.finish(outputs, context.states).without_dead_nodes()
+    return context.builder.finish(outputs, context.variables.states()).without_dead_nodes()
 
 
-def _convert_all(layers: list[Layer]) -> None:
+def _input_type(stored: StoredTensor, name: str, shape: Shape | None) -> TensorType:
+    """An open batch axis is 1 unless `shape` says otherwise. No length can be assumed for any other."""
+    pattern = ["?" if axis in stored.open_axes else length for axis, length in enumerate(stored.shape)]
+    if shape is None and "?" in pattern[1:]:
+        raise InputError(
+            f"The input {name!r} has the open shape [{','.join(map(str, pattern))}]. "
+            "Give its shape with --input-shape, or export the model with a fixed one."
+        )
+    fits = (
+        shape and len(shape) == len(pattern) and all(old in ("?", new) for old, new in zip(pattern, shape, strict=True))
+    )
+    return stored.type.with_shape(shape) if shape and fits else stored.type
+
+
+def _layers(model: Model, context: Context) -> Iterator[Layer]:
+    """In order, with the subgraph that initialises the variables in place of its call."""
+    for position, operator in enumerate(model.subgraphs[0].operators):
+        callee = operator.options.get("init_subgraph_index") if operator.code == "CALL_ONCE" else None
+        if callee and 0 < callee.value < len(model.subgraphs):
+            for each in model.subgraphs[callee.value].operators:
+                yield Layer(context, each, layer_name(each, position), runs_once=True)
+        else:
+            yield Layer(context, operator, layer_name(operator, position))
+
+
+def _problems(layers: list[Layer], attempt: Callable[[Layer], object], subject: str) -> list[str]:
+    """The lines of a message about every layer for which `attempt` fails."""
     problems: dict[tuple[str, str], list[str]] = defaultdict(list)
     for layer in layers:
         try:
-            _convert(layer)
+            attempt(layer)
         except InputError as error:
             if not (problems and isinstance(error, NotConstantError)):  # which an earlier failure may have caused
                 problems[layer.code, str(error)].append(layer.name)
             _stand_in_for_outputs(layer)
-    if problems:
-        lines = [f"  {code} in {_some(names)}: {reason}" for (code, reason), names in problems.items()]
-        raise InputError("\n".join(["These layers cannot be compiled:", *lines]))
+    lines = [f"  {code} in {diagnosis.some(names)}: {reason}" for (code, reason), names in problems.items()]
+    return lines and [f"{subject} layers cannot be compiled:", *lines]
+
+
+def _converter(layer: Layer) -> Converter:
+    converter = converters().get(layer.code)
+    if converter is None:
+        raise InputError(diagnosis.why_unsupported(layer.code))
+    if layer.operator.version > converter.newest_version:
+        raise InputError(
+            f"Version {layer.operator.version} is not supported, only up to {converter.newest_version}. "
+            "Upgrade aotc, or convert the model with an older TensorFlow."
+        )
+    return converter
 
 
 def _convert(layer: Layer) -> None:
-    operator, converter = layer.operator, converters().get(layer.code)
-    if converter is None:
-        raise InputError("The operator is not supported. Build the layer from those that `aotc ops` lists.")
-    if operator.version > converter.newest_version:
-        raise InputError(
-            f"Version {operator.version} is not supported, only up to {converter.newest_version}. "
-            "Upgrade aotc, or convert the model with an older TensorFlow."
-        )
+    operator, converter = layer.operator, _converter(layer)
     result = converter.convert(layer)
     for name, option in operator.options.items():
         if not (option.is_default or name in layer.options_read or name in converter.ignored_options):
             raise InputError(f"Its option {name} is set to {option.value}, which is not supported.")
+    if result is None:
+        return
     tensors = [result] if isinstance(result, Tensor) else result
     if len(tensors) != len(operator.outputs):
         raise InputError(f"It has {len(operator.outputs)} outputs, not {len(tensors)}. Export the model again.")
@@ -62,9 +101,3 @@ def _stand_in_for_outputs(layer: Layer) -> None:
     for stored in layer.operator.outputs:
         with suppress(InputError):
             layer.context.tensors[stored] = Tensor(stored.name, stored.type)
-
-
-def _some(names: list[str]) -> str:
-    distinct = list(dict.fromkeys(names))
-    more = f" and {len(distinct) - _LAYERS_NAMED} more" if len(distinct) > _LAYERS_NAMED else ""
-    return ", ".join(map(repr, distinct[:_LAYERS_NAMED])) + more

@@ -8,13 +8,14 @@ import numpy as np
 from tflite import ActivationFunctionType
 
 from aotc.errors import InputError
-from aotc.frontend.tflite.records import Model, Operator, StoredTensor
-from aotc.ir import Array, DType, GraphBuilder, Op, Quant, Shape, State, Tensor
+from aotc.frontend.tflite.records import Operator, StoredTensor
+from aotc.frontend.tflite.variables import Variables
+from aotc.ir import Array, DType, GraphBuilder, Op, Quant, Shape, Tensor
 from aotc.ops.movement import Reinterpret, Reshape
 from aotc.ops.reference import apply
 from aotc.ops.tail import Clamp
 
-Convert = Callable[["Layer"], Tensor | Sequence[Tensor]]
+Convert = Callable[["Layer"], Tensor | Sequence[Tensor] | None]
 _Convert = TypeVar("_Convert", bound=Convert)
 
 _ACTIVATION_BOUNDS = {
@@ -45,9 +46,10 @@ def converters() -> Mapping[str, Converter]:
 
 
 def converts(*codes: str, version: int = 1, ignoring: Sequence[str] = ()) -> Callable[[_Convert], _Convert]:
-    """Registers a converter for operators up to `version`. It returns the tensor for each of the operator's outputs.
+    """Registers a converter for operators up to `version`.
 
-    An option that is set is an error unless the converter reads it, or names it in `ignoring` as having no effect.
+    It returns the tensor for each of the operator's outputs, or None if those are no tensors. An option that is set is
+    an error unless the converter reads it, or names it in `ignoring` as having no effect.
     """
 
     def register(convert: _Convert) -> _Convert:
@@ -60,13 +62,15 @@ def converts(*codes: str, version: int = 1, ignoring: Sequence[str] = ()) -> Cal
 class Context:
     """The graph so far, and the tensor in it that each stored tensor has become."""
 
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    def __init__(self, follows_litert: bool) -> None:
+        self.follows_litert = follows_litert  # instead of TFLite Micro; `runtimes` says when
         self.builder = GraphBuilder()
         self.tensors: dict[StoredTensor, Tensor] = {}
-        self.states: list[State] = []
+        self.variables = Variables()
 
     def tensor(self, stored: StoredTensor) -> Tensor:
+        if stored.is_variable:
+            return self.variables.read(stored, stored.name, stored.type)
         if stored not in self.tensors:
             if not stored.contents:
                 raise InputError(f"The tensor {stored.name!r} has no value. Export the model again.")
@@ -77,8 +81,9 @@ class Context:
 class Layer:
     """One operator. Any `InputError` that its converter raises is reported with the layer's name."""
 
-    def __init__(self, context: Context, operator: Operator, name: str) -> None:
+    def __init__(self, context: Context, operator: Operator, name: str, runs_once: bool = False) -> None:
         self.context, self.operator, self.name = context, operator, name
+        self.runs_once = runs_once  # whether it belongs to the model's initialisation
         self.options_read: set[str] = set()
 
     @property

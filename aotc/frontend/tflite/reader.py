@@ -68,6 +68,7 @@ class _Reader:
             name=_text(tensor.Name()),
             element=_names(tflite.TensorType).get(tensor.Type(), f"of type number {tensor.Type()}").lower(),
             shape=_numbers(tensor, "Shape"),
+            open_axes=tuple(axis for axis, length in enumerate(_numbers(tensor, "ShapeSignature")) if length < 0),
             scales=_numbers(quantization, "Scale"),
             zero_points=_numbers(quantization, "ZeroPoint"),
             quantized_axis=quantization.QuantizedDimension(),

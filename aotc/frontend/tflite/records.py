@@ -19,6 +19,7 @@ class StoredTensor:
     name: str
     element: str  # the schema's name for the element type, in lower case
     shape: Shape
+    open_axes: tuple[int, ...]  # those whose length the model leaves to its user, and stores as 1
     scales: tuple[float, ...]
     zero_points: tuple[int, ...]
     quantized_axis: int
@@ -75,6 +76,10 @@ class Operator:
     options: Mapping[str, Option]  # by the schema's field names
     custom_options: bytes
 
+    def input_element(self, index: int) -> str | None:
+        tensor = self.inputs[index] if index < len(self.inputs) else None
+        return tensor.element if tensor else None
+
 
 @dataclass(frozen=True, eq=False)
 class Subgraph:
@@ -89,3 +94,8 @@ class Subgraph:
 class Model:
     subgraphs: tuple[Subgraph, ...]  # the first is the one that runs
     metadata_names: tuple[str, ...]
+
+    @property
+    def operators(self) -> list[Operator]:
+        """Of all subgraphs."""
+        return [operator for subgraph in self.subgraphs for operator in subgraph.operators]

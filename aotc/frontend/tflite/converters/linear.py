@@ -1,10 +1,12 @@
 """Convolutions and dense layers, as a sum of products followed by its bias, requantization and activation."""
 
+import numpy as np
 from tflite import TensorType as ElementType
 
 from aotc.errors import InputError
 from aotc.frontend.tflite.converters.window import read_window
 from aotc.frontend.tflite.layer import Layer, converts
+from aotc.frontend.tflite.records import StoredTensor
 from aotc.ir import DType, Tensor
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.linear import Conv2D, Dense
@@ -36,7 +38,7 @@ def fully_connected(layer: Layer) -> Tensor:
     if not layer.option("keep_num_dims"):
         x = layer.reshape(x, (x.type.elements // weights.shape[1], weights.shape[1]))
     sums = layer.add(Dense(accumulator=accumulator(layer, x, _BIAS)), x, weights)
-    return finish_sums(layer, sums, _BIAS)
+    return finish_sums(layer, sums, _BIAS, Rounding.EVEN if layer.context.follows_litert else Rounding.DOUBLE)
 
 
 def _convolve(layer: Layer, weights: Tensor, sums: DType) -> Tensor:
@@ -58,16 +60,28 @@ def accumulator(layer: Layer, x: Tensor, bias_index: int) -> DType:
     return DType.INT64 if x.type.dtype is DType.INT16 and not is_narrow else DType.INT32
 
 
-def finish_sums(layer: Layer, sums: Tensor, bias_index: int) -> Tensor:
+def finish_sums(layer: Layer, sums: Tensor, bias_index: int, rounding: Rounding = Rounding.DOUBLE) -> Tensor:
     """Adds the bias if there is one, requantizes to the layer's output, and applies the fused activation."""
+    output = layer.output_quant()
     if layer.has_input(bias_index):
         bias = Tensor.constant(layer.stored_input(bias_index).name, layer.constant(bias_index).ravel())
         sums = layer.add(BiasAdd(), sums, bias)
-    output = layer.output_quant()
+        _check_bias_scale(layer.stored_input(bias_index), sums, output.scale)
     requantize = Requantize(
         scale=output.scale,
         zero_point=output.zero_point,
         dtype=layer.output().dtype,
-        rounding=Rounding.REDUCED if sums.type.dtype is DType.INT64 else Rounding.DOUBLE,
+        rounding=Rounding.REDUCED if sums.type.dtype is DType.INT64 else rounding,
     )
     return layer.activate(layer.add(requantize, sums))
+
+
+def _check_bias_scale(bias: StoredTensor, sums: Tensor, output_scale: float) -> None:
+    """A bias is added as it is stored. The tolerance is the runtimes', which check only some layers."""
+    expected = sums.type.scales.ravel()
+    if (
+        any(bias.scales)
+        and len(bias.scales) == len(expected)
+        and np.abs(bias.scales - expected).max() > 0.02 * output_scale
+    ):
+        raise InputError("The scale of its bias is not the input's times the weights'. Quantize the model again.")

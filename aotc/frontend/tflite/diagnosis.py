@@ -1,0 +1,98 @@
+"""Why a model cannot be compiled, in terms of how it was converted, and how to convert it instead."""
+
+from collections.abc import Sequence
+
+from aotc.errors import InputError
+from aotc.frontend import cures
+from aotc.frontend.tflite.names import layer_name
+from aotc.frontend.tflite.records import Model
+
+_LAYERS_NAMED = 8  # for each problem
+
+_ACCELERATORS = {
+    "CUSTOM:ethos-u": "an Arm Ethos-U NPU, by Vela",
+    "CUSTOM:edgetpu-custom-op": "a Coral Edge TPU",
+    "CUSTOM:NeutronGraph": "an NXP Neutron NPU",
+    "CUSTOM:DISPATCH_OP": "an NPU, by LiteRT",
+}
+_SIGNAL_PROCESSING = ("CUSTOM:AudioSpectrogram", "CUSTOM:Mfcc", "CUSTOM:AudioMicrofrontend", "CUSTOM:Signal", "RFFT2D")
+
+# The operators that multiply by weights, each with the index of its input and of its weights.
+_WEIGHTED = {
+    "CONV_2D": (0, 1),
+    "DEPTHWISE_CONV_2D": (0, 1),
+    "FULLY_CONNECTED": (0, 1),
+    "TRANSPOSE_CONV": (2, 1),
+    "BATCH_MATMUL": (0, 1),
+    "SVDF": (0, 1),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": (0, 2),
+}
+
+
+def check_is_portable(model: Model) -> None:
+    """Refuses a model that another tool has already specialised."""
+    for operator in model.operators:
+        if operator.code in _ACCELERATORS:
+            raise InputError(
+                f"This model is already compiled for {_ACCELERATORS[operator.code]}, and its layers cannot be "
+                "recovered. Give the quantized .tflite file that went into that compiler."
+            )
+    if "COMPRESSION_METADATA" in model.metadata_names:
+        raise InputError("This model is compressed for TFLite Micro. Give the .tflite file from before compression.")
+
+
+def why_unsupported(code: str) -> str:
+    """For an operator that has no converter."""
+    if code.startswith("CUSTOM:Flex"):
+        return (
+            "A Flex operator needs all of TensorFlow at run time. Build the layer from TFLite's own operators, "
+            "and convert without tf.lite.OpsSet.SELECT_TF_OPS."
+        )
+    if code.startswith(_SIGNAL_PROCESSING):
+        return "Audio features are the firmware's job. Export the model from its features on."
+    if code == "CUSTOM:TFLite_Detection_PostProcess":
+        return "Decoding boxes is the firmware's job. Export the detector without it, to give raw boxes and scores."
+    if code.startswith("CUSTOM:"):
+        return (
+            "The model does not say what a custom operator computes. Build the layer from TFLite's own operators, "
+            "and convert without allow_custom_ops."
+        )
+    if code == "WHILE":
+        return "Loops are not supported. A recurrent Keras layer becomes one unless it is unrolled:" + cures.UNROLL
+    if code == "IF":
+        return "Branches are not supported. Compute both sides, and choose between them with tf.where."
+    if code == "DENSIFY":
+        return "Sparse weights are not supported. Convert without tf.lite.Optimize.EXPERIMENTAL_SPARSITY."
+    return "The operator is not supported. Build the layer from those in docs/operators.md."
+
+
+def why_not_quantized(model: Model) -> str | None:
+    """None unless a layer multiplies float inputs by weights."""
+    weighted = {position: operator for position, operator in enumerate(model.operators) if operator.code in _WEIGHTED}
+    in_float = {
+        position: each
+        for position, each in weighted.items()
+        if each.input_element(_WEIGHTED[each.code][0]) == "float32"
+    }
+    if not in_float:
+        return None
+    stored = {operator.input_element(0) for operator in model.operators if operator.code == "DEQUANTIZE"}
+    if len(in_float) < len(weighted):
+        names = some([layer_name(operator, position) for position, operator in in_float.items()])
+        cause = f"The model is only partly quantized: it still computes {names} in float32."
+    elif "float16" in stored:
+        cause = "The model has float16 weights, and computes in float32. Leave out target_spec.supported_types."
+    elif any(each.input_element(_WEIGHTED[each.code][1]) != "float32" for each in in_float.values()):
+        cause = (
+            "The model has dynamic-range quantization: its weights are integers, but it computes in float32, "
+            "because the converter had no representative dataset."
+        )
+    else:
+        cause = "The model was never quantized: it computes in float32."
+    return f"{cause} Convert it with full integer quantization:{cures.QUANTIZE}"
+
+
+def some(names: Sequence[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    more = f" and {len(distinct) - _LAYERS_NAMED} more" if len(distinct) > _LAYERS_NAMED else ""
+    return ", ".join(map(repr, distinct[:_LAYERS_NAMED])) + more
