@@ -18,8 +18,8 @@ from aotc.device.firmware import link_image
 from aotc.device.image import Image, describe_fault
 from aotc.device.meter import Meter, Reading
 from aotc.device.model import Case, Interface
-from aotc.device.process import attempt_tool, excerpt
-from aotc.device.qemu import qemu_command
+from aotc.device.process import attempt_tool
+from aotc.device.qemu import qemu_command, without_chatter
 from aotc.device.templates import TEMPLATES, render, write_files
 from aotc.device.toolchain import STRICT_C, Toolchain, find_toolchain
 from aotc.errors import ToolError
@@ -99,11 +99,11 @@ def _build(sources: Path, model: Interface, target: Target, toolchain: Toolchain
     main = write_files(work, {"batch_main.c": text})
     (work / "model").mkdir()
     objects = toolchain.compile(sorted(sources.glob("*.c")), work / "model", STRICT_C)
-    includes = [f"-I{_SUPPORT}", f"-I{sources}"]
+    includes = [f"-I{_SUPPORT}", "-iquote", str(sources)]
     if native:
         return toolchain.link([*main, _SUPPORT / "native.c", *objects], work / "batch.exe", includes)
     support = [*main, _SUPPORT / "semihosted.c", _SUPPORT / "checked_call.S"]
-    return link_image(stand_in(target), toolchain, objects, support, work, [*includes, "-fno-lto"])
+    return link_image(stand_in(target), toolchain, objects, support, work, includes)
 
 
 def _execute(program: Path, target: Target, vlen: int | None, meter: Meter | None, seconds: float) -> None:
@@ -115,8 +115,8 @@ def _execute(program: Path, target: Target, vlen: int | None, meter: Meter | Non
         pc, cause = (int(number, 16) for number in fault.groups())
         raise ToolError(f"{target.name}: {describe_fault(target.architecture, pc, cause, Image.read(program))}.")
     if done.returncode or "runtime error:" in done.stdout:  # the undefined-behaviour sanitizer carries on
-        output = re.sub(r".*warning: nic .*\n", "", done.stdout)
-        raise ToolError(f"{target.name}: {excerpt(output) or f'the program ended with status {done.returncode}'}")
+        reason = without_chatter(done.stdout) or f"the program ended with status {done.returncode}"
+        raise ToolError(f"{target.name}: {reason}")
 
 
 def _read_results(path: Path, model: Interface, runs: int, whole_runs: int) -> tuple[list[Case], int, int]:

@@ -1,10 +1,13 @@
-"""Builds bare-metal images for a board."""
+"""The sources that surround a model in firmware, and building them into an image."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from aotc.device.templates import render, verbatim, write_files
+from aotc.device.model import Interface
+from aotc.device.templates import TEMPLATES, render, verbatim, write_files
 from aotc.device.toolchain import Toolchain
+from aotc.errors import BudgetError, InputError, ToolError
 from aotc.targets.boards import Board
 from aotc.targets.cores import Architecture
 
@@ -15,17 +18,61 @@ _STARTUP = {Architecture.ARM: "cortex_m.c", Architecture.RISCV: "riscv.c"}
 def startup_files(board: Board) -> dict[str, str]:
     """The start-up code and the linker script, by file name."""
     return {
-        "startup.h": verbatim("startup/startup.h"),
-        "startup.c": verbatim(f"startup/{_STARTUP[board.target.architecture]}"),
+        "aotc_startup.h": verbatim("startup/aotc_startup.h"),
+        "aotc_startup.c": verbatim(f"startup/{_STARTUP[board.target.architecture]}"),
         LINKER_SCRIPT: render("startup/link.ld", board=board),
     }
+
+
+def agent_files(models: Sequence[Interface]) -> dict[str, str]:
+    """The agent as a library: all of it but the port."""
+    library = {name: verbatim(f"agent/{name}") for name in ("aotc_agent.h", "aotc_agent.c")}
+    return library | {name: render(f"agent/{name}", models=models) for name in ("aotc_models.h", "aotc_models.c")}
+
+
+def port_files(board: Board) -> dict[str, str]:
+    files = {"aotc_board.h": render("ports/aotc_board.h", board=board)}
+    if board.arduino:
+        return files | {"port/arduino.cpp": render("ports/arduino.cpp", board=board)}
+    for name in board.port:
+        path = next((path for base in (board.directory, TEMPLATES / "ports") if (path := base / name).is_file()), None)
+        if path is None:
+            shipped = ", ".join(sorted(file.name for file in (TEMPLATES / "ports").glob("*.c")))
+            raise InputError(f"The port file {name!r} is neither in {board.directory} nor one of aotc's: {shipped}.")
+        files[f"port/{path.name}"] = path.read_text(encoding="utf-8-sig", errors="replace")
+    return files
+
+
+def build_agent_firmware(sources: Path, model: Interface, board: Board, toolchain: Toolchain, work: Path) -> Path:
+    """Builds the model in `sources` into firmware that only serves the agent."""
+    files = (
+        agent_files([model]) | port_files(board) | {"main.c": render("agent/main.c", bare_metal=board.is_bare_metal)}
+    )
+    support = [path for path in write_files(work, files) if path.suffix == ".c"]
+    objects = toolchain.compile(sorted(sources.glob("*.c")), sources)
+    if not board.is_bare_metal:
+        return toolchain.link([*support, *objects], work / "firmware.exe", [f"-I{work}", "-iquote", str(sources)])
+    return link_image(board, toolchain, objects, support, work, ["-iquote", str(sources)])
 
 
 def link_image(
     board: Board, toolchain: Toolchain, objects: Sequence[Path], sources: Sequence[Path], work: Path, flags: list[str]
 ) -> Path:
-    """Links objects and support code with the board's start-up code. All of it is compiled with `flags`."""
+    """Links objects with the board's start-up code and other support code, which are compiled with `flags`."""
     startup = [path for path in write_files(work, startup_files(board)) if path.suffix == ".c"]
-    support = toolchain.compile([*startup, *sources], work, ["-Os", f"-I{work}", *flags])
+    support = toolchain.compile([*startup, *sources], work, ["-Os", "-fno-lto", "-w", f"-I{work}", *flags])
     link_flags = [f"-T{work / LINKER_SCRIPT}", "-Wl,--gc-sections", "-Wl,--entry=reset_handler"]
-    return toolchain.link([*support, *objects], work / "firmware.elf", link_flags)
+    try:
+        return toolchain.link([*support, *objects], work / "firmware.elf", link_flags)
+    except ToolError as error:
+        if overflow := re.search(r"region [`'](FLASH|RAM)':? overflowed by (\d+) bytes", str(error)):
+            memory, region = ("flash", board.flash) if overflow[1] == "FLASH" else ("RAM", board.ram)
+            raise does_not_fit(board, memory, region.bytes + int(overflow[2]), region.bytes) from None
+        raise
+
+
+def does_not_fit(board: Board, memory: str, needed: int, present: int) -> BudgetError:
+    return BudgetError(
+        f"The firmware needs {needed:,} bytes of {memory}, and {board.name} has {present:,}: "
+        f"{needed - present:,} too few. Use a smaller model or a larger board."
+    )

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,13 +27,19 @@ def _cannot_start(command: Command, error: OSError) -> ToolError:
     return ToolError(f"Cannot start {command[0]}: {error.strerror}. Check that it is installed and on the PATH.")
 
 
+def _tied_to_us(command: Command) -> Command:
+    """On Linux, the kernel can end the program even if this process is killed outright."""
+    setpriv = sys.platform == "linux" and find_program("setpriv")
+    return [setpriv, "--pdeathsig", "KILL", *command] if setpriv and find_program(str(command[0])) else command
+
+
 def attempt_tool(
     command: Command, *, directory: Path | None = None, seconds: float | None = None
 ) -> subprocess.CompletedProcess[str]:
     """Runs a program to its end, with its error output merged into `stdout`, whatever its exit status."""
     try:
         return subprocess.run(
-            command,
+            _tied_to_us(command) if seconds else command,
             cwd=directory,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -64,7 +71,12 @@ def background(
     with log.open("wb") as output:
         try:
             process = subprocess.Popen(
-                command, cwd=log.parent, env=environment, stdin=subprocess.PIPE, stdout=output, stderr=output
+                _tied_to_us(command),
+                cwd=log.parent,
+                env=environment,
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
             )
         except OSError as error:
             raise _cannot_start(command, error) from None

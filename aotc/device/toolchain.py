@@ -15,7 +15,7 @@ from aotc.errors import InputError, ToolError
 from aotc.targets.cores import Architecture, Target
 
 STRICT_C = ("-std=c99", "-Wall", "-Wextra", "-Werror")
-_SECTIONS = ("-ffunction-sections", "-fdata-sections")
+SECTION_FLAGS = ("-ffunction-sections", "-fdata-sections")
 _CLANGS = ("clang", *(f"clang-{version}" for version in range(24, 14, -1)))
 
 
@@ -67,7 +67,7 @@ class Toolchain:
         """Compiles each source into `directory`."""
         objects = [directory / f"{source.name}.o" for source in sources]
         for source, result in zip(sources, objects, strict=True):
-            run_tool([*self.command, *self.compile_flags, *_SECTIONS, *flags, "-c", source, "-o", result])
+            run_tool([*self.command, *self.compile_flags, *SECTION_FLAGS, *flags, "-c", source, "-o", result])
         return objects
 
     def link(self, inputs: Sequence[Path], program: Path, flags: Sequence[str] = ()) -> Path:
@@ -80,10 +80,7 @@ def find_toolchain(target: Target, cc: str | None = None, cflags: str = "") -> T
 
     `cc` is a program, or one of the words gcc, clang and zig for that family's compiler for the target.
     """
-    try:
-        flags = ("-O2", *shlex.split(cflags))
-    except ValueError as error:
-        raise InputError(f"Cannot read the compiler flags {cflags!r}: {error}.") from None
+    flags = tuning_flags(cflags)
     if cc == "zig":
         return _zig(target, flags)
     program = _find_compiler(target, cc)
@@ -95,6 +92,22 @@ def find_toolchain(target: Target, cc: str | None = None, cflags: str = "") -> T
         return Toolchain((program, *flags), link_flags=("-lm",))
     flags = (*target.cflags.split(), *flags)
     return _clang(target, program, flags) if "clang" in _version((program,)) else _gcc(target, program, flags)
+
+
+def tuning_flags(cflags: str) -> tuple[str, ...]:
+    try:
+        return ("-O2", *shlex.split(cflags))
+    except ValueError as error:
+        raise InputError(f"Cannot read the compiler flags {cflags!r}: {error}.") from None
+
+
+def library_machine_flag(flag: str) -> str:
+    """For a RISC-V extension that it has no libraries for, GCC would pick 64-bit ones. So it is not told of any."""
+    return re.sub(r"^(-march=rv32[^_]+)_.*", r"\1", flag)
+
+
+def gnu_prefix(architecture: Architecture) -> str:
+    return _CROSS[architecture].gnu_prefixes[0]
 
 
 def find_gnu_tool(architecture: Architecture, tool: str) -> str | None:
@@ -168,8 +181,7 @@ def _libc_includes(gcc: str) -> tuple[str, ...]:
 def _runtime_libraries(gcc: str, flags: Sequence[str]) -> tuple[str, ...]:
     """Link flags for the builds of GCC's libraries that suit these flags."""
     machine = [flag for flag in flags if re.match(r"-m(cpu|arch|thumb|float-abi|fpu|abi)\b", flag)]
-    # For a RISC-V extension that it has no build for, GCC would pick its 64-bit libraries.
-    search = _library_directories(gcc, tuple(re.sub(r"^(-march=rv32[^_]+)_.*", r"\1", flag) for flag in machine))
+    search = _library_directories(gcc, tuple(map(library_machine_flag, machine)))
     names = ("c", "gcc") if _libc_specs(gcc) else ("m", "c", "gcc")  # picolibc's libm is a stub that lld refuses
     found = {name: [path for base in search if (path := base / f"lib{name}.a").exists()] for name in names}
     return ("-nostdlib", *(str(paths[0]) if paths else f"-l{name}" for name, paths in found.items()))

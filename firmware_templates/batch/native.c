@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "platform.h"
+#include "aotc_platform.h"
 
 void platform_read(void *bytes, size_t count) {
     static FILE *file;

@@ -1,6 +1,6 @@
 /* The batch program's platform in QEMU: files through semihosting, and calls on a stack of their own. */
-#include "platform.h"
-#include "startup.h"
+#include "aotc_platform.h"
+#include "aotc_startup.h"
 
 enum { SYS_OPEN = 1, SYS_WRITE0 = 4, SYS_WRITE = 5, SYS_READ = 6, SYS_EXIT = 0x18 };
 enum { MODE_READ = 1, MODE_WRITE = 5, EXIT_OK = 0x20026, EXIT_FAILED = 0x20023 };

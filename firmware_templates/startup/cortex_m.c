@@ -1,5 +1,5 @@
 /* Start-up code for every Cortex-M core. */
-#include "startup.h"
+#include "aotc_startup.h"
 
 #define CPACR (*(volatile uint32_t *)0xe000ed88u)
 

@@ -1,6 +1,6 @@
 /* Start-up code for an RV32 core in machine mode.
  * The CSR instructions are spelled with .insn, so that they assemble whether or not -march names Zicsr. */
-#include "startup.h"
+#include "aotc_startup.h"
 
 __attribute__((weak, used)) void fault_handler(uint32_t pc, uint32_t cause) {
     (void)pc, (void)cause;

@@ -1,13 +1,15 @@
-"""Boards: a core with a memory map. Each is a TOML file beside this module."""
+"""Boards: a core, a memory map and a serial port. Each is a TOML file, beside this module or the user's own."""
 
-import tomllib
-from dataclasses import dataclass, replace
+import re
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from aotc.errors import unknown
-from aotc.targets.cores import Target, find_target
+from aotc.errors import InputError, unknown
+from aotc.records import read_versioned, to_record
+from aotc.targets.cores import Architecture, Target, find_target
 
-_SHIPPED = Path(__file__).parent
+_FORMAT_VERSION = 1
+_SHIPPED = Path(__file__).resolve().parent
 
 # For each core, an emulated board with room for any model.
 _STAND_INS = {
@@ -29,27 +31,84 @@ class Region:
     origin: int
     bytes: int
 
+    def __post_init__(self) -> None:
+        if self.origin < 0 or self.bytes <= 0 or self.origin + self.bytes > 1 << 32:
+            raise InputError(f"{self.bytes} bytes at {self.origin:#x} is not a region of a 32-bit memory map.")
+
+
+@dataclass(frozen=True)
+class Arduino:
+    """A board that is built with PlatformIO's Arduino framework, which brings start-up code and a serial driver."""
+
+    platform: str
+    board: str
+    counter: str = "micros()"  # a C++ expression
+
 
 @dataclass(frozen=True)
 class Board:
+    """docs/boards.md describes each field."""
+
     name: str
+    directory: Path  # where the files of `port` are looked for first
     target: Target
     flash: Region
     ram: Region
-    vectors: Region | None  # where the core boots from, if that is not the start of flash
-    qemu: tuple[str, ...]
+    vectors: Region | None = None
+    description: str = ""
+    tested: str = "by its author"
+    clock_hz: int = 0
+    baud: int = 115200
+    counter: str = "cycles"
+    port: tuple[str, ...] = ()
+    defines: dict[str, int] = field(default_factory=dict)
+    qemu: tuple[str, ...] = ()
+    arduino: Arduino | None = None
+    flash_command: tuple[str, ...] = ()
+    reset_command: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.baud <= 0 or self.clock_hz < 0:
+            raise InputError("baud and clock_hz must be positive.")
+        if not self.port and not self.arduino:
+            raise InputError("A board needs either `port`, a list of C files, or an [arduino] table.")
+        if names := [name for name in self.defines if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)]:
+            raise InputError(f"The define {names[0]!r} is not a C identifier.")
+
+    @property
+    def is_shipped(self) -> bool:
+        return self.directory == _SHIPPED
+
+    @property
+    def is_bare_metal(self) -> bool:
+        """Whether aotc supplies its start-up code and linker script."""
+        return not self.arduino and self.target.architecture is not Architecture.HOST
 
 
-def find_board(name: str) -> Board:
-    path = _SHIPPED / f"{name}.toml"
-    if not path.exists():
-        raise unknown("board", name, sorted(file.stem for file in _SHIPPED.glob("*.toml")))
-    data = tomllib.loads(path.read_text(encoding="utf-8"))
-    vectors = Region(**data["vectors"]) if "vectors" in data else None
-    flash, ram = Region(**data["flash"]), Region(**data["ram"])
-    return Board(name, find_target(data["target"]), flash, ram, vectors, tuple(data["qemu"]))
+def find_board(name: str | Path) -> Board:
+    """A shipped board by its name, or the user's own by the path of its TOML file."""
+    shipped = _shipped_files()
+    path = shipped.get(str(name).lower(), Path(name))
+    if path.suffix.lower() != ".toml":
+        raise unknown("board", str(name), shipped)
+    data = read_versioned(path, _FORMAT_VERSION)
+    if not isinstance(target := data.pop("target", None), str):
+        raise InputError(f'{path} must name its core, as in: target = "cortex-m4"')
+    name = re.sub(r"[^\w.-]", "_", path.stem, flags=re.ASCII)  # it goes into comments and build files
+    return to_record(Board, data, path, name=name, directory=path.resolve().parent, target=find_target(target))
+
+
+def shipped_boards() -> list[Board]:
+    return [find_board(name) for name in _shipped_files()]
 
 
 def stand_in(target: Target) -> Board:
-    """The emulated board that is used when only a core is named."""
+    """What a model is run on when only a core is named."""
+    if target.architecture is Architecture.HOST:
+        anywhere = Region(0, 1 << 32)
+        return Board("host", _SHIPPED, target, anywhere, anywhere, port=("stdio.c",), counter="")
     return replace(find_board(_STAND_INS[target.name]), target=target)
+
+
+def _shipped_files() -> dict[str, Path]:
+    return dict(sorted((file.stem, file) for file in _SHIPPED.glob("*.toml")))

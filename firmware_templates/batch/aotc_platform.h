@@ -1,6 +1,6 @@
 /* What the batch program needs from the machine under it. */
-#ifndef PLATFORM_H
-#define PLATFORM_H
+#ifndef AOTC_PLATFORM_H
+#define AOTC_PLATFORM_H
 
 #include <stddef.h>
 #include <stdint.h>

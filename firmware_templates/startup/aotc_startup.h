@@ -1,6 +1,6 @@
 /* What the start-up code and the linker script give to a bare-metal program. */
-#ifndef STARTUP_H
-#define STARTUP_H
+#ifndef AOTC_STARTUP_H
+#define AOTC_STARTUP_H
 
 #include <stdint.h>
 

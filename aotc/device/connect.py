@@ -1,0 +1,122 @@
+"""From a compiled model's sources to an agent that answers: builds, flashes or emulates, and says what it used."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from aotc.device import unicorn
+from aotc.device.agent import Agent
+from aotc.device.channel import Channel
+from aotc.device.firmware import build_agent_firmware
+from aotc.device.flashing import flash_image, reset_board, upload_with_platformio
+from aotc.device.image import Image
+from aotc.device.link import Link, SerialLink
+from aotc.device.model import Interface
+from aotc.device.native import native_link
+from aotc.device.qemu import find_qemu, install_hint, qemu_link, ticks_per_instruction
+from aotc.device.rig import PTY, Rig
+from aotc.device.templates import write_files
+from aotc.device.toolchain import find_toolchain
+from aotc.errors import InputError, ToolError
+from aotc.targets.boards import Board, stand_in
+from aotc.targets.cores import Architecture
+
+
+@dataclass(frozen=True)
+class Firmware:
+    """What is to be run, and how to build it."""
+
+    files: Mapping[str, str]
+    model: Interface
+    build_id: int
+    cc: str | None = None
+    cflags: str = ""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a device turned out to be."""
+
+    place: str
+    compiler: str | None = None  # unknown for firmware that was not built here
+    image: Image | None = None
+    counter: str = ""  # the unit of what it counts, if it counts anything
+    ticks_per_unit: float = 1
+    note: str = ""
+
+
+@contextmanager
+def connect(firmware: Firmware, board: Board, rig: Rig) -> Iterator[tuple[Agent, Setup]]:
+    board = replace(
+        board,
+        baud=rig.baud or board.baud,
+        flash_command=rig.flash_command or board.flash_command,
+        reset_command=rig.reset_command or board.reset_command,
+    )
+    with ExitStack() as stack:
+        work = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="aotc-")))
+        link, setup = (_emulate if rig.is_emulated else _attach)(firmware, board, rig, work, stack)
+        yield Agent(Channel(link, rig.timeout), firmware.model, firmware.build_id), setup
+
+
+def build(firmware: Firmware, board: Board, work: Path) -> tuple[Path, str]:
+    """The image that serves the agent on this board, and the compiler that built it."""
+    toolchain = find_toolchain(board.target, firmware.cc, firmware.cflags)
+    write_files(work / "model", firmware.files)
+    return build_agent_firmware(work / "model", firmware.model, board, toolchain, work), toolchain.description
+
+
+def _image(firmware: Firmware, board: Board, rig: Rig, work: Path) -> tuple[Image, str | None]:
+    path, compiler = (Path(rig.elf), None) if rig.elf else build(firmware, board, work)
+    image = Image.read(path)
+    if image.architecture is not board.target.architecture:
+        raise InputError(f"{path} was not built for {board.target.name}. Check --board or --target.")
+    return image, compiler
+
+
+def _emulate(firmware: Firmware, board: Board, rig: Rig, work: Path, stack: ExitStack) -> tuple[Link, Setup]:
+    target, note = board.target, ""
+    if target.architecture is Architecture.HOST:
+        if rig.elf:
+            raise InputError("--elf needs the board that the image is for. Give it with --board.")
+        program, built_by = build(firmware, board, work)
+        return stack.enter_context(native_link(program)), Setup("this computer", built_by)
+    if not board.qemu:
+        if rig.elf:
+            raise InputError(f"QEMU has no {board.name}, so {rig.elf} needs the real board. Give its --port.")
+        note = f"QEMU has no {board.name}, so only its core was emulated. Give --port to use the board itself."
+        board = stand_in(target)
+    if find_qemu(board):
+        image, compiler = _image(firmware, board, rig, work)
+        link = stack.enter_context(qemu_link(board, image.path, work, pty=rig.port == PTY))
+        place = f"{target.name} in QEMU ({board.name})"
+        return link, Setup(place, compiler, image, "instructions", ticks_per_instruction(board), note)
+    if rig.elf or rig.port or not unicorn.has_core(target):
+        raise ToolError(f"Running this on {target.name} needs QEMU. {install_hint(board)}.")
+    if not unicorn.is_installed():
+        raise ToolError(f"No emulator is installed. {install_hint(board)}, or run: pip install 'aotc[sim]'")
+    board = unicorn.with_mailbox(stand_in(target))
+    image, compiler = _image(firmware, board, rig, work)
+    note = f"The vector cores, instruction counts and real UARTs need QEMU. {install_hint(board)}."
+    setup = Setup(f"{target.name} in the unicorn emulator", compiler, image, note=note)
+    return stack.enter_context(unicorn.unicorn_link(board, image)), setup
+
+
+def _attach(firmware: Firmware, board: Board, rig: Rig, work: Path, stack: ExitStack) -> tuple[Link, Setup]:
+    assert rig.port
+    link = stack.enter_context(closing(SerialLink(rig.port, board.baud, dtr=rig.dtr, rts=rig.rts)))
+    image, compiler = None, None
+    if rig.flash and board.arduino and not rig.elf:
+        upload_with_platformio(firmware.files, firmware.model, board, rig.port, work)
+    elif rig.flash or rig.elf:
+        image, compiler = _image(firmware, board, rig, work)
+        if rig.flash:
+            flash_image(board, image, rig.port, work)
+    if rig.reset_command:
+        reset_board(board, rig.port)
+    link.open(rig.timeout if rig.flash or rig.reset_command else 0)  # a USB port takes a moment to come back
+    # An emulator's clock has nothing to do with a core's cycles.
+    counter = "counter ticks" if board.qemu and "://" in rig.port else board.counter
+    return link, Setup(f"{board.target.name} on {rig.port}", compiler, image, counter)

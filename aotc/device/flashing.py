@@ -1,0 +1,53 @@
+"""Programs and resets real boards, with the tools that their files name."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from aotc.device.image import Image
+from aotc.device.model import Interface
+from aotc.device.process import find_program, run_tool
+from aotc.device.project import project_files
+from aotc.device.templates import fill, write_files
+from aotc.errors import InputError, ToolError
+from aotc.formats import ProjectFormat
+from aotc.targets.boards import Board
+
+_FLASH_SECONDS, _RESET_SECONDS = 600, 60
+_FIRST_PLATFORMIO_BUILD_SECONDS = 3600  # it downloads a toolchain
+_ERASED = b"\xff"
+
+
+def flash_image(board: Board, image: Image, port: str, work: Path) -> None:
+    if not board.flash_command:
+        raise InputError(
+            f"aotc does not know how to flash {board.name}. Set flash_command in a board or rig file, "
+            "or flash the firmware yourself and leave out --flash."
+        )
+    values = {"elf": str(image.path.resolve()), "bin": str(work / "firmware.bin"), "port": port}
+    if any("{bin}" in word for word in board.flash_command):
+        Path(values["bin"]).write_bytes(_flash_contents(board, image))
+    run_tool([fill(word, **values) for word in board.flash_command], seconds=_FLASH_SECONDS)
+
+
+def reset_board(board: Board, port: str) -> None:
+    run_tool([fill(word, port=port) for word in board.reset_command], seconds=_RESET_SECONDS)
+
+
+def upload_with_platformio(files: Mapping[str, str], model: Interface, board: Board, port: str, work: Path) -> None:
+    if not (pio := find_program("pio", "platformio")):
+        raise ToolError(f"{board.name} is built and flashed by PlatformIO. Run: pip install platformio")
+    project = project_files(ProjectFormat.PLATFORMIO, board, [model], files)
+    write_files(work, project.generated | project.editable)
+    command = [pio, "run", "--project-dir", str(work), "--target", "upload", "--upload-port", port]
+    run_tool(command, seconds=_FIRST_PLATFORMIO_BUILD_SECONDS)
+
+
+def _flash_contents(board: Board, image: Image) -> bytes:
+    contents = bytearray()
+    for address, data in image.segments:
+        offset = address - board.flash.origin
+        if not 0 <= offset <= board.flash.bytes - len(data):
+            raise InputError(f"{image.path} has data at {address:#x}, outside {board.name}'s flash. Flash {{elf}}.")
+        contents += _ERASED * (offset + len(data) - len(contents))
+        contents[offset : offset + len(data)] = data
+    return bytes(contents)

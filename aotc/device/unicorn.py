@@ -1,0 +1,94 @@
+"""Runs agent firmware in the unicorn package's emulator, for machines without QEMU."""
+
+import importlib.util
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from queue import SimpleQueue
+
+from aotc.device.image import Image
+from aotc.device.link import POLL_SECONDS, QueueLink
+from aotc.errors import ToolError
+from aotc.targets.boards import Board
+from aotc.targets.cores import Architecture, Target
+
+_MAILBOX = 0x4000_0000
+_SYSTEM_CONTROL = 0xE000_E000  # plain memory here: the start-up code only writes to it
+_PAGE = 0x1000
+_NO_BYTE = 0xFFFF_FFFF
+_ARM_MODELS = {"cortex-m0plus": "M0", "cortex-m3": "M3", "cortex-m4": "M4", "cortex-m7": "M7", "cortex-m33": "M33"}
+
+
+def is_installed() -> bool:
+    return importlib.util.find_spec("unicorn") is not None
+
+
+def has_core(target: Target) -> bool:
+    """It has no vector units."""
+    return target.name in (*_ARM_MODELS, "rv32imc", "rv32imac")
+
+
+def with_mailbox(board: Board) -> Board:
+    """The same core and memory, with the only peripheral that is emulated here."""
+    return replace(board, port=("mailbox.c",), defines={"MAILBOX": _MAILBOX}, counter="")
+
+
+@contextmanager
+def unicorn_link(board: Board, image: Image) -> Iterator[QueueLink]:
+    emulator = _Emulator(board, image)
+    thread = threading.Thread(target=emulator.run, daemon=True)
+    thread.start()
+    try:
+        yield emulator.link
+    finally:
+        while thread.is_alive():
+            emulator.stop()
+            thread.join(POLL_SECONDS)
+
+
+class _Emulator:
+    def __init__(self, board: Board, image: Image) -> None:
+        self._unicorn = unicorn = importlib.import_module("unicorn")  # an optional dependency
+        arm_const, riscv_const = unicorn.arm_const, unicorn.riscv_const
+        self._image, self._unread, self._unsent = image, bytearray(), bytearray()
+        self._requests = SimpleQueue[bytes]()
+        self.link = QueueLink("the unicorn emulator", self._requests.put)
+        if board.target.architecture is Architecture.ARM:
+            # UC_MODE_MCLASS would let a Cortex-M0 run instructions and unaligned loads that it does not have.
+            self._core = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)
+            self._core.ctl_set_cpu_model(getattr(arm_const, f"UC_CPU_ARM_CORTEX_{_ARM_MODELS[board.target.name]}"))
+            self._core.reg_write(arm_const.UC_ARM_REG_SP, board.ram.origin + board.ram.bytes)
+            self._core.mem_map(_SYSTEM_CONTROL, _PAGE)
+            self._pc = arm_const.UC_ARM_REG_PC
+        else:
+            self._core = unicorn.Uc(unicorn.UC_ARCH_RISCV, unicorn.UC_MODE_RISCV32)
+            self._pc = riscv_const.UC_RISCV_REG_PC
+        for region in (board.flash, board.ram):
+            self._core.mem_map(region.origin, region.bytes + -region.bytes % _PAGE)
+        for address, data in image.segments:
+            self._core.mem_write(address, data)
+        self._core.mmio_map(_MAILBOX, _PAGE, self._read_mailbox, None, self._write_mailbox, None)
+
+    def run(self) -> None:
+        try:
+            self._core.emu_start(self._image.entry, _MAILBOX)
+        except self._unicorn.UcError as error:
+            pc = self._core.reg_read(self._pc)
+            place = f"PC {pc:#010x} in {self._image.function_at(pc) or 'no known function'}"
+            self.link.arrivals.put(ToolError(f"The firmware faulted near {place}: {error}."))
+
+    def stop(self) -> None:
+        self._core.emu_stop()
+        self._requests.put(b"")
+
+    def _read_mailbox(self, *_: object) -> int:
+        """Waits for input, since this firmware has nothing else to do when it asks for some."""
+        self._unread = self._unread or bytearray(self._requests.get())
+        return self._unread.pop(0) if self._unread else _NO_BYTE
+
+    def _write_mailbox(self, _core: object, _offset: int, _size: int, byte: int, _data: object) -> None:
+        self._unsent.append(byte)
+        if not byte:
+            self.link.arrivals.put(bytes(self._unsent))
+            self._unsent.clear()

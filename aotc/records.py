@@ -1,0 +1,65 @@
+"""Reads TOML and JSON files into dataclasses, checking every key and type."""
+
+import json
+import tomllib
+from collections.abc import Mapping
+from dataclasses import MISSING, fields, is_dataclass
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+
+from aotc.errors import InputError, unknown
+
+_Record = TypeVar("_Record")
+_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", tuple: "a list"}
+
+
+def read_versioned(path: Path, version: int) -> dict[str, Any]:
+    """The contents of a TOML or JSON file, less its `version` key, which must be one that this release reads."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        data = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"Cannot read {path}: {error}.") from None
+    if (found := data.pop("version", None)) != version:
+        problem = "has no version" if found is None else f"has version {found!r}"
+        raise InputError(f"{path} {problem}, and this release of aotc reads version = {version}.")
+    return dict(data)
+
+
+def to_record(kind: type[_Record], data: Mapping[str, Any], path: Path, /, **given: object) -> _Record:
+    """Builds the dataclass `kind` from what was read from `path`. The fields in `given` are not the file's to set."""
+    try:
+        return _record(kind, data, "", given)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _record(kind: type[_Record], data: Mapping[str, Any], prefix: str, given: Mapping[str, object]) -> _Record:
+    assert is_dataclass(kind)
+    hints, wanted = get_type_hints(kind), {field.name: field for field in fields(kind) if field.name not in given}
+    for key in data.keys() - wanted.keys():
+        raise unknown("key", prefix + key, (prefix + name for name in wanted))
+    for name, field in wanted.items():
+        if name not in data and field.default is MISSING and field.default_factory is MISSING:
+            raise InputError(f"The key {prefix + name!r} is missing.")
+    return kind(**given, **{key: _convert(hints[key], value, prefix + key) for key, value in data.items()})
+
+
+def _convert(hint: Any, value: Any, key: str) -> Any:
+    if isinstance(hint, UnionType):
+        if value is None:
+            return None
+        (hint,) = set(get_args(hint)) - {NoneType}
+    kind = get_origin(hint) or hint
+    if is_dataclass(kind) and isinstance(value, dict):
+        return _record(hint, value, f"{key}.", {})
+    if kind is dict and isinstance(value, dict):
+        return {name: _convert(get_args(hint)[1], item, f"{key}.{name}") for name, item in value.items()}
+    if kind is tuple and isinstance(value, list):
+        return tuple(_convert(get_args(hint)[0], item, f"{key}[{index}]") for index, item in enumerate(value))
+    if type(value) is kind or (kind is float and type(value) is int):
+        return value
+    raise InputError(f"{key} must be {_KINDS.get(kind, 'a table')}, not {value!r}.")
