@@ -1,0 +1,174 @@
+"""Operators that move elements. They work on whichever form of a tensor is wanted: float, or any quantization."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar, cast
+
+import numpy as np
+
+from aotc.errors import InputError
+from aotc.frontend.onnx.layer import Layer, Operand, axis_within, converts
+from aotc.frontend.onnx.reals import Real, Target, combined, rearranged
+from aotc.ir import DType, Op, Permutation, Shape, Tensor
+from aotc.ops.indexing import DepthToSpace, Gather, Mirror, MirrorPad, SpaceToDepth, Tile
+from aotc.ops.movement import Concat, Pad, Slice, Transpose
+from aotc.ops.window import Layout
+
+_Value = TypeVar("_Value", bound=Real | Tensor)
+
+
+def _moved(layer: Layer, x: _Value, move: Op | Callable[[Tensor], Tensor]) -> _Value:
+    return cast(_Value, rearranged(layer, x, (lambda t: layer.add(move, t)) if isinstance(move, Op) else move))
+
+
+def _weights_by_channel(x: Real | Tensor) -> Tensor | None:
+    return x.stored if isinstance(x, Real) and x.stored and x.stored.is_constant and not x.narrow else None
+
+
+def transposed(layer: Layer, x: _Value, permutation: Permutation) -> _Value:
+    op = Transpose(permutation=permutation)
+    weights = _weights_by_channel(x)
+    return cast(_Value, Real.of_stored(layer, layer.add(op, weights))) if weights else _moved(layer, x, op)
+
+
+def reshaped(layer: Layer, x: _Value, shape: Shape) -> _Value:
+    """One length may be -1."""
+    shape = np.broadcast_to(0, math.prod(x.shape)).reshape(shape).shape
+    if (weights := _weights_by_channel(x)) and (quant := weights.type.quant):
+        old = quant.axis or 0
+        for axis, length in enumerate(shape):
+            if quant.axis is None or (length, math.prod(shape[:axis])) == (x.shape[old], math.prod(x.shape[:old])):
+                type = replace(weights.type, shape=shape, quant=quant.moved(axis))
+                return cast(
+                    _Value, Real.of_stored(layer, Tensor(weights.name, type, weights.value.data.reshape(shape)))
+                )
+    return _moved(layer, x, lambda tensor: layer.reshape(tensor, shape))
+
+
+@converts("Identity", "Dropout", ignoring=["ratio", "seed"])
+def identity(layer: Layer) -> Operand:
+    if layer.has(2) and layer.constant(2).any():
+        raise InputError("It is in training mode. Call model.eval() before the export.")
+    return layer.operand()
+
+
+@converts("Reshape", ignoring=["allowzero"])
+def reshape(layer: Layer) -> Operand:
+    x = layer.value()
+    return reshaped(layer, x, tuple(length or x.shape[axis] for axis, length in enumerate(layer.integers(1))))
+
+
+@converts("Flatten")
+def flatten(layer: Layer) -> Operand:
+    x = layer.value()
+    return reshaped(layer, x, (math.prod(x.shape[: layer.attribute("axis", 1)]), -1))
+
+
+@converts("Squeeze", "Unsqueeze")
+def squeeze(layer: Layer) -> Operand:
+    x, axes = layer.value(), layer.integers(1, "axes")
+    like = np.broadcast_to(0, x.shape)
+    return reshaped(
+        layer, x, (like.squeeze(axes or None) if layer.code == "Squeeze" else np.expand_dims(like, axes)).shape
+    )
+
+
+@converts("Transpose")
+def transpose(layer: Layer) -> Operand:
+    x = layer.value()
+    return transposed(layer, x, layer.attribute("perm", tuple(reversed(range(len(x.shape))))))
+
+
+@converts("Concat")
+def concat(layer: Layer) -> Operand:
+    op = Concat(axis=layer.attribute("axis", 0))
+    return combined(layer, layer.values(), lambda *parts: layer.add(op, *parts) if parts[1:] else parts[0])
+
+
+def _sliced(layer: Layer, x: _Value, ranges: dict[int, range]) -> _Value:
+    picks = [ranges.get(axis, range(length)) for axis, length in enumerate(x.shape)]
+    if picks == [range(length) for length in x.shape]:
+        return x
+    steps = tuple(pick.step if len(pick) > 1 else 1 for pick in picks)
+    op = Slice(starts=tuple(p.start for p in picks), shape=tuple(map(len, picks)), steps=steps * (set(steps) != {1}))
+    return _moved(layer, x, op)
+
+
+@converts("Slice")
+def strided_slice(layer: Layer) -> Operand:
+    x, starts = layer.value(), layer.integers(1)
+    axes = [axis_within(axis, len(x.shape)) for axis in layer.integers(3) or range(len(starts))]
+    slices = map(slice, starts, layer.integers(2), layer.integers(4) or (1,) * len(starts))
+    ranges = {axis: range(x.shape[axis])[each] for axis, each in zip(axes, slices, strict=True)}
+    if not all(ranges.values()):
+        return np.zeros([len(ranges.get(axis, range(length))) for axis, length in enumerate(x.shape)], np.float32)
+    return _sliced(layer, x, ranges)
+
+
+@converts("Split", ignoring=["num_outputs"])
+def split(layer: Layer) -> list[Operand]:
+    x = layer.value()
+    axis = axis_within(layer.attribute("axis", 0), len(x.shape))
+    lengths = layer.integers(1, "split") or (-(-x.shape[axis] // layer.output_count),) * layer.output_count
+    ends = np.cumsum(lengths).tolist()
+    return [_sliced(layer, x, {axis: range(x.shape[axis])[a:b]}) for a, b in zip([0, *ends], ends, strict=False)]
+
+
+@converts("Gather")
+def gather(layer: Layer) -> Operand:
+    x, indices = layer.value(0), layer.tensor(1)
+    axis = axis_within(layer.attribute("axis", 0), len(x.shape))
+    if indices.data is not None and indices.data.size == 1:
+        index = range(x.shape[axis])[indices.data.item()]
+        shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+        return reshaped(layer, _sliced(layer, x, {axis: range(index, index + 1)}), shape)
+    return _moved(layer, x, lambda tensor: layer.add(Gather(axis=axis), tensor, indices))
+
+
+@converts("Pad")
+def pad(layer: Layer) -> Operand:
+    x, pads = layer.value(), layer.integers(1, "pads")
+    axes = [axis_within(axis, len(x.shape)) for axis in layer.integers(3) or range(len(x.shape))]
+    given = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
+    x = _sliced(layer, x, {axis: range(max(-a, 0), x.shape[axis] + min(b, 0)) for axis, (a, b) in given.items()})
+    padding = tuple((max(a, 0), max(b, 0)) for a, b in (given.get(axis, (0, 0)) for axis in range(len(x.shape))))
+    mirror = layer.choice("mode", {"constant": None, "reflect": Mirror.REFLECT, "edge": Mirror.EDGE})
+    value = float(layer.constant(2).item()) if layer.has(2) else layer.attribute("value", 0.0)
+    if not any(map(any, padding)):
+        return x
+    if mirror:
+        return _moved(layer, x, MirrorPad(padding=padding, mode=mirror))
+
+    def with_constant(tensor: Tensor) -> Tensor:
+        is_quantized = isinstance(x, Real) and tensor.type.dtype is not DType.FLOAT32
+        fill = Target.of(tensor).nearest(value) if is_quantized else value
+        return layer.add(Pad(padding=padding, value=None if fill == tensor.type.zero_point else fill), tensor)
+
+    if isinstance(x, Real) and x.narrow and value:  # the input's own quantization may not hold the value
+        x = replace(x, stored=None, in_integers=x.quantized)
+    return _moved(layer, x, with_constant)
+
+
+@converts("Tile", "Expand")
+def tile(layer: Layer) -> Operand:
+    x, repeats = layer.value(), layer.integers(1)
+    if layer.code == "Expand":
+        shape = np.broadcast_shapes(x.shape, repeats)
+        x = reshaped(layer, x, (1,) * (len(shape) - len(x.shape)) + x.shape)
+        repeats = tuple(new // old for new, old in zip(shape, x.shape, strict=True))
+    return _moved(layer, x, Tile(repeats=repeats)) if set(repeats) - {1} else x
+
+
+@converts("DepthToSpace", "SpaceToDepth")
+def shuffle_blocks(layer: Layer) -> Operand:
+    block = layer.attribute("blocksize", 0)
+    x = transposed(layer, layer.value(), Layout.NCHW.permutation_to(Layout.NHWC, 4))
+    if layer.code == "SpaceToDepth":
+        x = _moved(layer, x, SpaceToDepth(block=block))
+    else:
+        if layer.choice("mode", {"DCR": False, "CRD": True}):  # as PyTorch's pixel shuffle has its channels
+            by_channel = reshaped(layer, x, (*x.shape[:-1], -1, block * block))
+            x = reshaped(layer, transposed(layer, by_channel, (0, 1, 2, 4, 3)), x.shape)
+        x = _moved(layer, x, DepthToSpace(block=block))
+    return transposed(layer, x, Layout.NHWC.permutation_to(Layout.NCHW, 4))

@@ -1,0 +1,139 @@
+"""Quantize and dequantize, and the QOperator forms, each of which is a float operator between those two."""
+
+from dataclasses import replace
+
+import numpy as np
+from onnx import TensorProto
+
+from aotc.errors import InputError
+from aotc.frontend.onnx.converters.movement import transposed
+from aotc.frontend.onnx.layer import MICROSOFT, Layer, Operand, axis_within, converts, dtype_of
+from aotc.frontend.onnx.reals import Real, Target
+from aotc.ir import Array, DType, Quant, Tensor
+from aotc.ops.conversion import Cast
+from aotc.ops.movement import Reinterpret
+from aotc.ops.rescaling import NARROW
+from aotc.ops.window import Layout
+
+_HALF_BYTES = {"int4": (np.int8, DType.INT4), "uint4": (np.uint8, DType.UINT8)}
+
+
+@converts("QuantizeLinear", f"{MICROSOFT}.QuantizeLinear", ignoring=["axis", "saturate"])
+def quantize(layer: Layer) -> Operand:
+    x = layer.real()
+    if x.constant is not None and layer.constant(1).size > 1:
+        return _quantize_constant(layer, x.constant)
+    default = dtype_of(layer.attribute("output_dtype", 0) or TensorProto.UINT8, layer.name)
+    return x.quantized(_target(layer, 1, default))
+
+
+def _quantize_constant(layer: Layer, data: Array) -> Array:
+    shape = [-1 if axis == axis_within(layer.attribute("axis", 1), data.ndim) else 1 for axis in range(data.ndim)]
+    points = layer.constant(2) if layer.has(2) else np.zeros(1, np.uint8)
+    steps = np.rint(data / layer.constant(1).reshape(shape)) + points.reshape(shape)
+    return np.asarray(np.clip(steps, np.iinfo(points.dtype).min, np.iinfo(points.dtype).max), points.dtype)
+
+
+def _target(layer: Layer, index: int, default: DType) -> Target:
+    """From the scale at `index` and the zero point after it."""
+    scale = layer.constant(index)
+    point = layer.constant(index + 1) if layer.has(index + 1) else np.zeros((), default.numpy)
+    if scale.size != 1 or point.size != 1:
+        raise InputError("Activations with a scale for each channel are not supported. Quantize them per tensor.")
+    if point.dtype.name not in NARROW:
+        raise InputError(f"Activations of type {point.dtype} are not supported. Use {', '.join(NARROW)}.")
+    return Target(DType(point.dtype.name), float(scale.item()), int(point.item()))
+
+
+@converts("DequantizeLinear", f"{MICROSOFT}.DequantizeLinear")
+def dequantize(layer: Layer) -> Real:
+    return _dequantized(layer, 0, layer.attribute("axis", 1))
+
+
+def _dequantized(layer: Layer, index: int, axis: int = 1) -> Real:
+    """The input at `index`, with the scale and the zero point that follow it."""
+    x, scales = layer.operand(index), layer.constant(index + 1).ravel()
+    points = layer.constant(index + 2).astype(np.int64).ravel() if layer.has(index + 2) else np.zeros(1, np.int64)
+    if scales.dtype != np.float32 or layer.attribute("block_size", 0):
+        raise InputError("Only float32 scales, for a whole tensor or for each channel, are supported.")
+    scales, points = np.broadcast_arrays(scales, points)
+    quant = Quant.per_axis(scales, points, axis_within(axis, len(x.shape)) if len(scales) > 1 else 0)
+    if isinstance(x, np.ndarray):
+        numpy_type, dtype = _HALF_BYTES.get(x.dtype.name, (x.dtype, None))
+        return Real.of_stored(layer, Tensor.constant(layer.operand_name(index), x.astype(numpy_type), quant, dtype))
+    if isinstance(x, Real):
+        raise InputError("Its input is already float. Export the model again.")
+    if quant.axis is not None:
+        raise InputError("Activations with a scale for each channel are not supported. Quantize them per tensor.")
+    if x.type.quant != quant:
+        x = layer.add(Reinterpret(scale=quant.scale, zero_point=quant.zero_point), x)
+    return Real.of_stored(layer, x)
+
+
+@converts("Cast", "CastLike", ignoring=["saturate", "round_mode"])
+def cast(layer: Layer) -> Operand:
+    x = layer.value()
+    dtype = dtype_of(layer.attribute("to", 0), layer.name) if layer.code == "Cast" else layer.tensor(1).type.dtype
+    if dtype is (DType.FLOAT32 if isinstance(x, Real) else x.type.dtype):
+        return x
+    if dtype is DType.FLOAT32 and isinstance(x, Tensor) and x.type.dtype in NARROW:
+        return Real.of_stored(layer, layer.add(Reinterpret(scale=1.0), x))
+    result = layer.add(Cast(dtype=dtype), layer.tensor())
+    return Real.of_floats(layer, result) if dtype is DType.FLOAT32 else result
+
+
+def _quantized(layer: Layer, result: Operand, index: int, like: int = 0) -> Tensor:
+    """With the scale at `index` and the zero point after it, whose type defaults to that of the input `like`."""
+    assert isinstance(result, Real)
+    return result.quantized(_target(layer, index, layer.tensor(like).type.dtype))
+
+
+def _bias(layer: Layer, index: int, x: Real, weights: Real) -> Real | None:
+    """An int32 bias has the scale of the sums."""
+    if not layer.has(index):
+        return None
+    assert x.stored and weights.stored
+    scales = x.stored.type.scale * weights.stored.type.scales.ravel()
+    if isinstance(bias := layer.operand(index), Tensor):
+        return Real.of_stored(layer, layer.add(Reinterpret(scale=float(scales.item())), bias))
+    data = layer.constant(index).ravel()
+    quant = Quant.per_axis(scales, 0, 0)
+    return Real.of_stored(layer, Tensor.constant(layer.operand_name(index), data, quant))
+
+
+@converts("QLinearConv")
+def linear_conv(layer: Layer) -> Tensor:
+    x, weights = _dequantized(layer, 0), _dequantized(layer, 3, axis=0)
+    return _quantized(layer, layer.standing_for("Conv", x, weights, _bias(layer, 8, x, weights)), 6)
+
+
+@converts("QLinearMatMul", f"{MICROSOFT}.QLinearAdd", f"{MICROSOFT}.QLinearMul")
+def linear_binary(layer: Layer) -> Tensor:
+    code = layer.code.split("QLinear")[1]
+    return _quantized(layer, layer.standing_for(code, _dequantized(layer, 0), _dequantized(layer, 3, axis=-1)), 6)
+
+
+@converts(f"{MICROSOFT}.QGemm")
+def gemm(layer: Layer) -> Operand:
+    x, weights = _dequantized(layer, 0), _dequantized(layer, 3, axis=0 if layer.attribute("transB", 0) else 1)
+    scaling_bias_too = replace(layer, attributes=layer.attributes | {"beta": layer.attribute("alpha", 1.0)})
+    result = scaling_bias_too.standing_for("Gemm", x, weights, _bias(layer, 6, x, weights))
+    return _quantized(layer, result, 7) if layer.has(7) else result
+
+
+@converts(
+    *(f"{MICROSOFT}.QLinear{code}" for code in ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid", "Softmax"))
+)
+def linear_unary(layer: Layer) -> Operand:
+    x = _dequantized(layer, 0)
+    layout, rank = Layout.NHWC if layer.attribute("channels_last", 0) else Layout.NCHW, len(x.shape)
+    channels_first = transposed(layer, x, layout.permutation_to(Layout.NCHW, rank)) if layout is Layout.NHWC else x
+    layer = replace(layer, opset=layer.attribute("opset", layer.opset))
+    result = _quantized(layer, layer.standing_for(layer.code.split("QLinear")[1], channels_first), 3)
+    return transposed(layer, result, Layout.NCHW.permutation_to(layout, rank)) if layout is Layout.NHWC else result
+
+
+@converts(f"{MICROSOFT}.QLinearConcat")
+def linear_concat(layer: Layer) -> Tensor:
+    parts = [_dequantized(layer, index) for index in range(2, len(layer.operands), 3)]
+    return _quantized(layer, layer.standing_for("Concat", *parts), 0, like=2)

@@ -1,0 +1,165 @@
+"""What a converter works with: one ONNX node, and the means to add its meaning to the graph."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+import onnx
+from onnx import NodeProto, TensorProto
+
+from aotc.errors import InputError
+from aotc.frontend.onnx.reals import Emitter, Real
+from aotc.ir import Array, DType, GraphBuilder, Shape, Tensor
+
+# A constant of any ONNX type and shape, a float tensor, or any other tensor. An integer one keeps the quantization
+# that it was made with, so that dequantizing it with the same costs nothing.
+Operand = Array | Real | Tensor
+Convert = Callable[["Layer"], Operand | Sequence[Operand]]
+_Convert = TypeVar("_Convert", bound=Convert)
+_T = TypeVar("_T")
+
+MICROSOFT = "com.microsoft"
+_DTYPES: dict[int, DType] = {
+    onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in DType if dtype is not DType.INT4
+}
+
+
+@dataclass(frozen=True)
+class Converter:
+    convert: Convert
+    ignored_attributes: frozenset[str] = frozenset()
+
+
+_converters: dict[str, Converter] = {}
+
+
+def converts(*codes: str, ignoring: Sequence[str] = ()) -> Callable[[_Convert], _Convert]:
+    """Registers a converter. An attribute that is not at its default must be read by it, or named in `ignoring`."""
+
+    def register(convert: _Convert) -> _Convert:
+        _converters.update(dict.fromkeys(codes, Converter(convert, frozenset(ignoring))))
+        return convert
+
+    return register
+
+
+def converter_for(code: str) -> Converter | None:
+    return _converters.get(code)
+
+
+def code_of(domain: str, op_type: str) -> str:
+    return str(op_type) if domain in ("", "ai.onnx") else f"{domain}.{op_type}"
+
+
+def dtype_of(element_type: int, name: str) -> DType:
+    if element_type not in _DTYPES:
+        known = TensorProto.DataType.Name(element_type).lower() if element_type in TensorProto.DataType.values() else ""
+        raise InputError(f"The tensor {name!r} is {known or 'of an unknown type'}. Use {', '.join(_DTYPES.values())}.")
+    return _DTYPES[element_type]
+
+
+def array_of(tensor: TensorProto) -> Array:
+    try:
+        return onnx.numpy_helper.to_array(tensor)
+    except (ValueError, TypeError, KeyError):
+        raise InputError(f"The constant {tensor.name!r} is damaged. Export the model again.") from None
+
+
+def attributes_of(node: NodeProto) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if isinstance(value, list):
+            return tuple(map(plain, value))
+        if isinstance(value, bytes):
+            return value.decode(errors="replace")
+        return array_of(value) if isinstance(value, TensorProto) else value
+
+    return {attribute.name: plain(onnx.helper.get_attribute_value(attribute)) for attribute in node.attribute}
+
+
+@dataclass(frozen=True)
+class Layer(Emitter):
+    builder: GraphBuilder
+    name: str
+    code: str
+    opset: int
+    operands: tuple[Operand | None, ...]
+    operand_names: tuple[str, ...]
+    attributes: dict[str, Any]
+    output_count: int
+    attributes_read: set[str] = field(default_factory=set)
+
+    def standing_for(self, code: str, *operands: Operand | None) -> Operand:
+        """The result of another operator with the same attributes."""
+        result = _converters[code].convert(replace(self, code=code, operands=operands))
+        assert not isinstance(result, Sequence)
+        return result
+
+    def has(self, index: int) -> bool:
+        """An optional input may be missing, or empty."""
+        operand = self.operands[index] if index < len(self.operands) else None
+        return operand is not None and 0 not in operand.shape
+
+    def operand(self, index: int = 0) -> Operand:
+        operand = self.operands[index] if index < len(self.operands) else None
+        if operand is None:
+            raise InputError(f"Its input {index} is missing. Export the model again.")
+        return operand
+
+    def value(self, index: int = 0) -> Real | Tensor:
+        operand = self.operand(index)
+        if not isinstance(operand, np.ndarray):
+            return operand
+        tensor = Tensor.constant(self.operand_name(index), operand)
+        return Real.of_floats(self, tensor) if tensor.type.dtype is DType.FLOAT32 else tensor
+
+    def values(self) -> list[Real | Tensor]:
+        return [self.value(index) for index in range(len(self.operands)) if self.has(index)]
+
+    def real(self, index: int = 0) -> Real:
+        value = self.value(index)
+        if not isinstance(value, Real):
+            raise InputError(f"It is not supported on raw {value.type.dtype}. Dequantize its input {index} first.")
+        return value
+
+    def tensor(self, index: int = 0) -> Tensor:
+        value = self.value(index)
+        return value.floats if isinstance(value, Real) else value
+
+    def operand_name(self, index: int) -> str:
+        return self.operand_names[index] if index < len(self.operand_names) else self.name
+
+    def constant(self, index: int) -> Array:
+        operand = self.operand(index)
+        data = (
+            operand.constant if isinstance(operand, Real) else operand.data if isinstance(operand, Tensor) else operand
+        )
+        if data is None:
+            raise InputError(f"Its input {index} is computed at run time, and must be a constant.")
+        return data
+
+    def integers(self, index: int, attribute: str = "") -> Shape:
+        """A constant input such as a list of axes, which older opsets may have as an attribute. Empty if missing."""
+        if self.has(index):
+            return tuple(map(int, self.constant(index).ravel()))
+        return self.attribute(attribute, ())
+
+    def attribute(self, name: str, default: _T) -> _T:
+        self.attributes_read.add(name)
+        value = self.attributes.get(name, default)
+        if not isinstance(value, type(default)):
+            raise InputError(f"Its attribute {name} has the wrong type. Export the model again.")
+        return value
+
+    def choice(self, name: str, choices: dict[str, _T]) -> _T:
+        """What a string attribute stands for. The first choice is the default."""
+        value = self.attribute(name, next(iter(choices)))
+        if value not in choices:
+            raise InputError(f"Its {name} is {value!r}, which is not supported. Use one of: {', '.join(choices)}.")
+        return choices[value]
+
+
+def axis_within(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise InputError(f"A tensor of rank {rank} has no axis {axis}. Export the model again.")
+    return axis % rank

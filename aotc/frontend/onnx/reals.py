@@ -1,0 +1,204 @@
+"""Float tensors whose computation is put off until it is known whether a quantize follows.
+
+If one does, the layer becomes an integer operator with that scale and zero point. Float arithmetic is emitted only
+for a result that is really wanted in float, or that no integer operator gives.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from aotc.errors import InputError
+from aotc.ir import Array, DType, GraphBuilder, Op, Quant, Shape, Tensor, TensorType, Value
+from aotc.ops.conversion import Dequantize, Quantize
+from aotc.ops.fixed_point import Rounding
+from aotc.ops.movement import Reinterpret, Reshape
+from aotc.ops.reference import apply
+from aotc.ops.rescaling import BYTES, is_narrow
+from aotc.ops.tail import Requantize
+
+
+@dataclass(frozen=True)
+class Target:
+    """How real numbers are to be stored."""
+
+    dtype: DType
+    scale: float
+    zero_point: int = 0
+
+    @classmethod
+    def of(cls, x: Tensor) -> Self:
+        return cls(x.type.dtype, x.type.scale, x.type.zero_point)
+
+    def type(self, shape: Shape) -> TensorType:
+        return TensorType(shape, self.dtype, Quant.per_tensor(self.scale, self.zero_point))
+
+    @property
+    def quantize(self) -> Quantize:
+        return Quantize(scale=self.scale, zero_point=self.zero_point, dtype=self.dtype, rounding=Rounding.EVEN)
+
+    def nearest(self, real: float) -> int:
+        """The stored value for a real number."""
+        return int(apply(self.quantize, Tensor.constant("", np.array(real, np.float32)).value)[0].data)
+
+
+@dataclass(frozen=True)
+class Emitter:
+    """Adds nodes in the name of one layer."""
+
+    builder: GraphBuilder
+    name: str
+
+    def add(self, op: Op, *inputs: Tensor) -> Tensor:
+        (only,) = self.add_node(op, *inputs)
+        return only
+
+    def add_node(self, op: Op, *inputs: Tensor) -> tuple[Tensor, ...]:
+        if all(tensor.is_constant for tensor in inputs):
+            return tuple(Tensor(inputs[0].name, v.type, v.data) for v in apply(op, *(t.value for t in inputs)))
+        names = [self.name] * len(op.output_types(*(tensor.type for tensor in inputs)))
+        return self.builder.add_node(op, inputs, names, origins=[self.name]).outputs
+
+    def reshape(self, x: Tensor, shape: Shape) -> Tensor:
+        return x if x.shape == shape else self.add(Reshape(shape=shape), x)
+
+    def requantize(self, x: Tensor, target: Target) -> Tensor:
+        if x.type == target.type(x.shape):
+            return x
+        rounding = Rounding.REDUCED if x.type.dtype is DType.INT64 else Rounding.EVEN
+        op = Requantize(scale=target.scale, zero_point=target.zero_point, dtype=target.dtype, rounding=rounding)
+        return self.add(op, x)
+
+    def as_dtype(self, x: Tensor, dtype: DType) -> Tensor | None:
+        """Exactly the same real numbers in another element type, if that is as wide."""
+        shift = dtype.limits[0] - x.type.dtype.limits[0]
+        fits = dtype.size == x.type.dtype.size
+        return self.requantize(x, Target(dtype, x.type.scale, x.type.zero_point + shift)) if fits else None
+
+
+@dataclass(frozen=True, eq=False)
+class Real:
+    emitter: Emitter
+    shape: Shape
+    in_float: Callable[[], Tensor]
+    in_integers: Callable[[Target], Tensor | None] | None = None
+    stored: Tensor | None = None  # quantized integers that stand for exactly these numbers
+    affine: tuple[Tensor, Array, Array] | None = None  # they are that tensor's times the gains, plus the offsets
+    _results: dict[Target, Tensor] = field(default_factory=dict)
+
+    @classmethod
+    def of_floats(cls, emitter: Emitter, floats: Tensor) -> Self:
+        return cls(emitter, floats.shape, lambda: floats)
+
+    @classmethod
+    def of_stored(cls, emitter: Emitter, stored: Tensor) -> Self:
+        def in_integers(target: Target) -> Tensor | None:
+            return None if stored.is_constant else emitter.requantize(stored, target)
+
+        return cls(emitter, stored.shape, lambda: emitter.add(Dequantize(), stored), in_integers, stored)
+
+    @cached_property
+    def floats(self) -> Tensor:
+        return self.in_float()
+
+    @property
+    def constant(self) -> Array | None:
+        """The numbers themselves, if they are known now."""
+        is_known = self.stored.is_constant if self.stored else self.in_integers is None
+        return self.floats.data if is_known else None
+
+    @property
+    def narrow(self) -> Tensor | None:
+        """`stored`, if it can be an integer operator's input."""
+        return self.stored if self.stored and is_narrow(self.stored.type) else None
+
+    def quantized(self, target: Target) -> Tensor:
+        if self.stored and self.stored.type == target.type(self.shape):
+            return self.stored
+        if target not in self._results:
+            result = self.in_integers(target) if self.in_integers else None
+            self._results[target] = result or self.emitter.add(target.quantize, self.floats)
+        return self._results[target]
+
+    def narrow_or_finer(self) -> Tensor | None:
+        """`narrow`; or for a function of one 8-bit tensor, which takes only a table, its values in 16 bits."""
+        if self.stored:
+            return self.narrow
+        found = _possible_values(self.emitter.builder, self.floats, {})
+        greatest = float(np.abs(found[1].data).max()) if found else np.nan
+        return self.quantized(Target(DType.INT16, float(np.float32(greatest / 32767)))) if 0 < greatest < 1e30 else None
+
+
+_Tabulated = tuple[Tensor | None, Value]
+
+
+def _possible_values(builder: GraphBuilder, x: Tensor, known: dict[Tensor, _Tabulated | None]) -> _Tabulated | None:
+    """The 8-bit tensor that each element of `x` depends on, if there is just one, and the 256 results."""
+    node = builder.producers.get(x)
+    if x in known:
+        return known[x]
+    if x.data is not None:
+        return (None, Value(x.type.with_shape(()), x.data.reshape(()))) if x.type.elements == 1 else None
+    if x.type.dtype in BYTES:
+        return x, Value(x.type.with_shape([256]), np.arange(256).astype(x.type.dtype.numpy))
+    known[x] = None
+    if node and node.op.elementwise:
+        operands = list(filter(None, (_possible_values(builder, each, known) for each in node.inputs)))
+        sources = {source for source, _ in operands} - {None}
+        if len(operands) == len(node.inputs) and len(sources) == 1:
+            known[x] = sources.pop(), apply(node.op, *(values for _, values in operands))[0]
+    return known[x]
+
+
+def rearranged(emitter: Emitter, x: Real | Tensor, move: Callable[[Tensor], Tensor]) -> Real | Tensor:
+    """Applies something that commutes with quantization, such as moving elements or picking the greatest."""
+    if isinstance(x, Tensor):
+        return move(x)
+    if x.narrow:
+        return Real.of_stored(emitter, move(x.narrow))
+    floats = move(x.floats)
+    if floats.is_constant:
+        return Real.of_floats(emitter, floats)
+    return Real(emitter, floats.shape, lambda: floats, lambda target: move(x.quantized(target)))
+
+
+def blended(emitter: Emitter, x: Real, blend: Callable[[Tensor, Target], Tensor]) -> Real:
+    """Applies a weighted mean that exists only in integers, and keeps their type. In float, it is taken in 16 bits."""
+    source = x.narrow_or_finer()
+    if source is None:
+        raise InputError("Its input is not quantized. Quantize it, or move the layer out of the model.")
+    # Room for a zero point at either end of the range, and for a cubic's overshoot.
+    fine = Target(DType.INT16, source.type.scale / 64) if source.type.dtype in BYTES else Target.of(source)
+    finely = blend(emitter.requantize(source, fine), fine)
+
+    def in_integers(target: Target) -> Tensor:
+        alike = emitter.as_dtype(source, target.dtype)
+        return blend(alike, target) if alike else emitter.requantize(finely, target)
+
+    return Real(emitter, finely.shape, lambda: emitter.add(Dequantize(), finely), in_integers)
+
+
+def combined(emitter: Emitter, parts: Sequence[Real | Tensor], combine: Callable[..., Tensor]) -> Real | Tensor:
+    """As `rearranged`, for several tensors. `combine` gets them all with the same quantization."""
+    reals = [part for part in parts if isinstance(part, Real)]
+    if len(reals) < len(parts):
+        raw = [part.floats if isinstance(part, Real) else part for part in parts]
+        if quant := next((part.type.quant for part in raw if part.type.quant), None):
+            alike = Reinterpret(scale=quant.scale, zero_point=quant.zero_point)
+            raw = [part if part.type.quant == quant else emitter.add(alike, part) for part in raw]
+        return combine(*raw)
+    stored = [part.narrow for part in reals if part.narrow]
+    if len(stored) == len(parts) and len(set(map(Target.of, stored))) == 1:
+        return Real.of_stored(emitter, combine(*stored))
+    floats = combine(*(part.floats for part in reals))
+    if floats.is_constant:
+        return Real.of_floats(emitter, floats)
+    return Real(emitter, floats.shape, lambda: floats, lambda to: combine(*(part.quantized(to) for part in reals)))
+
+
+def accepts(op: Op, *operands: Tensor) -> bool:
+    """Whether an integer operator can do it. Extreme scales, for one, are left to float."""
+    return all(holds(op, *(each.type for each in operands)) for holds in op.restrictions().values())

@@ -1,0 +1,29 @@
+"""Collecting the layers that cannot be imported, so that one message names them all."""
+
+from collections import defaultdict
+
+from aotc.errors import InputError
+
+_LAYERS_NAMED = 8  # for each problem
+
+
+class Problems:
+    def __init__(self) -> None:
+        self._layers: dict[tuple[str, str], list[str]] = defaultdict(list)
+
+    def __bool__(self) -> bool:
+        return bool(self._layers)
+
+    def add(self, code: str, layer: str, reason: str) -> None:
+        self._layers[code, reason].append(layer)
+
+    def raise_any(self) -> None:
+        if self:
+            lines = [f"  {code} in {_some(names)}: {reason}" for (code, reason), names in self._layers.items()]
+            raise InputError("\n".join(["These layers cannot be compiled:", *lines]))
+
+
+def _some(names: list[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    more = f" and {len(distinct) - _LAYERS_NAMED} more" if len(distinct) > _LAYERS_NAMED else ""
+    return ", ".join(map(repr, distinct[:_LAYERS_NAMED])) + more
