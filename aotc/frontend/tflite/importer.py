@@ -94,6 +94,7 @@ def _convert(layer: Layer) -> None:
         raise InputError(f"It has {len(operator.outputs)} outputs, not {len(tensors)}. Export the model again.")
     for index, (stored, tensor) in enumerate(zip(operator.outputs, tensors, strict=True)):
         layer.context.tensors[stored] = layer.as_declared(tensor, index)
+    layer.context.converted.append(layer)
 
 
 def _stand_in_for_outputs(layer: Layer) -> None:

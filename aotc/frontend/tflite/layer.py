@@ -67,6 +67,7 @@ class Context:
         self.builder = GraphBuilder()
         self.tensors: dict[StoredTensor, Tensor] = {}
         self.variables = Variables()
+        self.converted: list[Layer] = []
 
     def tensor(self, stored: StoredTensor) -> Tensor:
         if stored.is_variable:

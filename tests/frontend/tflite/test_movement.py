@@ -6,7 +6,16 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from aotc.ops.reference import evaluate
-from tests.support.tflite_models import TfliteModel, assert_matches, random_array, rngs, run_litert, run_micro
+from tests.support.tflite_models import (
+    SAME,
+    VALID,
+    TfliteModel,
+    assert_matches,
+    random_array,
+    rngs,
+    run_litert,
+    run_micro,
+)
 
 QUANTIZATION = {"int8": (0.1, -7), "int16": (0.001, 0), "float32": (), "int32": ()}
 dtypes = st.sampled_from(["int8", "int16", "float32"])
@@ -75,6 +84,32 @@ def test_space_and_batch(rng, shape):
     crops = [rng.integers(0, (length + 1) // 2, 2).tolist() for length in blocks * shape[1:-1]]
     batches = (shape[0] * math.prod(blocks), *shape[1:])
     assert_matches(one_operator("BATCH_TO_SPACE_ND", batches, blocks.tolist(), crops))
+
+
+@given(rngs, st.sampled_from([None, 1, 2]), st.sampled_from([VALID, VALID, VALID, SAME]))
+def test_a_convolution_between_space_and_batch_becomes_a_dilated_one(rng, unit_axis, mode):
+    count, model = 1 if unit_axis else 2, TfliteModel()
+    lengths, blocks, (before, crop_before, crop_after) = (
+        rng.integers(10, 14, count),
+        rng.integers(2, 4, count),
+        rng.integers(0, 2, (3, count)),
+    )
+    padding, crops = np.stack([before, -(before + lengths) % blocks], 1), np.stack([crop_before, crop_after], 1)
+    size = np.insert(rng.integers(1, 4, count), unit_axis - 1, 1) if unit_axis else rng.integers(1, 4, count)
+    x = model.input((1, *lengths, 3), "int8", 0.1, 5)
+    x = model.op(
+        "SPACE_TO_BATCH_ND", [x, model.constant(blocks.tolist()), model.constant(padding.tolist())], model.like(x)
+    )
+    if unit_axis:
+        x = model.op("EXPAND_DIMS", [x, model.constant(unit_axis)], model.like(x))
+    weights = model.constant(random_array(rng, (2, *size, 3), "int8"), [0.01, 0.02])
+    inputs = [x, weights, model.constant([50, -50], [0.001, 0.002])]
+    y = model.op("CONV_2D", inputs, model.tensor(scale=0.5), stride_h=1, stride_w=1, padding=mode)
+    if unit_axis:
+        y = model.op("SQUEEZE", [y], model.like(y), squeeze_dims=[unit_axis])
+    model.op("BATCH_TO_SPACE_ND", [y, model.constant(blocks.tolist()), model.constant(crops.tolist())], model.like(y))
+    names = {node.op.name for node in assert_matches(model, run_litert).nodes}
+    assert ("transpose" in names) == (mode == SAME and size.max() > 1)
 
 
 @given(rngs, shapes(1, 5), dtypes)

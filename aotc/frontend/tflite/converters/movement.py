@@ -1,15 +1,13 @@
 """Operators that move elements without changing them."""
 
-import math
 from collections.abc import Sequence
 
 from tflite import MirrorPadMode
 
 from aotc.errors import InputError
 from aotc.frontend.tflite.converters.shape import checked_axis, with_unit_axis
-from aotc.frontend.tflite.converters.slicing import take
 from aotc.frontend.tflite.layer import Layer, converts
-from aotc.ir import DType, Shape, Tensor
+from aotc.ir import DType, Tensor
 from aotc.ops.indexing import DepthToSpace, Mirror, MirrorPad, SpaceToDepth, Tile
 from aotc.ops.movement import Concat, Pad, Transpose
 from aotc.ops.window import Padding
@@ -25,14 +23,14 @@ def pad(layer: Layer) -> Tensor:
             raise InputError("It must pad with a single value.")
         value = layer.constant(2).item()
     x = layer.as_declared(layer.input())
-    return layer.add(Pad(padding=_padding(layer, 1), value=None if value == x.type.zero_point else value), x)
+    return layer.add(Pad(padding=read_padding(layer, 1), value=None if value == x.type.zero_point else value), x)
 
 
 @converts("MIRROR_PAD", version=3)
 def mirror_pad(layer: Layer) -> Tensor:
     if (mode := layer.option("mode")) not in _MIRRORS:
         raise InputError(f"Mirror mode {mode} is not supported.")
-    return layer.add(MirrorPad(padding=_padding(layer, 1), mode=_MIRRORS[mode]), layer.input())
+    return layer.add(MirrorPad(padding=read_padding(layer, 1), mode=_MIRRORS[mode]), layer.input())
 
 
 @converts("TRANSPOSE", version=7)
@@ -63,30 +61,6 @@ def pack(layer: Layer) -> Tensor:
     return _join(layer, [with_unit_axis(layer, part, axis) for part in layer.inputs], axis)
 
 
-@converts("SPACE_TO_BATCH_ND", version=4)
-def space_to_batch(layer: Layer) -> Tensor:
-    x, blocks = layer.as_declared(layer.input()), _blocks(layer)
-    count, rest = len(blocks), x.shape[1 + len(blocks) :]
-    x = layer.add(Pad(padding=((0, 0), *_padding(layer, 2), *[(0, 0)] * len(rest))), x)
-    lengths = [length // block for length, block in zip(x.shape[1:], blocks, strict=False)]
-    divided = layer.reshape(x, (x.shape[0], *_interleave(lengths, blocks), math.prod(rest)))
-    blocks_first = (*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count + 2, 2))
-    moved = layer.add(Transpose(permutation=blocks_first), divided)
-    return layer.reshape(moved, (x.shape[0] * math.prod(blocks), *lengths, *rest))
-
-
-@converts("BATCH_TO_SPACE_ND", version=4)
-def batch_to_space(layer: Layer) -> Tensor:
-    x, blocks = layer.input(), _blocks(layer)
-    count, batch = len(blocks), x.shape[0] // math.prod(blocks)
-    lengths, rest = x.shape[1 : 1 + count], x.shape[1 + count :]
-    divided = layer.reshape(x, (*blocks, batch, *lengths, math.prod(rest)))
-    blocks_inside = (count, *_interleave(range(count + 1, 2 * count + 1), range(count)), 2 * count + 1)
-    moved = layer.add(Transpose(permutation=blocks_inside), divided)
-    whole = layer.reshape(moved, (batch, *(n * block for n, block in zip(lengths, blocks, strict=True)), *rest))
-    return take(layer, whole, [slice(before, -after or None) for before, after in ((0, 0), *_padding(layer, 2))])
-
-
 def _join(layer: Layer, parts: Sequence[Tensor], axis: int) -> Tensor:
     if layer.output().dtype is DType.UINT8 and any(part.type.quant != layer.output().quant for part in parts):
         raise InputError("Its uint8 parts have different scales. Convert the model to int8.")
@@ -94,17 +68,6 @@ def _join(layer: Layer, parts: Sequence[Tensor], axis: int) -> Tensor:
     return parts[0] if len(parts) == 1 else layer.add(Concat(axis=axis), *parts)
 
 
-def _padding(layer: Layer, index: int) -> Padding:
+def read_padding(layer: Layer, index: int) -> Padding:
     amounts = layer.integers(index)
     return tuple(zip(amounts[::2], amounts[1::2], strict=False))
-
-
-def _blocks(layer: Layer) -> Shape:
-    blocks = layer.integers(1)
-    if min(blocks, default=0) < 1 or len(blocks) >= layer.input().type.rank:
-        raise InputError(f"Blocks of {list(blocks)} do not fit {layer.input().type}. Export the model again.")
-    return blocks
-
-
-def _interleave(first: Sequence[int], second: Sequence[int]) -> list[int]:
-    return [each for pair in zip(first, second, strict=True) for each in pair]
