@@ -1,13 +1,9 @@
 """Why a model cannot be compiled, in terms of how it was converted, and how to convert it instead."""
 
-from collections.abc import Sequence
-
 from aotc.errors import InputError
 from aotc.frontend import cures
 from aotc.frontend.tflite.names import layer_name
 from aotc.frontend.tflite.records import Model
-
-_LAYERS_NAMED = 8  # for each problem
 
 _ACCELERATORS = {
     "CUSTOM:ethos-u": "an Arm Ethos-U NPU, by Vela",
@@ -78,7 +74,9 @@ def why_not_quantized(model: Model) -> str | None:
         return None
     stored = {operator.input_element(0) for operator in model.operators if operator.code == "DEQUANTIZE"}
     if len(in_float) < len(weighted):
-        names = some([layer_name(operator, position) for position, operator in in_float.items()])
+        names = ", ".join(
+            dict.fromkeys(repr(layer_name(operator, position)) for position, operator in in_float.items())
+        )
         cause = f"The model is only partly quantized: it still computes {names} in float32."
     elif "float16" in stored:
         cause = "The model has float16 weights, and computes in float32. Leave out target_spec.supported_types."
@@ -90,9 +88,3 @@ def why_not_quantized(model: Model) -> str | None:
     else:
         cause = "The model was never quantized: it computes in float32."
     return f"{cause} Convert it with full integer quantization:{cures.QUANTIZE}"
-
-
-def some(names: Sequence[str]) -> str:
-    distinct = list(dict.fromkeys(names))
-    more = f" and {len(distinct) - _LAYERS_NAMED} more" if len(distinct) > _LAYERS_NAMED else ""
-    return ", ".join(map(repr, distinct[:_LAYERS_NAMED])) + more

@@ -1,10 +1,10 @@
 """From records to a graph: runs each operator's converter, and reports all that fail at once."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
 from aotc.errors import InputError
+from aotc.frontend.problems import Problems
 from aotc.frontend.tflite import converters as _registered  # noqa: F401
 from aotc.frontend.tflite import diagnosis
 from aotc.frontend.tflite.layer import Context, Converter, Layer, NotConstantError, converters
@@ -19,12 +19,15 @@ def import_model(model: Model, input_shapes: Mapping[str, Shape]) -> Graph:
     main, context = model.subgraphs[0], Context(needs_litert(model))
     layers = list(_layers(model, context))
     if not_quantized := diagnosis.why_not_quantized(model):
-        raise InputError("\n".join([not_quantized, *_problems(layers, _converter, "Besides, these")]))
+        try:
+            _for_all(layers, _converter)
+        except InputError as unsupported:
+            raise InputError(f"{unsupported}\n{not_quantized}") from None
+        raise InputError(not_quantized)
     for stored, name in zip(main.inputs, boundary_names(main.inputs, main.input_names, "input"), strict=True):
         shape = input_shapes.get(name, input_shapes.get("") if len(main.inputs) == 1 else None)
         context.tensors[stored] = context.builder.input(name, _input_type(stored, name, shape))
-    if problems := _problems(layers, _convert, "These"):
-        raise InputError("\n".join(problems))
+    _for_all(layers, _convert)
     names = boundary_names(main.outputs, main.output_names, "output")
     outputs = dict(zip(names, map(context.tensor, main.outputs), strict=True))
     return context.builder.finish(outputs, context.variables.states()).without_dead_nodes()
@@ -55,18 +58,17 @@ def _layers(model: Model, context: Context) -> Iterator[Layer]:
             yield Layer(context, operator, layer_name(operator, position))
 
 
-def _problems(layers: list[Layer], attempt: Callable[[Layer], object], subject: str) -> list[str]:
-    """The lines of a message about every layer for which `attempt` fails."""
-    problems: dict[tuple[str, str], list[str]] = defaultdict(list)
+def _for_all(layers: list[Layer], attempt: Callable[[Layer], object]) -> None:
+    """Goes on after a failure, so that the error names every layer that has one."""
+    problems = Problems()
     for layer in layers:
         try:
             attempt(layer)
         except InputError as error:
             if not (problems and isinstance(error, NotConstantError)):  # which an earlier failure may have caused
-                problems[layer.code, str(error)].append(layer.name)
+                problems.add(layer.code, layer.name, str(error))
             _stand_in_for_outputs(layer)
-    lines = [f"  {code} in {diagnosis.some(names)}: {reason}" for (code, reason), names in problems.items()]
-    return lines and [f"{subject} layers cannot be compiled:", *lines]
+    problems.raise_any()
 
 
 def _converter(layer: Layer) -> Converter:
