@@ -1,9 +1,10 @@
 import pytest
 
 from aotc.device.batch import run_batch
+from aotc.device.templates import write_files
 from aotc.errors import ToolError
 from aotc.targets.cores import TARGETS
-from tests.support.handwritten import INTERFACE, require_tools_for, write_running_sum
+from tests.support.handwritten import INTERFACE, require_tools_for, running_sum
 from tests.support.tools import require
 
 CASES = [(bytes([1, 2, 3, 4]),), (bytes([10, 20, 30, 40]),)]
@@ -14,7 +15,8 @@ SUMS = [CASES[0], (bytes([11, 22, 33, 44]),)]
 def run(tmp_path):
     def run(target, misbehaviour="", **options):
         require_tools_for(TARGETS[target])
-        return run_batch(write_running_sum(tmp_path, misbehaviour), INTERFACE, TARGETS[target], CASES, **options)
+        write_files(tmp_path, running_sum(misbehaviour))
+        return run_batch(tmp_path, INTERFACE, TARGETS[target], CASES, **options)
 
     return run
 

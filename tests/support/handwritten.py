@@ -5,6 +5,7 @@ from aotc.targets.cores import Architecture
 from tests.support.tools import require
 
 INTERFACE = Interface("net", (4,), (4,), stateful=True)
+BUILD_ID = 0x12345678
 _HEADER = """
 #include <stdint.h>
 #define NET_ARENA_BYTES 16
@@ -45,12 +46,9 @@ _TOOLS = {
 }
 
 
-def write_running_sum(directory, misbehaviour=""):
-    """Writes a model whose output is the sum of all its inputs so far, one byte in each step."""
-    directory.mkdir(exist_ok=True)
-    (directory / "net.h").write_text(_HEADER)
-    (directory / "net.c").write_text(_SOURCE.replace("MISBEHAVIOUR", misbehaviour))
-    return directory
+def running_sum(misbehaviour=""):
+    """The files of a model whose output is the sum of all its inputs so far, one byte in each step."""
+    return {"net.h": _HEADER, "net.c": _SOURCE.replace("MISBEHAVIOUR", misbehaviour)}
 
 
 def require_tools_for(target):

@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+
+from aotc.errors import InputError
+from aotc.frontend.data import generate_cases, read_cases
+from aotc.ir import DType, Quant, Tensor, TensorType
+
+IMAGE = Tensor("image", TensorType((1, 2, 3, 1), DType.INT8, Quant.per_tensor(0.5, -10)))
+INDEX = Tensor("y", TensorType((1,), DType.INT32))
+STORED = np.arange(6, dtype=np.int8).reshape(1, 2, 3, 1)
+
+
+@pytest.mark.parametrize(
+    ("shape", "count", "had_case_axis"),
+    [((1, 2, 3, 1), 1, False), ((2, 3, 1), 1, False), ((2, 3), 1, False), ((1, 1, 2, 3, 1), 1, True)]
+    + [(shape, 4, True) for shape in [(4, 1, 2, 3, 1), (4, 2, 3, 1), (4, 2, 3)]],
+)
+def test_batch_and_case_axes_are_optional(shape, count, had_case_axis):
+    cases = read_cases(np.resize(STORED, shape), [IMAGE])
+    assert (len(cases), cases.had_case_axis) == (count, had_case_axis)
+    np.testing.assert_array_equal(cases.case(count - 1)[0], STORED, strict=True)
+
+
+def test_floats_are_quantized_with_halves_away_from_zero():
+    cases = read_cases(np.array([[0, 0.25, -0.25], [1, 68.5, -59]], ">f4"), [IMAGE])
+    assert cases.arrays[0].ravel().tolist() == [-10, -9, -11, -8, 127, -128]
+    assert not cases.warnings
+
+
+def test_floats_on_another_scale_are_clipped_with_a_warning():
+    cases = read_cases(np.full((2, 3), 255.0), [IMAGE])
+    assert (cases.arrays[0] == 127).all()
+    assert cases.warnings == ("100% of the data for 'image' lies outside -59 to 68.5, and was clipped.",)
+
+
+@pytest.mark.parametrize("keys", [("image", "y"), ("in0", "in1"), ("arr_0", "arr_1")])
+def test_an_npz_is_matched_by_name_or_number(tmp_path, keys):
+    with (path := tmp_path / "my data.NPZ").open("wb") as file:
+        np.savez(file, **{keys[0]: np.asfortranarray(STORED), keys[1]: 7})
+    cases = read_cases(path, [IMAGE, INDEX])
+    assert [array.tobytes() for array in cases.case(0)] == [STORED.tobytes(), np.int32(7).tobytes()]
+    assert cases.labels is None
+
+
+def test_one_npy_for_each_input(tmp_path):
+    np.save(tmp_path / "a.npy", STORED)
+    np.save(tmp_path / "b.npy", [7])
+    assert read_cases([tmp_path / "a.npy", tmp_path / "b.npy"], [IMAGE, INDEX]).case(0)[1] == [7]
+
+
+def test_labels_come_with_the_data_or_apart():
+    assert read_cases({"x": STORED, "y": np.array([3])}, [IMAGE]).labels == [3]
+    assert read_cases({"x": STORED, "y": np.array([3])}, [IMAGE], labels=np.array([4])).labels == [4]
+
+
+@pytest.mark.parametrize(
+    ("data", "inputs", "message"),
+    [
+        (np.zeros((2, 4)), [IMAGE], r"shape \[1, 2, 3, 1\], and the data has \[2, 4\]"),
+        (np.zeros((1, 1, 3, 2)), [IMAGE], "Transpose"),
+        (np.zeros((0, 2, 3)), [IMAGE], "shape"),
+        (STORED.astype(np.uint8), [IMAGE], "uint8 from 0 to 5, and the input is int8"),
+        (STORED.astype(int) + 200, [IMAGE], "from 200 to 205"),
+        (np.full((2, 3), np.nan), [IMAGE], "NaN"),
+        (np.full((2, 3), "a"), [IMAGE], "real numbers"),
+        (np.array([0.5]), [INDEX], "fractions"),
+        (STORED, [IMAGE, INDEX], "'y' or in1"),
+        ({"in0": STORED, "in1": np.array([1, 2])}, [IMAGE, INDEX], "different numbers of cases"),
+    ],
+)
+def test_unsuitable_data_is_explained(data, inputs, message):
+    with pytest.raises(InputError, match=message):
+        read_cases(data, inputs)
+
+
+def test_unreadable_files_are_explained_and_nothing_is_unpickled(tmp_path):
+    np.savez(tmp_path / "whole.npz", STORED)
+    (tmp_path / "cut.npz").write_bytes((tmp_path / "whole.npz").read_bytes()[:100])
+    (tmp_path / "text.npy").write_text("1,2,3")
+    np.save(tmp_path / "pickled.npy", np.array([{}], object))
+    for name, message in [("cut.npz", "Save it again"), ("text.npy", "not an .npy"), ("pickled.npy", "pickle")]:
+        with pytest.raises(InputError, match=message):
+            read_cases(tmp_path / name, [IMAGE])
+    with pytest.raises(InputError, match="No such file"):
+        read_cases(tmp_path / "absent.npy", [IMAGE])
+
+
+def test_generated_cases_repeat_and_reach_both_extremes():
+    first, again, other = (generate_cases([IMAGE], 9, seed).arrays[0] for seed in (1, 1, 2))
+    assert (first.shape, first.dtype, first.min(), first.max()) == ((9, 1, 2, 3, 1), np.int8, -128, 127)
+    assert (first == again).all()
+    assert (first != other).any()

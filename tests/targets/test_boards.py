@@ -1,0 +1,53 @@
+import pytest
+
+from aotc.errors import InputError
+from aotc.targets.boards import Region, find_board, shipped_boards, stand_in
+from aotc.targets.cores import TARGETS
+
+MINE = """version = 1
+target = "cortex-m4"
+flash = { origin = 0x0800_0000, bytes = 65536 }
+ram = { origin = 0x2000_0000, bytes = 8192 }
+port = ["port.c"]
+"""
+
+
+def test_every_core_has_a_stand_in():
+    assert [stand_in(target).target for target in TARGETS.values()] == list(TARGETS.values())
+
+
+def test_no_shipped_board_claims_hardware():
+    assert {board.tested for board in shipped_boards()} <= {"QEMU", "Renode", "QEMU, Renode", "built only", "not built"}
+
+
+def test_a_users_file_is_read_as_windows_saves_it(tmp_path):
+    (path := tmp_path / "my board.TOML").write_text(MINE, encoding="utf-8-sig", newline="\r\n")
+    board = find_board(path)
+    assert (board.name, board.ram, board.is_shipped) == ("my_board", Region(0x2000_0000, 8192), False)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("version = 1", "version = 2", "has version 2.*reads version = 1"),
+        ("version = 1", "", "has no version"),
+        ('target = "cortex-m4"', "", "must name its core"),
+        ("cortex-m4", "cortex-m5", "Did you mean"),
+        ("port =", "ports =", "Unknown key 'ports'. Did you mean 'port'"),
+        ('["port.c"]', '"port.c"', "port must be a list"),
+        ('["port.c"]', "[]", "needs either"),
+        ("8192", '"8K"', "ram.bytes must be a whole number"),
+        ("8192", "-1", "not a region"),
+        (", bytes = 8192", "", "'ram.bytes' is missing"),
+        ("8192 }", "8192", "line 4"),
+    ],
+)
+def test_mistakes_in_a_board_file_are_named(tmp_path, old, new, message):
+    (path := tmp_path / "mine.toml").write_text(MINE.replace(old, new))
+    with pytest.raises(InputError, match=message):
+        find_board(path)
+
+
+def test_an_unknown_board_gets_a_suggestion():
+    with pytest.raises(InputError, match="Did you mean 'nucleo-f401re'"):
+        find_board("nucleo_f401re")
