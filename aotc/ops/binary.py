@@ -107,9 +107,9 @@ class Sub(Additive):
 
 @dataclass(frozen=True, kw_only=True)
 class Multiplicative(QuantizedBinary):
-    @requires("The operands' scales multiply to less than 2**30 times the output's. int16 has zero points of 0.")
+    @requires("The scales multiply to less than 2**30 times the output's. Two int16 operands have zero points of 0.")
     def _product_fits(self, a: TensorType, b: TensorType) -> bool:
-        is_centered = a.dtype in BYTES or a.zero_point == b.zero_point == 0
+        is_centered = a.dtype in BYTES or b.dtype in BYTES or a.zero_point == b.zero_point == 0
         return is_centered and a.scale * b.scale < 2**30 * self.scale
 
     def multiplier(self, a: TensorType, b: TensorType) -> Multiplier:
@@ -139,13 +139,6 @@ class Prelu(Multiplicative):
     @requires("Both operands have 8 or 16 bits and one scale, which for `a` is less than 2**30 times the output's.")
     def _types_agree(self, a: TensorType, b: TensorType) -> bool:
         return is_narrow(a) and is_narrow(b) and a.scale < 2**30 * self.scale
-
-    @requires(
-        "The operands' scales multiply to less than 2**30 times the output's. int16 slopes have zero points of 0."
-    )
-    def _product_fits(self, a: TensorType, b: TensorType) -> bool:
-        is_centered = b.dtype in BYTES or a.zero_point == b.zero_point == 0
-        return is_centered and a.scale * b.scale < 2**30 * self.scale
 
     def positive_multiplier(self, a: TensorType) -> Multiplier:
         return Multiplier.of(a.scale / self.scale)

@@ -107,7 +107,7 @@ class Summing(Rescaling, Reduction):
     def evaluate(self, x: Value) -> Array:
         if x.type.quant:
             return self._requantized(self._gathered(x, x.centered).sum(-1), x.type)
-        return np.cumsum(self._gathered(x, x.data), -1, dtype=x.data.dtype)[..., -1]
+        return np.asarray(0 + np.cumsum(self._gathered(x, x.data), -1, dtype=x.data.dtype)[..., -1])
 
     def value_range(self, x: Range) -> Range | None:
         if not x.type.quant or self.multiplier(x.type).may_wrap(self._greatest_sum(x.type)):

@@ -10,8 +10,15 @@ from aotc.ops.fixed_point import Multiplier, Rounding
 from aotc.ops.rescaling import Rescaling, is_narrow
 from aotc.ops.window import Layout
 
-WEIGHT_BITS = 14  # fraction bits in the weights along one axis
-BLEND_BITS = 12  # fraction bits that a blend keeps for requantization
+
+def weight_bits(x: TensorType) -> int:
+    """The fraction bits in the weights along one axis: as many as leave a blend within int32."""
+    return 30 - 8 * x.dtype.size
+
+
+def blend_bits(x: TensorType) -> int:
+    """The fraction bits that a blend along both axes keeps for requantization."""
+    return 28 - 8 * x.dtype.size
 
 
 class Interpolation(StrEnum):
@@ -78,12 +85,12 @@ class Resampling(Rescaling):
         return operands[0].scales.size == 1 and operands[0].scale < 2**10 * self.result_scale(operands[0])
 
     def multiplier(self, x: TensorType) -> Multiplier:
-        """From a blend with `BLEND_BITS` fraction bits to the result."""
-        return Multiplier.of(x.scale / self.result_scale(x) / 2**BLEND_BITS)
+        """From a blend with `blend_bits` fraction bits to the result."""
+        return Multiplier.of(x.scale / self.result_scale(x) / 2 ** blend_bits(x))
 
     def _requantized(self, blend: Array, x: TensorType) -> Array:
         """From a blend of centered values over two axes."""
-        return self.stored(self.multiplier(x).apply(blend >> (2 * WEIGHT_BITS - BLEND_BITS), Rounding.EVEN), x)
+        return self.stored(self.multiplier(x).apply(blend >> (2 * weight_bits(x) - blend_bits(x)), Rounding.EVEN), x)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,7 +99,7 @@ class Resize(Resampling):
 
     Coordinates are worked out in float32 from `factors`, which default to the ratios of the lengths. With `tflite` they
     are worked out as there: for linear interpolation, in 10-bit fixed point. `snap` makes whole the coordinate of a
-    nearest neighbour, or else the blend of stored values, whose weights have 14 bits. Even snapping blends real
+    nearest neighbour, or else the blend of stored values, which is in fixed point. Even snapping blends real
     numbers, and may give them a new scale.
     """
 
@@ -128,7 +135,7 @@ class Resize(Resampling):
 
     def taps(self, x: TensorType) -> list[Taps]:
         """For each spatial axis."""
-        return [self._taps(axis, length) for axis, length in enumerate(self.layout.spatial(x.shape))]
+        return [self._taps(axis, length, weight_bits(x)) for axis, length in enumerate(self.layout.spatial(x.shape))]
 
     def infer(self, x: TensorType) -> TensorType:
         return self.result_type(x, self.layout.shape(x.shape[0], self.size, self.layout.channels(x.shape)))
@@ -142,10 +149,10 @@ class Resize(Resampling):
         blend = self.layout.to_nhwc(x.centered if self.snap is Snap.EVEN else x.data.astype(np.int64))
         for axis, taps in enumerate(self.taps(x.type), 1):
             blend = taps.blend(blend, axis)
-        blend = self.layout.from_nhwc(blend) << WEIGHT_BITS * (2 - len(self.size))
+        blend = self.layout.from_nhwc(blend) << weight_bits(x.type) * (2 - len(self.size))
         if self.snap is Snap.EVEN:
             return self._requantized(blend, x.type)
-        return np.asarray(np.clip(self.snap.shift_right(blend, 2 * WEIGHT_BITS), *x.type.dtype.limits))
+        return np.asarray(np.clip(self.snap.shift_right(blend, 2 * weight_bits(x.type)), *x.type.dtype.limits))
 
     def rows_needed(self, x: TensorType) -> tuple[RowSpans, ...] | None:
         if self.layout is not Layout.NHWC:
@@ -161,7 +168,7 @@ class Resize(Resampling):
         layout = self.layout.after(permutation)
         return Relayout(replace(self, layout=layout), (permutation,), (permutation,)) if layout else None
 
-    def _taps(self, axis: int, length: int) -> Taps:
+    def _taps(self, axis: int, length: int, bits: int) -> Taps:
         places = self._tflite_places(axis, length) if self.tflite else self._places(axis, length)
         below = np.floor(places)
         t = (places - below)[:, None]
@@ -176,7 +183,7 @@ class Resize(Resampling):
             d = np.abs(t - offsets)
             weights = np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4))
         # Rounding the running sum keeps the total at exactly one.
-        whole = np.diff(np.rint(np.cumsum(weights, 1) * 2**WEIGHT_BITS), prepend=0).astype(np.int64)
+        whole = np.diff(np.rint(np.cumsum(weights, 1) * 2**bits), prepend=0).astype(np.int64)
         return Taps(np.clip(below.astype(np.int64)[:, None] + offsets, 0, length - 1), whole)
 
     def _places(self, axis: int, length: int) -> Array:
@@ -216,7 +223,7 @@ class Outside(StrEnum):
 class GridSample(Resampling):
     """Samples an image at `grid[n, i, j] = (x, y)`, where -1 and 1 are its edges, or its corner pixels' centres.
 
-    Coordinates are worked out in float32 and cut to 14 fraction bits; the blend is in integers. They are limited to
+    Coordinates are worked out in float32, and the blend in fixed point. They are limited to
     65,536 pixels either way, and NaN counts as the least. The grid has the same layout whatever the image's.
     """
 
@@ -239,7 +246,8 @@ class GridSample(Resampling):
     def evaluate(self, x: Value, grid: Value) -> Array:
         image = self.layout.to_nhwc(x.centered)
         batch = np.arange(len(image))[:, None, None]
-        rows, columns = self._taps(grid.data[..., 1], image.shape[1]), self._taps(grid.data[..., 0], image.shape[2])
+        one = 1 << weight_bits(x.type)
+        rows, columns = (self._taps(grid.data[..., 2 - axis], image.shape[axis], one) for axis in (1, 2))
         blend = sum(image[batch, i, j] * (v * u)[..., None] for i, v in rows for j, u in columns)
         return self._requantized(self.layout.from_nhwc(np.asarray(blend)), x.type)
 
@@ -251,15 +259,14 @@ class GridSample(Resampling):
         layout = self.layout.after(permutation)
         return Relayout(replace(self, layout=layout), (permutation, None), (permutation,)) if layout else None
 
-    def _taps(self, coordinates: Array, length: int) -> list[tuple[Array, Array]]:
+    def _taps(self, coordinates: Array, length: int, one: int) -> list[tuple[Array, Array]]:
         """The two indices that each coordinate lies between, each with its weight."""
-        one = 1 << WEIGHT_BITS
         places = (
             (coordinates + 1) * 0.5 * (length - 1) if self.align_corners else ((coordinates + 1) * length - 1) * 0.5
         )
         places = np.clip(np.nan_to_num(places, nan=-np.inf), -65536, 65536)
-        whole = np.rint(places) if self.interpolation is Interpolation.NEAREST else places
-        index, fraction = np.divmod((whole * one).astype(np.int64), one)
+        places = np.rint(places) if self.interpolation is Interpolation.NEAREST else places
+        index, fraction = np.floor(places).astype(np.int64), ((places - np.floor(places)) * one).astype(np.int64)
         taps = [(index, one - fraction), (index + 1, fraction)]
         if self.outside is Outside.REFLECTION:
             period = max(2 * (length - self.align_corners), 1)

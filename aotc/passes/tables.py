@@ -34,24 +34,34 @@ class _Function:
 
 
 def tabulate(graph: Graph) -> Graph:
-    functions = _functions(graph)
-    needed = {*graph.results, *(x for node in graph.nodes if node.outputs[0] not in functions for x in node.inputs)}
+    tables = _choose_tables(graph)
     replacements: dict[Tensor, Tensor] = {}
 
     def rule(builder: Rewriter, node: Node) -> Tensor | None:
         output = node.outputs[0]
-        if output not in needed or output not in functions:
+        if output not in tables:
             return None
-        # The latest source that exists anyway, so that no tensor lives longer for the table's sake.
-        source = [x for x in functions[output] if x in needed or x not in functions][-1]
-        function = functions[output][source]
-        if not function.is_worth_a_table:
-            return None
+        source, function = tables[output]
         builder.origins = tuple(name for each in function.nodes for name in each.origins)
         replacements[output] = _look_up(builder, replacements.get(source, source), function.results, output)
         return replacements[output]
 
     return rewrite(graph, rule)
+
+
+def _choose_tables(graph: Graph) -> dict[Tensor, tuple[Tensor, _Function]]:
+    """The tensors to look up, each with its source."""
+    functions, tables = _functions(graph), {}
+    needed = {*graph.results, *(x for node in graph.nodes if node.outputs[0] not in functions for x in node.inputs)}
+    for node in reversed(graph.nodes):
+        if (output := node.outputs[0]) in needed and output in functions:
+            # The latest source that exists anyway, so that no tensor lives longer for the table's sake.
+            source = [x for x in functions[output] if x in needed or x not in functions][-1]
+            if functions[output][source].is_worth_a_table:
+                tables[output] = source, functions[output][source]
+            else:
+                needed.update(node.inputs)
+    return tables
 
 
 def _functions(graph: Graph) -> dict[Tensor, dict[Tensor, _Function]]:

@@ -166,7 +166,7 @@ def test_resize(interpolation, snap, nearest_mode, coordinates, rng, by_factors)
         layout=Layout.NCHW,
         **({} if is_nearest else result(rng)),
     )
-    assert_close(apply(op, x)[0], expected, share=0 if is_nearest else 0.02)
+    assert_close(apply(op, x)[0], expected, share=0 if is_nearest else 0.01)
 
 
 @pytest.mark.parametrize("outside", Outside)
@@ -181,7 +181,7 @@ def test_grid_sample(interpolation, outside, rng, aligns):
     expected = run(
         "GridSample", [real(x), grid], mode=str(interpolation), padding_mode=str(outside), align_corners=aligns
     )
-    assert_close(apply(op, x, plain(grid))[0], expected, share=0.02)
+    assert_close(apply(op, x, plain(grid))[0], expected, share=0)
 
 
 @few

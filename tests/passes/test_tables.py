@@ -62,6 +62,14 @@ def test_tabulate(body, expected):
     np.testing.assert_array_equal(evaluate(result, [x, x[::-1]]), evaluate(graph, [x, x[::-1]]))
 
 
+def test_a_few_floats_are_not_worth_a_table_but_the_bytes_before_them_are():
+    body = (
+        "%a = dequantize(%x); %b = arithmetic(%a, %a, operation=mul); %c = quantize(%b, scale=0.1); %y = dequantize(%c)"
+    )
+    graph = parse(HEADER.replace("64,4", "1,4") + body.replace(";", "\n") + "\noutput %y\n")
+    assert [node.op.name for node in tabulate(graph).nodes] == ["table", "dequantize"]
+
+
 def test_a_table_is_named_after_all_its_layers():
     graph = parse(HEADER + '%s = logistic(%x) from "gate"\n%y = mul(%x, %s, scale=0.03) from "swish"\noutput %y\n')
     assert tabulate(graph).nodes[0].origins == ("gate", "swish")
