@@ -1,0 +1,18 @@
+"""The order in which rows are computed, and where each byte lives. Works on plain records of sizes, leads and costs."""
+
+from aotc.plan.checker import InvalidPlanError, check_plan
+from aotc.plan.planner import Planner
+from aotc.plan.records import ARENA_ALIGNMENT, Access, Buffer, Layer, Plan, Problem, Step
+
+__all__ = [
+    "ARENA_ALIGNMENT",
+    "Access",
+    "Buffer",
+    "InvalidPlanError",
+    "Layer",
+    "Plan",
+    "Planner",
+    "Problem",
+    "Step",
+    "check_plan",
+]

@@ -1,0 +1,100 @@
+"""An addition of two int8 tensors of one shape, and the cheap formulas that are exact for it."""
+
+import itertools
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from aotc.ir import Array, DType, Tensor, Value
+from aotc.kernels.contract import Job, Stages, require, required
+from aotc.ops.binary import Add
+
+_STORED = np.arange(-128, 128)
+
+
+class Plane(NamedTuple):
+    """`clamp((a * of_a + b * of_b + addend) >> shift)` on the stored values: the addend holds all the zero points."""
+
+    of_a: int
+    of_b: int
+    addend: int
+    shift: int
+
+
+@dataclass(frozen=True, eq=False)
+class Addition:
+    op: Add
+    a: Tensor
+    b: Tensor
+    output: Tensor
+    low: int
+    high: int
+
+    @cached_property
+    def table(self) -> Array:
+        """The reference's result for every pair, at `[a + 128, b + 128]`."""
+        a = Value(self.a.type.with_shape((256, 1)), _STORED[:, None])
+        b = Value(self.b.type.with_shape((1, 256)), _STORED[None, :])
+        return np.asarray(np.clip(self.op.evaluate(a, b), self.low, self.high))
+
+    @cached_property
+    def narrow_plane(self) -> Plane | None:
+        """One whose total, and any partial sum of it, fits int32."""
+        reach = 128 * sum(self._slopes) + abs(self._intercept) + 2
+        shift = int(np.log2(2**31 / reach))
+        return self.plane(shift) if shift > 0 else None
+
+    @cached_property
+    def wide_plane(self) -> Plane | None:
+        """One with int32 multipliers, an int64 total and a shift of at most 32. Nearly every addition has one."""
+        return self.plane(min(int(np.log2((2**31 - 8) / max(self._slopes))), 32))
+
+    def plane(self, shift: int) -> Plane | None:
+        """An exact one with this shift, if the multipliers nearest to the real ones give one."""
+        a, b = (each.ravel() for each in np.meshgrid(_STORED, _STORED, indexing="ij"))
+        outputs, ideal = self.table.ravel(), round(self._intercept * 2**shift)
+
+        def addends(of_a: int, of_b: int, pairs: Array | slice) -> range:
+            wanted = outputs[pairs]
+            gaps = (wanted << shift) - a[pairs] * of_a - b[pairs] * of_b
+            least = gaps[wanted > self.low].max(initial=ideal - (1 << shift))
+            return range(least, gaps[wanted < self.high].min(initial=ideal) + (1 << shift))
+
+        real = a * self._slopes[0] + b * self._slopes[1] + self._intercept
+        near_a_step = np.flatnonzero(np.abs(real - np.round(real)) < 2.0**-9)
+        nearest = [round(slope * 2**shift) for slope in self._slopes]
+        for nudge_a, nudge_b in itertools.product((0, 1, -1, 2, -2), repeat=2):
+            of_a, of_b = nearest[0] + nudge_a, nearest[1] + nudge_b
+            if addends(of_a, of_b, near_a_step) and (exact := addends(of_a, of_b, slice(None))):
+                return Plane(of_a, of_b, exact[len(exact) // 2], shift)
+        return None
+
+    @property
+    def _slopes(self) -> tuple[float, float]:
+        return self.a.type.scale / self.op.scale, self.b.type.scale / self.op.scale
+
+    @property
+    def _intercept(self) -> float:
+        offset = self._slopes[0] * self.a.type.zero_point + self._slopes[1] * self.b.type.zero_point
+        return self.op.zero_point + 0.5 - offset
+
+
+def take_addition(stages: Stages, output: Tensor) -> Addition | None:
+    """The add that comes next, if one does, with the clamps after it."""
+    if not (stage := stages.take(Add)):
+        return None
+    op, node = stage
+    a, b = node.inputs
+    require(type(op) is Add and a.shape == b.shape, "The addition is of two tensors of one shape.")
+    require(a.type.dtype is DType.INT8, "The addition is of int8 tensors.")
+    return Addition(op, a, b, output, *stages.take_clamps(node.output))
+
+
+def lone_addition(job: Job) -> Addition:
+    """For `Job.shared`."""
+    stages = Stages(job)
+    addition = required(take_addition(stages, job.node.outputs[0]), "The node is an addition.")
+    stages.expect_end()
+    return addition

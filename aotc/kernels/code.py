@@ -1,0 +1,170 @@
+"""Pieces of C, and the constants that they read. The emitter turns the `aotc_` of each name into the model's name."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, get_args, get_type_hints
+
+import jinja2
+
+from aotc.ir import Array, DType
+
+C_FRAME_BYTES = 176  # enough for an ordinary C function's frame, at -O1 and above
+POINTER_BYTES = 8  # room for a pointer in scratch, which a PC build must have too
+
+# Struct fields that point to a constant array in flash, or are NULL. GCC and clang align every array to 4 bytes.
+Int8s = Annotated[Array | None, "int8_t"]
+UInt8s = Annotated[Array | None, "uint8_t"]
+Int16s = Annotated[Array | None, "int16_t"]
+Int32s = Annotated[Array | None, "int32_t"]
+Int64s = Annotated[Array | None, "int64_t"]
+Floats = Annotated[Array | None, "float"]
+Untyped = Annotated[Array | None, "void"]
+
+_SUPPORT = Path(__file__).parent / "support"
+_NAME = re.compile(r"\baotc_\w+")
+
+
+def c_type(dtype: DType) -> str:
+    special = {DType.FLOAT32: "float", DType.BOOL: "uint8_t", DType.INT4: "int8_t"}
+    return special.get(dtype, f"{dtype}_t")
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A C function or type. All layers that need it share one copy."""
+
+    name: str
+    source: str
+    needs: tuple["Definition", ...] = ()
+    frame_bytes: int = 0
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def stack_bytes(self) -> int:
+        return self.frame_bytes + max((need.stack_bytes for need in self.needs), default=0)
+
+    def with_needs(self) -> Iterator["Definition"]:
+        """Each after all that it needs."""
+        for need in self.needs:
+            yield from need.with_needs()
+        yield self
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Struct:
+    """A kernel's parameters. The C type is derived from the subclass: `ConvParams` becomes `aotc_conv_params`.
+
+    A field is an int (int32_t), a float, another Struct, or one of the array pointers above.
+    """
+
+    @classmethod
+    def definition(cls) -> Definition:
+        name = "aotc_" + re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
+        hints = cls._hints()
+        lines = "".join(f"    {_declaration(field, hint)};\n" for field, hint in hints.items())
+        needs = tuple(hint.definition() for hint in hints.values() if _is_struct(hint))
+        return Definition(name, f"typedef struct {{\n{lines}}} {name};", needs)
+
+    @classmethod
+    def offset_of(cls, path: str) -> int:
+        """Of a field such as "geometry.width", in bytes on a 32-bit core. For assembly."""
+        return 4 * list(cls._words()).index(path)
+
+    @classmethod
+    def _words(cls) -> Iterator[str]:
+        for name, hint in cls._hints().items():
+            yield from (f"{name}.{inner}" for inner in hint._words()) if _is_struct(hint) else [name]
+
+    @classmethod
+    def _hints(cls) -> dict[str, Any]:
+        return _field_hints(cls.__mro__)
+
+    def values(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+@cache
+def _field_hints(classes: tuple[type, ...]) -> dict[str, Any]:
+    return get_type_hints(classes[0], include_extras=True)
+
+
+def _is_struct(hint: Any) -> bool:
+    return isinstance(hint, type) and issubclass(hint, Struct)
+
+
+def _declaration(name: str, hint: Any) -> str:
+    if _is_struct(hint):
+        return f"{hint.definition()} {name}"
+    if hint in (int, float):
+        return f"{'int32_t' if hint is int else 'float'} {name}"
+    return f"const {get_args(hint)[1]} *{name}"
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """`void function(const PARAMETERS *p, const aotc_rows *tensors, void *scratch, int first, int end)`.
+
+    Without parameters, `p` is a null `const void *`.
+    """
+
+    function: Definition
+    parameters: Struct | None = None
+
+
+def define(
+    template: Path, name: str, *, frame_bytes: int = C_FRAME_BYTES, is_specialised: bool = False, **context: Any
+) -> Definition:
+    """Renders a Jinja template, in which `name` is the name to define and `kernel(Params)` a kernel's signature.
+
+    Definitions and Struct classes in the context print as their C names, and come along if they are used. So does
+    anything in `support/`, by its name alone. Unless it `is_specialised`, which adds a hash to the name, the same
+    name must always mean the same source.
+    """
+    context = {key: value.definition() if _is_struct(value) else value for key, value in context.items()}
+
+    def kernel(parameters: object = "void") -> str:
+        opening = f"AOTC_KERNEL void {name}("
+        return f"{opening}const {parameters} *p, const aotc_rows *tensors,\n    void *scratch, int first, int end)"
+
+    source = templates_in(template.parent).get_template(template.name).render(context, name=name, kernel=kernel).strip()
+    if is_specialised:
+        stem, name = name, f"{name}_{hashlib.sha256(source.encode()).hexdigest()[:6]}"
+        source = re.sub(rf"\b{stem}\b", name, source)
+    offered = {value.name: value for value in _flatten(context.values()) if isinstance(value, Definition)}
+    return Definition(name, source, _needs(name, source, offered), frame_bytes)
+
+
+@cache
+def support(name: str) -> Definition | None:
+    """The helper in `support/` of this name. They are inline, and so have no frames."""
+    path = _SUPPORT / f"{name.removeprefix('aotc_')}.c"
+    if not path.exists():
+        return None
+    source = path.read_text(encoding="utf-8").strip()
+    return Definition(name, source, _needs(name, source, {}))
+
+
+def _needs(name: str, source: str, offered: dict[str, Definition]) -> tuple[Definition, ...]:
+    code = re.sub(r"/\*.*?\*/", "", source, flags=re.DOTALL)
+    mentioned = (offered.get(word) or support(word) for word in dict.fromkeys(_NAME.findall(code)) if word != name)
+    return tuple(definition for definition in mentioned if definition)
+
+
+def _flatten(values: Any) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, list | tuple | dict):
+            yield from _flatten(value.values() if isinstance(value, dict) else value)
+        else:
+            yield value
+
+
+@cache
+def templates_in(folder: Path) -> jinja2.Environment:
+    loader = jinja2.FileSystemLoader(folder)
+    return jinja2.Environment(loader=loader, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)

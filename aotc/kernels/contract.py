@@ -1,0 +1,142 @@
+"""What a kernel is given, and what it promises."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any, TypeVar, cast
+
+from aotc.ir import Node, Op, Tensor
+from aotc.kernels.code import Call
+from aotc.ops.fused import unfuse
+from aotc.ops.ranges import Ranges, output_range
+from aotc.ops.tail import Clamping
+
+_T = TypeVar("_T")
+_Op = TypeVar("_Op", bound=Op)
+
+
+class NotApplicableError(Exception):
+    """A kernel cannot compute a node. The message is the condition that the node does not meet, as a sentence."""
+
+
+def require(condition: object, sentence: str) -> None:
+    if not condition:
+        raise NotApplicableError(sentence)
+
+
+def required(value: _T | None, sentence: str) -> _T:
+    """`require`, for a value that is then known not to be None."""
+    if value is None:
+        raise NotApplicableError(sentence)
+    return value
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """A node to compute, and what is known of its values."""
+
+    node: Node
+    ranges: Ranges
+    _analyses: dict[Callable[["Job"], Any], Any] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def stages(self) -> list[Node]:
+        """The node, unfused. `ranges` then covers what passes between the stages too."""
+        stages = unfuse(self.node)
+        for stage in stages[:-1]:
+            self.ranges[stage.output] = output_range(stage.op, *(self.ranges[tensor] for tensor in stage.inputs))
+        return stages
+
+    def sole_op(self, kind: type[_Op]) -> _Op:
+        """The node's operator, which must be of this kind and not fused."""
+        require(isinstance(self.node.op, kind), f"The node is a lone {kind.__name__}.")
+        return cast(_Op, self.node.op)
+
+    def shared(self, analysis: Callable[["Job"], _T]) -> _T:
+        """The result of an analysis that many kernels start from, computed once."""
+        if analysis not in self._analyses:
+            self._analyses[analysis] = analysis(self)
+        return cast(_T, self._analyses[analysis])
+
+
+class Stages:
+    """Reads a job's stages from the front."""
+
+    def __init__(self, job: Job) -> None:
+        self._left = list(job.stages)
+
+    def take(self, kind: type[_Op]) -> tuple[_Op, Node] | None:
+        """The next stage, if it is of this kind."""
+        if self._left and isinstance(op := self._left[0].op, kind):
+            return op, self._left.pop(0)
+        return None
+
+    def expect(self, kind: type[_Op]) -> tuple[_Op, Node]:
+        return required(self.take(kind), f"The node has a {kind.__name__}.")
+
+    def take_clamps(self, of: Tensor) -> tuple[int, int]:
+        """The bounds that any clamping stages next leave on an integer tensor."""
+        low, high = of.type.dtype.limits
+        while stage := self.take(Clamping):
+            floor, ceiling = map(int, stage[0].bounds(of.type))
+            low, high = (min(max(bound, floor), ceiling) for bound in (low, high))
+        return low, high
+
+    def expect_end(self) -> None:
+        if self._left:
+            raise NotApplicableError(f"No {self._left[0].op.name} is fused into the node.")
+
+
+class Traversal(Enum):
+    """What the `first` and `end` of a call count."""
+
+    # Rows of the output. Each reads the rows that the operator's `rows_needed` gives. Without that rule, WHOLE applies.
+    OUTPUT_ROWS = auto()
+    # Rows of the first input. Scratch is kept from one band to the next, and the output is whole after the last.
+    INPUT_ROWS = auto()
+    # A single call for all rows of the output, on contiguous tensors.
+    WHOLE = auto()
+
+
+class Kernel:
+    """One way to compute one node. The constructor raises `NotApplicableError` if it cannot, and should be quick.
+
+    The C function finds row y of an operand with `aotc_row(&tensors[i], y)`. It may assume nothing about where other
+    rows are, unless every output row needs the whole operand, which is then contiguous. A row is aligned to 4 bytes
+    if its length is a multiple of 4 (or else to 2 if that divides it), and to its element size. The function writes
+    only its own rows and scratch, and reads nothing outside the aligned words that hold the rows that it needs.
+    """
+
+    traversal: Traversal = Traversal.OUTPUT_ROWS
+    scratch_bytes: int = 0  # aligned to 8, and holding anything at the start of a call
+    # It writes nothing of row y + lead + 1 while it still has to read the inputs of row y, so that the output can
+    # follow a dying input through memory. None promises nothing within a band.
+    lead: int | None = None
+    in_place: tuple[Tensor, ...] = ()  # inputs that may have the same addresses as the output. Needs a lead of 0.
+    row_multiple: int = 1  # bands of a multiple of this many rows waste no work. Any band must still be right.
+    extra_flash_bytes: int = 0  # flash that it spends to gain speed, beyond the plain weights and small tables
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def operands(self) -> tuple[Tensor, ...]:
+        """The C function's `tensors`. Constants may be among them, and are then stored as they are."""
+        return (*(tensor for tensor in self.job.node.inputs if not tensor.is_constant), *self.job.node.outputs)
+
+    def cycles(self, rows: int) -> float:
+        """An estimate for one call on so many rows, which decides between kernels and between band heights."""
+        raise NotImplementedError
+
+    def emit(self) -> Call:
+        """Packs the constants and names the code. Only called on the kernels that are chosen."""
+        raise NotImplementedError
+
+
+# A Kernel subclass, or a `functools.partial` of one that fixes a tile. A module offers them as `KERNELS`.
+KernelFactory = Callable[[Job], Kernel]

@@ -1,0 +1,145 @@
+"""A convolution or dense layer with its fused tail, as the matrix and depthwise kernels of every core see it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from aotc.ir import Array, DType, Node, Range, Tensor
+from aotc.kernels.addition import Addition, take_addition
+from aotc.kernels.contract import Job, Kernel, Stages, require
+from aotc.kernels.geometry import Geometry
+from aotc.kernels.staircase import Staircase
+from aotc.ops.linear import Conv, Linear
+from aotc.ops.tail import BiasAdd, Requantize
+
+
+@dataclass(frozen=True, eq=False)
+class LinearLayer:
+    input: Tensor
+    output: Tensor
+    geometry: Geometry
+    weights: Array  # int16 [filters, kernel height, kernel width, depth], less their zero points
+    weight_dtype: DType  # as the model has them
+    bias: Array  # int64 [filters]
+    accumulator: DType
+    input_range: Range
+    sum_range: Range  # bias included
+    staircase: Staircase | None  # None if the output is the sums themselves
+    residual: Addition | None  # its `a` is the staircase's result, and its `b` another operand
+
+    @property
+    def filters(self) -> int:
+        return self.geometry.out_channels
+
+    @property
+    def depth(self) -> int:
+        """The input channels that one filter reads."""
+        return int(self.weights.shape[-1])
+
+    @property
+    def groups(self) -> int:
+        return self.geometry.channels // self.depth
+
+    @property
+    def is_depthwise(self) -> bool:
+        """Whether each filter reads one of several channels. Filter f reads channel `f // (filters // groups)`."""
+        return self.depth == 1 and self.groups > 1
+
+    @property
+    def patch_length(self) -> int:
+        return self.geometry.taps * self.depth
+
+    @property
+    def matrix(self) -> Array:
+        """The weights as `[filters, patch_length]`."""
+        return self.weights.reshape(self.filters, -1)
+
+    @cached_property
+    def has_int8_weights(self) -> bool:
+        return bool(self.weights.min() >= -128 and self.weights.max() <= 127)
+
+    @property
+    def is_all_int8(self) -> bool:
+        """The usual case: int8 in, weights that are to be stored as int8, 32-bit sums, and int8 out."""
+        are_bytes = self.input.type.dtype is self.output.type.dtype is DType.INT8
+        stores_bytes = self.has_int8_weights and self.weight_dtype is not DType.INT4
+        return are_bytes and stores_bytes and self.accumulator is DType.INT32
+
+    @cached_property
+    def folded_bias(self) -> Array:
+        """The bias for a kernel that multiplies the stored input as it is, and fills padding with the zero point.
+
+        It is of the accumulator's type. It may have wrapped around, as the sums may on their way to a right total.
+        """
+        folded = self.bias - self.input.type.zero_point * self.matrix.sum(axis=1, dtype=np.int64)
+        return np.asarray(folded).astype(self.accumulator.numpy)
+
+
+class LinearKernel(Kernel):
+    """The base of matrix and depthwise kernels. `tensors` is the input, the output, then any residual."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self.layer = job.shared(linear_layer)
+        self.geometry = self.layer.geometry
+
+    @property
+    def operands(self) -> tuple[Tensor, ...]:
+        layer = self.layer
+        return layer.input, layer.output, *([layer.residual.b] if layer.residual else [])
+
+
+def linear_layer(job: Job) -> LinearLayer:
+    stages = Stages(job)
+    op, node = stages.expect(Linear)
+    (x, weights), sums = node.inputs, node.output
+    require(weights.is_constant, "The weights are constant.")
+    require(x.type.dtype is not DType.UINT8, "The input is signed.")
+    if isinstance(op, Conv):
+        geometry = Geometry.of_window(op.window(weights.type), op.layout, x.shape, sums.shape)
+    else:
+        geometry = Geometry.of_vectors(x.shape, sums.shape)
+    bias = np.zeros(geometry.out_channels, np.int64)
+    while stage := stages.take(BiasAdd):
+        addend = stage[1].inputs[1]
+        require(addend.is_constant and stage[0].is_on_last_axis(sums.type), "The bias is a constant for each filter.")
+        bias, sums = bias + addend.value.data, stage[1].output
+    staircase = residual = None
+    if requantize := stages.take(Requantize):
+        staircase = _staircase(*requantize, job.ranges[sums], stages)
+        residual = take_addition(stages, job.node.output)
+    stages.expect_end()
+    shape = (geometry.out_channels, geometry.kernel_height, geometry.kernel_width, -1)
+    return LinearLayer(
+        input=x,
+        output=job.node.output,
+        geometry=geometry,
+        weights=weights.value.centered.astype(np.int16).reshape(shape),
+        weight_dtype=weights.type.dtype,
+        bias=bias,
+        accumulator=op.accumulator,
+        input_range=job.ranges[x],
+        sum_range=job.ranges[sums],
+        staircase=staircase,
+        residual=residual,
+    )
+
+
+def _staircase(op: Requantize, node: Node, sums: Range, stages: Stages) -> Staircase:
+    multiplier = op.multiplier(sums.type)
+    mantissa, exponent = (
+        np.broadcast_to(each.ravel(), sums.low.shape).astype(np.int64)
+        for each in (multiplier.mantissa, multiplier.exponent)
+    )
+    low, high = stages.take_clamps(node.output)
+    return Staircase(
+        mantissa, exponent, op.rounding, op.dtype, op.zero_point, low, high, sums.low, sums.high, op.may_wrap(sums)
+    )
+
+
+def pad_to_multiple(array: Array, multiple: int, axis: int = 0) -> Array:
+    """With zeros appended along an axis."""
+    padding = [(0, 0)] * array.ndim
+    padding[axis] = (0, -array.shape[axis] % multiple)
+    return np.pad(array, padding)

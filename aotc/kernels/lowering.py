@@ -1,0 +1,198 @@
+"""Turns a graph into tasks for kernels, and those into a problem for the planner."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from aotc.errors import InputError
+from aotc.ir import Graph, RowSpans, State, Tensor, row_count
+from aotc.kernels.contract import KernelFactory, Traversal
+from aotc.kernels.selection import Choice, Preferences, select_kernels, traversal, traversed_rows
+from aotc.kernels.views import Views
+from aotc.ops.ranges import analyse_ranges
+from aotc.plan import Access, Buffer, Layer, Problem
+
+
+class Receive(NamedTuple):
+    """Takes the rows of a streamed input from the caller."""
+
+    input: Tensor
+
+
+class Commit(NamedTuple):
+    """Copies a state's next value from the arena over its current one."""
+
+    state: State
+
+
+Task = Choice | Receive | Commit
+TensorSpans = list[tuple[Tensor, RowSpans]]
+
+
+def row_bytes(tensor: Tensor) -> int:
+    return tensor.type.nbytes // row_count(tensor.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Lowered:
+    """Task i is layer i of the problem."""
+
+    graph: Graph
+    views: Views
+    tasks: Sequence[Task]
+    keeps_inputs: bool
+
+    @property
+    def choices(self) -> list[Choice]:
+        return [task for task in self.tasks if isinstance(task, Choice)]
+
+    @cached_property
+    def streamed_input(self) -> Tensor | None:
+        return next((task.input for task in self.tasks if isinstance(task, Receive)), None)
+
+    @cached_property
+    def cursor(self) -> Buffer | None:
+        """Where a run that is fed row by row remembers its next step and its next row."""
+        return self.streamed_input and Buffer("cursor", 1, 8, is_given=True, is_kept=True)
+
+    @cached_property
+    def spans(self) -> list[tuple[TensorSpans, TensorSpans]]:
+        """For each task, the rows of each tensor that each of its own rows reads, and those that it writes."""
+        return [_spans_of(task) for task in self.tasks]
+
+    @cached_property
+    def buffers(self) -> dict[Tensor, Buffer]:
+        """By the root of each view that lives in the arena."""
+        graph = self.graph
+        given = set(graph.inputs) - {self.streamed_input}
+        kept = {*graph.outputs.values(), *(given if self.keeps_inputs else ())}
+        contiguous, viewed = given | kept, defaultdict(list)
+        for tensor in (*graph.inputs, *graph.outputs.values()):
+            viewed[self.views[tensor].root].append(tensor)
+        for reads, writes in self.spans:
+            for tensor, spans in (*reads, *writes):
+                viewed[self.views[tensor].root].append(tensor)
+                if not spans.first.any() and (spans.end == row_count(tensor.shape)).all():
+                    contiguous.add(tensor)
+        states = {state.current for state in graph.states}
+        return {
+            root: Buffer(
+                root.name,
+                row_count(root.shape),
+                row_bytes(root),
+                alignment=max(4, root.type.dtype.size),
+                is_contiguous=any(each in contiguous or not self._has_whole_rows(each) for each in tensors),
+                is_given=root in given,
+                is_kept=not kept.isdisjoint(tensors),
+            )
+            for root, tensors in viewed.items()
+            if not root.is_constant and root not in states
+        }
+
+    @cached_property
+    def problem(self) -> Problem:
+        layers = [self._layer(task, *spans) for task, spans in zip(self.tasks, self.spans, strict=True)]
+        return Problem([*self.buffers.values(), *([self.cursor] if self.cursor else [])], layers)
+
+    def _has_whole_rows(self, tensor: Tensor) -> bool:
+        root, offset = self.views[tensor]
+        return row_bytes(tensor) == row_bytes(root) and offset % row_bytes(root) == 0
+
+    def _accesses(self, spans: TensorSpans) -> tuple[Access, ...]:
+        """In rows of the buffers, rounding outwards."""
+        accesses = []
+        for tensor, rows in spans:
+            root, offset = self.views[tensor]
+            if buffer := self.buffers.get(root):
+                first, end = (offset + edge * row_bytes(tensor) for edge in (rows.first, rows.end))
+                accesses.append(Access(buffer, first // buffer.row_bytes, -(-end // buffer.row_bytes)))
+        return tuple(accesses)
+
+    def _layer(self, task: Task, read: TensorSpans, written: TensorSpans) -> Layer:
+        reads, writes = self._accesses(read), self._accesses(written)
+        rows = len((*read, *written)[0][1].first)
+        if isinstance(task, Receive):
+            return Layer(task.input.name, rows, reads, writes, cycles=lambda _: 0)
+        if isinstance(task, Commit):
+            return Layer(task.state.current.name, rows, reads, writes, cycles=lambda _: 0, is_barrier=True)
+        best, twins = task.best, (task.best, task.portable)
+        kernel_rows_per_row = traversed_rows(best) // rows
+        leads = [kernel.lead for kernel in twins if kernel.lead is not None]
+        return Layer(
+            task.node.label,
+            rows,
+            reads,
+            writes,
+            cycles=lambda count: best.cycles(count * kernel_rows_per_row),
+            scratch_bytes=max(kernel.scratch_bytes for kernel in twins),
+            carries_scratch=best.traversal is Traversal.INPUT_ROWS,
+            lead=max(leads) if len(leads) == len(twins) else None,
+            in_place=tuple(self._overwritable_inputs(task, rows)) if leads == [0, 0] else (),
+            row_multiple=best.row_multiple,
+        )
+
+    def _overwritable_inputs(self, choice: Choice, rows: int) -> Iterator[Buffer]:
+        """Those that both kernels allow, where input and output are each a whole buffer with the layer's rows."""
+        output = choice.node.outputs[0]
+
+        def own_buffer(tensor: Tensor) -> Buffer | None:
+            buffer = self.buffers.get(self.views[tensor].root)
+            is_whole = buffer and buffer.rows == rows and buffer.nbytes == tensor.type.nbytes == output.type.nbytes
+            return buffer if is_whole else None
+
+        roots = [self.views[tensor].root for tensor in choice.node.inputs]
+        for tensor, root in zip(choice.node.inputs, roots, strict=True):
+            is_allowed = tensor in choice.best.in_place and tensor in choice.portable.in_place
+            if is_allowed and roots.count(root) == 1 and own_buffer(output) and (buffer := own_buffer(tensor)):
+                yield buffer
+
+
+def lower(
+    graph: Graph,
+    tuned: Sequence[KernelFactory],
+    preferences: Preferences,
+    *,
+    streams_input: bool = False,
+    keeps_inputs: bool = False,
+) -> Lowered:
+    if streams_input and (len(graph.inputs) != 1 or keeps_inputs):
+        raise InputError("--stream-input needs a model with one input, and cannot be combined with --keep-input.")
+    views = Views(graph)
+    choices = select_kernels(views.computed_nodes, analyse_ranges(graph), tuned, preferences)
+    receives = [Receive(graph.inputs[0])] if streams_input else []
+    return Lowered(graph, views, [*receives, *_with_commits(choices, graph, views)], keeps_inputs)
+
+
+def _with_commits(choices: Sequence[Choice], graph: Graph, views: Views) -> Iterator[Task]:
+    """Commits each state as soon as its old value has been read and its new one computed."""
+    last_read = {views[tensor].root: i for i, choice in enumerate(choices) for tensor in choice.node.inputs}
+    last_written = {views[tensor].root: i for i, choice in enumerate(choices) for tensor in choice.node.outputs}
+    due = defaultdict(list)
+    for state in graph.states:
+        due[max(last_read.get(state.current, -1), last_written.get(views[state.next].root, -1))].append(Commit(state))
+    yield from due[-1]
+    for position, choice in enumerate(choices):
+        yield choice
+        yield from due[position]
+
+
+def _spans_of(task: Task) -> tuple[TensorSpans, TensorSpans]:
+    if isinstance(task, Receive):
+        return [], [(task.input, RowSpans.same(row_count(task.input.shape)))]
+    if isinstance(task, Commit):
+        return _whole([task.state.next], 1), []
+    node, rows = task.node, traversed_rows(task.best)
+    match traversal(task.best):
+        case Traversal.WHOLE:
+            return _whole(node.inputs, 1), _whole(node.outputs, 1)
+        case Traversal.INPUT_ROWS:
+            return [(node.inputs[0], RowSpans.same(rows)), *_whole(node.inputs[1:], rows)], _whole(node.outputs, rows)
+        case Traversal.OUTPUT_ROWS:
+            needed = zip(node.inputs, node.op.rows_needed(*node.input_types) or (), strict=True)
+            return list(needed), [(tensor, RowSpans.same(rows)) for tensor in node.outputs]
+
+
+def _whole(tensors: Sequence[Tensor], rows: int) -> TensorSpans:
+    return [(tensor, RowSpans.every(rows, row_count(tensor.shape))) for tensor in tensors]

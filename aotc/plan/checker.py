@@ -1,0 +1,109 @@
+"""Replays a plan byte by byte. It shares nothing with the planner but the records, so it can catch the planner out."""
+
+import numpy as np
+
+from aotc.plan.records import ARENA_ALIGNMENT, Access, Buffer, Layer, Plan, Problem, Step
+
+
+class InvalidPlanError(AssertionError):
+    """A fault in aotc, not in the model."""
+
+
+def check_plan(problem: Problem, plan: Plan) -> None:
+    _check_order(problem, plan)
+    replay = _Replay(problem, plan)
+    given = [buffer for buffer in problem.buffers if buffer.is_given]
+    for buffer in given:
+        replay.write(buffer, range(buffer.rows))
+    for buffer in given:
+        replay.read(buffer, range(buffer.rows))
+    for step in plan.steps:
+        replay.run(step)
+    for buffer in problem.buffers:
+        if buffer.is_kept:
+            replay.read(buffer, range(buffer.rows))
+
+
+def _check_order(problem: Problem, plan: Plan) -> None:
+    rows = [layer.rows for layer in problem.layers]
+    done = [0] * len(rows)
+    for index, first, end in plan.steps:
+        layer = problem.layers[index]
+        if first != done[index] or not first < end <= layer.rows:
+            raise InvalidPlanError(f"the bands of {layer.name} do not follow each other")
+        if layer.is_barrier and (done[:index] != rows[:index] or any(done[index + 1 :])):
+            raise InvalidPlanError(f"{layer.name} runs out of turn")
+        done[index] = end
+    if done != rows:
+        raise InvalidPlanError("some rows are never computed")
+
+
+class _Replay:
+    """Each byte of the arena holds the number of the row that wrote it last."""
+
+    def __init__(self, problem: Problem, plan: Plan) -> None:
+        self.layers = problem.layers
+        self.arena = np.full(plan.arena_bytes, -1, np.int32)
+        self.offsets = {buffer: plan.row_offsets[buffer].tolist() for buffer in problem.buffers}
+        self.scratch = {}
+        for index, layer in enumerate(self.layers):
+            if layer.scratch_bytes:
+                self.scratch[index] = Buffer(f"the scratch of {layer.name}", 1, layer.scratch_bytes, ARENA_ALIGNMENT)
+                self.offsets[self.scratch[index]] = [plan.scratch_offsets[index]]
+        self.numbers: dict[tuple[Buffer, int], int] = {}
+        for buffer, offsets in self.offsets.items():
+            self._check_addresses(buffer, offsets)
+
+    def run(self, step: Step) -> None:
+        index, first, end = step
+        layer, scratch = self.layers[index], self.scratch.get(index)
+        if scratch:
+            self.write(scratch, range(1), keeps_old_bytes=layer.carries_scratch)
+        lead, written = end if layer.lead is None else layer.lead, first
+        for y in range(first, end):
+            # In the worst case, the kernel has written as far ahead as it may before it reads.
+            replaced = [access for access in layer.reads if self._is_replaced(layer, access, y)]
+            for access in replaced:
+                self.read(access.buffer, _rows(access, y))
+            while written < min(y + lead + 1, end):
+                for access in layer.writes:
+                    self.write(access.buffer, _rows(access, written))
+                written += 1
+            for access in (*layer.reads, *layer.writes):
+                if access not in replaced:
+                    self.read(access.buffer, _rows(access, y))
+        if scratch:
+            self.read(scratch, range(1))
+
+    def write(self, buffer: Buffer, rows: range, keeps_old_bytes: bool = True) -> None:
+        for row in rows:
+            # A row that is written twice is written in parts, so the earlier parts must still be there.
+            if keeps_old_bytes and (buffer, row) in self.numbers:
+                self.read(buffer, range(row, row + 1))
+            start = self.offsets[buffer][row]
+            self.arena[start : start + buffer.row_bytes] = self.numbers.setdefault((buffer, row), len(self.numbers))
+
+    def read(self, buffer: Buffer, rows: range) -> None:
+        for row in rows:
+            if (buffer, row) not in self.numbers:
+                raise InvalidPlanError(f"row {row} of {buffer.name} is read before it is written")
+            start = self.offsets[buffer][row]
+            if (self.arena[start : start + buffer.row_bytes] != self.numbers[buffer, row]).any():
+                raise InvalidPlanError(f"row {row} of {buffer.name} is overwritten while it is live")
+
+    def _is_replaced(self, layer: Layer, read: Access, y: int) -> bool:
+        """Whether the output row lies exactly on a row that the kernel says it can overwrite as it goes."""
+        return read.buffer in layer.in_place and self.offsets[read.buffer][y] == self.offsets[layer.writes[0].buffer][y]
+
+    def _check_addresses(self, buffer: Buffer, offsets: list[int]) -> None:
+        if min(offsets) < 0 or max(offsets) + buffer.row_bytes > len(self.arena):
+            raise InvalidPlanError(f"{buffer.name} lies outside the arena")
+        is_end_to_end = offsets == [offsets[0] + row * buffer.row_bytes for row in range(buffer.rows)]
+        if buffer.is_contiguous and not is_end_to_end:
+            raise InvalidPlanError(f"{buffer.name} is not contiguous")
+        if any(offset % buffer.alignment for offset in (offsets[:1] if is_end_to_end else offsets)):
+            raise InvalidPlanError(f"{buffer.name} is misaligned")
+
+
+def _rows(access: Access, y: int) -> range:
+    return range(access.first[y], access.end[y])

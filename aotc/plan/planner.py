@@ -1,0 +1,116 @@
+"""Chooses among schedules: for each amount of RAM there is a fastest way to cut the layers into segments."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from aotc.plan.checker import check_plan
+from aotc.plan.placement import place
+from aotc.plan.records import Buffer, Plan, Problem
+from aotc.plan.segments import Segment, SegmentFinder
+
+# The balanced plan has the least cycles * RAM**this: halving the RAM is worth 7% more cycles.
+_RAM_EXPONENT = 0.1
+_MAX_BUDGETS = 400
+_MAX_TRIES_TO_FIT = 12
+_SMALLEST_CANDIDATES = 3  # packing wastes some bytes, so the fewest live bytes need not give the smallest arena
+_CROWDED = 0.7  # of the peak: a layer that needs more gains from the freedom of placing rows one by one
+_WORTH_TABLES = 0.98  # of the arena without them
+
+
+@dataclass(frozen=True)
+class _Schedule:
+    segments: tuple[Segment, ...]
+
+    @cached_property
+    def live_bytes(self) -> int:
+        return max((segment.live_bytes for segment in self.segments), default=0)
+
+    @cached_property
+    def cycles(self) -> float:
+        return sum(segment.cycles for segment in self.segments)
+
+
+class Planner:
+    """Every plan that it returns has passed the checker."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self._finder = SegmentFinder(problem)
+        self._layer_by_layer = _Schedule(tuple(self._finder.single_layers))
+        self._plans: dict[_Schedule, Plan] = {}
+
+    def fastest(self) -> Plan:
+        """One step for each layer."""
+        return self._place(self._layer_by_layer)
+
+    def balanced(self) -> Plan:
+        return self._place(min(self._frontier, key=lambda each: each.cycles * each.live_bytes**_RAM_EXPONENT))
+
+    def smallest(self) -> Plan:
+        plans = map(self._place, self._frontier[:_SMALLEST_CANDIDATES])
+        return min(plans, key=lambda plan: (plan.arena_bytes, plan.cycles))
+
+    def fastest_within(self, arena_bytes: int) -> Plan:
+        """The smallest plan, if none fits."""
+        budget = arena_bytes
+        for _ in range(_MAX_TRIES_TO_FIT):
+            fitting = [schedule for schedule in self._frontier if schedule.live_bytes <= budget]
+            if not fitting:
+                break
+            plan = self._place(fitting[-1])
+            if plan.arena_bytes <= arena_bytes:
+                return plan
+            budget = fitting[-1].live_bytes - max(1, (plan.arena_bytes - arena_bytes) // 2)
+        return self.smallest()
+
+    @cached_property
+    def _frontier(self) -> list[_Schedule]:
+        """Schedules that no other beats in both RAM and cycles, smallest first."""
+        segments, most = list(self._finder.all_segments()), self._layer_by_layer.live_bytes
+        peaks = [most, *(segment.live_bytes for segment in segments)]
+        budgets = np.unique(np.clip(peaks, min(self._finder.floor, most), most))
+        if len(budgets) > _MAX_BUDGETS:
+            budgets = np.unique(np.geomspace(budgets[0], most, _MAX_BUDGETS).round())
+
+        # Row i is about the first i layers: their least cycles within each budget, and their last segment.
+        cycles = np.full((len(self.problem.layers) + 1, len(budgets)), np.inf)
+        last = np.zeros(cycles.shape, np.int64)
+        cycles[0] = 0
+        for number, segment in enumerate(segments):
+            through, stop = cycles[segment.span.start] + segment.cycles, segment.span.stop
+            better = (segment.live_bytes <= budgets) & (through < cycles[stop])
+            cycles[stop, better], last[stop, better] = through[better], number
+
+        frontier = []
+        for column in np.flatnonzero(cycles[-1] < np.append(np.inf, cycles[-1, :-1])):
+            chosen, stop = [], len(self.problem.layers)
+            while stop:
+                chosen.append(segments[last[stop, column]])
+                stop = chosen[-1].span.start
+            frontier.append(_Schedule(tuple(reversed(chosen))))
+        return frontier
+
+    def _place(self, schedule: _Schedule) -> Plan:
+        if schedule not in self._plans:
+            self._plans[schedule] = self._best_placement(schedule)
+            check_plan(self.problem, self._plans[schedule])
+        return self._plans[schedule]
+
+    def _best_placement(self, schedule: _Schedule) -> Plan:
+        steps = [step for segment in schedule.segments for step in self._finder.steps(segment)]
+        banded = {index for index, count in Counter(step.layer for step in steps).items() if count > 1}
+        plan = place(self.problem, steps, self._buffers_of(banded))
+        singles = self._finder.single_layers
+        crowded = {index for index, single in enumerate(singles) if single.live_bytes > _CROWDED * plan.live_bytes}
+        if plan.live_bytes < _WORTH_TABLES * plan.arena_bytes and not crowded <= banded:
+            scattered = place(self.problem, steps, self._buffers_of(banded | crowded))
+            if scattered.arena_bytes < _WORTH_TABLES * plan.arena_bytes:
+                return scattered
+        return plan
+
+    def _buffers_of(self, indices: set[int]) -> set[Buffer]:
+        layers = [self.problem.layers[index] for index in indices]
+        return {access.buffer for layer in layers for access in (*layer.reads, *layer.writes)}

@@ -1,0 +1,122 @@
+"""What the planner is told, and what it answers."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+
+ARENA_ALIGNMENT = 8  # also that of every scratch area
+STEP_CYCLES = 60  # to fetch a step and call its kernel
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Equal rows, each with its own lifetime."""
+
+    name: str
+    rows: int
+    row_bytes: int
+    alignment: int = 4
+    is_contiguous: bool = False  # its rows must lie end to end
+    is_given: bool = False  # it is written before the run
+    is_kept: bool = False  # it is read after the run
+
+    @property
+    def nbytes(self) -> int:
+        return self.rows * self.row_bytes
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    """For each row y of a layer, the buffer rows `first[y]` up to but excluding `end[y]`."""
+
+    buffer: Buffer
+    first: Ints
+    end: Ints
+
+    @cached_property
+    def users(self) -> tuple[Ints, Ints, Ints]:
+        """The buffer rows that are touched at all, and for each the first and the last layer row to do so."""
+        first_user, last_user = np.full((2, self.buffer.rows), -1)
+        spans = list(enumerate(zip(self.first.tolist(), self.end.tolist(), strict=True)))
+        for users, order in ((last_user, spans), (first_user, spans[::-1])):
+            for y, (first, end) in order:
+                users[first:end] = y
+        touched = np.flatnonzero(last_user >= 0)
+        return touched, first_user[touched], last_user[touched]
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """Work that can be done in bands of its `rows`, in order. `aotc.kernels.contract.Kernel` explains the fields."""
+
+    name: str
+    rows: int
+    reads: tuple[Access, ...]
+    writes: tuple[Access, ...]
+    cycles: Callable[[int], float]  # for one band of so many rows
+    scratch_bytes: int = 0
+    carries_scratch: bool = False
+    lead: int | None = None
+    in_place: tuple[Buffer, ...] = ()
+    row_multiple: int = 1
+    is_barrier: bool = False  # it runs after all the layers before it, and before all those after
+
+    @cached_property
+    def step_cycles(self) -> Callable[[int], float]:
+        return cache(lambda rows: STEP_CYCLES + self.cycles(rows))
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    buffers: Sequence[Buffer]
+    layers: Sequence[Layer]  # in an order in which they can run
+
+    @cached_property
+    def writers(self) -> Mapping[Buffer, list[tuple[int, Access]]]:
+        return self._by_buffer([layer.writes for layer in self.layers])
+
+    @cached_property
+    def readers(self) -> Mapping[Buffer, list[tuple[int, Access]]]:
+        return self._by_buffer([layer.reads for layer in self.layers])
+
+    @cached_property
+    def reach(self) -> Mapping[Buffer, tuple[int, int]]:
+        """The first and the last layer to touch each buffer. The caller counts as one before and one after them all."""
+        reach = {}
+        for buffer in self.buffers:
+            users = [index for index, _ in (*self.writers[buffer], *self.readers[buffer])]
+            users += [-1] * buffer.is_given + [len(self.layers)] * buffer.is_kept
+            reach[buffer] = min(users), max(users)
+        return reach
+
+    def _by_buffer(self, accesses: list[tuple[Access, ...]]) -> dict[Buffer, list[tuple[int, Access]]]:
+        found: dict[Buffer, list[tuple[int, Access]]] = {buffer: [] for buffer in self.buffers}
+        for index, of_layer in enumerate(accesses):
+            for access in of_layer:
+                found[access.buffer].append((index, access))
+        return found
+
+
+class Step(NamedTuple):
+    """One band: the rows `first` up to but excluding `end` of a layer."""
+
+    layer: int
+    first: int
+    end: int
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    steps: Sequence[Step]
+    row_offsets: Mapping[Buffer, Ints]
+    scratch_offsets: Mapping[int, int]  # by layer
+    arena_bytes: int
+    live_bytes: int  # the most that are in use at once: no placement of these steps needs less
+    busiest_step: int
+    cycles: float  # estimated

@@ -1,0 +1,115 @@
+"""The candidate pieces of a schedule: runs of layers that are computed together, each with its cost."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from aotc.plan.interleave import Interleaver
+from aotc.plan.records import Buffer, Ints, Layer, Problem, Step
+from aotc.plan.timeline import Timeline
+
+MAX_LAYERS_TOGETHER = 20
+_BAND_HEIGHTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
+_UNIFORM_HEIGHTS = (1, 2, 4)
+# What a byte of RAM is worth, in multiples of the model's cycles divided by its RAM when run layer by layer.
+_RAM_PRICES = (1 / 4, 1 / 16, 1 / 64)
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    span: range
+    bands: Sequence[int]  # by layer
+    live_bytes: int
+    cycles: float
+
+
+class SegmentFinder:
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.interleaver = Interleaver(problem)
+        self._passing = self._bytes_between_layers()
+        whole = [layer.rows for layer in problem.layers]
+        self.single_layers = [next(self._ending(range(i, i + 1), whole)) for i in range(len(whole))]
+
+    @cached_property
+    def floor(self) -> int:
+        """Bytes that no schedule gets below: all the inputs, all the outputs, or what one row of a layer takes."""
+        return max(int(self._passing[0]), int(self._passing[-1]), *map(_bytes_for_one_row, self.problem.layers))
+
+    def steps(self, segment: Segment) -> list[Step]:
+        return self.interleaver.steps(segment.span, segment.bands)
+
+    def all_segments(self) -> Iterator[Segment]:
+        """In the order of their last layers. A layer that fits under the floor on its own is left on its own."""
+        policies, start = self._band_policies(), 0
+        for index, single in enumerate(self.single_layers):
+            yield single
+            if single.live_bytes <= self.floor or self.problem.layers[index].is_barrier:
+                start = index + 1
+                continue
+            span = range(max(start, index + 1 - MAX_LAYERS_TOGETHER), index + 1)
+            for bands in {tuple(bands[span.start : span.stop]): bands for bands in policies}.values():
+                yield from self._ending(span, bands)
+
+    def _ending(self, span: range, bands: Sequence[int]) -> Iterator[Segment]:
+        """Each segment that ends as `span` does, shortest first. One simulation serves them all."""
+        problem, steps = self.problem, self.interleaver.steps(span, bands)
+        timeline = Timeline(problem, steps)
+        cycles = dict.fromkeys(span, 0.0)
+        for index, first, end in steps:
+            cycles[index] += problem.layers[index].step_cycles(end - first)
+        changes, counted = np.zeros(timeline.length + 1, np.int64), dict[Buffer, Ints]()
+        untouched, total_cycles = int(self._passing[span.stop]), 0.0
+        for index in reversed(span):
+            layer, included = problem.layers[index], range(index, span.stop)
+            for access in (*layer.writes, *layer.reads):
+                buffer = access.buffer
+                if buffer in counted:
+                    changes -= counted[buffer]
+                elif problem.reach[buffer][1] >= span.stop:
+                    untouched -= buffer.nbytes
+                is_in_place = access in layer.writes and timeline.overwritten_input(index, included)
+                births = timeline.ticks[index] + 1 if is_in_place else timeline.births(buffer, included)
+                counted[buffer] = timeline.changes((births, timeline.deaths(buffer, included)), buffer.row_bytes)
+                changes += counted[buffer]
+            if layer.scratch_bytes:
+                changes += timeline.changes(timeline.scratch(index), layer.scratch_bytes)
+            total_cycles += cycles[index]
+            yield Segment(included, bands, untouched + int(changes.cumsum().max()), total_cycles)
+
+    def _bytes_between_layers(self) -> Ints:
+        """Entry i is what the layers before i hand on to the rest."""
+        changes = np.zeros(len(self.problem.layers) + 2, np.int64)
+        for buffer, (first, last) in self.problem.reach.items():
+            changes[first + 1] += buffer.nbytes
+            changes[last + 1] -= buffer.nbytes
+        return changes.cumsum()[:-1]
+
+    def _band_policies(self) -> list[list[int]]:
+        layers, singles = self.problem.layers, self.single_layers
+        cycles_per_byte = sum(each.cycles for each in singles) / max([1, *(each.live_bytes for each in singles)])
+        uniform = [[_band(layer, height) for layer in layers] for height in _UNIFORM_HEIGHTS]
+        return uniform + [[_best_band(layer, price * cycles_per_byte) for layer in layers] for price in _RAM_PRICES]
+
+
+def _band(layer: Layer, height: int) -> int:
+    return min(height + -height % layer.row_multiple, layer.rows)
+
+
+def _best_band(layer: Layer, cycles_per_byte: float) -> int:
+    row_bytes = max((access.buffer.nbytes for access in (*layer.reads, *layer.writes)), default=0) / layer.rows
+
+    def cost(band: int) -> float:
+        bands, left_over = divmod(layer.rows, band)
+        cycles = bands * layer.step_cycles(band) + (left_over and layer.step_cycles(left_over))
+        return cycles + cycles_per_byte * band * row_bytes
+
+    return min((_band(layer, height) for height in _BAND_HEIGHTS), key=cost)
+
+
+def _bytes_for_one_row(layer: Layer) -> int:
+    accesses = layer.reads if layer.in_place else (*layer.reads, *layer.writes)
+    widest = {each.buffer: int((each.end - each.first).max()) * each.buffer.row_bytes for each in accesses}
+    return layer.scratch_bytes + sum(widest.values())
