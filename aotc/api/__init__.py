@@ -1,0 +1,1 @@
+"""What the commands do. The package `aotc` exports the part of it that is public."""

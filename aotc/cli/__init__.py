@@ -1,0 +1,51 @@
+"""The command line. Each module here that has a `command` is one, and is a thin shell over a function of `aotc`."""
+
+import importlib
+import pkgutil
+import sys
+from typing import Annotated
+
+import typer
+
+import aotc
+from aotc.cli.common import say
+
+_EXIT_INTERRUPTED = 130
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        say(f"aotc {aotc.__version__}")
+        raise typer.Exit
+
+
+def _top_level(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    """Compile quantized neural networks to standalone C for microcontrollers, and prove the result.
+
+    Exit codes: 0 fine, 1 outputs differ, 2 bad usage or input, 3 over a budget, 4 a tool, port or board failed.
+    """
+
+
+def application() -> typer.Typer:
+    app = typer.Typer(
+        callback=_top_level,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for module in pkgutil.iter_modules(__path__):
+        if command := getattr(importlib.import_module(f"{__name__}.{module.name}"), "command", None):
+            app.command(module.name)(command)
+    return app
+
+
+def main() -> None:
+    try:
+        application()(prog_name="aotc")
+    except aotc.AotcError as error:
+        say(f"error: {error}", is_error=True)
+        sys.exit(error.exit_code)
+    except KeyboardInterrupt:
+        sys.exit(_EXIT_INTERRUPTED)

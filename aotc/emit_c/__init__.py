@@ -1,0 +1,1 @@
+"""From a planned model to its C source, header and manifest."""

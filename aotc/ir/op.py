@@ -57,6 +57,8 @@ class Op:
     name: ClassVar[str]
     # Whether each output element depends only on the operands' elements at its own position, after broadcasting.
     elementwise: ClassVar[bool] = False
+    # Whether it reads quantized operands as the real numbers that they stand for, so that uint8 can become int8.
+    means_real_numbers: ClassVar[bool] = True
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):

@@ -55,7 +55,7 @@ class Lowered:
     @cached_property
     def cursor(self) -> Buffer | None:
         """Where a run that is fed row by row remembers its next step and its next row."""
-        return self.streamed_input and Buffer("cursor", 1, 8, is_given=True, is_kept=True)
+        return Buffer("cursor", 1, 8, is_given=True, is_kept=True) if self.streamed_input else None
 
     @cached_property
     def spans(self) -> list[tuple[TensorSpans, TensorSpans]]:

@@ -1,0 +1,1 @@
+"""Graph to Graph, always keeping every output bit."""

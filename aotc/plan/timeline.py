@@ -67,7 +67,8 @@ class Timeline:
         """By how many bytes these make the memory in use rise at each tick."""
         births, deaths = lifetimes
         ends = np.maximum(deaths + 1, births)
-        return nbytes * (np.bincount(births, minlength=self.length + 1) - np.bincount(ends, minlength=self.length + 1))
+        born, dead = (np.bincount(ticks, minlength=self.length + 1) for ticks in (births, ends))
+        return np.asarray(nbytes * (born - dead))
 
     def _write_ticks(self, index: int) -> Ints:
         """The earliest tick at which the layer may write each of its rows."""

@@ -1,0 +1,9 @@
+"""Cores and boards as data, the assembly builder, and one package of micro-kernels for each instruction set."""
+
+from aotc.kernels.catalogue import kernels_in
+from aotc.kernels.contract import KernelFactory
+from aotc.targets.cores import Target
+
+
+def tuned_kernels(target: Target) -> list[KernelFactory]:
+    return [factory for package in target.instruction_sets for factory in kernels_in(f"{__name__}.{package}")]

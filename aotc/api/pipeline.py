@@ -1,0 +1,87 @@
+"""The way through the compiler, from a model to the text of its files."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import aotc
+from aotc.api.fitting import Fit, fit
+from aotc.emit_c.program import Program
+from aotc.emit_c.signature import Signature, manifest
+from aotc.emit_c.source import Settings
+from aotc.errors import InputError
+from aotc.frontend import load
+from aotc.ir import Graph, verify
+from aotc.options import Group, Options
+from aotc.passes.folding import fold_constants, remove_dead_code
+from aotc.passes.fusion import fuse_padding, fuse_tails
+from aotc.passes.legalize import copy_states_that_are_results, split_batches
+from aotc.passes.signed import make_signed
+from aotc.targets.cores import TARGETS, Target, find_target
+
+Model = Path | str | Graph
+Pass = Callable[[Graph], Graph]
+
+
+@dataclass(frozen=True, eq=False)
+class Build:
+    options: Options
+    target: Target
+    graph: Graph  # as imported: what the reference evaluates
+    source_sha256: str | None
+    fit: Fit
+
+    @property
+    def program(self) -> Program:
+        return self.fit.emitter.program
+
+    @property
+    def signature(self) -> Signature:
+        return self.fit.emitter.signature
+
+    @cached_property
+    def files(self) -> dict[str, str]:
+        provenance = {
+            "source_sha256": self.source_sha256,
+            "aotc_version": aotc.__version__,
+            "options": self.options.of_group(Group.MODEL, Group.CODE, Group.MEMORY),
+        }
+        return self.fit.emitter.files | {f"{self.options.name}.json": manifest(self.signature, provenance)}
+
+
+def resolve_target(options: Options) -> Target:
+    if options.target is None:
+        raise InputError(f"Say which core to compile for with --target, or in aotc.toml: {', '.join(TARGETS)}.")
+    return find_target(options.target)
+
+
+def import_model(model: Model, options: Options) -> Graph:
+    """The graph that defines the model's meaning under these options."""
+    graph = model if isinstance(model, Graph) else load(Path(model))
+    verify(graph)
+    return graph
+
+
+def passes_for(target: Target, options: Options) -> list[Pass]:
+    return [
+        fold_constants,
+        remove_dead_code,
+        make_signed,
+        fuse_padding,
+        fuse_tails,
+        split_batches,
+        copy_states_that_are_results,
+    ]
+
+
+def build(model: Model, options: Options) -> Build:
+    target = resolve_target(options)
+    graph = imported = import_model(model, options)
+    for apply in passes_for(target, options):
+        graph = apply(graph)
+        verify(graph)
+    settings = Settings(options.name, target, options.weights_section, options.kernels_section)
+    digest = None if isinstance(model, Graph) else hashlib.sha256(Path(model).read_bytes()).hexdigest()
+    return Build(options, target, imported, digest, fit(graph, settings, options))

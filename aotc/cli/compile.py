@@ -1,0 +1,39 @@
+"""aotc compile"""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import aotc
+from aotc.cli.common import COMPILING, JsonFlag, ModelArgument, say, with_options
+from aotc.options import Options
+
+
+@with_options(*COMPILING)
+def command(
+    model: ModelArgument,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write to.")],
+    options: Options,
+    as_json: JsonFlag = False,
+) -> None:
+    """Compile a model to standalone C.
+
+    Example: aotc compile model.tflite --target cortex-m4 --name net -o generated
+    """
+    compiled = aotc.compile(model, output, options)
+    if as_json:
+        say(json.dumps(asdict(compiled), indent=2, default=str))
+        return
+    memory = compiled.signature.memory
+    state = f", state {memory.state:,}" if memory.state else ""
+    say(f"Wrote {', '.join(path.name for path in compiled.files)} to {output}, for {compiled.signature.target}.")
+    say(f"RAM    {memory.ram:,} bytes: arena {memory.arena:,}{state}, stack at most {memory.stack:,}")
+    say(
+        f"Flash  about {memory.flash_estimate:,} bytes: constants {memory.constants:,}, "
+        f"code an estimated {memory.code_estimate:,}"
+    )
+    for note in compiled.notes:
+        say(note)

@@ -1,0 +1,25 @@
+"""Numbers and arrays as C source that gives exactly the same bits."""
+
+import math
+
+import numpy as np
+
+from aotc.ir import Array
+
+_BYTE_TEXT = [str(value) for value in (*range(256), *range(-128, 0))]  # indexed by the value itself
+_PER_LINE = {1: 24, 2: 16, 4: 8, 8: 4}
+
+
+def literal(value: float) -> str:
+    if isinstance(value, int | np.integer | np.bool_):
+        # The most negative number is the negation of one that does not fit its type.
+        return f"({value + 1} - 1)" if value in (-(2**31), -(2**63)) else str(int(value))
+    if math.isnan(value):
+        return "(0.0f / 0.0f)"
+    return f"({math.copysign(1, value)}f / 0.0f)" if math.isinf(value) else f"{np.float32(value)!s}f"
+
+
+def array_lines(array: Array) -> str:
+    values, step = array.ravel().tolist(), _PER_LINE[array.itemsize]
+    words = list(map(_BYTE_TEXT.__getitem__ if array.itemsize == 1 else literal, values))
+    return "\n".join(f"    {', '.join(words[start : start + step])}," for start in range(0, len(words), step))

@@ -1,0 +1,82 @@
+"""What layers have in common is emitted once, and only in the builds that use it."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Flag, auto
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from aotc.emit_c.literals import array_lines
+from aotc.ir import Array, DType
+from aotc.kernels.code import Definition, c_type
+
+_T = TypeVar("_T")
+CONSTANT_ALIGNMENT = 4
+
+
+class Builds(Flag):
+    TUNED = auto()  # for the target's own core
+    PORTABLE = auto()
+    ALL = TUNED | PORTABLE
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    name: str
+    data: Array
+
+    @property
+    def declarator(self) -> str:
+        dtype = self.data.dtype.name
+        element = c_type(DType(dtype)) if dtype in list(DType) else f"{dtype}_t"
+        return f"const {element} {self.name}[{self.data.size}]"
+
+    @property
+    def alignment(self) -> int:
+        return max(CONSTANT_ALIGNMENT, self.data.itemsize)
+
+    @property
+    def lines(self) -> str:
+        return array_lines(self.data)
+
+
+class _Pool(Generic[_T]):
+    """Items in the order of their first use."""
+
+    def __init__(self) -> None:
+        self._items: dict[object, tuple[_T, Builds]] = {}
+
+    def only_in(self, builds: Builds) -> list[_T]:
+        return [item for item, users in self._items.values() if users == builds]
+
+    def used_in(self, builds: Builds) -> list[_T]:
+        return [item for item, users in self._items.values() if users & builds]
+
+    def _intern(self, key: object, item: _T, builds: Builds) -> _T:
+        known, users = self._items.get(key, (item, builds))
+        self._items[key] = known, users | builds
+        return known
+
+
+class Constants(_Pool[Constant]):
+    def __init__(self) -> None:
+        super().__init__()
+        self._names: set[str] = set()
+
+    def add(self, data: Array, name: str, builds: Builds) -> str:
+        """The name under which these contents are stored, which is an earlier one's if they are the same."""
+        data = np.ascontiguousarray(data).ravel()
+        while name in self._names:
+            name += "x"
+        constant = self._intern((data.dtype, hashlib.sha256(data).digest()), Constant(name, data), builds)
+        self._names.add(constant.name)
+        return constant.name
+
+
+class Definitions(_Pool[Definition]):
+    def add(self, definitions: Iterable[Definition], builds: Builds) -> None:
+        for definition in (need for each in definitions for need in each.with_needs()):
+            known = self._intern(definition.name, definition, builds)
+            assert known.source == definition.source, f"two different definitions are named {definition.name}"

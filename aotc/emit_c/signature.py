@@ -1,0 +1,64 @@
+"""What a caller must know of a compiled model. The header and NAME.json both come from it."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from aotc.emit_c.text import GENERATED_MARK
+from aotc.ir import DType, Shape, TensorType
+
+MANIFEST_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output. A tensor without a single scale has neither `scale` nor `zero_point`."""
+
+    name: str
+    dtype: DType
+    shape: Shape
+    nbytes: int
+    scale: float | None
+    zero_point: int | None
+
+    @classmethod
+    def of(cls, name: str, type: TensorType) -> "Port":
+        quantization = (type.scale, type.zero_point) if type.is_per_tensor else (None, None)
+        return cls(name, type.dtype, type.shape, type.nbytes, *quantization)
+
+
+@dataclass(frozen=True)
+class Memory:
+    """In bytes, for a build on the target's own core."""
+
+    arena: int
+    state: int
+    stack: int  # an upper bound for optimised builds
+    constants: int
+    code_estimate: int
+
+    @property
+    def ram(self) -> int:
+        return self.arena + self.state + self.stack
+
+    @property
+    def flash_estimate(self) -> int:
+        return self.constants + self.code_estimate
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    target: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    memory: Memory
+    steps: int
+    keeps_inputs: bool
+    streams_input: bool
+    build_id: int  # a hash of the emitted C
+
+
+def manifest(signature: Signature, provenance: dict[str, Any]) -> str:
+    heading = {"comment": GENERATED_MARK, "format_version": MANIFEST_VERSION}
+    return json.dumps(heading | asdict(signature) | provenance, indent=2) + "\n"

@@ -1,0 +1,177 @@
+"""Renders NAME.h, NAME.c and NAME_weights.c."""
+
+import re
+import zlib
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from aotc.emit_c.layers import LayerWriter
+from aotc.emit_c.literals import literal
+from aotc.emit_c.program import Program
+from aotc.emit_c.shared import CONSTANT_ALIGNMENT, Builds
+from aotc.emit_c.signature import Memory, Port, Signature
+from aotc.emit_c.text import GENERATED_MARK, comment, identifier, with_model_name
+from aotc.ir import row_count
+from aotc.kernels.code import Definition, c_type, templates_in
+from aotc.kernels.lowering import row_bytes
+from aotc.plan import ARENA_ALIGNMENT
+from aotc.targets.cores import Target
+
+_TEMPLATES = Path(__file__).parent / "templates"
+_DISPATCH_STACK_BYTES = 128  # the entry point, the step and the layer, and a C library or division routine at the end
+# For the estimate of the code's size, from linked images.
+_BYTES_PER_INSTRUCTION, _BYTES_PER_STATEMENT, _BYTES_PER_LAYER, _BYTES_OF_LIBRARY = 3.5, 20, 80, 500
+
+
+@dataclass(frozen=True)
+class Settings:
+    name: str
+    target: Target
+    weights_section: str | None = None
+    kernels_section: str | None = None
+
+
+class Emitter:
+    """Making one is cheap, and tells the memory that the model needs. The text is rendered on demand."""
+
+    def __init__(self, program: Program, settings: Settings) -> None:
+        self.program, self.settings = program, settings
+        self._writer = writer = LayerWriter(program)
+        graph, streamed = program.graph, program.lowered.streamed_input
+        self._inputs = tuple(Port.of(tensor.name, tensor.type) for tensor in graph.inputs)
+        self._outputs = tuple(Port.of(name, tensor.type) for name, tensor in graph.outputs.items())
+        self._context: dict[str, Any] = {
+            "input_addresses": [] if streamed else [writer.address(tensor, "") for tensor in graph.inputs],
+            "output_addresses": [
+                writer.address(tensor, f"aotc_output{i}_values") for i, tensor in enumerate(graph.outputs.values())
+            ],
+            "schedule": self._schedule(),
+            "initial_states": self._initial_states(),
+            "stream": self._stream(),
+        }
+
+    @cached_property
+    def memory(self) -> Memory:
+        writer = self._writer
+        constants = [each.data.nbytes for each in writer.constants.used_in(Builds.TUNED)]
+        code = sum(map(_estimated_bytes, writer.definitions.used_in(Builds.TUNED))) + 4 * writer.parameter_words
+        return Memory(
+            arena=self.program.plan.arena_bytes,
+            state=self.program.state_bytes,
+            stack=_DISPATCH_STACK_BYTES + writer.kernel_stack_bytes,
+            constants=sum(constants),
+            code_estimate=int(round(code + _BYTES_PER_LAYER * len(writer.layers) + _BYTES_OF_LIBRARY, -2)),
+        )
+
+    @cached_property
+    def signature(self) -> Signature:
+        lowered = self.program.lowered
+        return Signature(
+            name=self.settings.name,
+            target=self.settings.target.name,
+            inputs=self._inputs,
+            outputs=self._outputs,
+            memory=self.memory,
+            steps=len(self.program.plan.steps),
+            keeps_inputs=lowered.keeps_inputs,
+            streams_input=lowered.streamed_input is not None,
+            build_id=zlib.crc32("".join(self._sources.values()).encode()),
+        )
+
+    @cached_property
+    def files(self) -> dict[str, str]:
+        return {f"{self.settings.name}.h": self._render("header.h.j2", signature=self.signature), **self._sources}
+
+    @cached_property
+    def _sources(self) -> dict[str, str]:
+        name = self.settings.name
+        return {f"{name}.c": self._render("model.c.j2"), f"{name}_weights.c": self._render("weights.c.j2")}
+
+    def _render(self, template: str, **context: Any) -> str:
+        """The user's own words go in last, so that nothing in them is taken for a name to replace."""
+        quoted: list[str] = []
+
+        def verbatim(text: str) -> str:
+            quoted.append(text)
+            return f"\0{len(quoted) - 1}\0"
+
+        writer = self._writer
+        text = (
+            templates_in(_TEMPLATES)
+            .get_template(template)
+            .render(
+                self._context | context,
+                settings=self.settings,
+                inputs=self._inputs,
+                outputs=self._outputs,
+                aliases=[_aliases(self._inputs), _aliases(self._outputs)],
+                has_state=bool(self.program.graph.states),
+                has_tuned_kernels=any(choice.is_tuned for choice in self.program.lowered.choices),
+                layers=writer.layers,
+                definitions=writer.definitions,
+                constants=writer.constants,
+                offset_t=f"{writer.offset_dtype.name}_t",
+                Builds=Builds,
+                ARENA_ALIGNMENT=ARENA_ALIGNMENT,
+                CONSTANT_ALIGNMENT=CONSTANT_ALIGNMENT,
+                MARK=GENERATED_MARK,
+                c_type=c_type,
+                literal=literal,
+                verbatim=verbatim,
+                quote=lambda words: verbatim(comment(words)),
+            )
+        )
+        return re.sub("\0(\\d+)\0", lambda match: quoted[int(match[1])], with_model_name(text, self.settings.name)) + "\n"
+
+    def _schedule(self) -> dict[str, str] | None:
+        """Three numbers for each step: the layer, its first row and its end."""
+        program = self.program
+        rows = [program.kernel_rows(step) for step in program.plan.steps]
+        if not rows:
+            return None
+        table = np.array([(step.layer, each.start, each.stop) for step, each in zip(program.plan.steps, rows, strict=True)])
+        table = table.astype(np.min_scalar_type(table.max()))
+        return {"name": self._writer.constants.add(table, "aotc_schedule", Builds.ALL), "type": f"{table.dtype.name}_t"}
+
+    def _initial_states(self) -> list[dict[str, Any]]:
+        """One that is the same byte throughout needs no copy in flash."""
+        found = []
+        for index, state in enumerate(self.program.graph.states):
+            contents = np.frombuffer(state.initial.tobytes(), np.uint8)
+            is_uniform = not np.ptp(contents)
+            copy = not is_uniform and self._writer.constants.add(state.initial, f"aotc_state{index}_initial", Builds.ALL)
+            address = self._writer.address(state.current, "")
+            found.append({"address": address, "nbytes": len(contents), "byte": int(contents[0]), "copy": copy})
+        return found
+
+    def _stream(self) -> dict[str, Any] | None:
+        lowered = self.program.lowered
+        if not (lowered.streamed_input and lowered.cursor):
+            return None
+        self._writer.use("aotc_row")
+        return {
+            "cursor": int(self.program.plan.row_offsets[lowered.cursor][0]),
+            "rows": self._writer.rows(lowered.streamed_input, "aotc_input0"),
+            "row_count": row_count(lowered.streamed_input.shape),
+            "row_bytes": row_bytes(lowered.streamed_input),
+        }
+
+
+def _aliases(ports: tuple[Port, ...]) -> list[str]:
+    """A C name for each tensor that the model's own name gives unambiguously, and otherwise nothing."""
+    names = [identifier(port.name) for port in ports]
+    counts = Counter(names)
+    return [name if counts[name] == 1 else "" for name in names]
+
+
+def _estimated_bytes(definition: Definition) -> float:
+    if definition.source.rstrip().endswith(f"}} {definition.name};"):
+        return 0
+    if "__asm__" in definition.source:
+        return _BYTES_PER_INSTRUCTION * definition.source.count('\\n"')
+    return _BYTES_PER_STATEMENT * definition.source.count(";")

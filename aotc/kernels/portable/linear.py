@@ -1,0 +1,185 @@
+"""Convolutions, dense layers and depthwise convolutions, for every type of input, weight and sum."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from aotc.ir import Array, DType
+from aotc.kernels.code import POINTER_BYTES, Call, Int8s, Int32s, Struct, Untyped, c_type, define
+from aotc.kernels.contract import Job, require
+from aotc.kernels.geometry import Geometry
+from aotc.kernels.linear import LinearKernel, LinearLayer, pad_to_multiple
+from aotc.kernels.portable.add import PairAdder, Sum
+from aotc.kernels.staircase import Staircase
+from aotc.ops.fixed_point import Rounding
+
+HERE = Path(__file__).parent
+FILTERS = 4  # in a tile
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LinearParams(Struct):
+    geometry: Geometry
+    depth: int
+    filters_per_group: int
+    padding_value: int
+    padded_channels: int  # 0 if no window reaches outside the input
+    weights: Untyped
+    bias: Untyped
+    mantissas: Int32s = None
+    exponents: Int8s = None
+    channel_mask: int = 0  # 0 makes every channel use the first multiplier
+    nudge: int = 0
+    zero_point: int = 0
+    low: int = 0
+    high: int = 0
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ResidualLinearParams(LinearParams):
+    residual: Sum
+
+
+class PortableLinear(LinearKernel):
+    """The types and the tail, which both families share."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        layer = self.layer
+        self.adder = layer.residual and PairAdder(layer.residual)
+        fits_int32 = layer.sum_range.low.min() >= -(2**31) and layer.sum_range.high.max() < 2**31
+        self.sum_dtype = DType.INT32 if fits_int32 else DType.INT64
+        self.weight_dtype = _weight_dtype(layer)
+
+    @property
+    def finishing_cycles(self) -> int:
+        return 28 + (self.adder.cycles + 2 if self.adder else 0)
+
+    def call(self, template: str, stem: str, weights: Array, **context: Any) -> Call:
+        """`weights` end with an axis of one tile's filters."""
+        layer, stairs = self.layer, self.layer.staircase
+        scaling = stairs and _scaling(stairs, self.sum_dtype)
+        types = layer.input.type.dtype, self.weight_dtype, self.sum_dtype, layer.output.type.dtype
+        is_usual = types == (DType.INT8, DType.INT8, DType.INT32, DType.INT8)
+        variant = [*(() if is_usual else types), scaling, self.adder and f"add_{self.adder.width}"]
+        kind = ResidualLinearParams if self.adder else LinearParams
+        function = define(
+            HERE / template,
+            "_".join(filter(None, [stem, *variant])),
+            frame_bytes=240,
+            Params=kind,
+            Geometry=Geometry,
+            FILTERS=FILTERS,
+            input_t=c_type(layer.input.type.dtype),
+            weight_t=c_type(self.weight_dtype),
+            are_nibbles=self.weight_dtype is DType.INT4,
+            sum_t=c_type(self.sum_dtype),
+            output_t=c_type(layer.output.type.dtype),
+            scaling=scaling,
+            add_pair=self.adder and self.adder.function,
+            **context,
+        )
+        parameters = kind(
+            geometry=self.geometry,
+            depth=layer.depth,
+            filters_per_group=layer.filters // layer.groups,
+            padding_value=layer.input.type.zero_point,
+            padded_channels=self.geometry.is_padded * self.geometry.channels,
+            weights=_stored(weights, self.weight_dtype),
+            bias=layer.folded_bias.astype(self.sum_dtype.numpy),
+            **(_scaling_parameters(stairs) if stairs else {}),
+            **({"residual": self.adder.parameters} if self.adder else {}),
+        )
+        return Call(function, parameters)
+
+
+class PortableMatrix(PortableLinear):
+    """Each pixel's patch is gathered into a vector, unless it is one already, and meets four filters at a time."""
+
+    def __init__(self, job: Job, pixels: int) -> None:
+        super().__init__(job)
+        require(not self.layer.is_depthwise, "The layer is not depthwise.")
+        self.pixels = pixels
+        self.lead = self.geometry.lead(pixels)
+        self.gathers = not self.geometry.is_pointwise
+        self.scratch_bytes = self.gathers * pixels * self.layer.patch_length * self.layer.input.type.dtype.size
+
+    def cycles(self, rows: int) -> float:
+        layer, tiles = self.layer, -(-rows * self.geometry.out_width // self.pixels)
+        gathering = self.gathers * layer.groups * (30 * self.geometry.kernel_height + layer.patch_length)
+        blocks = layer.groups * -(-layer.filters // layer.groups // FILTERS)
+        products = blocks * (20 + layer.patch_length * (FILTERS * self.pixels + FILTERS + self.pixels + 4))
+        return 60 + tiles * (products + self.pixels * (40 + gathering + layer.filters * self.finishing_cycles))
+
+    def emit(self) -> Call:
+        layer = self.layer
+        grouped = pad_to_multiple(layer.matrix.reshape(layer.groups, -1, layer.patch_length), FILTERS, axis=1)
+        weights = grouped.reshape(-1, FILTERS, layer.patch_length).transpose(0, 2, 1)
+        dtype = layer.input.type.dtype
+        gather = define(
+            HERE / "gather.c.j2", f"aotc_gather_{dtype}", frame_bytes=112, Geometry=Geometry, input_t=c_type(dtype)
+        )
+        stem = f"aotc_matrix_{FILTERS}x{self.pixels}"
+        return self.call("matrix.c.j2", stem, weights, PIXELS=self.pixels, gather=gather)
+
+
+class PortableDepthwise(PortableLinear):
+    """A pixel's taps are listed as pointers, with padding as a pixel of zero points, and meet four filters at a time."""
+
+    lead = 0
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        require(self.layer.is_depthwise, "The layer is depthwise.")
+        padding_bytes = self.geometry.is_padded * self.geometry.channels * self.layer.input.type.dtype.size
+        self.scratch_bytes = self.geometry.taps * POINTER_BYTES + padding_bytes
+
+    def cycles(self, rows: int) -> float:
+        taps, filters = self.geometry.taps, self.layer.filters
+        per_pixel = 20 * taps + filters * (5 * taps + self.finishing_cycles)
+        return 60 + self.geometry.channels + rows * self.geometry.out_width * per_pixel
+
+    def emit(self) -> Call:
+        layer = self.layer
+        weights = pad_to_multiple(layer.matrix, FILTERS).reshape(-1, FILTERS, layer.patch_length).transpose(0, 2, 1)
+        is_regular = layer.filters == layer.groups and layer.filters % FILTERS == 0
+        stem = "aotc_depthwise" if is_regular else "aotc_depthwise_any"
+        return self.call("depthwise.c.j2", stem, weights, is_regular=is_regular)
+
+
+def _weight_dtype(layer: LinearLayer) -> DType:
+    if layer.weight_dtype is DType.INT4 and layer.weights.min() >= -8 and layer.weights.max() <= 7:
+        return DType.INT4
+    return DType.INT8 if layer.has_int8_weights else DType.INT16
+
+
+def _stored(weights: Array, dtype: DType) -> Array:
+    flat = weights.ravel()
+    return np.asarray(flat[0::2] & 15 | flat[1::2] << 4 if dtype is DType.INT4 else flat).astype(dtype.numpy)
+
+
+def _scaling(stairs: Staircase, sum_dtype: DType) -> str:
+    """The high word of one product will do if every multiplier is under a quarter, and no tie must go to even."""
+    is_small = sum_dtype is DType.INT32 and ((stairs.exponent <= -2) | (stairs.mantissa == 0)).all()
+    if is_small and (stairs.rounding is Rounding.DOUBLE or (stairs.rounding is Rounding.EVEN and stairs.one_step)):
+        return "quick"
+    return str(stairs.rounding)
+
+
+def _scaling_parameters(stairs: Staircase) -> dict[str, Any]:
+    channels = slice(1) if stairs.is_per_tensor else slice(None)
+    return {
+        "mantissas": stairs.mantissa[channels].astype(np.int32),
+        "exponents": np.where(stairs.mantissa == 0, -2, stairs.exponent)[channels].astype(np.int8),
+        "channel_mask": 0 if stairs.is_per_tensor else -1,
+        "nudge": 1 << 30 if stairs.rounding is Rounding.DOUBLE else 0,
+        "zero_point": stairs.zero_point,
+        "low": stairs.low,
+        "high": stairs.high,
+    }
+
+
+KERNELS = [partial(PortableMatrix, pixels=2), partial(PortableMatrix, pixels=1), PortableDepthwise]

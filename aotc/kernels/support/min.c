@@ -1,0 +1,4 @@
+AOTC_INLINE int32_t aotc_min(int32_t a, int32_t b)
+{
+    return a < b ? a : b;
+}

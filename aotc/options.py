@@ -1,0 +1,127 @@
+"""Every option, defined once: each field is a keyword of the Python API, a flag, and a key of aotc.toml."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, Self
+
+from aotc.errors import InputError, unknown
+
+CONFIG_NAME = "aotc.toml"
+CONFIG_VERSION = 1
+GOALS = ("balanced", "speed", "ram", "size")
+
+
+class Group(StrEnum):
+    """Which commands have an option as a flag, and under what heading."""
+
+    MODEL = "Reading the model"
+    CODE = "Generating code"
+    MEMORY = "Memory and speed"
+    BUILD = "Building firmware"
+    LINK = "Reaching a board"
+
+
+def _option(group: Group, help: str, metavar: str = "", default: Any = None, short: str = "") -> Any:
+    return field(default=default, metadata={"group": group, "help": help, "metavar": metavar, "short": short})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    target: str | None = _option(Group.CODE, "The core to compile for, such as cortex-m4.", "CORE", short="-t")
+    board: str | None = _option(Group.CODE, "A board's name or TOML file, which implies the target.", "BOARD")
+    name: str = _option(Group.CODE, "The C identifier that starts every file name and symbol.", "NAME", "model")
+    weights_section: str | None = _option(Group.CODE, "The linker section for the constants.", "SECTION")
+    kernels_section: str | None = _option(Group.CODE, "The linker section for the hot code.", "SECTION")
+
+    optimize: str = _option(Group.MEMORY, f"What matters most: {', '.join(GOALS)}.", "GOAL", GOALS[0])
+    ram_limit: int | str | None = _option(Group.MEMORY, "The most for arena, state and stack, such as 24K.", "BYTES")
+    flash_limit: int | str | None = _option(Group.MEMORY, "The most for constants and code, such as 128K.", "BYTES")
+    stream_input: bool = _option(Group.MEMORY, "Take the input row by row, and never store it whole.", default=False)
+    keep_input: bool = _option(Group.MEMORY, "Leave the inputs as they were after a run.", default=False)
+
+    cc: str | None = _option(Group.BUILD, "The C compiler to build with.", "PROGRAM")
+    cflags: str = _option(Group.BUILD, "Flags for that compiler, such as '-Os -flto'.", "FLAGS", "")
+
+    port: str | None = _option(Group.LINK, "The board's serial port, or any pyserial URL.", "PORT")
+    baud: int | None = _option(Group.LINK, "The port's speed, if it is not the board's usual one.", "RATE")
+
+    def __post_init__(self) -> None:
+        for each in fields(self):
+            _check_type(each.name, getattr(self, each.name), each.type)
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", self.name):
+            cure = re.sub(r"\W|^(?![A-Za-z])", lambda match: "_" if match[0] else "m", self.name, flags=re.ASCII)[:64]
+            raise InputError(
+                f"The name {self.name!r} is not a C identifier of up to 64 letters, digits and underscores that starts "
+                f"with a letter. Try --name {cure}."
+            )
+        if self.optimize not in GOALS:
+            raise unknown("goal to optimize for", self.optimize, GOALS)
+        for section in (self.weights_section, self.kernels_section):
+            if section is not None and not re.fullmatch(r"[A-Za-z0-9_.]+", section):
+                raise InputError(f"The section name {section!r} may hold only letters, digits, dots and underscores.")
+        for limit in (self.ram_limit, self.flash_limit):
+            parse_bytes(limit)
+
+    @classmethod
+    def load(cls, path: Path | str | None = None) -> Self:
+        """From a file, or else from the aotc.toml in the current folder or the nearest one above, if there is one."""
+        if path is None:
+            candidates = (folder / CONFIG_NAME for folder in (Path.cwd(), *Path.cwd().parents))
+            path = next(filter(Path.is_file, candidates), None)
+        if path is None:
+            return cls()
+        try:
+            return cls().updated(_read_config(Path(path)))
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+    def updated(self, values: Mapping[str, Any]) -> Self:
+        known = [each.name for each in fields(self)]
+        for name in values:
+            if name not in known:
+                raise unknown("option", name, known)
+        return replace(self, **{name: tuple(v) if isinstance(v, list) else v for name, v in values.items()})
+
+    def of_group(self, *groups: Group) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.metadata["group"] in groups}
+
+
+def parse_bytes(size: int | str | None) -> int | None:
+    """K is 1,024 bytes and M is 1,024 K, as in linker scripts."""
+    if size is None:
+        return None
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([KM])I?)?B?", re.sub(r"_|,(?=\d{3})", "", str(size).strip().upper()))):
+        raise InputError(f"{size!r} is not a size. Write bytes, or a number with K or M, such as 24K.")
+    return int(float(match[1]) * {None: 1, "K": 1 << 10, "M": 1 << 20}[match[2]])
+
+
+def _check_type(name: str, value: Any, hint: Any) -> None:
+    is_list = hint == tuple[str, ...]
+    if not (isinstance(value, tuple) and all(isinstance(v, str) for v in value) if is_list else isinstance(value, hint)):
+        kind = "a list of strings" if is_list else "true or false" if hint is bool else "a number" if "int" in str(hint) else "a string"
+        raise InputError(f"The option {name!r} must be {kind}, not {value!r}.")
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    table = read_toml(path)
+    if (version := table.pop("version", CONFIG_VERSION)) != CONFIG_VERSION:
+        raise InputError(f"It is of version {version!r}, and this aotc reads version {CONFIG_VERSION}. Upgrade aotc.")
+    return {key.replace("-", "_"): value for key, value in table.items()}
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """Also as Windows editors save it: with a byte order mark, or in UTF-16."""
+    try:
+        contents = path.read_bytes()
+        is_utf16 = contents[:2] in (b"\xff\xfe", b"\xfe\xff")
+        return tomllib.loads(contents.decode("utf-16" if is_utf16 else "utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"It cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError("It is not Unicode text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"It is not valid TOML: {error}. Strings need quotes; put Windows paths in single ones.") from None
