@@ -13,6 +13,12 @@ from aotc.errors import InputError, unknown
 CONFIG_NAME = "aotc.toml"
 CONFIG_VERSION = 1
 GOALS = ("balanced", "speed", "ram", "size")
+# NAME.h goes on the include path, where it would hide a standard header.
+_RESERVED_NAMES = re.compile(
+    "aotc(_.*)?|assert|complex|ctype|errno|features|fenv|float|inttypes|limits|locale|math|memory|setjmp|signal|"
+    "std(arg|bool|def|int|io|lib)|strings?|time|unistd|wchar",
+    re.IGNORECASE,
+)
 
 
 class Group(StrEnum):
@@ -58,6 +64,8 @@ class Options:
                 f"The name {self.name!r} is not a C identifier of up to 64 letters, digits and underscores that starts "
                 f"with a letter. Try --name {cure}."
             )
+        if _RESERVED_NAMES.fullmatch(self.name):
+            raise InputError(f"The name {self.name!r} belongs to aotc or to a C header. Try --name my_{self.name}.")
         if self.optimize not in GOALS:
             raise unknown("goal to optimize for", self.optimize, GOALS)
         for section in (self.weights_section, self.kernels_section):
@@ -84,7 +92,8 @@ class Options:
         for name in values:
             if name not in known:
                 raise unknown("option", name, known)
-        return replace(self, **{name: tuple(v) if isinstance(v, list) else v for name, v in values.items()})
+        frozen: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in values.items()}
+        return replace(self, **frozen)
 
     def of_group(self, *groups: Group) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self) if each.metadata["group"] in groups}
@@ -94,15 +103,29 @@ def parse_bytes(size: int | str | None) -> int | None:
     """K is 1,024 bytes and M is 1,024 K, as in linker scripts."""
     if size is None:
         return None
-    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([KM])I?)?B?", re.sub(r"_|,(?=\d{3})", "", str(size).strip().upper()))):
+    if not (
+        match := re.fullmatch(
+            r"(\d+(?:\.\d+)?) *(?:([KM])I?)?B?", re.sub(r"_|,(?=\d{3})", "", str(size).strip().upper())
+        )
+    ):
         raise InputError(f"{size!r} is not a size. Write bytes, or a number with K or M, such as 24K.")
     return int(float(match[1]) * {None: 1, "K": 1 << 10, "M": 1 << 20}[match[2]])
 
 
 def _check_type(name: str, value: Any, hint: Any) -> None:
     is_list = hint == tuple[str, ...]
-    if not (isinstance(value, tuple) and all(isinstance(v, str) for v in value) if is_list else isinstance(value, hint)):
-        kind = "a list of strings" if is_list else "true or false" if hint is bool else "a number" if "int" in str(hint) else "a string"
+    if not (
+        isinstance(value, tuple) and all(isinstance(v, str) for v in value) if is_list else isinstance(value, hint)
+    ):
+        kind = (
+            "a list of strings"
+            if is_list
+            else "true or false"
+            if hint is bool
+            else "a number"
+            if "int" in str(hint)
+            else "a string"
+        )
         raise InputError(f"The option {name!r} must be {kind}, not {value!r}.")
 
 
@@ -124,4 +147,6 @@ def read_toml(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise InputError("It is not Unicode text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"It is not valid TOML: {error}. Strings need quotes; put Windows paths in single ones.") from None
+        raise InputError(
+            f"It is not valid TOML: {error}. Strings need quotes; put Windows paths in single ones."
+        ) from None

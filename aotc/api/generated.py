@@ -21,14 +21,18 @@ def write_generated(directory: Path, files: Mapping[str, str], owner: str) -> No
     earlier = _recorded(directory / record)
     for name in files:
         if (directory / name).exists() and name not in earlier and not _is_marked(directory / name):
-            raise InputError(f"{directory / name} is in the way, and aotc did not write it. Move it, or write elsewhere.")
+            raise InputError(
+                f"{directory / name} is in the way, and aotc did not write it. Move it, or write elsewhere."
+            )
     listing = json.dumps({"format_version": _RECORD_VERSION, "files": sorted(files)}, indent=2) + "\n"
     try:
         _write_all(directory, {**files, record: listing})
         for name in earlier - set(files):
             (directory / name).unlink(missing_ok=True)
     except OSError as error:
-        raise InputError(f"Cannot write to {directory}: {error.strerror}. Make room, or choose another folder.") from None
+        raise InputError(
+            f"Cannot write to {directory}: {error.strerror}. Make room, or choose another folder."
+        ) from None
 
 
 def _write_all(directory: Path, files: Mapping[str, str]) -> None:

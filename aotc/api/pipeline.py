@@ -18,7 +18,11 @@ from aotc.options import Group, Options
 from aotc.passes.folding import fold_constants, remove_dead_code
 from aotc.passes.fusion import fuse_padding, fuse_tails
 from aotc.passes.legalize import copy_states_that_are_results, split_batches
+from aotc.passes.sequences import unwrap_sequences
 from aotc.passes.signed import make_signed
+from aotc.passes.tables import tabulate
+from aotc.passes.transposed import expand_transposed_convs
+from aotc.targets.boards import find_board
 from aotc.targets.cores import TARGETS, Target, find_target
 
 Model = Path | str | Graph
@@ -52,6 +56,11 @@ class Build:
 
 
 def resolve_target(options: Options) -> Target:
+    if options.board is not None:
+        target = find_board(options.board).target
+        if options.target not in (None, target.name):
+            raise InputError(f"The board {options.board} has a {target.name}, not a {options.target}. Give only one.")
+        return target
     if options.target is None:
         raise InputError(f"Say which core to compile for with --target, or in aotc.toml: {', '.join(TARGETS)}.")
     return find_target(options.target)
@@ -68,7 +77,10 @@ def passes_for(target: Target, options: Options) -> list[Pass]:
     return [
         fold_constants,
         remove_dead_code,
+        unwrap_sequences,
         make_signed,
+        expand_transposed_convs,
+        tabulate,
         fuse_padding,
         fuse_tails,
         split_batches,

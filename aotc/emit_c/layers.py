@@ -61,10 +61,14 @@ class LayerWriter:
         if isinstance(task, Receive):
             return Layer(index, (task.input.name,), "rows from the caller", {})
         if isinstance(task, Commit):
-            to, source = (self.address(each, f"aotc_layer{index}_next") for each in (task.state.current, task.state.next))
+            to, source = (
+                self.address(each, f"aotc_layer{index}_next") for each in (task.state.current, task.state.next)
+            )
             body = ["(void)first, (void)end;", f"AOTC_MEMCPY({to}, {source}, {task.state.next.type.nbytes});"]
             return Layer(index, (task.state.current.name,), "keeps the state for the next run", {Builds.ALL: body})
-        kernels = {Builds.TUNED: task.best, Builds.PORTABLE: task.portable} if task.is_tuned else {Builds.ALL: task.best}
+        kernels = (
+            {Builds.TUNED: task.best, Builds.PORTABLE: task.portable} if task.is_tuned else {Builds.ALL: task.best}
+        )
         bodies = {builds: self._call(index, kernel, builds) for builds, kernel in kernels.items()}
         return Layer(index, task.node.origins or (task.node.label,), describe(task.node), bodies)
 

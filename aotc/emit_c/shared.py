@@ -70,7 +70,7 @@ class Constants(_Pool[Constant]):
         data = np.ascontiguousarray(data).ravel()
         while name in self._names:
             name += "x"
-        constant = self._intern((data.dtype, hashlib.sha256(data).digest()), Constant(name, data), builds)
+        constant = self._intern((data.dtype, hashlib.sha256(data.data).digest()), Constant(name, data), builds)
         self._names.add(constant.name)
         return constant.name
 

@@ -126,7 +126,9 @@ class Emitter:
                 quote=lambda words: verbatim(comment(words)),
             )
         )
-        return re.sub("\0(\\d+)\0", lambda match: quoted[int(match[1])], with_model_name(text, self.settings.name)) + "\n"
+        return (
+            re.sub("\0(\\d+)\0", lambda match: quoted[int(match[1])], with_model_name(text, self.settings.name)) + "\n"
+        )
 
     def _schedule(self) -> dict[str, str] | None:
         """Three numbers for each step: the layer, its first row and its end."""
@@ -134,7 +136,9 @@ class Emitter:
         rows = [program.kernel_rows(step) for step in program.plan.steps]
         if not rows:
             return None
-        table = np.array([(step.layer, each.start, each.stop) for step, each in zip(program.plan.steps, rows, strict=True)])
+        table = np.array(
+            [(step.layer, each.start, each.stop) for step, each in zip(program.plan.steps, rows, strict=True)]
+        )
         table = table.astype(np.min_scalar_type(table.max()))
         return {"name": self._writer.constants.add(table, "aotc_schedule", Builds.ALL), "type": f"{table.dtype.name}_t"}
 
@@ -144,7 +148,9 @@ class Emitter:
         for index, state in enumerate(self.program.graph.states):
             contents = np.frombuffer(state.initial.tobytes(), np.uint8)
             is_uniform = not np.ptp(contents)
-            copy = not is_uniform and self._writer.constants.add(state.initial, f"aotc_state{index}_initial", Builds.ALL)
+            copy = not is_uniform and self._writer.constants.add(
+                state.initial, f"aotc_state{index}_initial", Builds.ALL
+            )
             address = self._writer.address(state.current, "")
             found.append({"address": address, "nbytes": len(contents), "byte": int(contents[0]), "copy": copy})
         return found

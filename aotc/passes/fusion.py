@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from aotc.ir import Graph, Node, Tensor
+from aotc.ir import Graph, Node, Op, Tensor
 from aotc.ops.binary import Add
 from aotc.ops.fused import fuse, stages_of
 from aotc.ops.linear import Conv, Linear
-from aotc.ops.movement import Pad
+from aotc.ops.movement import Movement, Pad
 from aotc.ops.tail import BiasAdd, Clamping, Requantize
 from aotc.passes.rewrite import Rewriter, rewrite
 
@@ -45,10 +45,15 @@ def fuse_tails(graph: Graph) -> Graph:
 
 def _can_follow(producer: Node, node: Node) -> bool:
     stages = stages_of(producer.op)
-    gives_sums = isinstance(stages[0], Linear) and all(isinstance(stage, BiasAdd) for stage in stages[1:])
+    if all(op.elementwise or isinstance(op, BiasAdd) for op in (*stages, node.op)):
+        return len(node.outputs) == 1 and node.output.shape == producer.output.shape and _has_fixed_operands(node.op)
     if isinstance(node.op, BiasAdd | Requantize):
-        return gives_sums or isinstance(stages[-1], BiasAdd)
+        return isinstance(stages[0], Linear) and all(isinstance(stage, BiasAdd) for stage in stages[1:])
     if type(node.op) is Add:
         has_plain_tail = isinstance(stages[0], Linear) and not any(isinstance(stage, Add) for stage in stages)
         return has_plain_tail and node.inputs[0].shape == node.inputs[1].shape
-    return isinstance(node.op, Clamping)
+    return isinstance(node.op, Clamping) and not isinstance(stages[0], Movement)
+
+
+def _has_fixed_operands(op: Op) -> bool:
+    return all(each.kind is not each.VAR_POSITIONAL for each in op.signature().parameters.values())

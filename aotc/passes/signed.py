@@ -7,6 +7,7 @@ import numpy as np
 
 from aotc.errors import InputError
 from aotc.ir import DType, Graph, Node, Op, Tensor, TensorType
+from aotc.ops.conversion import Cast
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.movement import Pad
 from aotc.ops.pool import AveragePool
@@ -61,8 +62,12 @@ def _twin(node: Node) -> Op | None:
     """The operator that gives the same real numbers from and to int8, if the node has any uint8 and there is one."""
     op, types = node.op, [tensor.type for tensor in (*node.inputs, *node.outputs)]
     varying = [tensor.type for tensor in (*node.inputs, *node.outputs) if not tensor.is_constant]
-    has_twin = op.means_real_numbers and len(node.outputs) == 1
-    if not has_twin or not any(map(_is_unsigned, types)) or any(_is_unsigned(t) and not t.is_per_tensor for t in varying):
+    has_twin = op.means_real_numbers and not isinstance(op, Cast) and len(node.outputs) == 1
+    if (
+        not has_twin
+        or not any(map(_is_unsigned, types))
+        or any(_is_unsigned(t) and not t.is_per_tensor for t in varying)
+    ):
         return None
     changes: dict[str, Any] = {}
     if _is_unsigned(node.output.type):

@@ -68,10 +68,12 @@ class Timeline:
         births, deaths = lifetimes
         ends = np.maximum(deaths + 1, births)
         born, dead = (np.bincount(ticks, minlength=self.length + 1) for ticks in (births, ends))
-        return np.asarray(nbytes * (born - dead))
+        changes: Ints = nbytes * (born - dead)
+        return changes
 
     def _write_ticks(self, index: int) -> Ints:
         """The earliest tick at which the layer may write each of its rows."""
         ticks, lead = self.ticks[index], self.problem.layers[index].lead
         step_starts = self.step_starts[self._step_of_tick[ticks]]
-        return step_starts if lead is None else np.maximum(step_starts, ticks - lead)
+        earliest: Ints = step_starts if lead is None else np.maximum(step_starts, ticks - lead)
+        return earliest

@@ -33,7 +33,9 @@ class PairAdder:
 
     def __init__(self, addition: Addition) -> None:
         self.is_wide = addition.narrow_plane is None
-        plane = required(addition.narrow_plane or addition.wide_plane, "A single rounding gives the addition's results.")
+        plane = required(
+            addition.narrow_plane or addition.wide_plane, "A single rounding gives the addition's results."
+        )
         self.parameters = Sum(
             of_a=plane.of_a,
             of_b=plane.of_b,
@@ -48,7 +50,9 @@ class PairAdder:
 
     @property
     def function(self) -> Definition:
-        return define(HERE / "add_pair.c.j2", f"aotc_add_pair_{self.width}", frame_bytes=0, Sum=Sum, is_wide=self.is_wide)
+        return define(
+            HERE / "add_pair.c.j2", f"aotc_add_pair_{self.width}", frame_bytes=0, Sum=Sum, is_wide=self.is_wide
+        )
 
 
 class PortableAdd(Kernel):

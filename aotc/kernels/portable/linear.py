@@ -49,7 +49,7 @@ class PortableLinear(LinearKernel):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         layer = self.layer
-        self.adder = layer.residual and PairAdder(layer.residual)
+        self.adder = PairAdder(layer.residual) if layer.residual else None
         fits_int32 = layer.sum_range.low.min() >= -(2**31) and layer.sum_range.high.max() < 2**31
         self.sum_dtype = DType.INT32 if fits_int32 else DType.INT64
         self.weight_dtype = _weight_dtype(layer)
@@ -61,10 +61,10 @@ class PortableLinear(LinearKernel):
     def call(self, template: str, stem: str, weights: Array, **context: Any) -> Call:
         """`weights` end with an axis of one tile's filters."""
         layer, stairs = self.layer, self.layer.staircase
-        scaling = stairs and _scaling(stairs, self.sum_dtype)
+        scaling = _scaling(stairs, self.sum_dtype) if stairs else ""
         types = layer.input.type.dtype, self.weight_dtype, self.sum_dtype, layer.output.type.dtype
         is_usual = types == (DType.INT8, DType.INT8, DType.INT32, DType.INT8)
-        variant = [*(() if is_usual else types), scaling, self.adder and f"add_{self.adder.width}"]
+        variant = [*(() if is_usual else types), scaling, f"add_{self.adder.width}" if self.adder else ""]
         kind = ResidualLinearParams if self.adder else LinearParams
         function = define(
             HERE / template,
@@ -82,6 +82,9 @@ class PortableLinear(LinearKernel):
             add_pair=self.adder and self.adder.function,
             **context,
         )
+        tail = _scaling_parameters(stairs) if stairs else {}
+        if self.adder:
+            tail["residual"] = self.adder.parameters
         parameters = kind(
             geometry=self.geometry,
             depth=layer.depth,
@@ -90,8 +93,7 @@ class PortableLinear(LinearKernel):
             padded_channels=self.geometry.is_padded * self.geometry.channels,
             weights=_stored(weights, self.weight_dtype),
             bias=layer.folded_bias.astype(self.sum_dtype.numpy),
-            **(_scaling_parameters(stairs) if stairs else {}),
-            **({"residual": self.adder.parameters} if self.adder else {}),
+            **tail,
         )
         return Call(function, parameters)
 
@@ -127,7 +129,7 @@ class PortableMatrix(PortableLinear):
 
 
 class PortableDepthwise(PortableLinear):
-    """A pixel's taps are listed as pointers, with padding as a pixel of zero points, and meet four filters at a time."""
+    """A pixel's taps are listed as pointers, padding as a pixel of zero points, and meet four filters at a time."""
 
     lead = 0
 

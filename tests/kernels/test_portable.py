@@ -1,0 +1,27 @@
+import pytest
+
+from aotc.ir import DType
+from aotc.kernels.portable import add, linear, pool, softmax
+from tests.support import graphs
+from tests.support.kernel_tester import check_kernels
+
+LINEAR_LAYERS = (graphs.conv_layer, graphs.depthwise_layer, graphs.dense_layer)
+
+
+@pytest.mark.parametrize(("target", "cases"), [("host", 40), ("cortex-m0plus", 8), ("rv32imc", 8)])
+def test_int8_kernels_equal_the_reference(target, cases):
+    kernels = [*linear.KERNELS, *add.KERNELS, *pool.KERNELS, *softmax.KERNELS]
+    check_kernels(kernels, target, graphs.layers(seed=cases, count=7 * cases), cases)
+
+
+@pytest.mark.parametrize(
+    "choices",
+    [{"dtype": DType.INT16, "residual": False}, {"weight_dtype": DType.INT4}, {"weight_zero_point": -77}],
+    ids=["int16 input", "int4 weights", "weights with a zero point"],
+)
+def test_linear_kernels_take_other_types(choices):
+    check_kernels(linear.KERNELS, "host", graphs.layers(2, 36, LINEAR_LAYERS, **choices))
+
+
+def test_pools_take_int16():
+    check_kernels(pool.KERNELS, "host", graphs.layers(3, 24, [graphs.pool_layer], dtype=DType.INT16))

@@ -1,0 +1,57 @@
+"""Runs emitted C and holds it against the reference."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from aotc.api.pipeline import build
+from aotc.device.batch import run_batch
+from aotc.device.model import Interface
+from aotc.ops.reference import Reference
+from aotc.options import Options
+from tests.support.graphs import random_inputs
+from tests.support.handwritten import require_tools_for
+
+SANITIZERS = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+
+
+def run_emitted(emitter, inputs, **batch_options):
+    """`inputs` holds a list of arrays for each run."""
+    signature, target = emitter.signature, emitter.settings.target
+    require_tools_for(target)
+    sizes = [tuple(port.nbytes for port in ports) for ports in (signature.inputs, signature.outputs)]
+    interface = Interface(signature.name, *sizes, stateful=signature.memory.state > 0)
+    with tempfile.TemporaryDirectory() as directory:
+        for name, text in emitter.files.items():
+            Path(directory, name).write_text(text)
+        cases = [tuple(array.tobytes() for array in case) for case in inputs]
+        return run_batch(Path(directory), interface, target, cases, **batch_options)
+
+
+def assert_emitted_equals_reference(emitter, graph, runs=2, seed=0, **batch_options):
+    rng, reference = np.random.default_rng(seed), Reference(graph)
+    inputs = [random_inputs(rng, graph) for _ in range(runs)]
+    result = run_emitted(emitter, inputs, **batch_options)
+    wrong = {}
+    for case, outputs in zip(inputs, result.outputs, strict=True):
+        for name, expected, raw in zip(graph.outputs, reference.run(case), outputs, strict=True):
+            actual = np.frombuffer(raw, expected.dtype).reshape(expected.shape)
+            if raw != expected.tobytes() and len(places := np.argwhere(actual != expected)):
+                first = tuple(places[0].tolist())
+                wrong[name] = (
+                    f"{len(places)} of {actual.size} differ, first at {first}: {actual[first]} for {expected[first]}"
+                )
+    assert not wrong, "\n".join(f"{name}: {how}" for name, how in wrong.items())
+    if "-O0" not in batch_options.get("cflags", ""):
+        assert result.stack_bytes <= emitter.memory.stack
+    return result
+
+
+def assert_compiles_exactly(graph, target="host", options=None, **batch_options):
+    """The whole compiler. `options` are fields of `Options`; the other keywords go to `run_batch`."""
+    built = build(graph, Options(target=target, name="net", **options or {}))
+    if target == "host":
+        batch_options.setdefault("cflags", SANITIZERS)
+    assert_emitted_equals_reference(built.fit.emitter, built.graph, **batch_options)
+    return built
