@@ -155,11 +155,13 @@ class Gather(Movement):
         wanted = indices.data.astype(np.int64)
         return np.asarray(x.data.take(wanted + (wanted < 0) * x.type.shape[self.axis], self.axis, mode="clip"))
 
+    def keeps_rows(self, x: TensorType, indices: TensorType) -> bool:
+        """Whether it chooses within each row."""
+        return self.axis % x.rank >= row_axes(x.shape) == row_axes(self.infer(x, indices).shape)
+
     def rows_needed(self, x: TensorType, indices: TensorType) -> tuple[RowSpans, ...]:
-        output = self.infer(x, indices).shape
-        rows = row_count(output)
-        keeps_rows = self.axis % x.rank >= row_axes(x.shape) == row_axes(output)
-        of_x = RowSpans.same(rows) if keeps_rows else RowSpans.every(rows, row_count(x.shape))
+        rows = row_count(self.infer(x, indices).shape)
+        of_x = RowSpans.same(rows) if self.keeps_rows(x, indices) else RowSpans.every(rows, row_count(x.shape))
         return of_x, RowSpans.every(rows, row_count(indices.shape))
 
     def value_range(self, x: Range, indices: Range) -> Range:

@@ -5,6 +5,7 @@ Saying where the elements come from gives such an operator its row rule, its val
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,7 +27,7 @@ class Rearrangement(Op):
 
     def sources(self, x: TensorType) -> Array:
         """For each output element in order, its offset in the flat input, or a negative number for the fill value."""
-        return np.ravel(functools.reduce(np.add.outer, self.offsets(x), np.zeros((), np.int64)))
+        return combine(self.offsets(x))
 
     def rows_needed(self, x: TensorType) -> tuple[RowSpans, ...]:
         rows, input_rows = row_count(self.output_type(x).shape), row_count(x.shape)
@@ -71,6 +72,11 @@ class Permuting(Rearrangement):
     def offsets(self, x: TensorType) -> tuple[Array, ...]:
         shape, permutation = self.as_transpose(x)
         return tuple(np.arange(shape[axis]) * strides(shape)[axis] for axis in permutation)
+
+
+def combine(offsets: Sequence[Array]) -> Array:
+    """The total at each step of the innermost of nested loops."""
+    return np.ravel(functools.reduce(np.add.outer, offsets, np.zeros((), np.int64)))
 
 
 def strides(shape: Shape) -> Shape:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aotc.ir import Array, DType, Op, Quant, TensorType, Value, requires
+from aotc.ir import Array, DType, Op, Quant, RowSpans, TensorType, Value, requires
 from aotc.ops.activations import Logistic, Tanh
 from aotc.ops.fixed_point import Multiplier, Rounding, saturate
 from aotc.ops.linear import Dense
@@ -59,6 +59,9 @@ class LstmCell(Op):
 
     def infer(self, gates: TensorType, recurrent: TensorType, cell: TensorType) -> tuple[TensorType, TensorType]:
         return TensorType(cell.shape, self.dtype, Quant.per_tensor(self.scale, self.zero_point)), cell
+
+    def rows_needed(self, gates: TensorType, recurrent: TensorType, cell: TensorType) -> tuple[RowSpans, ...]:
+        return (RowSpans.same(cell.shape[0]),) * 3
 
     def evaluate(self, gates: Value, recurrent: Value, cell: Value) -> tuple[Array, Array]:
         def activate(op: Op, type: TensorType, data: Array) -> Array:

@@ -1,0 +1,112 @@
+"""Strided copies, of any element type. Each is a function of its own, whose sizes the C compiler can see."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from aotc.ir import Tensor, row_count
+from aotc.kernels.code import Call, Struct, c_type, define
+from aotc.kernels.contract import Job, Kernel, Traversal, require
+from aotc.kernels.copies import Copy, CopyPlan, Fill, Loop, plan_concat, plan_rearrangement, walk
+from aotc.ops.indexing import Gather
+from aotc.ops.movement import Concat, Movement
+from aotc.ops.rearrangement import Rearrangement
+
+HERE = Path(__file__).parent
+_SHORT_RUN = 8  # elements, below which a loop beats a call of memcpy
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PlainCopyParams(Struct):
+    bytes: int
+
+
+class CopyKernel(Kernel):
+    lead: int | None = 0
+
+    @property
+    def operands(self) -> tuple[Tensor, ...]:
+        return (*self.job.node.inputs, self.job.node.output)
+
+    def run_cycles(self, count: int) -> float:
+        return 6 * count if count < _SHORT_RUN else 25 + count * self.job.node.output.type.dtype.size
+
+
+class PlainCopy(CopyKernel):
+    """For a reshape that cannot be a view."""
+
+    traversal, lead = Traversal.WHOLE, None
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        op, x = job.sole_op(Movement), job.node.inputs[0].type
+        require(op.contiguous_offset(x) == 0 and not isinstance(op, Rearrangement), "The node keeps all the bytes.")
+
+    def cycles(self, rows: int) -> float:
+        return 20 + self.run_cycles(self.job.node.output.type.elements)
+
+    def emit(self) -> Call:
+        function = define(HERE / "plain_copy.c.j2", "aotc_copy", Params=PlainCopyParams)
+        return Call(function, PlainCopyParams(bytes=self.job.node.output.type.nbytes))
+
+
+class StridedCopy(CopyKernel):
+    plan: CopyPlan
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        op, types = job.node.op, job.node.input_types
+        if isinstance(op, Concat):
+            self.plan, self.fill = plan_concat(op, types), 0.0
+        else:
+            op = job.sole_op(Rearrangement)
+            self.plan, self.fill = plan_rearrangement(op, types[0]), op.fill(types[0])
+
+    def cycles(self, rows: int) -> float:
+        steps = walk(self.plan.branches[-1].steps)
+        return 30 + rows * (20 + sum(n * (4 + self.run_cycles(s.count)) for s, n in steps if not isinstance(s, Loop)))
+
+    def emit(self) -> Call:
+        dtype = self.job.node.output.type.dtype
+        fill = np.array([self.fill]).astype(dtype.numpy)
+        function = define(
+            HERE / "strided_copy.c.j2",
+            f"aotc_{self.job.node.op.name}",
+            is_specialised=True,
+            plan=self.plan,
+            tables={name: (np.min_scalar_type(table.max()).name, table) for name, table in self.plan.tables.items()},
+            element_t=c_type(dtype),
+            output=len(self.job.node.inputs),
+            fill_bytes=list(fill.tobytes()),
+            has_fill=any(isinstance(step, Fill) for each in self.plan.branches for step, _ in walk(each.steps)),
+            SHORT_RUN=_SHORT_RUN,
+            is_copy=lambda step: isinstance(step, Copy),
+            is_fill=lambda step: isinstance(step, Fill),
+        )
+        return Call(function)
+
+
+class Take(CopyKernel):
+    """A gather."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        op, (x, indices), output = job.sole_op(Gather), job.node.input_types, job.node.output.type
+        axis, self.row_length = op.axis % x.rank, output.elements // row_count(output.shape)
+        self.length, self.inner = x.shape[axis], math.prod(x.shape[axis + 1 :])
+        self.run, self.keeps_rows = min(self.inner, self.row_length), op.keeps_rows(x, indices)
+
+    def cycles(self, rows: int) -> float:
+        return 30 + rows * self.row_length / self.run * (25 + self.run_cycles(self.run))
+
+    def emit(self) -> Call:
+        x, indices = self.job.node.input_types
+        types = {"element_t": c_type(x.dtype), "index_t": c_type(indices.dtype)}
+        return Call(
+            define(HERE / "take.c.j2", "aotc_take", is_specialised=True, k=self, count=indices.elements, **types)
+        )
+
+
+KERNELS = [PlainCopy, StridedCopy, Take]
