@@ -3,7 +3,6 @@ import pytest
 
 from aotc.ir import DType, GraphBuilder, Tensor
 from aotc.kernels.portable.copy import KERNELS
-from tests.support.graphs import random_values
 from tests.support.kernel_tester import check_kernels
 from tests.support.movements import KINDS, random_movement
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -103,7 +104,7 @@ class Take(CopyKernel):
 
     def emit(self) -> Call:
         x, indices = self.job.node.input_types
-        types = {"element_t": c_type(x.dtype), "index_t": c_type(indices.dtype)}
+        types: dict[str, Any] = {"element_t": c_type(x.dtype), "index_t": c_type(indices.dtype)}
         return Call(
             define(HERE / "take.c.j2", "aotc_take", is_specialised=True, k=self, count=indices.elements, **types)
         )

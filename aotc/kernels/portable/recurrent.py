@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -83,7 +84,7 @@ def _cell_parameters(op: LstmCell, cell: TensorType) -> LstmCellParams:
 def _with_unit(stem: str, dtype: DType, parameters: Struct) -> Call:
     """A kernel around the function that updates one unit."""
     suffix = "" if dtype is DType.INT8 else f"_{dtype}"
-    types = {"element_t": c_type(dtype), "is_wide": dtype is DType.INT16, "Params": type(parameters)}
+    types: dict[str, Any] = {"element_t": c_type(dtype), "is_wide": dtype is DType.INT16, "Params": type(parameters)}
     unit = define(
         HERE / "lstm_unit.c.j2", f"aotc_lstm_unit{suffix}", limits=dtype.limits, Cell=LstmCellParams, frame_bytes=64
     )
@@ -127,7 +128,7 @@ class PortableLstm(Kernel):
         return (gates, *states, *self.job.node.outputs)
 
     def cycles(self, rows: int) -> float:
-        return 40 + rows * (4.5 * self.weights.size + self.weights.shape[1] * (_CELL_CYCLES + 80))
+        return 40 + rows * (4.5 * self.weights.size + len(self.weights) / 4 * (_CELL_CYCLES + 80))
 
     def emit(self) -> Call:
         gates, weights, hidden, cell = self.job.node.input_types
