@@ -1,14 +1,17 @@
 """Every option, defined once: each field is a keyword of the Python API, a flag, and a key of aotc.toml."""
 
+import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, Self
 
 from aotc.errors import InputError, unknown
+
+Several = tuple[str, ...]  # of a flag that may be repeated
 
 CONFIG_NAME = "aotc.toml"
 CONFIG_VERSION = 1
@@ -29,14 +32,29 @@ class Group(StrEnum):
     MEMORY = "Memory and speed"
     BUILD = "Building firmware"
     LINK = "Reaching a board"
+    INSIGHT = "Looking inside"
 
 
 def _option(group: Group, help: str, metavar: str = "", default: Any = None, short: str = "") -> Any:
     return field(default=default, metadata={"group": group, "help": help, "metavar": metavar, "short": short})
 
 
+def _repeatable(help: str, metavar: str) -> Any:
+    return _option(Group.MODEL, help, metavar, ())
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    input_shape: tuple[str, ...] = _repeatable("Set an input's dimensions, such as 1,3,96,96.", "[NAME=]SHAPE")
+    input_layout: tuple[str, ...] = _repeatable("Take images as nhwc or nchw.", "[NAME=]LAYOUT")
+    output_layout: tuple[str, ...] = _repeatable("Give images as nhwc or nchw.", "[NAME=]LAYOUT")
+    input_type: tuple[str, ...] = _repeatable("Take int8, uint8 or float32.", "[NAME=]TYPE")
+    output_type: tuple[str, ...] = _repeatable("Give int8, uint8 or float32.", "[NAME=]TYPE")
+    input_mean: tuple[str, ...] = _repeatable("Take pixels of 0 to 255, and subtract this from them.", "[NAME=]R,G,B")
+    input_std: tuple[str, ...] = _repeatable("Take pixels of 0 to 255, and divide them by this.", "[NAME=]R,G,B")
+    plugin: tuple[str, ...] = _repeatable("A Python file that defines custom operators.", "FILE")
+    calibrate: str | None = _option(Group.MODEL, "Quantize a float ONNX model on these typical inputs.", "FILE")
+
     target: str | None = _option(Group.CODE, "The core to compile for, such as cortex-m4.", "CORE", short="-t")
     board: str | None = _option(Group.CODE, "A board's name or TOML file, which implies the target.", "BOARD")
     name: str = _option(Group.CODE, "The C identifier that starts every file name and symbol.", "NAME", "model")
@@ -54,9 +72,20 @@ class Options:
 
     port: str | None = _option(Group.LINK, "The board's serial port, or any pyserial URL.", "PORT")
     baud: int | None = _option(Group.LINK, "The port's speed, if it is not the board's usual one.", "RATE")
+    flash: bool = _option(Group.LINK, "Program the board first.", default=False)
+    elf: str | None = _option(Group.LINK, "Firmware that you built, in place of aotc's own.", "FILE")
+    timeout: int | None = _option(Group.LINK, "Give up after so many seconds without progress (15).", "SECONDS")
+    dtr: bool = _option(Group.LINK, "Assert DTR while the port is open.", default=True)
+    rts: bool = _option(Group.LINK, "Assert RTS while the port is open.", default=True)
+    flash_command: str | None = _option(Group.LINK, "Programs the board, given {elf}, {bin} and {port}.", "COMMAND")
+    reset_command: str | None = _option(Group.LINK, "Resets the board before the port is opened.", "COMMAND")
+
+    explain_layout: bool = _option(Group.INSIGHT, "Say why each remaining transpose is there.", default=False)
+    dump_ir: str | None = _option(Group.INSIGHT, "Write the graph as text after every pass.", "DIR")
 
     def __post_init__(self) -> None:
         for each in fields(self):
+            object.__setattr__(self, each.name, _as_flag_text(getattr(self, each.name), each.type))
             _check_type(each.name, getattr(self, each.name), each.type)
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", self.name):
             cure = re.sub(r"\W|^(?![A-Za-z])", lambda match: "_" if match[0] else "m", self.name, flags=re.ASCII)[:64]
@@ -83,7 +112,8 @@ class Options:
         if path is None:
             return cls()
         try:
-            return cls().updated(_read_config(Path(path)))
+            options = cls().updated(_read_config(Path(path)))
+            return options.with_paths(lambda each: Path(path).parent / each)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
 
@@ -92,8 +122,18 @@ class Options:
         for name in values:
             if name not in known:
                 raise unknown("option", name, known)
-        frozen: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in values.items()}
-        return replace(self, **frozen)
+        if values.get("board") or values.get("target"):  # either one replaces both
+            values = {"board": None, "target": None, **values}
+        return replace(self, **values)
+
+    def with_paths(self, change: Callable[[Path], Path | str]) -> Self:
+        """With each option that names a file or a folder changed."""
+        changed: dict[str, Any] = {}
+        for each in fields(self):
+            value, kind = getattr(self, each.name), each.metadata["metavar"]
+            if value and (kind in ("FILE", "DIR") or (kind == "BOARD" and value.lower().endswith(".toml"))):
+                changed[each.name] = change(Path(value)) if each.type != Several else [change(Path(v)) for v in value]
+        return replace(self, **changed)
 
     def of_group(self, *groups: Group) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self) if each.metadata["group"] in groups}
@@ -112,8 +152,27 @@ def parse_bytes(size: int | str | None) -> int | None:
     return int(float(match[1]) * {None: 1, "K": 1 << 10, "M": 1 << 20}[match[2]])
 
 
+def by_name(settings: Several) -> dict[str, str]:
+    """Each `NAME=VALUE` by its name, and a bare `VALUE` under ""."""
+    return {name: value.strip() for name, _, value in (setting.rpartition("=") for setting in settings)}
+
+
+def _as_flag_text(value: Any, hint: Any) -> Any:
+    """Python and TOML have more natural forms than a command line: paths, lists of numbers, and tables by name."""
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if hint != Several or isinstance(value, bool):
+        return value
+    if isinstance(value, Mapping):
+        return tuple(f"{name}={text}" for name, each in value.items() for text in _as_flag_text([each], hint))
+    items = value if isinstance(value, list | tuple) else [value]
+    if items and all(isinstance(item, int | float) for item in items):
+        items = [items]
+    return tuple(",".join(map(str, item)) if isinstance(item, list | tuple) else str(item) for item in items)
+
+
 def _check_type(name: str, value: Any, hint: Any) -> None:
-    is_list = hint == tuple[str, ...]
+    is_list = hint == Several
     if not (
         isinstance(value, tuple) and all(isinstance(v, str) for v in value) if is_list else isinstance(value, hint)
     ):

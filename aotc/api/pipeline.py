@@ -1,22 +1,24 @@
 """The way through the compiler, from a model to the text of its files."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import aotc
 from aotc.api.fitting import Fit, fit
+from aotc.api.importing import Model, read_model
+from aotc.api.insight import describe_float_layers, describe_transposes, dump_graphs
 from aotc.emit_c.program import Program
 from aotc.emit_c.signature import Signature, manifest
 from aotc.emit_c.source import Settings
 from aotc.errors import InputError
-from aotc.frontend import load
 from aotc.ir import Graph, verify
 from aotc.options import Group, Options
 from aotc.passes.folding import fold_constants, remove_dead_code
 from aotc.passes.fusion import fuse_padding, fuse_tails
+from aotc.passes.layout import convert_layout
 from aotc.passes.legalize import copy_states_that_are_results, split_batches
 from aotc.passes.sequences import unwrap_sequences
 from aotc.passes.signed import make_signed
@@ -25,7 +27,8 @@ from aotc.passes.transposed import expand_transposed_convs
 from aotc.targets.boards import find_board
 from aotc.targets.cores import TARGETS, Target, find_target
 
-Model = Path | str | Graph
+__all__ = ["Build", "Model", "Pass", "build", "import_model", "passes_for", "resolve_target", "run_passes"]
+
 Pass = Callable[[Graph], Graph]
 
 
@@ -36,6 +39,7 @@ class Build:
     graph: Graph  # as imported: what the reference evaluates
     source_sha256: str | None
     fit: Fit
+    notes: tuple[str, ...]  # on calibration, float layers and, if asked for, transposes
 
     @property
     def program(self) -> Program:
@@ -50,7 +54,7 @@ class Build:
         provenance = {
             "source_sha256": self.source_sha256,
             "aotc_version": aotc.__version__,
-            "options": self.options.of_group(Group.MODEL, Group.CODE, Group.MEMORY),
+            "options": self.options.with_paths(lambda path: path.name).of_group(Group.MODEL, Group.CODE, Group.MEMORY),
         }
         return self.fit.emitter.files | {f"{self.options.name}.json": manifest(self.signature, provenance)}
 
@@ -68,14 +72,13 @@ def resolve_target(options: Options) -> Target:
 
 def import_model(model: Model, options: Options) -> Graph:
     """The graph that defines the model's meaning under these options."""
-    graph = model if isinstance(model, Graph) else load(Path(model))
-    verify(graph)
-    return graph
+    return read_model(model, options)[0]
 
 
 def passes_for(target: Target, options: Options) -> list[Pass]:
     return [
         fold_constants,
+        convert_layout,
         remove_dead_code,
         unwrap_sequences,
         make_signed,
@@ -88,12 +91,24 @@ def passes_for(target: Target, options: Options) -> list[Pass]:
     ]
 
 
+def run_passes(graph: Graph, passes: Sequence[Pass], options: Options) -> Graph:
+    steps = [("import", graph)]
+    try:
+        for apply in passes:
+            graph = apply(graph)
+            steps.append((apply.__name__, graph))
+            verify(graph)
+    finally:  # a dump is most wanted when a pass fails
+        if options.dump_ir:
+            dump_graphs(steps, Path(options.dump_ir))
+    return graph
+
+
 def build(model: Model, options: Options) -> Build:
     target = resolve_target(options)
-    graph = imported = import_model(model, options)
-    for apply in passes_for(target, options):
-        graph = apply(graph)
-        verify(graph)
+    imported, notes = read_model(model, options)
+    graph = run_passes(imported, passes_for(target, options), options)
+    notes += describe_float_layers(graph) + (describe_transposes(graph) if options.explain_layout else [])
     settings = Settings(options.name, target, options.weights_section, options.kernels_section)
     digest = None if isinstance(model, Graph) else hashlib.sha256(Path(model).read_bytes()).hexdigest()
-    return Build(options, target, imported, digest, fit(graph, settings, options))
+    return Build(options, target, imported, digest, fit(graph, settings, options), tuple(notes))

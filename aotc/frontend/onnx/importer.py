@@ -1,5 +1,6 @@
 """From a model to a graph: runs each node's converter, and reports all that fail at once."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -24,11 +25,12 @@ _ADVICE = {
     **dict.fromkeys(["LSTM", "GRU", "RNN"], _RECURRENT),
     **dict.fromkeys(["Loop", "Scan"], "Control flow is not supported. Export the model with its loops unrolled."),
 }
+_WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _UNSUPPORTED = "The operator is not supported. Build the layer from others, or define it with --plugin."
 
 
 def import_model(model: ModelProto, input_shapes: Mapping[str, Shape]) -> Graph:
-    if needs_quantizing(model):
+    if not is_quantized(model) and any(node.op_type in _WEIGHTED for node in model.graph.node):
         raise InputError(
             "This model is not quantized. Add --calibrate DATA.npz, with a hundred or so typical inputs, "
             "or quantize it in PyTorch or with onnxruntime's quantize_static."
@@ -40,10 +42,8 @@ def import_model(model: ModelProto, input_shapes: Mapping[str, Shape]) -> Graph:
     return _Importer(model, types | quantized).graph() if quantized else graph
 
 
-def needs_quantizing(model: ModelProto) -> bool:
-    codes = {str(node.op_type) for node in model.graph.node}
-    is_quantized = any("Quantize" in code or code.startswith(("QLinear", "QGemm")) for code in codes)
-    return not is_quantized and not codes.isdisjoint(["Conv", "ConvTranspose", "Gemm", "MatMul", "LSTM", "GRU"])
+def is_quantized(model: ModelProto) -> bool:
+    return any(re.search("QuantizeLinear|DequantizeLinear|QLinear|QGemm", str(n.op_type)) for n in model.graph.node)
 
 
 def _quantized_inputs(graph: Graph) -> dict[str, TensorType]:

@@ -1,6 +1,6 @@
 """What a converter works with: one ONNX node, and the means to add its meaning to the graph."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -42,6 +42,10 @@ def converts(*codes: str, ignoring: Sequence[str] = ()) -> Callable[[_Convert], 
         return convert
 
     return register
+
+
+def converters() -> Mapping[str, Converter]:
+    return _converters
 
 
 def converter_for(code: str) -> Converter | None:

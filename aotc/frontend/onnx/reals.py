@@ -36,6 +36,10 @@ class Target:
     def type(self, shape: Shape) -> TensorType:
         return TensorType(shape, self.dtype, Quant.per_tensor(self.scale, self.zero_point))
 
+    def signed(self) -> "Target":
+        """The same real numbers in int8, if this is uint8."""
+        return Target(DType.INT8, self.scale, self.zero_point - 128) if self.dtype is DType.UINT8 else self
+
     @property
     def quantize(self) -> Quantize:
         return Quantize(scale=self.scale, zero_point=self.zero_point, dtype=self.dtype, rounding=Rounding.EVEN)

@@ -7,11 +7,12 @@ import re
 from collections.abc import Callable, Mapping
 from enum import Enum
 from types import NoneType, UnionType
-from typing import Any, Union, get_args, get_origin, get_type_hints
+from typing import Any, Union, get_args, get_origin
 
 import numpy as np
 
 from aotc.errors import unknown
+from aotc.frontend.attributes import field_hints, is_required
 from aotc.frontend.text.tokens import Cursor, ParseError
 
 
@@ -84,7 +85,7 @@ def read_record(
 
     cursor.enclosed(brackets, read_item)
     for field in dataclasses.fields(record):
-        if field.name not in values and field.default is field.default_factory is dataclasses.MISSING:
+        if field.name not in values and is_required(field):
             raise cursor.error(f"{title} needs a value for {field.name}.", start)
     with cursor.blaming(start):
         return record(**values)
@@ -136,11 +137,6 @@ def _read_alternative(cursor: Cursor, hints: tuple[Any, ...]) -> object:
         except ParseError as error:
             failures.append((cursor.next.offset, error))
     raise max(failures, key=lambda failure: failure[0])[1]
-
-
-def field_hints(record: type[Any]) -> dict[str, Any]:
-    hints = get_type_hints(record)
-    return {field.name: hints[field.name] for field in dataclasses.fields(record)}
 
 
 _READERS: dict[object, Callable[[Cursor], object]] = {

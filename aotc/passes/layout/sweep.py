@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from aotc.ir import Graph, GraphBuilder, Node, Op, Permutation, Relayout, Shape, Tensor
+from aotc.ops.custom import CustomOp
 from aotc.ops.linear import Dense
 from aotc.ops.movement import Reshape, Transpose
 from aotc.ops.reference import apply
@@ -14,7 +15,11 @@ from aotc.passes.layout.view import Runs, View, identity, inverse
 def layout_of(op: Op) -> Layout | None:
     """An operator has a layout if it has an attribute of that name."""
     layout = getattr(op, "layout", None)
-    return layout if isinstance(layout, Layout) else None
+    return layout if isinstance(layout, Layout) and (not isinstance(op, CustomOp) or op.has_layout()) else None
+
+
+def image_rank(node: Node) -> int:
+    return max(tensor.type.rank for tensor in (*node.inputs, *node.outputs))
 
 
 def form(node: Node, permutation: Permutation) -> Relayout | None:
@@ -53,7 +58,7 @@ class Sweep:
             moved = replace(moved, origins=(*moved.origins, *node.origins))
             return [View.of(self._materialize(moved)) if node in self._forced else moved]
         if layout := layout_of(op):
-            permutations = [layout.permutation_to(self._desired(op), node.inputs[0].type.rank)]
+            permutations = [layout.permutation_to(self._desired(op), image_rank(node))]
         elif node in self._forced:
             permutations = [self._forced[node]]
         elif result := self._with_shuffled_weights(node) if isinstance(op, Dense) else self._in_any_order(node):

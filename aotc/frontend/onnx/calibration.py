@@ -1,0 +1,117 @@
+"""Quantizes a float model with ONNX Runtime's quantizer, and measures what that costs in accuracy."""
+
+import logging
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import ModelProto
+
+from aotc.errors import InputError, ToolError
+from aotc.frontend.data import Cases, Data, read_cases
+from aotc.frontend.onnx.importer import import_model, is_quantized
+from aotc.frontend.onnx.model import input_types, opset_of, read_model
+from aotc.ir import Array, Graph, Shape, Tensor
+from aotc.ops.reference import evaluate
+
+_PER_CHANNEL_OPSET = 13
+_CASES_COMPARED = 32
+
+
+def calibrate(contents: bytes, path: Path, input_shapes: Mapping[str, Shape], data: Data) -> tuple[Graph, list[str]]:
+    """The quantized graph, and for each output a line on its error against the float model."""
+    model = read_model(contents, path)
+    if is_quantized(model):
+        raise InputError("This model is already quantized. Leave --calibrate out.")
+    inputs = [Tensor(name, type) for name, type in input_types(model, input_shapes).items()]
+    cases = read_cases(data, inputs)
+    if not all(np.isfinite(array).all() for array in cases.arrays):
+        raise InputError("The calibration data holds NaN or infinity. Give only typical inputs.")
+    feeds = [dict(zip((x.name for x in inputs), cases.case(index), strict=True)) for index in range(len(cases))]
+    compared = range(0, len(cases), -(-len(cases) // _CASES_COMPARED))
+    with _onnx_runtime() as (runtime, folder):
+        session = _simplify(runtime, _with_shapes(model, inputs), folder / "float.onnx")
+        expected = [session.run(None, feeds[index]) for index in compared]
+        _quantize(runtime, folder / "float.onnx", feeds, folder / "quantized.onnx")
+        quantized = (folder / "quantized.onnx").read_bytes()
+    graph = import_model(read_model(quantized, None), {})
+    actual = [evaluate(graph, cases.case(index)) for index in compared]
+    by_output = zip(graph.outputs, zip(*actual, strict=True), zip(*expected, strict=True), strict=True)
+    return graph, [_error(name, np.stack(got), np.stack(want), cases) for name, got, want in by_output]
+
+
+@contextmanager
+def _onnx_runtime() -> Iterator[tuple[Any, Path]]:
+    """The package, kept quiet and with its failures as ours, and a folder for its files."""
+    try:
+        import onnxruntime.quantization
+    except ImportError:
+        raise ToolError("--calibrate needs ONNX Runtime. Install it with: pip install 'aotc[calibrate]'") from None
+    level = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            yield onnxruntime, Path(folder)
+    except Exception as error:  # its errors have no base class of their own
+        raise InputError(f"ONNX Runtime cannot quantize this model: {error}") from None
+    finally:
+        logging.disable(level)
+
+
+def _with_shapes(model: ModelProto, inputs: list[Tensor]) -> ModelProto:
+    """With just these inputs, at these sizes, and in an opset that has a scale for each channel."""
+    kinds = {each.name: each.type.tensor_type.elem_type for each in model.graph.input}
+    del model.graph.input[:], model.graph.value_info[:]
+    model.graph.input.extend(onnx.helper.make_tensor_value_info(x.name, kinds[x.name], x.shape) for x in inputs)
+    model.ir_version = max(model.ir_version, 7)  # before that, initializers had to be inputs too
+    for output in model.graph.output:
+        output.type.tensor_type.ClearField("shape")
+    if opset_of(model) < _PER_CHANNEL_OPSET:
+        return onnx.version_converter.convert_version(model, _PER_CHANNEL_OPSET)
+    return model
+
+
+def _simplify(runtime: Any, model: ModelProto, result: Path) -> Any:
+    """Folds constants and batch norms, so that they are quantized with their layers. Returns a session to run."""
+    options = runtime.SessionOptions()
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath, options.intra_op_num_threads, options.log_severity_level = str(result), 1, 4
+    return runtime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+
+
+def _quantize(runtime: Any, source: Path, feeds: list[dict[str, Array]], result: Path) -> None:
+    quantization, remaining = runtime.quantization, iter(feeds)
+
+    class Reader:
+        def get_next(self) -> dict[str, Array] | None:
+            return next(remaining, None)
+
+    quantization.quantize_static(
+        source,
+        result,
+        Reader(),
+        quant_format=quantization.QuantFormat.QDQ,
+        per_channel=True,
+        activation_type=quantization.QuantType.QInt8,
+        weight_type=quantization.QuantType.QInt8,
+        # By default it passes over some operators, whose neighbours would then have to run in float.
+        op_types_to_quantize=sorted({node.op_type for node in onnx.load(source).graph.node} - {"Shape", "Constant"}),
+    )
+
+
+def _error(name: str, actual: Array, expected: Array, cases: Cases) -> str:
+    difference = actual.astype(np.float64) - expected
+    with np.errstate(all="ignore"):
+        decibels = 10 * np.log10(np.square(expected, dtype=np.float64).sum() / np.square(difference).sum())
+    line = (
+        f"Calibrated on {len(cases)} cases. On {len(actual)} of them, output {name!r} is within "
+        f"{np.abs(difference).max():.3g} of the float model's ({expected.min():.3g} to {expected.max():.3g}), "
+        f"with a signal-to-noise ratio of {decibels:.1f} dB"
+    )
+    if expected[0].size == expected.shape[-1] > 1:
+        line += f" and the same top class in {np.count_nonzero(actual.argmax(-1) == expected.argmax(-1))}"
+    return f"{line}."
