@@ -7,9 +7,10 @@ from enum import StrEnum
 
 import numpy as np
 
-from aotc.ir import Array, DType, Range, TensorType, Value, requires
+from aotc.ir import Array, DType, Graph, Range, TensorType, Value, requires
 from aotc.ops.elementwise import Elementwise, broadcast_shape, monotonic_range
 from aotc.ops.fixed_point import Multiplier, Rounding
+from aotc.ops.fused import stages_of
 from aotc.ops.rescaling import is_narrow
 
 
@@ -27,7 +28,7 @@ class Function(StrEnum):
     HARD_SWISH = "hard_swish"
     SQRT = "sqrt"
     RSQRT = "rsqrt"
-    EXP = "exp"
+    EXP = "exp"  # from here on, they are transcendental
     LOG = "log"
     SIN = "sin"
     COS = "cos"
@@ -38,6 +39,9 @@ class Function(StrEnum):
     ELU = "elu"
     GELU = "gelu"
     GELU_TANH = "gelu_tanh"
+
+
+TRANSCENDENTAL = frozenset(list(Function)[list(Function).index(Function.EXP) :])
 
 
 def _libm(function: Callable[..., Array]) -> Callable[..., Array]:
@@ -154,6 +158,16 @@ class Arithmetic(Elementwise):
 
     def evaluate(self, a: Value, b: Value) -> Array:
         return np.asarray(_OPERATIONS[self.operation](a.data, b.data))
+
+
+def calls_libm(graph: Graph) -> bool:
+    """Whether its results on a device depend on how exact the C library is."""
+    return any(
+        (isinstance(op, Unary) and op.function in TRANSCENDENTAL)
+        or (isinstance(op, Arithmetic) and op.operation is Operation.POW)
+        for node in graph.nodes
+        for op in stages_of(node.op)
+    )
 
 
 def _is_plain_integer(x: TensorType) -> bool:

@@ -173,6 +173,8 @@ class Resize(Resampling):
         below = np.floor(places)
         t = (places - below)[:, None]
         if self.interpolation is Interpolation.NEAREST:
+            if self.snap in (Snap.HALF_UP, Snap.HALF_DOWN) and not self.tflite:  # as ONNX Runtime finds ties
+                places = np.where(np.abs(t.ravel() - 0.5) < 1e-6, below + 0.5, places)
             in_q30 = (places * 2**30).astype(np.int64)
             below = np.rint(places) if self.snap is Snap.EVEN else self.snap.shift_right(in_q30, 30)
             offsets, weights = np.arange(1), np.ones_like(t)

@@ -13,7 +13,7 @@ from tests.support.quantization import broadcast_source, quantization
 NARROW = ["int8", "int8", "int16"]
 ROUNDINGS = [Rounding.DOUBLE, Rounding.EVEN]
 F = plain.Function
-EXACT_FUNCTIONS = list(F)[: list(F).index(F.RSQRT) + 1]
+EXACT_FUNCTIONS = [function for function in F if function not in plain.TRANSCENDENTAL]
 
 
 class Case:

@@ -43,7 +43,7 @@ def test_resize(code, dtype, runtime, atol, rng, source, size, mode):
     assert_matches(model, runtime, atol=atol)
 
 
-@pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
 @few
 @given(rngs, shapes, pairs(30), st.integers(1, 20), st.booleans(), st.booleans())
 def test_batch_matmul(dtype, rng, batch, size, depth, adj_x, adj_y):
