@@ -56,7 +56,7 @@ class Signature:
     steps: int
     keeps_inputs: bool
     streams_input: bool
-    build_id: int  # a hash of the emitted C
+    build_id: int  # a hash of the emitted C, whatever its name
 
 
 def manifest(signature: Signature, provenance: dict[str, Any]) -> str:

@@ -1,6 +1,5 @@
 """Renders NAME.h, NAME.c and NAME_weights.c."""
 
-import re
 import zlib
 from collections import Counter
 from dataclasses import dataclass
@@ -13,9 +12,9 @@ import numpy as np
 from aotc.emit_c.layers import LayerWriter
 from aotc.emit_c.literals import literal
 from aotc.emit_c.program import Program
-from aotc.emit_c.shared import CONSTANT_ALIGNMENT, Builds
+from aotc.emit_c.shared import Builds
 from aotc.emit_c.signature import Memory, Port, Signature
-from aotc.emit_c.text import GENERATED_MARK, comment, identifier, with_model_name
+from aotc.emit_c.text import GENERATED_MARK, Draft, comment, identifier
 from aotc.ir import row_count
 from aotc.kernels.code import Definition, c_type, templates_in
 from aotc.kernels.lowering import row_bytes
@@ -80,28 +79,23 @@ class Emitter:
             steps=len(self.program.plan.steps),
             keeps_inputs=lowered.keeps_inputs,
             streams_input=lowered.streamed_input is not None,
-            build_id=zlib.crc32("".join(self._sources.values()).encode()),
+            build_id=zlib.crc32("".join(source.text + "".join(source.quoted) for source in self._sources).encode()),
         )
 
     @cached_property
     def files(self) -> dict[str, str]:
-        return {f"{self.settings.name}.h": self._render("header.h.j2", signature=self.signature), **self._sources}
+        drafts = self._render("header.h.j2", signature=self.signature), *self._sources
+        name = self.settings.name
+        return {name + end: draft.named(name) for end, draft in zip((".h", ".c", "_weights.c"), drafts, strict=True)}
 
     @cached_property
-    def _sources(self) -> dict[str, str]:
-        name = self.settings.name
-        return {f"{name}.c": self._render("model.c.j2"), f"{name}_weights.c": self._render("weights.c.j2")}
+    def _sources(self) -> tuple[Draft, Draft]:
+        return self._render("model.c.j2"), self._render("weights.c.j2")
 
-    def _render(self, template: str, **context: Any) -> str:
-        """The user's own words go in last, so that nothing in them is taken for a name to replace."""
-        quoted: list[str] = []
-
-        def verbatim(text: str) -> str:
-            quoted.append(text)
-            return f"\0{len(quoted) - 1}\0"
-
+    def _render(self, template: str, **context: Any) -> Draft:
+        draft = Draft()
         writer = self._writer
-        text = (
+        draft.text = (
             templates_in(_TEMPLATES)
             .get_template(template)
             .render(
@@ -118,17 +112,14 @@ class Emitter:
                 offset_t=f"{writer.offset_dtype.name}_t",
                 Builds=Builds,
                 ARENA_ALIGNMENT=ARENA_ALIGNMENT,
-                CONSTANT_ALIGNMENT=CONSTANT_ALIGNMENT,
                 MARK=GENERATED_MARK,
                 c_type=c_type,
                 literal=literal,
-                verbatim=verbatim,
-                quote=lambda words: verbatim(comment(words)),
+                verbatim=draft.verbatim,
+                quote=lambda words: draft.verbatim(comment(words)),
             )
         )
-        return (
-            re.sub("\0(\\d+)\0", lambda match: quoted[int(match[1])], with_model_name(text, self.settings.name)) + "\n"
-        )
+        return draft
 
     def _schedule(self) -> dict[str, str] | None:
         """Three numbers for each step: the layer, its first row and its end."""
