@@ -24,6 +24,9 @@ class _Store:
     def row_bytes(self) -> int:
         return self.buffers[0].row_bytes
 
+    def live_bytes(self, tick: int) -> int:
+        return self.row_bytes * int(((self.births <= tick) & (tick <= self.deaths)).sum())
+
     def blocks(self, is_scattered: bool) -> list[Block]:
         rows, alignment = len(self.births), max(buffer.alignment for buffer in self.buffers)
         deaths = np.maximum(self.deaths, self.births)
@@ -61,13 +64,16 @@ def place(problem: Problem, steps: Sequence[Step], scattered: Set[Buffer]) -> Pl
         rows, offsets = len(store.births), addresses[span]
         offsets = offsets if len(offsets) == rows else offsets[0] + np.arange(rows) * store.row_bytes
         row_offsets |= dict.fromkeys(store.buffers, offsets)
+    peak = int(live.argmax())
+    held = [(store.buffers[0].name, store.live_bytes(peak)) for store in spans]
     return Plan(
         steps=steps,
         row_offsets=row_offsets,
         scratch_offsets=dict(zip(scratch, addresses.tolist(), strict=False)),
         arena_bytes=max(arena_bytes + -arena_bytes % ARENA_ALIGNMENT, ARENA_ALIGNMENT),
         live_bytes=int(live.max()),
-        busiest_step=timeline.step_at(int(live.argmax())),
+        busiest_step=timeline.step_at(peak),
+        busiest_buffers=sorted(filter(lambda pair: pair[1], held), key=lambda pair: -pair[1]),
         cycles=sum(problem.layers[index].step_cycles(end - first) for index, first, end in steps),
     )
 

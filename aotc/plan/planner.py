@@ -47,7 +47,12 @@ class Planner:
         return self._place(self._layer_by_layer)
 
     def balanced(self) -> Plan:
-        return self._place(min(self._frontier, key=lambda each: each.cycles * each.live_bytes**_RAM_EXPONENT))
+        return self._place(self._balanced)
+
+    @property
+    def balanced_live_bytes(self) -> int:
+        """A little under the balanced plan's arena, and far quicker to find."""
+        return self._balanced.live_bytes
 
     def smallest(self) -> Plan:
         plans = map(self._place, self._frontier[:_SMALLEST_CANDIDATES])
@@ -65,6 +70,10 @@ class Planner:
                 return plan
             budget = fitting[-1].live_bytes - max(1, (plan.arena_bytes - arena_bytes) // 2)
         return self.smallest()
+
+    @property
+    def _balanced(self) -> _Schedule:
+        return min(self._frontier, key=lambda each: each.cycles * each.live_bytes**_RAM_EXPONENT)
 
     @cached_property
     def _frontier(self) -> list[_Schedule]:

@@ -118,5 +118,6 @@ class Plan:
     scratch_offsets: Mapping[int, int]  # by layer
     arena_bytes: int
     live_bytes: int  # the most that are in use at once: no placement of these steps needs less
-    busiest_step: int
     cycles: float  # estimated
+    busiest_step: int = 0
+    busiest_buffers: Sequence[tuple[str, int]] = ()  # the live bytes of each at the peak, most first

@@ -76,7 +76,7 @@ class _Layer:
         is_constant = outputs.low == outputs.high
         self.centered[is_constant] = 0
         self.bias = np.where(is_constant, self.ranges[self.sums].low, self.bias)
-        if len(self.scales) > 1 and not is_constant.all():
+        if len(self.scales) > 1 and requantize.dtype.size < 4:
             # A multiplier of 2**-8 is an ordinary one, and takes 256 times a value exactly to that value.
             self.scales = np.where(is_constant, requantize.scale / 256 / self.input_range.type.scale, self.scales)
             self.bias = np.where(is_constant, 256 * (outputs.low - requantize.zero_point), self.bias)

@@ -67,7 +67,7 @@ class Lanes:
         self._parents: list[int] = []
         self._members: dict[Tensor, Array] = {}
         self.roles = {stage: role_of(stage) for stage in stages}
-        fixed, flattened = [*graph.sources, *graph.results], []
+        fixed, flattened = [*graph.sources, *graph.results], list[Tensor]()
         for stage, role in self.roles.items():
             self._connect(stage, role)
             fixed += [*stage.inputs, *stage.outputs] if role is Role.OPAQUE else []
