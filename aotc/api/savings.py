@@ -33,7 +33,7 @@ def pruning_notes(unpruned: Graph, fit: Fit) -> list[str]:
     live_bytes = Planner(lower(unpruned, [], Preferences(0), **options).problem).balanced_live_bytes
     ram = memory.ram + max(0, live_bytes - program.plan.live_bytes)
     return [
-        f"Removed {removed.total():,} of {before.total():,} channels, which cannot affect any output (most from {most}).",
+        f"Removed {removed.total():,} of {before.total():,} channels that cannot affect an output (most from {most}).",
         f"Retraining can bring them back. Unpruned, the model takes {_multiplications(unpruned):,} multiplications "
         f"instead of {_multiplications(program.graph):,}, and an estimated {round(flash, -2):,} bytes of flash "
         f"and {round(ram, -2):,} of RAM.",
