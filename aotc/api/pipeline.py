@@ -1,7 +1,7 @@
 """The way through the compiler, from a model to the text of its files."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,12 +10,14 @@ import aotc
 from aotc.api.fitting import Fit, fit
 from aotc.api.importing import Model, read_model
 from aotc.api.insight import describe_float_layers, describe_transposes, dump_graphs
+from aotc.api.savings import limit_notes, pruning_notes
 from aotc.emit_c.program import Program
 from aotc.emit_c.signature import Signature, manifest
 from aotc.emit_c.source import Settings
 from aotc.errors import InputError
 from aotc.ir import Graph, verify
 from aotc.options import Group, Options
+from aotc.passes.channels import prune_channels, settle_constant_channels
 from aotc.passes.folding import fold_constants, remove_dead_code
 from aotc.passes.fusion import fuse_padding, fuse_tails
 from aotc.passes.layout import convert_layout
@@ -27,19 +29,50 @@ from aotc.passes.transposed import expand_transposed_convs
 from aotc.targets.boards import find_board
 from aotc.targets.cores import TARGETS, Target, find_target
 
-__all__ = ["Build", "Model", "Pass", "build", "import_model", "passes_for", "resolve_target", "run_passes"]
+__all__ = ["PASSES", "Build", "Model", "Pass", "build", "import_model", "passes_for", "resolve_target", "run_passes"]
 
 Pass = Callable[[Graph], Graph]
+PASSES: tuple[Pass, ...] = (
+    fold_constants,
+    convert_layout,
+    remove_dead_code,
+    unwrap_sequences,
+    make_signed,
+    expand_transposed_convs,
+    tabulate,
+    fuse_padding,
+    fuse_tails,
+    settle_constant_channels,
+    prune_channels,
+    split_batches,
+    copy_states_that_are_results,
+)
 
 
 @dataclass(frozen=True, eq=False)
 class Build:
     options: Options
     target: Target
-    graph: Graph  # as imported: what the reference evaluates
+    history: Mapping[str, Graph]  # as imported, then after each pass
     source_sha256: str | None
     fit: Fit
-    notes: tuple[str, ...]  # on calibration, float layers and, if asked for, transposes
+    import_notes: tuple[str, ...]
+
+    @property
+    def graph(self) -> Graph:
+        """As imported: what the reference evaluates."""
+        return self.history["import"]
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """What was done to the model that its author would want to know."""
+        return (
+            *self.import_notes,
+            *describe_float_layers(self.program.graph),
+            *(describe_transposes(self.program.graph) if self.options.explain_layout else ()),
+            *pruning_notes(self.history[fuse_tails.__name__], self.fit),
+            *limit_notes(self.fit),
+        )
 
     @property
     def program(self) -> Program:
@@ -75,40 +108,32 @@ def import_model(model: Model, options: Options) -> Graph:
     return read_model(model, options)[0]
 
 
-def passes_for(target: Target, options: Options) -> list[Pass]:
-    return [
-        fold_constants,
-        convert_layout,
-        remove_dead_code,
-        unwrap_sequences,
-        make_signed,
-        expand_transposed_convs,
-        tabulate,
-        fuse_padding,
-        fuse_tails,
-        split_batches,
-        copy_states_that_are_results,
-    ]
+def passes_for(target: Target, options: Options) -> Sequence[Pass]:
+    return PASSES
 
 
 def run_passes(graph: Graph, passes: Sequence[Pass], options: Options) -> Graph:
-    steps = [("import", graph)]
+    return _history(graph, passes, options)[-1][1]
+
+
+def _history(graph: Graph, passes: Sequence[Pass], options: Options) -> list[tuple[str, Graph]]:
+    """The graph as given, and after each pass."""
+    history = [("import", graph)]
     try:
         for apply in passes:
             graph = apply(graph)
-            steps.append((apply.__name__, graph))
+            history.append((apply.__name__, graph))
             verify(graph)
     finally:  # a dump is most wanted when a pass fails
         if options.dump_ir:
-            dump_graphs(steps, Path(options.dump_ir))
-    return graph
+            dump_graphs(history, Path(options.dump_ir))
+    return history
 
 
 def build(model: Model, options: Options) -> Build:
     target = resolve_target(options)
     imported, notes = read_model(model, options)
-    graph = run_passes(imported, passes_for(target, options), options)
-    notes += describe_float_layers(graph) + (describe_transposes(graph) if options.explain_layout else [])
+    history = dict(_history(imported, PASSES, options))
     settings = Settings(options.name, target, options.weights_section, options.kernels_section)
     digest = None if isinstance(model, Graph) else hashlib.sha256(Path(model).read_bytes()).hexdigest()
-    return Build(options, target, imported, digest, fit(graph, settings, options), tuple(notes))
+    return Build(options, target, history, digest, fit([*history.values()][-1], settings, options), tuple(notes))

@@ -63,7 +63,7 @@ def _keeps_channels_apart(node: Node) -> bool:
 class Lanes:
     """`copies[lane]` is how often a lane is to be kept: 0 to remove it, or more than 1 to pad with it."""
 
-    def __init__(self, graph: Graph, stages: Sequence[Node], multiple: int, removes: bool) -> None:
+    def __init__(self, graph: Graph, stages: Sequence[Node], multiple: int) -> None:
         self._parents: list[int] = []
         self._members: dict[Tensor, Array] = {}
         self.roles = {stage: role_of(stage) for stage in stages}
@@ -79,7 +79,7 @@ class Lanes:
         self._lane = np.array([self._root(member) for member in range(len(self._parents))], np.int64)
         is_fixed = self._marked(fixed)
         mixers = [stage for stage, role in self.roles.items() if role is Role.MIXES]
-        self.copies = (self._live(is_fixed, mixers) if removes else np.ones_like(is_fixed)).astype(np.int64)
+        self.copies = self._live(is_fixed, mixers).astype(np.int64)
         is_flattened = self._marked(flattened)
         for mixer in mixers:
             self._pad(self[mixer.output], multiple, is_fixed, is_flattened)

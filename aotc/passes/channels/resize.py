@@ -15,17 +15,8 @@ CHANNEL_MULTIPLE = 4  # a word of int8, so that every pixel is aligned
 
 def prune_channels(graph: Graph) -> Graph:
     """Removes the channels that no live weight reads, and pads inner tensors to a multiple of 4 channels."""
-    return _resize_channels(graph, removes=True)
-
-
-def pad_channels(graph: Graph) -> Graph:
-    """Pads inner tensors to a multiple of 4 channels."""
-    return _resize_channels(graph, removes=False)
-
-
-def _resize_channels(graph: Graph, removes: bool) -> Graph:
     stages = {node.outputs[0]: unfuse(node) for node in graph.nodes}
-    lanes = Lanes(graph, [stage for chain in stages.values() for stage in chain], CHANNEL_MULTIPLE, removes)
+    lanes = Lanes(graph, [stage for chain in stages.values() for stage in chain], CHANNEL_MULTIPLE)
     originals = {node.outputs[0]: node for node in graph.nodes}
 
     def resize(rewriter: Rewriter, node: Node) -> Tensor | None:
