@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
 
-from aotc.ir import DType, GraphBuilder, Tensor
+from aotc.ir import DType, GraphBuilder, Quant, Tensor, TensorType
 from aotc.kernels.portable.copy import KERNELS
+from aotc.ops.indexing import MirrorPad, Repeat, Tile
+from aotc.ops.movement import Concat, Pad, Slice, Transpose
 from tests.support.kernel_tester import check_kernels
 from tests.support.movements import KINDS, random_movement
+from tests.support.running import assert_compiles_exactly
 
 
 def movements(seed, count):
@@ -27,3 +30,25 @@ def movements(seed, count):
 def test_copies(target, count):
     kernels = check_kernels(KERNELS, target, list(movements(count, count)), cases_per_kernel=count)
     assert len(kernels) == count
+
+
+def test_chains_of_copies_under_the_planner():
+    """Mirrors, reversals and tiles read rows out of order, and padding reads none."""
+    rng, builder, outputs = np.random.default_rng(0), GraphBuilder(), {}
+    for chain in range(6):
+        x = builder.input(f"x{chain}", TensorType((1, 6, 4, 4), DType.INT8, Quant.per_tensor(0.1, 3)))
+        for _ in range(4):
+            height = x.shape[1]
+            choices = [
+                Pad(padding=((0, 0), (2, 3), (0, 0), (0, 0))),
+                MirrorPad(padding=((0, 0), (2, 2), (0, 0), (0, 0))),
+                Slice(starts=(0, height - 1, 0, 0), shape=(1, (height + 1) // 2, *x.shape[2:]), steps=(1, -2, 1, 1)),
+                Tile(repeats=(1, 2, 1, 1)),
+                Repeat(repeats=(1, 2, 1, 1)),
+                Transpose(permutation=(0, 2, 1, 3)),
+                Concat(axis=1),
+            ]
+            op = choices[rng.integers(len(choices))]
+            x = builder.add(op, *[x] * (2 if isinstance(op, Concat) else 1))
+        outputs[f"y{chain}"] = builder.add(Slice(starts=(0, 0, 0, 1), shape=(*x.shape[:3], 1)), x)
+    assert_compiles_exactly(builder.finish(outputs))

@@ -16,7 +16,7 @@ from aotc.ops.movement import Concat, Movement
 from aotc.ops.rearrangement import Rearrangement
 
 HERE = Path(__file__).parent
-_SHORT_RUN = 8  # elements, below which a loop beats a call of memcpy
+_SHORT_RUN = 8  # elements, below which assignments beat a call of memcpy
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -32,7 +32,7 @@ class CopyKernel(Kernel):
         return (*self.job.node.inputs, self.job.node.output)
 
     def run_cycles(self, count: int) -> float:
-        return 6 * count if count < _SHORT_RUN else 25 + count * self.job.node.output.type.dtype.size
+        return 4 * count if count < _SHORT_RUN else 25 + count * self.job.node.output.type.dtype.size
 
 
 class PlainCopy(CopyKernel):
@@ -80,6 +80,7 @@ class StridedCopy(CopyKernel):
             tables={name: (np.min_scalar_type(table.max()).name, table) for name, table in self.plan.tables.items()},
             element_t=c_type(dtype),
             output=len(self.job.node.inputs),
+            fill_value=fill.item() + 0,  # a bool becomes an int
             fill_bytes=list(fill.tobytes()),
             has_fill=any(isinstance(step, Fill) for each in self.plan.branches for step, _ in walk(each.steps)),
             SHORT_RUN=_SHORT_RUN,
