@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from aotc.errors import InputError, unknown
-from aotc.frontend import _contents, load
+from aotc.frontend import load, read_file
 from aotc.frontend.formats import Format, identify
 from aotc.frontend.plugins import load_plugins
 from aotc.ir import DType, Graph, Shape, verify
@@ -40,7 +40,7 @@ def read_model(model: Model, options: Options) -> tuple[Graph, list[str]]:
     else:
         graph = load(model, shapes)
     if (inputs, outputs) != (Wishes(), Wishes()):
-        is_onnx = not isinstance(model, Graph) and identify(_contents(Path(model)))[0] is Format.ONNX
+        is_onnx = not isinstance(model, Graph) and identify(read_file(Path(model)))[0] is Format.ONNX
         graph = adapt_boundary(graph, inputs, outputs, Layout.NCHW if is_onnx else Layout.NHWC)
     verify(graph)
     return graph, notes
@@ -50,7 +50,7 @@ def _calibrated(path: Path, shapes: dict[str, Shape], data: str) -> tuple[Graph,
     from aotc.frontend.onnx.calibration import calibrate  # loading onnx takes a noticeable time
 
     try:
-        format, contents = identify(_contents(path))
+        format, contents = identify(read_file(path))
         if format is not Format.ONNX:
             raise InputError("--calibrate takes a float ONNX model. Quantize TFLite with its converter.")
         return calibrate(contents, path, shapes, data)

@@ -21,7 +21,7 @@ def load(path: str | os.PathLike[str], input_shapes: Mapping[str, Shape] | None 
     """
     path, input_shapes = Path(path), input_shapes or {}
     try:
-        graph = _read(*identify(_contents(path)), path, input_shapes)
+        graph = _read(*identify(read_file(path)), path, input_shapes)
         verify(graph)
         _check_input_shapes(graph, input_shapes)
     except InputError as error:
@@ -29,7 +29,7 @@ def load(path: str | os.PathLike[str], input_shapes: Mapping[str, Shape] | None 
     return graph
 
 
-def _contents(path: Path) -> bytes:
+def read_file(path: Path) -> bytes:
     try:
         if path.is_dir():
             is_saved_model = (path / "saved_model.pb").exists()

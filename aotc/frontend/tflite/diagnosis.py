@@ -51,7 +51,7 @@ def why_unsupported(code: str) -> str:
     if code.startswith("CUSTOM:"):
         return (
             "The model does not say what a custom operator computes. Build the layer from TFLite's own operators, "
-            "and convert without allow_custom_ops."
+            "and convert without allow_custom_ops; or define the operator, and give it with --plugin."
         )
     if code == "WHILE":
         return "Loops are not supported. A recurrent Keras layer becomes one unless it is unrolled:" + cures.UNROLL

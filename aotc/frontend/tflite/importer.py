@@ -7,10 +7,11 @@ from aotc.errors import InputError
 from aotc.frontend.problems import Problems
 from aotc.frontend.tflite import converters as _registered  # noqa: F401
 from aotc.frontend.tflite import diagnosis
-from aotc.frontend.tflite.layer import Context, Converter, Layer, NotConstantError, converters
+from aotc.frontend.tflite.layer import Context, Converter, Layer, UnknownValueError, converters
 from aotc.frontend.tflite.names import boundary_names, layer_name
 from aotc.frontend.tflite.records import Model, StoredTensor
 from aotc.frontend.tflite.runtimes import needs_litert
+from aotc.frontend.tflite.versions import newest_version
 from aotc.ir import Graph, Shape, Tensor, TensorType
 
 
@@ -65,7 +66,7 @@ def _for_all(layers: list[Layer], attempt: Callable[[Layer], object]) -> None:
         try:
             attempt(layer)
         except InputError as error:
-            if not (problems and isinstance(error, NotConstantError)):  # which an earlier failure may have caused
+            if not (problems and isinstance(error, UnknownValueError)):
                 problems.add(layer.code, layer.name, str(error))
             _stand_in_for_outputs(layer)
     problems.raise_any()
@@ -75,9 +76,9 @@ def _converter(layer: Layer) -> Converter:
     converter = converters().get(layer.code)
     if converter is None:
         raise InputError(diagnosis.why_unsupported(layer.code))
-    if layer.operator.version > converter.newest_version:
+    if layer.operator.version > newest_version(layer.code):
         raise InputError(
-            f"Version {layer.operator.version} is not supported, only up to {converter.newest_version}. "
+            f"Version {layer.operator.version} is not supported, only up to {newest_version(layer.code)}. "
             "Upgrade aotc, or convert the model with an older TensorFlow."
         )
     return converter
@@ -100,7 +101,8 @@ def _convert(layer: Layer) -> None:
 
 
 def _stand_in_for_outputs(layer: Layer) -> None:
-    """Lets the layers after a failed one be checked too."""
+    """Lets the layers after a failed one be checked too, where the stored shapes are likely to be right."""
     for stored in layer.operator.outputs:
-        with suppress(InputError):
-            layer.context.tensors[stored] = Tensor(stored.name, stored.type)
+        if set(stored.open_axes) <= {0}:
+            with suppress(InputError):
+                layer.context.tensors[stored] = Tensor(stored.name, stored.type)

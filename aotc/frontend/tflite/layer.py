@@ -26,14 +26,13 @@ _ACTIVATION_BOUNDS = {
 }
 
 
-class NotConstantError(InputError):
-    """An operand that must be known when compiling is computed at run time."""
+class UnknownValueError(InputError):
+    """An operand has no value, or none when compiling where it must. An earlier layer's failure can cause that."""
 
 
 @dataclass(frozen=True)
 class Converter:
     convert: Convert
-    newest_version: int
     ignored_options: frozenset[str]
 
 
@@ -46,14 +45,14 @@ def converters() -> Mapping[str, Converter]:
 
 
 def converts(*codes: str, version: int = 1, ignoring: Sequence[str] = ()) -> Callable[[_Convert], _Convert]:
-    """Registers a converter for operators up to `version`.
+    """Registers a converter for these operators.
 
     It returns the tensor for each of the operator's outputs, or None if those are no tensors. An option that is set is
     an error unless the converter reads it, or names it in `ignoring` as having no effect.
     """
 
     def register(convert: _Convert) -> _Convert:
-        _converters.update(dict.fromkeys(codes, Converter(convert, version, frozenset(ignoring))))
+        _converters.update(dict.fromkeys(codes, Converter(convert, frozenset(ignoring))))
         return convert
 
     return register
@@ -74,7 +73,7 @@ class Context:
             return self.variables.read(stored, stored.name, stored.type)
         if stored not in self.tensors:
             if not stored.contents:
-                raise InputError(f"The tensor {stored.name!r} has no value. Export the model again.")
+                raise UnknownValueError(f"The tensor {stored.name!r} has no value. Export the model again.")
             self.tensors[stored] = Tensor(stored.name, stored.type, stored.data)
         return self.tensors[stored]
 
@@ -112,7 +111,7 @@ class Layer:
         stored = self.stored_input(index)
         data = stored.data if stored.contents else self.input(index).data
         if data is None:
-            raise NotConstantError(f"Its input {index} is computed at run time, and must be a constant.")
+            raise UnknownValueError(f"Its input {index} is computed at run time, and must be a constant.")
         return data
 
     def integers(self, index: int) -> Shape:

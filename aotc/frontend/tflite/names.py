@@ -12,6 +12,7 @@ from aotc.frontend.tflite.records import Operator, StoredTensor
 
 _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 _PRODUCT = re.compile(r"(Conv2D|convolution|depthwise|MatMul|Tensordot|conv2d_transpose|conv_transpose)(_?\d+)?")
+_DEFAULT_MODEL_NAME = re.compile(r"(functional|sequential|model)(_\d+)*")
 _WRAPPER = re.compile(r"((Stateful)?PartitionedCall|Identity)(_\d+)*(:\d+)?(_int8|\d*)|tfl\..*|arith\.constant\d*|")
 
 
@@ -50,4 +51,6 @@ def _weighted_path(paths: list[list[str]]) -> list[str]:
 
 def _scope(path: list[str]) -> str:
     """Without the model's name in front and the operation's behind."""
+    if len(path) == 2 and _DEFAULT_MODEL_NAME.fullmatch(path[0]):
+        return path[1]
     return "/".join(path[1:-1] or path[:1])

@@ -9,7 +9,19 @@ from aotc.frontend.tflite.records import Model, Operator
 # Operators that Micro has no kernel for, each with the types of first input that it lacks; None is all of them.
 MISSING_FROM_MICRO: dict[str, tuple[str, ...] | None] = {
     **dict.fromkeys(
-        ["GELU", "POW", "RANGE", "RANK", "REDUCE_ANY", "RELU_0_TO_1", "RELU_N1_TO_1", "SELECT", "SIGN", "TILE"]
+        [
+            "GELU",
+            "POW",
+            "RANGE",
+            "RANK",
+            "REDUCE_PROD",
+            "REDUCE_ANY",
+            "RELU_0_TO_1",
+            "RELU_N1_TO_1",
+            "SELECT",
+            "SIGN",
+            "TILE",
+        ]
     ),
     **dict.fromkeys(["EXP", "LOG", "SQRT"], ("int8", "int16")),
     **dict.fromkeys(["CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"], ("uint8",)),

@@ -247,6 +247,7 @@ def test_shape_arithmetic_becomes_a_constant_and_stored_shapes_are_not_trusted()
         ("RANGE", (9, 2, -3)),
         ("ZEROS_LIKE", ([[1, 2]],)),
         ("BROADCAST_ARGS", ([3, 1], [2, 1, 4])),
+        ("REDUCE_PROD", ([2, 3, 4], [0])),
         ("RANK", ([[1, 2]],)),
     ],
 )

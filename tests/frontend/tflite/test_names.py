@@ -16,6 +16,7 @@ from tests.support.tflite_models import TfliteModel
         ("FULLY_CONNECTED", "Identity_int8", "arith.constant3", "fully_connected#0"),
         ("ADD", "m/add_2/Add;m/other/Squeeze", "w", "add_2"),
         ("ADD", "m/StatefulPartitionedCall/sum/Add", "w", "sum"),
+        ("ADD", "functional_1/Add_3", "w", "Add_3"),
         ("ADD", "residual", "w", "residual"),
     ],
 )

@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+from aotc.frontend.tflite.layer import converters
 from aotc.frontend.tflite.runtimes import MISSING_FROM_MICRO
+from aotc.frontend.tflite.versions import newest_version
 from tests.support.tflite_models import TfliteModel, assert_matches, random_array, run_litert, run_micro
 
 
@@ -27,3 +30,22 @@ def test_dense_rounds_as_the_runtime_that_can_run_the_model(dtype, tiled, runtim
     if tiled:
         model.op("TILE", [y, model.constant([1, 2])], model.like(y))
     assert_matches(model, runtime)
+
+
+def test_the_known_versions_are_litert_s():
+    def litert_has(code, version):
+        model = TfliteModel()
+        model.op(code, [model.input((1,))], model.tensor(shape=(1,)), version=version)
+        try:
+            Interpreter(
+                model_content=model.contents(),
+                experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+            )
+        except ValueError:
+            return False
+        return True
+
+    versions = {code: newest_version(code) for code in converters() if not code.startswith("CUSTOM:")}
+    assert [
+        code for code, newest in versions.items() if not litert_has(code, newest) or litert_has(code, newest + 1)
+    ] == []

@@ -15,7 +15,7 @@ from aotc.ops.tail import BiasAdd, Clamp, Requantize
 from aotc.ops.window import Padding
 
 
-@converts("SPACE_TO_BATCH_ND", version=4)
+@converts("SPACE_TO_BATCH_ND")
 def space_to_batch(layer: Layer) -> Tensor:
     x, blocks = layer.as_declared(layer.input()), _blocks(layer)
     count, rest = len(blocks), x.shape[1 + len(blocks) :]
@@ -27,7 +27,7 @@ def space_to_batch(layer: Layer) -> Tensor:
     return layer.reshape(moved, (x.shape[0] * math.prod(blocks), *lengths, *rest))
 
 
-@converts("BATCH_TO_SPACE_ND", version=4)
+@converts("BATCH_TO_SPACE_ND")
 def batch_to_space(layer: Layer) -> Tensor:
     x, blocks, crops = layer.input(), _blocks(layer), read_padding(layer, 2)
     if dilated := _as_dilated_convolution(layer, blocks, crops):

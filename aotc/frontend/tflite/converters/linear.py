@@ -16,12 +16,12 @@ from aotc.ops.tail import BiasAdd, Requantize
 _INPUT, _WEIGHTS, _BIAS = range(3)
 
 
-@converts("CONV_2D", version=8)
+@converts("CONV_2D")
 def conv_2d(layer: Layer) -> Tensor:
     return _convolve(layer, layer.input(_WEIGHTS), accumulator(layer, layer.input(), _BIAS))
 
 
-@converts("DEPTHWISE_CONV_2D", version=7, ignoring=["depth_multiplier"])  # the shapes say it, and more reliably
+@converts("DEPTHWISE_CONV_2D", ignoring=["depth_multiplier"])  # the shapes say it, and more reliably
 def depthwise_conv_2d(layer: Layer) -> Tensor:
     weights = layer.input(_WEIGHTS)
     if weights.type.rank != 4 or weights.shape[0] != 1:
@@ -30,7 +30,7 @@ def depthwise_conv_2d(layer: Layer) -> Tensor:
     return _convolve(layer, layer.add(Transpose(permutation=(3, 1, 2, 0)), weights), sums)
 
 
-@converts("FULLY_CONNECTED", version=13, ignoring=["asymmetric_quantize_inputs"])  # which is for float inputs
+@converts("FULLY_CONNECTED", ignoring=["asymmetric_quantize_inputs"])  # which is for float inputs
 def fully_connected(layer: Layer) -> Tensor:
     x, weights = layer.input(_INPUT), layer.input(_WEIGHTS)
     if weights.type.rank != 2 or x.type.elements % weights.shape[1]:

@@ -15,7 +15,7 @@ from aotc.ops.window import Padding
 _MIRRORS = {MirrorPadMode.REFLECT: Mirror.REFLECT, MirrorPadMode.SYMMETRIC: Mirror.SYMMETRIC}
 
 
-@converts("PAD", "PADV2", version=5)
+@converts("PAD", "PADV2")
 def pad(layer: Layer) -> Tensor:
     value = None
     if layer.has_input(2):
@@ -26,36 +26,36 @@ def pad(layer: Layer) -> Tensor:
     return layer.add(Pad(padding=read_padding(layer, 1), value=None if value == x.type.zero_point else value), x)
 
 
-@converts("MIRROR_PAD", version=3)
+@converts("MIRROR_PAD")
 def mirror_pad(layer: Layer) -> Tensor:
     if (mode := layer.option("mode")) not in _MIRRORS:
         raise InputError(f"Mirror mode {mode} is not supported.")
     return layer.add(MirrorPad(padding=read_padding(layer, 1), mode=_MIRRORS[mode]), layer.input())
 
 
-@converts("TRANSPOSE", version=7)
+@converts("TRANSPOSE")
 def transpose(layer: Layer) -> Tensor:
     x = layer.input()
     return layer.add(Transpose(permutation=tuple(checked_axis(axis, x.type.rank) for axis in layer.integers(1))), x)
 
 
-@converts("TILE", version=3)
+@converts("TILE")
 def tile(layer: Layer) -> Tensor:
     return layer.add(Tile(repeats=layer.integers(1)), layer.input())
 
 
-@converts("DEPTH_TO_SPACE", "SPACE_TO_DEPTH", version=2)
+@converts("DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
 def shuffle_blocks(layer: Layer) -> Tensor:
     shuffle = DepthToSpace if layer.code == "DEPTH_TO_SPACE" else SpaceToDepth
     return layer.add(shuffle(block=layer.option("block_size")), layer.input())
 
 
-@converts("CONCATENATION", version=6)
+@converts("CONCATENATION")
 def concatenation(layer: Layer) -> Tensor:
     return _join(layer, layer.inputs, layer.option("axis"))
 
 
-@converts("PACK", version=5, ignoring=["values_count"])
+@converts("PACK", ignoring=["values_count"])
 def pack(layer: Layer) -> Tensor:
     axis = layer.option("axis")
     return _join(layer, [with_unit_axis(layer, part, axis) for part in layer.inputs], axis)

@@ -20,7 +20,7 @@ _HIDDEN, _CELL = 18, 19
 _VARIANTS = {"peepholes": range(9, 12), "a projection": range(16, 18), "layer normalization": range(20, 24)}
 
 
-@converts("UNIDIRECTIONAL_SEQUENCE_LSTM", version=4, ignoring=["proj_clip", "asymmetric_quantize_inputs"])
+@converts("UNIDIRECTIONAL_SEQUENCE_LSTM", ignoring=["proj_clip", "asymmetric_quantize_inputs"])
 def sequence_lstm(layer: Layer) -> Tensor:
     _check_is_plain_lstm(layer)
     x, hidden, cell = map(layer.input, (0, _HIDDEN, _CELL))
@@ -59,7 +59,7 @@ def _check_is_plain_lstm(layer: Layer) -> None:
             f"The converter misquantized it: its state has the scale {state.scale:.4g} and the zero point "
             f"{state.zero_point}, but the same numbers leave it as {output.scale:.4g} and {output.zero_point}, "
             "so every runtime gives wrong answers. That happens when an LSTM feeds a concatenation, "
-            f"as in Bidirectional. Unroll it:{cures.UNROLL}"
+            f"as in Bidirectional. Give that merge_mode='sum', or unroll the LSTM:{cures.UNROLL}"
         )
 
 
@@ -83,7 +83,7 @@ def _stacked(layer: Layer, indices: range) -> Tensor:
 
 
 # No runtime applies an integer SVDF's activation: its output's range does that.
-@converts("SVDF", version=4, ignoring=["fused_activation_function", "asymmetric_quantize_inputs"])
+@converts("SVDF", ignoring=["fused_activation_function", "asymmetric_quantize_inputs"])
 def svdf(layer: Layer) -> Tensor:
     x, feature_weights, time_weights = map(layer.input, range(3))
     variable, output, rank = layer.stored_input(4), layer.output_quant(), layer.option("rank")

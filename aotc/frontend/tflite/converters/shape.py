@@ -30,7 +30,7 @@ def expand_dims(layer: Layer) -> Tensor:
     return with_unit_axis(layer, layer.input(), layer.integer(1))
 
 
-@converts("SQUEEZE", version=2)
+@converts("SQUEEZE")
 def squeeze(layer: Layer) -> Tensor:
     x = layer.input()
     named = {checked_axis(axis, x.type.rank) for axis in layer.option("squeeze_dims") or ()}
@@ -45,12 +45,22 @@ def broadcast_args(layer: Layer) -> Tensor:
         raise InputError("Its shapes do not broadcast. Export the model again.") from None
 
 
-@converts("BROADCAST_TO", version=3)
+@converts("REDUCE_PROD")
+def reduce_prod(layer: Layer) -> Tensor:
+    """Keras multiplies the lengths of axes with this, to apply a dense layer to a sequence."""
+    x = layer.input()
+    if x.type.quant or not x.type.dtype.is_integer:
+        raise InputError("Only products of plain integers, such as shapes, are supported.")
+    axes = tuple({checked_axis(axis, x.type.rank) for axis in layer.integers(1)})
+    return _constant(layer, np.prod(layer.constant(0), axes, keepdims=bool(layer.option("keep_dims"))))
+
+
+@converts("BROADCAST_TO")
 def broadcast_to(layer: Layer) -> Tensor:
     return _broadcast(layer, layer.input(), layer.integers(1))
 
 
-@converts("FILL", version=4)
+@converts("FILL")
 def fill(layer: Layer) -> Tensor:
     return _broadcast(layer, layer.input(1), layer.integers(0))
 
@@ -61,7 +71,7 @@ def zeros_like(layer: Layer) -> Tensor:
     return _constant(layer, np.full(x.shape, 0))
 
 
-@converts("RANGE", version=2)
+@converts("RANGE")
 def range_(layer: Layer) -> Tensor:
     start, limit, step = map(layer.integer, range(3))
     if not layer.output().dtype.is_integer or step == 0:
@@ -91,4 +101,4 @@ def _broadcast(layer: Layer, x: Tensor, shape: Shape) -> Tensor:
 
 
 def _constant(layer: Layer, data: Array) -> Tensor:
-    return Tensor.constant(layer.name, data.astype(layer.output().dtype.numpy))
+    return Tensor.constant(layer.name, np.asarray(data).astype(layer.output().dtype.numpy))

@@ -13,13 +13,13 @@ from aotc.ops.movement import Slice
 _ALL = slice(None)
 
 
-@converts("SLICE", version=7)
+@converts("SLICE")
 def slice_(layer: Layer) -> Tensor:
     spans = zip(layer.integers(1), layer.integers(2), strict=False)
     return take(layer, layer.input(), [slice(start, None if size == -1 else start + size) for start, size in spans])
 
 
-@converts("STRIDED_SLICE", version=8)
+@converts("STRIDED_SLICE")
 def strided_slice(layer: Layer) -> Tensor:
     x, entries = layer.input(), list(zip(*map(layer.integers, (1, 2, 3)), strict=False))
     masks = {name: layer.option(f"{name}_mask") for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")}
@@ -46,28 +46,28 @@ def strided_slice(layer: Layer) -> Tensor:
     return layer.reshape(take(layer, x, picks), (*shape, *x.shape[len(picks) :]))
 
 
-@converts("REVERSE_V2", version=3)
+@converts("REVERSE_V2")
 def reverse(layer: Layer) -> Tensor:
     x = layer.input()
     axes = {checked_axis(axis, x.type.rank) for axis in layer.integers(1)}
     return take(layer, x, [slice(None, None, -1 if axis in axes else 1) for axis in range(x.type.rank)])
 
 
-@converts("SPLIT", version=4, ignoring=["num_splits"])  # here and below, the number of outputs says it
+@converts("SPLIT", ignoring=["num_splits"])  # here and below, the number of outputs says it
 def split(layer: Layer) -> list[Tensor]:
     x, count = layer.input(1), max(1, len(layer.operator.outputs))
     axis = checked_axis(layer.integer(0), x.type.rank)
     return _split(layer, x, axis, [x.shape[axis] // count] * count)
 
 
-@converts("SPLIT_V", version=2, ignoring=["num_splits"])
+@converts("SPLIT_V", ignoring=["num_splits"])
 def split_v(layer: Layer) -> list[Tensor]:
     x, sizes = layer.input(), layer.integers(1)
     axis = checked_axis(layer.integer(2), x.type.rank)
     return _split(layer, x, axis, [x.shape[axis] - sum(sizes) - 1 if size == -1 else size for size in sizes])
 
 
-@converts("UNPACK", version=5, ignoring=["num"])
+@converts("UNPACK", ignoring=["num"])
 def unpack(layer: Layer) -> list[Tensor]:
     x = layer.input()
     axis = checked_axis(layer.option("axis"), x.type.rank)
@@ -75,12 +75,12 @@ def unpack(layer: Layer) -> list[Tensor]:
     return [layer.reshape(part, x.shape[:axis] + x.shape[axis + 1 :]) for part in parts]
 
 
-@converts("GATHER", version=7)
+@converts("GATHER")
 def gather(layer: Layer) -> Tensor:
     return layer.add(Gather(axis=layer.option("axis")), layer.input(0), layer.input(1))
 
 
-@converts("EMBEDDING_LOOKUP", version=4)
+@converts("EMBEDDING_LOOKUP")
 def embedding_lookup(layer: Layer) -> Tensor:
     return layer.add(Gather(), layer.input(1), layer.input(0))
 
