@@ -9,7 +9,7 @@ import numpy as np
 
 from aotc.ir import Array, DType, Tensor, Value
 from aotc.kernels.contract import Job, Stages, require, required
-from aotc.ops.binary import Add
+from aotc.ops.binary import Add, Additive
 
 _STORED = np.arange(-128, 128)
 
@@ -25,7 +25,7 @@ class Plane(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Addition:
-    op: Add
+    op: Additive
     a: Tensor
     b: Tensor
     output: Tensor
@@ -42,14 +42,14 @@ class Addition:
     @cached_property
     def narrow_plane(self) -> Plane | None:
         """One whose total, and any partial sum of it, fits int32."""
-        reach = 128 * sum(self._slopes) + abs(self._intercept) + 2
+        reach = 128 * sum(map(abs, self._slopes)) + abs(self._intercept) + 2
         shift = int(np.log2(2**31 / reach))
         return self.plane(shift) if shift > 0 else None
 
     @cached_property
     def wide_plane(self) -> Plane | None:
         """One with int32 multipliers, an int64 total and a shift of at most 32. Nearly every addition has one."""
-        return self.plane(min(int(np.log2((2**31 - 8) / max(self._slopes))), 32))
+        return self.plane(min(int(np.log2((2**31 - 8) / max(map(abs, self._slopes)))), 32))
 
     def plane(self, shift: int) -> Plane | None:
         """An exact one with this shift, if the multipliers nearest to the real ones give one."""
@@ -73,7 +73,7 @@ class Addition:
 
     @property
     def _slopes(self) -> tuple[float, float]:
-        return self.a.type.scale / self.op.scale, self.b.type.scale / self.op.scale
+        return self.a.type.scale / self.op.scale, self.op.sign * self.b.type.scale / self.op.scale
 
     @property
     def _intercept(self) -> float:

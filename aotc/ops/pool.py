@@ -106,7 +106,7 @@ class AveragePool(Rescaling, Pool):
             counts.append(np.minimum(starts + self.size[axis], spatial[axis] + after) - np.maximum(starts, -before))
         return counts
 
-    def multiplier(self, x: TensorType, divisors: Array) -> Multiplier:
+    def multiplier(self, x: TensorType, divisors: Array | int) -> Multiplier:
         """For even rounding."""
         return Multiplier.of(x.scale / self.result_scale(x) / divisors)
 

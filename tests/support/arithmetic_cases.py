@@ -115,8 +115,6 @@ def unary(c):
 def arithmetic(c):
     type, operation = c.type(c.shape(), c.pick(["float32", "int32", "int64"])), c.pick(plain.Operation)
     a, b = c.broadcasting(type, type)
-    if type.dtype is DType.FLOAT32:
-        b = c.builder.add(plain.Arithmetic(operation=plain.Operation.ADD), b, Tensor.constant("e", np.float32(0.1)))
     return plain.Arithmetic(operation=plain.Operation.ADD if operation is plain.Operation.POW else operation), a, b
 
 
@@ -161,6 +159,11 @@ def lookup(c):
     type = c.type((256,), c.pick([*NARROW, "uint8", "bool", "int32", "int64", "float32"]))
     op = table.Table.of(Tensor("entries", type, values(c.rng, type)).value)
     return op, c.input(c.type(c.shape(), c.pick(["int8", "uint8"])))
+
+
+def flip(c):
+    x = c.input(c.type(c.shape(), "uint8"))
+    return tail.Requantize(scale=x.type.scale, zero_point=x.type.zero_point - 128), x
 
 
 def reduce(c):
@@ -260,12 +263,15 @@ ELEMENTWISE = [
 ALL = [*ELEMENTWISE, reduce, global_mean, pool, normalize, resize, grid_sample, matmul]
 
 
-def draw(family, rng):
+def draw(family, rng, may_clamp=False):
     """A graph that ends in a node of the family. Draws that break a restriction are made again."""
     for _ in range(100):
         case = Case(rng)
         try:
-            return case.builder.finish({"y": case.builder.add(*family(case))})
+            y = case.builder.add(*family(case))
+            if may_clamp and y.type.is_per_tensor and y.type.dtype.size <= 2 and rng.random() < 0.3:
+                y = case.builder.add(tail.Relu() if case.flip() else tail.Clamp(low=1, high=100), y)
+            return case.builder.finish({"y": y})
         except InputError:
             continue
     raise AssertionError(f"{family.__name__} gives no valid node")

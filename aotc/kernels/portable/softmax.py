@@ -1,59 +1,105 @@
-"""Softmax of 8-bit values along the last axis, with the exponentials in a table."""
+"""Softmax, its logarithm and L2 normalisation, along any axis."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from aotc.ir import DType, row_count
-from aotc.kernels.code import Call, Int32s, Struct, c_type, define
+from aotc.ir import Array, DType, row_count
+from aotc.kernels.code import Call, Int16s, Int32s, Struct, c_type, define
 from aotc.kernels.contract import Job, Kernel, require
-from aotc.ops.softmax import SUM_BITS, Softmax
+from aotc.ops.fixed_math import LOG_CONSTANTS
+from aotc.ops.fixed_point import Multiplier, Rounding
+from aotc.ops.softmax import SUM_BITS, LogSoftmax, Normalizing, Softmax
 
 HERE = Path(__file__).parent
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class SoftmaxParams(Struct):
+class VectorParams(Struct):
+    depth: int
+    stride: int
+    row_length: int  # or, along any axis but the last, that of the whole tensor
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SoftmaxParams(VectorParams):
     exponentials: Int32s
     last_exponential: int
-    depth: int
-    row_length: int
 
 
-class PortableSoftmax(Kernel):
+@dataclass(frozen=True, kw_only=True, eq=False)
+class NormalizeParams(SoftmaxParams):
+    exponentials: Int32s = None
+    last_exponential: int = 0
+    arguments: Int32s = None
+    argument_count: int = 0
+    samples: Int16s = None
+    mantissa: int = 0
+    exponent: int = 0
+    zero_point: int = 0
+
+
+class Normalize(Kernel):
     lead = 0
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self.op, self.input = job.sole_op(Softmax), job.node.inputs[0].type
-        is_tflite = self.op == Softmax(beta=self.op.beta, axis=self.op.axis, dtype=self.op.dtype)
-        require(is_tflite and self.input.dtype is DType.INT8, "The softmax is TFLite's, of int8 values.")
-        require(self.op.axis % self.input.rank == self.input.rank - 1, "The softmax is along the last axis.")
-        self.in_place = job.node.inputs if self.op.dtype.size == 1 else ()
-        self.row_length = self.input.elements // row_count(self.input.shape)
+        self.op, (x,) = job.sole_op(Normalizing), job.node.inputs
+        require(not x.is_constant, "The input is computed at run time.")
+        self.input, self.output = x.type, job.node.output.type
+        self.is_strided = self.op.rows_needed(x.type) is None
+        self.in_place = (x,) if self.input.nbytes == self.output.nbytes else ()
 
     def cycles(self, rows: int) -> float:
-        return 40 + rows * self.row_length * (50 + 150 / self.input.shape[-1])
+        elements = rows * self.input.elements / row_count(self.input.shape)
+        return 40 + elements * (50 + 150 / self.input.shape[self.op.axis])
 
     def emit(self) -> Call:
-        table = np.trim_zeros(self.op.exponentials(self.input), "b")
-        table = np.append(table, 0)[:256].astype(np.int32)
-        dtype = self.op.dtype
+        x, (stem, kind, fields) = self.input, self._variant()
         function = define(
-            HERE / "softmax.c.j2",
-            f"aotc_softmax_{dtype}",
-            Params=SoftmaxParams,
+            HERE / f"{stem}.c.j2",
+            f"aotc_{stem}_{x.dtype}_{self.output.dtype}{'_strided' * self.is_strided}",
+            Params=kind,
             SUM_BITS=SUM_BITS,
-            output_t=c_type(dtype),
-            output_bits=8 * dtype.size,
-            low=dtype.limits[0],
-            high=dtype.limits[1],
+            input_t=c_type(x.dtype),
+            output_t=c_type(self.output.dtype),
+            output=self.output.dtype,
+            is_strided=self.is_strided,
+            logarithm=define(HERE / "logarithm.c.j2", "aotc_logarithm", frame_bytes=0, c=LOG_CONSTANTS),
         )
-        parameters = SoftmaxParams(
-            exponentials=table, last_exponential=len(table) - 1, depth=self.input.shape[-1], row_length=self.row_length
-        )
+        axis = self.op.axis % x.rank
+        row_length = x.elements // (1 if self.is_strided else row_count(x.shape))
+        parameters = kind(depth=x.shape[axis], stride=math.prod(x.shape[axis + 1 :]), row_length=row_length, **fields)
         return Call(function, parameters)
 
+    def _variant(self) -> tuple[str, type[VectorParams], dict[str, Any]]:
+        """The template, and the type and the fields of its parameters."""
+        op, x = self.op, self.input
+        if isinstance(op, LogSoftmax):
+            arguments = op.arguments(x).astype(np.int32)
+            tables = {"arguments": arguments, "argument_count": len(arguments), **_table(op.exponentials(x))}
+            return op.name, NormalizeParams, tables | _multiplier(op.to_steps(x))
+        if not isinstance(op, Softmax):
+            return op.name, NormalizeParams, {"zero_point": x.zero_point}
+        if x.dtype is DType.INT16:
+            samples = np.concatenate(op.int16_samples()).astype(np.int16)
+            return "softmax_wide", NormalizeParams, {"samples": samples, **_multiplier(op.int16_multiplier(x))}
+        if op.rounding is Rounding.EVEN:
+            result = {"zero_point": self.output.zero_point, **_multiplier(Multiplier.of(1 / self.output.scale))}
+            return "softmax_even", NormalizeParams, _table(op.exponentials(x)) | result
+        return op.name, SoftmaxParams, _table(op.exponentials(x))
 
-KERNELS = [PortableSoftmax]
+
+def _table(exponentials: Array) -> dict[str, Any]:
+    table = np.append(np.trim_zeros(exponentials, "b"), 0)[:256].astype(np.int32)
+    return {"exponentials": table, "last_exponential": len(table) - 1}
+
+
+def _multiplier(multiplier: Multiplier) -> dict[str, Any]:
+    return {"mantissa": multiplier.mantissa.item(), "exponent": multiplier.exponent.item()}
+
+
+KERNELS = [Normalize]

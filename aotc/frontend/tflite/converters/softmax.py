@@ -7,7 +7,10 @@ from aotc.ops.softmax import L2Normalize, LogSoftmax, Softmax
 
 @converts("SOFTMAX", version=3)
 def softmax(layer: Layer) -> Tensor:
-    return layer.add(Softmax(beta=layer.option("beta"), dtype=layer.output().dtype), layer.input())
+    x, beta = layer.input(), layer.option("beta")
+    if beta > 0 and x.type.is_per_tensor:  # the runtimes abort on a scale so small that all shares are equal
+        beta = beta if beta * x.type.scale > 2**-26 else 2**-25 / x.type.scale
+    return layer.add(Softmax(beta=beta, dtype=layer.output().dtype), x)
 
 
 @converts("LOG_SOFTMAX", "L2_NORMALIZATION", version=2)

@@ -1,0 +1,191 @@
+"""Straight-line C that computes one element, and the parameters and arrays that it reads."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, make_dataclass
+from typing import Annotated, Any, TypeVar, cast
+
+import numpy as np
+
+from aotc.ir import Array, DType, Node, Op, Shape, Tensor
+from aotc.kernels.code import Definition, Struct, c_type
+from aotc.kernels.contract import Job, Stages, required
+from aotc.kernels.rescaler import Bounds, Rescaler, centered_bounds
+from aotc.ops.elementwise import every_byte
+from aotc.ops.fixed_point import Multiplier, Rounding
+from aotc.ops.table import can_index, tabulated
+
+Writer = Callable[["Formula", Any, Node], str]
+_Writer = TypeVar("_Writer", bound=Writer)
+_writers: dict[type[Op], Writer] = {}
+
+
+def writes(*kinds: type[Op]) -> Callable[[_Writer], _Writer]:
+    """Registers a function that returns the C expression of an operator's stored result."""
+
+    def register(writer: _Writer) -> _Writer:
+        _writers.update(dict.fromkeys(kinds, writer))
+        return writer
+
+    return register
+
+
+def register_type(dtype: DType) -> str:
+    """The C type in which elements are worked on."""
+    return c_type(dtype if dtype in (DType.FLOAT32, DType.INT64) else DType.INT32)
+
+
+@dataclass(frozen=True)
+class Read:
+    """An array from which each element of the result takes one value: a tensor, or else the parameter `name`."""
+
+    name: str
+    dtype: DType
+    shape: Shape
+    tensor: Tensor | None = None
+
+
+class Formula:
+    """A job's stages, one statement after another. Numbers become parameters, so that similar layers share code."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.reads: list[Read] = []
+        self.statements: list[str] = []
+        self.definitions: list[Definition] = []
+        self.locals: dict[str, str] = {}  # the C type of each parameter that the statements use by name
+        self.result, self.calls_libm, self.cycles = "", False, 0.0
+        self._fields: dict[str, tuple[Any, Any]] = {}
+        self._names: dict[Tensor, str] = {}
+        self._stages = Stages(job)
+        while stage := self._stages.take(Op):
+            self._clamp: Bounds | None = None
+            self._output = stage[1].output
+            if self.result:
+                self._names[stage[1].inputs[0]] = self.result
+            self.result = self.let(self._expression(*stage), self._output.type.dtype)
+
+    def stored(self, x: Tensor, shape: Shape | None = None) -> str:
+        """An operand's element. `shape` says how it broadcasts, if its own does not."""
+        if x.data is not None:
+            return self.constant("constant", x.data.reshape(shape or x.shape))
+        if x not in self._names or shape:
+            name = f"in{len(self.reads)}"
+            self.reads.append(Read(name, x.type.dtype, shape or x.shape, x))
+            if shape:
+                return name
+            self._names[x] = name
+        return self._names[x]
+
+    def centered(self, x: Tensor) -> str:
+        """An integer operand's element less its zero point."""
+        if x.data is not None and x.type.dtype.size <= 2:
+            return self.constant("constant", x.value.centered.astype(np.int16 if x.type.dtype.size == 1 else np.int32))
+        if not x.type.zero_points.any():
+            return self.stored(x)
+        zero_points = self.constant("zero_point", x.type.zero_points.astype(x.type.dtype.numpy))
+        if x.type.dtype.size > 2:
+            return self.let(wrapping(self.stored(x), "-", zero_points, x.type.dtype), x.type.dtype)
+        return self.let(f"{self.stored(x)} - {zero_points}")
+
+    def bounds(self, x: Tensor) -> Bounds:
+        """On an operand's elements less their zero points."""
+        values, zero_points = self.job.ranges[x], x.type.zero_points
+        return int(values.low.min()) - int(zero_points.max()), int(values.high.max()) - int(zero_points.min())
+
+    def constant(self, stem: str, data: Array) -> str:
+        """An element of an array that broadcasts against the result."""
+        dtype = DType(data.dtype.name)
+        if data.tobytes() == data.ravel()[:1].tobytes() * data.size:
+            if dtype is not DType.INT64:
+                return self.number(stem, data.flat[0].item())
+            data = data.ravel()[:1]
+        name = self.field(
+            stem, Annotated[Array, c_type(dtype)], data.ravel().view(np.uint8) if dtype is DType.BOOL else data.ravel()
+        )
+        self.reads.append(Read(name, dtype, data.shape))
+        return name
+
+    def number(self, stem: str, value: float) -> str:
+        is_float = isinstance(value, float)
+        name = self.field(stem, float if is_float else int, value if is_float else int(value))
+        self.locals[name] = "const float" if is_float else "const int32_t"
+        return name
+
+    def table(self, stem: str, entries: Array) -> str:
+        """A pointer."""
+        entries = entries.view(np.uint8) if entries.dtype == bool else entries
+        element = "float" if entries.dtype == np.float32 else f"{entries.dtype}_t"
+        name = self.field(stem, Annotated[Array, element], entries)
+        self.locals[name] = f"const {element} *const"
+        return name
+
+    def call(self, function: Definition, stem: str, parameters: Struct, *arguments: str) -> str:
+        """Of a function that first takes a pointer to its own parameters."""
+        name = self.field(stem, type(parameters), parameters)
+        self.locals[name] = f"const {parameters.definition()}"
+        self.definitions += [parameters.definition(), function]
+        return f"{function}(&{', '.join((name, *arguments))})"
+
+    def let(self, expression: str, dtype: DType = DType.INT32, cycles: float = 1) -> str:
+        if expression.isidentifier():
+            return expression
+        name = f"t{len(self.statements)}"
+        self.statements.append(f"const {register_type(dtype)} {name} = {expression};")
+        self.cycles += cycles + 2 * (dtype is DType.FLOAT32)
+        return name
+
+    def clamp(self) -> Bounds:
+        """The bounds on this stage's integer result. The clamps after it become part of it."""
+        if self._clamp is None:
+            self._clamp = self._stages.take_clamps(self._output)
+        return self._clamp
+
+    def rescaled(self, x: str, inputs: Bounds, multiplier: Multiplier, rounding: Rounding) -> str:
+        """This stage's result, from an integer within `inputs` and the one multiplier that takes it there."""
+        rescaler = Rescaler(multiplier, rounding, inputs, self._output.type, self.clamp())
+        self.cycles += rescaler.cycles
+        return self.call(rescaler.function, "rescale", rescaler.parameters, x)
+
+    def scaled(self, x: str, multiplier: Multiplier, rounding: Rounding) -> str:
+        """An integer times a multiplier that may vary over the result."""
+        mantissa = self.constant("mantissa", multiplier.mantissa.astype(np.int32))
+        exponent = self.constant("exponent", multiplier.exponent.astype(np.int8))
+        product = f"aotc_scale_{rounding}({x}, {mantissa}, {exponent})"
+        return self.let(f"aotc_saturate({product})" if rounding is Rounding.EVEN else product, cycles=18)
+
+    def uncentered(self, x: str) -> str:
+        """This stage's result, from any int32 that lacks only the zero point and the clamp."""
+        zero_point = self._output.type.zero_point
+        low, high = (self.number("bound", bound) for bound in centered_bounds(self.clamp(), zero_point))
+        self.cycles += 5
+        return f"aotc_clamp({x}, {low}, {high}) + {self.number('offset', zero_point)}"
+
+    def field(self, stem: str, hint: Any, value: Any) -> str:
+        name = next(name for i in range(len(self._fields) + 1) if (name := f"{stem}{i or ''}") not in self._fields)
+        self._fields[name] = hint, value
+        return name
+
+    def parameters(self) -> Struct:
+        hints = [(name, hint) for name, (hint, _) in self._fields.items()]
+        name = f"Formula{hashlib.sha256(repr(hints).encode()).hexdigest()[:6]}"
+        kind = make_dataclass(name, hints, bases=(Struct,), frozen=True, kw_only=True, eq=False)
+        return cast(Struct, kind(**{name: value for name, (_, value) in self._fields.items()}))
+
+    def _expression(self, op: Op, node: Node) -> str:
+        writer = next((_writers[kind] for kind in type(op).__mro__ if kind in _writers), None)
+        x = next(tensor for tensor in (*node.inputs, node.output) if not tensor.is_constant)
+        if writer is None and can_index(x) and (results := tabulated(node, {x: every_byte(x.type)})):
+            return self.looked_up(x, results.data)
+        return required(writer, f"There is a formula for {op.name}.")(self, op, node)
+
+    def looked_up(self, x: Tensor, entries: Array) -> str:
+        """`entries` are for each value of an 8-bit operand, least first."""
+        self.cycles += 3
+        return f"{self.table('table', np.roll(entries, x.type.dtype.limits[0]))}[(uint8_t){self.stored(x)}]"
+
+
+def wrapping(a: str, sign: str, b: str, dtype: DType) -> str:
+    """Integer arithmetic that wraps around, which signed arithmetic in C need not."""
+    signed = register_type(dtype)
+    return f"({signed})((u{signed}){a} {sign} (u{signed}){b})"

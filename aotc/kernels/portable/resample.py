@@ -1,0 +1,182 @@
+"""Resizing and grid sampling."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from aotc.ir import Array, Tensor, TensorType
+from aotc.kernels.code import Call, Int32s, Struct, c_type, define
+from aotc.kernels.contract import Job, Kernel, Stages, require
+from aotc.kernels.portable.copy import StridedCopy
+from aotc.kernels.rescaler import INT32, Rescale, Rescaler
+from aotc.ops.fixed_point import Multiplier, Rounding
+from aotc.ops.rearrangement import Separable
+from aotc.ops.resample import GridSample, Interpolation, Resize, Snap, Taps, blend_bits, weight_bits
+from aotc.ops.window import Layout
+
+HERE = Path(__file__).parent
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Neighbours(Separable):
+    resize: Resize
+
+    def infer(self, x: TensorType) -> TensorType:
+        return self.resize.infer(x)
+
+    def source_indices(self, x: TensorType) -> tuple[Array, ...]:
+        indices = [np.arange(length) for length in x.shape]
+        for axis, taps in zip(self.resize.layout.spatial(tuple(range(x.rank))), self.resize.taps(x), strict=True):
+            indices[axis] = taps.indices.ravel()
+        return tuple(indices)
+
+
+class CopyNeighbours(StridedCopy):
+    def __init__(self, job: Job) -> None:
+        op = job.sole_op(Resize)
+        require(op.interpolation is Interpolation.NEAREST and op.layout is Layout.NHWC, "It picks from an NHWC image.")
+        super().__init__(Job(replace(job.node, op=_Neighbours(resize=op)), job.ranges))
+        self.job = job
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class BlendParams(Struct):
+    rows: Int32s  # for each output row, the input rows and then their weights
+    columns: Int32s  # for each output pixel of a row, the offsets of the input pixels and then their weights
+    width: int
+    channels: int
+    zero_point: int
+    rescale: Rescale
+
+
+class Blend(Kernel):
+    lead = 0
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        stages = Stages(job)
+        self.op, node = stages.expect(Resize)
+        require(self.op.interpolation is not Interpolation.NEAREST, "The resize blends.")
+        require(self.op.layout is Layout.NHWC and not node.inputs[0].is_constant, "The input is a run-time NHWC image.")
+        self.input, self.output = x, _ = node.inputs[0].type, node.output.type
+        self.clamp = stages.take_clamps(node.output)
+        stages.expect_end()
+        one_column = Taps(np.zeros((1, 1), np.int64), np.full((1, 1), 1 << weight_bits(x)))
+        (self.rows, row_bits), (self.columns, column_bits) = (
+            _shortened(taps, weight_bits(x)) for taps in [*self.op.taps(x), one_column][:2]
+        )
+        self.bits = row_bits + column_bits
+        overshoot = math.prod(int(np.abs(taps.weights).sum(1).max()) for taps in (self.rows, self.columns))
+        self.reach = overshoot << 8 * x.dtype.size  # bounds any total, with or without its zero point
+        self.is_wide = self.reach >= 2**30
+
+    def cycles(self, rows: int) -> float:
+        taps = len(self.rows.indices.T) * len(self.columns.indices.T)
+        return 50 + rows * (40 + len(self.columns.indices) * (30 + self.input.shape[-1] * (4 * taps + 15)))
+
+    def emit(self) -> Call:
+        x, rescaler, addends = self.input, None, (0, 0)
+        if self.op.snap is Snap.EVEN:
+            dropped = max(self.bits - blend_bits(x), 0)
+            multiplier = self.op.multiplier(x)
+            multiplier = Multiplier(multiplier.mantissa, multiplier.exponent + max(blend_bits(x) - self.bits, 0))
+            least, greatest = -self.reach >> dropped, self.reach >> dropped
+            rescaler = Rescaler(multiplier, Rounding.EVEN, (least, greatest), self.output, self.clamp)
+        else:
+            dropped, addends = self.bits, self.op.snap.offsets(self.bits) if self.bits else (0, 0)
+        function = define(
+            HERE / "blend.c.j2",
+            "aotc_blend",
+            is_specialised=True,
+            Params=BlendParams,
+            Rescale=Rescale,
+            element_t=c_type(x.dtype),
+            total_t="int64_t" if self.is_wide else "int32_t",
+            height=self.rows.indices.shape[1],
+            width=self.columns.indices.shape[1],
+            dropped=dropped,
+            addends=addends,
+            offset_bits=self.bits - dropped,
+            rescale=rescaler.function if rescaler else None,
+        )
+        images = np.arange(x.shape[0])[:, None, None] * x.shape[1]
+        parameters = BlendParams(
+            rows=_interleaved(images + self.rows.indices, self.rows.weights),
+            columns=_interleaved(self.columns.indices * x.shape[-1], self.columns.weights),
+            width=len(self.columns.indices),
+            channels=x.shape[-1],
+            zero_point=x.zero_point,
+            rescale=rescaler.parameters if rescaler else Rescale(low=self.clamp[0], high=self.clamp[1]),
+        )
+        return Call(function, parameters)
+
+
+def _shortened(taps: Taps, bits: int) -> tuple[Taps, int]:
+    """Without the low bits that no weight uses, and how many fraction bits remain."""
+    unused = int(np.gcd.reduce(taps.weights, axis=None, initial=1 << bits))
+    return Taps(taps.indices, taps.weights // unused), bits + 1 - unused.bit_length()
+
+
+def _interleaved(indices: Array, weights: Array) -> Array:
+    return np.concatenate(np.broadcast_arrays(indices, weights), -1).astype(np.int32)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class GridSampleParams(Struct):
+    height: int
+    width: int
+    channels: int
+    out_height: int
+    out_width: int
+    zero_point: int
+    rescale: Rescale
+
+
+class SampleGrid(Kernel):
+    lead = 0
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        stages = Stages(job)
+        self.op, self.node = stages.expect(GridSample)
+        require(self.op.layout is Layout.NHWC, "The image is NHWC.")
+        self.input: TensorType = self.node.inputs[0].type
+        self.output, clamp = self.node.output.type, stages.take_clamps(self.node.output)
+        self.rescaler = Rescaler(self.op.multiplier(self.input), Rounding.EVEN, INT32, self.output, clamp)
+        stages.expect_end()
+
+    @property
+    def operands(self) -> tuple[Tensor, ...]:
+        return *self.node.inputs, self.job.node.output
+
+    def cycles(self, rows: int) -> float:
+        return 50 + rows * self.output.shape[2] * (200 + self.output.shape[3] * (25 + self.rescaler.cycles))
+
+    def emit(self) -> Call:
+        op, x = self.op, self.input
+        stem = f"aotc_grid_{op.interpolation}_{op.outside}{'_aligned' * op.align_corners}_{weight_bits(x)}"
+        function = define(
+            HERE / "grid_sample.c.j2",
+            "aotc_grid_sample",
+            is_specialised=True,
+            Params=GridSampleParams,
+            element_t=c_type(x.dtype),
+            locate=define(HERE / "grid_taps.c.j2", stem, frame_bytes=96, op=op, bits=weight_bits(x)),
+            dropped=2 * weight_bits(x) - blend_bits(x),
+            rescale=self.rescaler.function,
+        )
+        parameters = GridSampleParams(
+            height=x.shape[1],
+            width=x.shape[2],
+            channels=x.shape[3],
+            out_height=self.output.shape[1],
+            out_width=self.output.shape[2],
+            zero_point=x.zero_point,
+            rescale=self.rescaler.parameters,
+        )
+        return Call(function, parameters)
+
+
+KERNELS = [CopyNeighbours, Blend, SampleGrid]
