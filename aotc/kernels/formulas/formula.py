@@ -166,6 +166,10 @@ class Formula:
         self._fields[name] = hint, value
         return name
 
+    @property
+    def parameter_words(self) -> int:
+        return sum(len(value.values()) if isinstance(value, Struct) else 1 for _, value in self._fields.values())
+
     def parameters(self) -> Struct:
         hints = [(name, hint) for name, (hint, _) in self._fields.items()]
         name = f"Formula{hashlib.sha256(repr(hints).encode()).hexdigest()[:6]}"

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from aotc.ir import Array, DType, Tensor, TensorType, row_count
-from aotc.kernels.code import Call, Int32s, Struct, c_type, define
+from aotc.kernels.code import C_FRAME_BYTES, Call, Int32s, Struct, c_type, define
 from aotc.kernels.contract import Job, Kernel, Stages
 from aotc.kernels.rescaler import INT32, Rescale, Rescaler
 from aotc.ops.fixed_point import Rounding
@@ -64,6 +64,7 @@ class PortableMatMul(Kernel):
         function = define(
             HERE / "matmul.c.j2",
             "aotc_matmul",
+            frame_bytes=C_FRAME_BYTES + 96,  # for 64-bit or float arithmetic in software
             is_specialised=True,
             Params=MatMulParams,
             Rescale=Rescale,

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from aotc.ir import Array, Tensor, TensorType
-from aotc.kernels.code import Call, Int32s, Struct, c_type, define
+from aotc.kernels.code import C_FRAME_BYTES, Call, Int32s, Struct, c_type, define
 from aotc.kernels.contract import Job, Kernel, Stages, require
 from aotc.kernels.portable.copy import StridedCopy
 from aotc.kernels.rescaler import INT32, Rescale, Rescaler
@@ -89,6 +89,7 @@ class Blend(Kernel):
         function = define(
             HERE / "blend.c.j2",
             "aotc_blend",
+            frame_bytes=C_FRAME_BYTES + 24 * (len(self.rows.indices.T) + len(self.columns.indices.T)),
             is_specialised=True,
             Params=BlendParams,
             Rescale=Rescale,
@@ -160,6 +161,7 @@ class SampleGrid(Kernel):
         function = define(
             HERE / "grid_sample.c.j2",
             "aotc_grid_sample",
+            frame_bytes=C_FRAME_BYTES + 32,
             is_specialised=True,
             Params=GridSampleParams,
             element_t=c_type(x.dtype),
