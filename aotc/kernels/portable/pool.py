@@ -77,7 +77,6 @@ class WindowPool(Kernel):
         self.clamp = stages.take_clamps(node.output)
         stages.expect_end()
         self.geometry = g = Geometry.of_window(self.op.window, self.op.layout, (1, *x.shape[1:]), y.shape)
-        require(not g.is_global or x.shape[0] > 1 or not x.quant, "The window is not the whole input.")
         self.is_unrolled = not g.is_padded and g.taps <= 9
         self.scratch_bytes = 0 if self.is_unrolled else POINTER_BYTES * g.kernel_height
 

@@ -18,9 +18,8 @@ _QUANTIZED: dict[str, type[QuantizedBinary]] = {
 }
 
 
-@converts("ADD", "SUB", version=5, ignoring=["pot_scale_int16"])  # TFLite Micro rescales int16 the general way
-@converts("MUL", version=7)
-@converts("DIV", "FLOOR_DIV", "FLOOR_MOD", "POW", "PRELU", "SQUARED_DIFFERENCE", version=2)
+@converts("ADD", "SUB", ignoring=["pot_scale_int16"])  # TFLite Micro rescales int16 the general way
+@converts("MUL", "DIV", "FLOOR_DIV", "FLOOR_MOD", "POW", "PRELU", "SQUARED_DIFFERENCE")
 def arithmetic(layer: Layer) -> Tensor:
     a, b = layer.input(0), layer.input(1)
     if a.type.dtype in NARROW and layer.code in _QUANTIZED:
@@ -58,14 +57,14 @@ def add_n(layer: Layer) -> Tensor:
     return layer.as_declared(result)
 
 
-@converts("MAXIMUM", "MINIMUM", "LOGICAL_OR", "LOGICAL_AND", version=4)
+@converts("MAXIMUM", "MINIMUM", "LOGICAL_OR", "LOGICAL_AND")
 def extremum(layer: Layer) -> Tensor:
     """The runtimes compare stored values, whatever their scales."""
     op = Maximum() if layer.code in ("MAXIMUM", "LOGICAL_OR") else Minimum()
     return layer.add(op, layer.as_declared(layer.input(0)), layer.as_declared(layer.input(1)))
 
 
-@converts(*(relation.name for relation in Relation), version=4)
+@converts(*(relation.name for relation in Relation))
 def comparison(layer: Layer) -> Tensor:
     return layer.as_declared(layer.add(Compare(relation=Relation[layer.code]), layer.input(0), layer.input(1)))
 
@@ -75,7 +74,7 @@ def logical_not(layer: Layer) -> Tensor:
     return layer.as_declared(layer.add(Compare(relation=Relation.EQUAL), layer.input(), scalar(0, DType.BOOL)))
 
 
-@converts("SELECT", "SELECT_V2", version=4)
+@converts("SELECT", "SELECT_V2")
 def select(layer: Layer) -> Tensor:
     condition, a, b = layer.input(0), layer.as_declared(layer.input(1)), layer.as_declared(layer.input(2))
     if layer.code == "SELECT" and condition.type.rank == 1 and a.type.rank > 1:  # it chooses along the first axis

@@ -6,7 +6,7 @@ from aotc.ir import Tensor
 from aotc.ops.pool import AveragePool, MaxPool
 
 
-@converts("AVERAGE_POOL_2D", "MAX_POOL_2D", version=3)
+@converts("AVERAGE_POOL_2D", "MAX_POOL_2D")
 def pool_2d(layer: Layer) -> Tensor:
     x = layer.input()
     window = read_window(layer, x, (layer.option("filter_height"), layer.option("filter_width")))

@@ -12,7 +12,7 @@ from aotc.ops.matmul import MatMul
 from aotc.ops.transposed import ConvTranspose
 
 
-@converts("BATCH_MATMUL", version=4, ignoring=["asymmetric_quantize_inputs"])  # which is for float inputs
+@converts("BATCH_MATMUL", ignoring=["asymmetric_quantize_inputs"])  # which is for float inputs
 def batch_matmul(layer: Layer) -> Tensor:
     a, b = layer.input(0), layer.input(1)
     output = None if a.type.dtype is DType.FLOAT32 else layer.output_quant()
@@ -26,7 +26,7 @@ def batch_matmul(layer: Layer) -> Tensor:
     return layer.as_declared(layer.add(op, a, b))
 
 
-@converts("TRANSPOSE_CONV", version=5)
+@converts("TRANSPOSE_CONV")
 def transpose_conv(layer: Layer) -> Tensor:
     shape, weights, x, bias_index = layer.integers(0), layer.input(1), layer.input(2), 3
     if len(shape) != 4 or weights.type.rank != 4:

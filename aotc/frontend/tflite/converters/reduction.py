@@ -7,7 +7,7 @@ from aotc.ops.reduction import ArgMax, ArgMin, Mean, ReduceMax, ReduceMin, Sum
 from aotc.ops.rescaling import NARROW
 
 
-@converts("MEAN", "SUM", version=3)
+@converts("MEAN", "SUM")
 def mean_or_sum(layer: Layer) -> Tensor:
     x, op, keep_dims = layer.input(), Mean if layer.code == "MEAN" else Sum, bool(layer.option("keep_dims"))
     axes = _axes(layer)
@@ -20,14 +20,14 @@ def mean_or_sum(layer: Layer) -> Tensor:
     return layer.as_declared(layer.add(reduction, x))
 
 
-@converts("REDUCE_MAX", "REDUCE_MIN", "REDUCE_ANY", "REDUCE_ALL", version=3)
+@converts("REDUCE_MAX", "REDUCE_MIN", "REDUCE_ANY", "REDUCE_ALL")
 def extreme(layer: Layer) -> Tensor:
     op = ReduceMax if layer.code in ("REDUCE_MAX", "REDUCE_ANY") else ReduceMin
     x, axes, keep_dims = layer.input(), _axes(layer), bool(layer.option("keep_dims"))
     return layer.as_declared(layer.add(op(axes=axes, keep_dims=keep_dims), x) if axes else x)
 
 
-@converts("ARG_MAX", "ARG_MIN", version=3, ignoring=["output_type"])  # the tensor's own type decides
+@converts("ARG_MAX", "ARG_MIN", ignoring=["output_type"])  # the tensor's own type decides
 def extreme_position(layer: Layer) -> Tensor:
     op = ArgMax if layer.code == "ARG_MAX" else ArgMin
     return layer.add(op(axes=_axes(layer), dtype=layer.output().dtype), layer.input())

@@ -6,7 +6,7 @@ from aotc.ir import DType, Tensor
 from aotc.ops.resample import Coordinates, Interpolation, Resize, Snap
 
 
-@converts("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", version=4)
+@converts("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 def resize(layer: Layer) -> Tensor:
     x, aligns, centers = layer.input(), layer.option("align_corners"), layer.option("half_pixel_centers")
     if aligns and centers:

@@ -5,7 +5,7 @@ from aotc.ir import Tensor
 from aotc.ops.softmax import L2Normalize, LogSoftmax, Softmax
 
 
-@converts("SOFTMAX", version=3)
+@converts("SOFTMAX")
 def softmax(layer: Layer) -> Tensor:
     x, beta = layer.input(), layer.option("beta")
     if beta > 0 and x.type.is_per_tensor:  # the runtimes abort on a scale so small that all shares are equal
@@ -13,6 +13,6 @@ def softmax(layer: Layer) -> Tensor:
     return layer.add(Softmax(beta=beta, dtype=layer.output().dtype), x)
 
 
-@converts("LOG_SOFTMAX", "L2_NORMALIZATION", version=2)
+@converts("LOG_SOFTMAX", "L2_NORMALIZATION")
 def normalize(layer: Layer) -> Tensor:
     return layer.as_declared(layer.add(LogSoftmax() if layer.code == "LOG_SOFTMAX" else L2Normalize(), layer.input()))

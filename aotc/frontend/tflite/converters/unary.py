@@ -17,24 +17,24 @@ from aotc.ops.tail import Clamp, Requantize
 _RELU_BOUNDS = {"RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
 
 
-@converts("QUANTIZE", version=3)
+@converts("QUANTIZE")
 def quantize(layer: Layer) -> Tensor:
     x, output = layer.input(), layer.output_quant()
     op = Quantize if x.type.dtype is DType.FLOAT32 else Requantize
     return layer.add(op(scale=output.scale, zero_point=output.zero_point, dtype=layer.output().dtype), x)
 
 
-@converts("DEQUANTIZE", version=6)
+@converts("DEQUANTIZE")
 def dequantize(layer: Layer) -> Tensor:
     return layer.as_declared(layer.add(Dequantize(), layer.input()))
 
 
-@converts("CAST", version=7, ignoring=["in_data_type", "out_data_type"])  # the tensors' own types decide
+@converts("CAST", ignoring=["in_data_type", "out_data_type"])  # the tensors' own types decide
 def cast(layer: Layer) -> Tensor:
     return layer.as_declared(layer.add(Cast(dtype=layer.output().dtype), layer.input()))
 
 
-@converts(*_RELU_BOUNDS, version=3)
+@converts(*_RELU_BOUNDS)
 def relu(layer: Layer) -> Tensor:
     x, bounds = layer.input(), _RELU_BOUNDS[layer.code]
     if x.type.dtype not in NARROW:
@@ -47,7 +47,7 @@ def relu(layer: Layer) -> Tensor:
     return layer.as_declared(x if (low, high) == x.type.dtype.limits else layer.add(Clamp(low=low, high=high), x))
 
 
-@converts("LEAKY_RELU", version=2)
+@converts("LEAKY_RELU")
 def leaky_relu(layer: Layer) -> Tensor:
     x, alpha = layer.input(), layer.option("alpha")
     if x.type.dtype not in NARROW:
@@ -56,15 +56,14 @@ def leaky_relu(layer: Layer) -> Tensor:
     return layer.as_declared(layer.add(LeakyRelu(alpha=alpha, scale=output.scale, zero_point=output.zero_point), x))
 
 
-@converts("LOGISTIC", "TANH", version=3)
+@converts("LOGISTIC", "TANH")
 def sigmoidal(layer: Layer) -> Tensor:
     if layer.input().type.dtype not in (DType.INT8, DType.INT16):
         return elementary(layer)
     return layer.as_declared(layer.add(Logistic() if layer.code == "LOGISTIC" else Tanh(), layer.input()))
 
 
-@converts("ABS", version=5)
-@converts("HARD_SWISH", "RSQRT", version=3)
+@converts("ABS", "HARD_SWISH", "RSQRT")
 def rescaling_activation(layer: Layer) -> Tensor:
     x, op = layer.input(), {"ABS": Abs, "HARD_SWISH": HardSwish, "RSQRT": Rsqrt}[layer.code]
     if x.type.dtype not in (NARROW if op is Abs else BYTES):
@@ -73,7 +72,7 @@ def rescaling_activation(layer: Layer) -> Tensor:
     return layer.as_declared(layer.add(op(scale=output.scale, zero_point=output.zero_point), x))
 
 
-@converts("GELU", version=3)
+@converts("GELU")
 def gelu(layer: Layer) -> Tensor:
     return _function(layer, Unary(function=Function.GELU_TANH if layer.option("approximate") else Function.GELU))
 
@@ -90,7 +89,7 @@ def elu(layer: Layer) -> Tensor:
     return _as_table_entries(layer, layer.add(Select(), is_negative, less_one, x))
 
 
-@converts("SQRT", version=2)
+@converts("SQRT")
 def sqrt(layer: Layer) -> Tensor:
     """LiteRT rounds a quantized root down."""
     if layer.input().type.dtype not in NARROW:
@@ -102,7 +101,7 @@ def sqrt(layer: Layer) -> Tensor:
     return layer.as_declared(layer.add(whole, layer.add(Unary(function=Function.FLOOR), steps)))
 
 
-@converts("CEIL", "COS", "EXP", "FLOOR", "LOG", "NEG", "ROUND", "SIGN", "SIN", "SQUARE", version=2)
+@converts("CEIL", "COS", "EXP", "FLOOR", "LOG", "NEG", "ROUND", "SIGN", "SIN", "SQUARE")
 def elementary(layer: Layer) -> Tensor:
     return _function(layer, Unary(function=Function[layer.code]))
 
