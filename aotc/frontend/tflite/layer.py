@@ -44,7 +44,7 @@ def converters() -> Mapping[str, Converter]:
     return _converters
 
 
-def converts(*codes: str, version: int = 1, ignoring: Sequence[str] = ()) -> Callable[[_Convert], _Convert]:
+def converts(*codes: str, ignoring: Sequence[str] = ()) -> Callable[[_Convert], _Convert]:
     """Registers a converter for these operators.
 
     It returns the tensor for each of the operator's outputs, or None if those are no tensors. An option that is set is
