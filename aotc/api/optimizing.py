@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import wraps
 
 from aotc.api.importing import Model, parse_layout
-from aotc.api.pipeline import import_model, passes_for, resolve_target, run_passes
+from aotc.api.pipeline import PASSES, import_model, run_passes
 from aotc.errors import unknown
 from aotc.frontend.text import format_graph
 from aotc.ir import Graph, operators
@@ -26,8 +26,7 @@ def optimize(model: Model, passes: Sequence[str], options: Options, layouts: Sev
     def to_desired_layouts(graph: Graph) -> Graph:
         return convert_layout(graph, desired.get("", Layout.NHWC), desired)
 
-    target = resolve_target(options if options.target or options.board else options.updated({"target": "host"}))
-    pipeline = [to_desired_layouts if each is convert_layout else each for each in passes_for(target, options)]
+    pipeline = [to_desired_layouts if each is convert_layout else each for each in PASSES]
     known = {EVERY_PASS: pipeline} | {each.__name__: [each] for each in pipeline}
     chosen = []
     for name in passes:

@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from aotc.ir import Array, DType, Op, Permutation, Quant, Relayout, TensorType, Value
+from aotc.errors import InputError
+from aotc.ir import Array, DType, Op, Permutation, Quant, Relayout, TensorType, Value, operators
 from aotc.ops.movement import Transpose
 from aotc.ops.window import Layout
 
@@ -33,6 +34,11 @@ class CustomOp(Op):
     layout: Layout = Layout.NHWC
     scale: float | None = None
     zero_point: int = 0
+
+    def __init_subclass__(cls) -> None:
+        if not issubclass(operators().get(vars(cls).get("name", ""), CustomOp), CustomOp):
+            raise InputError(f"The operator {cls.name!r} is built in. Give the custom one another name.")
+        super().__init_subclass__()
 
     def reference(self, *operands: Any, **_: Any) -> Array | tuple[Array, ...]:
         """From `Value`s, what the C code must give bit for bit."""
@@ -68,6 +74,9 @@ class CustomOp(Op):
         results = self.reference(*(Value(_transposed(x.type, move), _moved(x.data, move)) for x, move in moves))
         outputs = self.output_types(*types)
         arrays = results if isinstance(results, tuple) else (results,)
+        expected = map(_transposed, outputs, self._output_moves(outputs, self.layout, Layout.NHWC))
+        if (shapes := [list(np.shape(each)) for each in arrays]) != (wanted := [list(each.shape) for each in expected]):
+            raise InputError(f"The reference of {self.name} gives {str(shapes)[1:-1]}, not {str(wanted)[1:-1]}.")
         return tuple(map(_moved, arrays, self._output_moves(outputs, Layout.NHWC, self.layout)))
 
     def relayout(self, permutation: Permutation, *operands: TensorType) -> Relayout | None:
