@@ -1,6 +1,7 @@
 """An ahead-of-time compiler from quantized neural networks to standalone C.
 
-The names in `__all__` are the public API, and keep working in later releases. All submodules are internal.
+The names in `__all__` are the public API, and keep working in later releases. So are the submodules `builder` and
+`plugin`. All others are internal.
 """
 
 import importlib
@@ -10,16 +11,48 @@ from aotc.errors import AotcError, BudgetError, InputError, ToolError
 from aotc.options import Options
 
 if TYPE_CHECKING:
+    from aotc import builder, plugin
+    from aotc.api.boards import boards
+    from aotc.api.checking import check
     from aotc.api.compiling import compile
+    from aotc.api.profiling import profile
+    from aotc.api.projects import project
+    from aotc.api.running import run
+    from aotc.api.verifying import verify
 
 __version__ = "0.1.0"
-__all__ = ["AotcError", "BudgetError", "InputError", "Options", "ToolError", "compile"]
+__all__ = [
+    "AotcError",
+    "BudgetError",
+    "InputError",
+    "Options",
+    "ToolError",
+    "boards",
+    "builder",
+    "check",
+    "compile",
+    "plugin",
+    "profile",
+    "project",
+    "run",
+    "verify",
+]
 
 # Imported on first use, so that `aotc --help` does not wait for numpy.
-_MODULES = {"compile": "aotc.api.compiling"}
+_MODULES = {
+    "boards": "aotc.api.boards",
+    "check": "aotc.api.checking",
+    "compile": "aotc.api.compiling",
+    "profile": "aotc.api.profiling",
+    "project": "aotc.api.projects",
+    "run": "aotc.api.running",
+    "verify": "aotc.api.verifying",
+}
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("builder", "plugin"):
+        return importlib.import_module(f"aotc.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'aotc' has no attribute {name!r}")
     return getattr(importlib.import_module(_MODULES[name]), name)

@@ -1,6 +1,11 @@
 """The build systems that aotc writes for."""
 
 from enum import StrEnum
+from typing import TypeVar
+
+from aotc.errors import unknown
+
+_Format = TypeVar("_Format", bound=StrEnum)
 
 
 class LibraryFormat(StrEnum):
@@ -16,3 +21,9 @@ class ProjectFormat(StrEnum):
     PLATFORMIO = "platformio"
     CMAKE = "cmake"
     MAKE = "make"
+
+
+def find_format(formats: type[_Format], name: str) -> _Format:
+    if name not in list(formats):
+        raise unknown("format", name, map(str, formats))
+    return formats(name)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from aotc.errors import InputError, unknown
+from aotc.records import read_table
 
 Several = tuple[str, ...]  # of a flag that may be repeated
 
@@ -39,8 +39,8 @@ def _option(group: Group, help: str, metavar: str = "", default: Any = None, sho
     return field(default=default, metadata={"group": group, "help": help, "metavar": metavar, "short": short})
 
 
-def _repeatable(help: str, metavar: str) -> Any:
-    return _option(Group.MODEL, help, metavar, ())
+def _repeatable(help: str, metavar: str, group: Group = Group.MODEL) -> Any:
+    return _option(group, help, metavar, ())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +69,9 @@ class Options:
 
     cc: str | None = _option(Group.BUILD, "The C compiler to build with.", "PROGRAM")
     cflags: str = _option(Group.BUILD, "Flags for that compiler, such as '-Os -flto'.", "FLAGS", "")
+    link: tuple[str, ...] = _repeatable(
+        "A C file, object or library that a custom operator needs.", "FILE", Group.BUILD
+    )
 
     port: str | None = _option(Group.LINK, "The board's serial port, or any pyserial URL.", "PORT")
     baud: int | None = _option(Group.LINK, "The port's speed, if it is not the board's usual one.", "RATE")
@@ -112,8 +115,7 @@ class Options:
         if path is None:
             return cls()
         try:
-            options = cls().updated(_read_config(Path(path)))
-            return options.with_paths(lambda each: Path(path).parent / each)
+            return cls().updated_from_file(_read_config(Path(path)), Path(path))
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
 
@@ -125,6 +127,12 @@ class Options:
         if values.get("board") or values.get("target"):  # either one replaces both
             values = {"board": None, "target": None, **values}
         return replace(self, **values)
+
+    def updated_from_file(self, table: Mapping[str, Any], file: Path) -> Self:
+        """Keys may be spelled as flags are, and paths are relative to the file."""
+        values = {key.replace("-", "_"): value for key, value in table.items()}
+        own = type(self)().updated(values).with_paths(lambda each: file.parent / each)
+        return self.updated({key: getattr(own, key) for key in values})
 
     def with_paths(self, change: Callable[[Path], Path | str]) -> Self:
         """With each option that names a file or a folder changed."""
@@ -189,23 +197,7 @@ def _check_type(name: str, value: Any, hint: Any) -> None:
 
 
 def _read_config(path: Path) -> dict[str, Any]:
-    table = read_toml(path)
+    table = read_table(path)
     if (version := table.pop("version", CONFIG_VERSION)) != CONFIG_VERSION:
         raise InputError(f"It is of version {version!r}, and this aotc reads version {CONFIG_VERSION}. Upgrade aotc.")
-    return {key.replace("-", "_"): value for key, value in table.items()}
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    """Also as Windows editors save it: with a byte order mark, or in UTF-16."""
-    try:
-        contents = path.read_bytes()
-        is_utf16 = contents[:2] in (b"\xff\xfe", b"\xfe\xff")
-        return tomllib.loads(contents.decode("utf-16" if is_utf16 else "utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"It cannot be read: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise InputError("It is not Unicode text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(
-            f"It is not valid TOML: {error}. Strings need quotes; put Windows paths in single ones."
-        ) from None
+    return table

@@ -2,7 +2,8 @@
 
 import json
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import MISSING, fields, is_dataclass
 from pathlib import Path
 from types import NoneType, UnionType
@@ -14,25 +15,43 @@ _Record = TypeVar("_Record")
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", tuple: "a list"}
 
 
-def read_versioned(path: Path, version: int) -> dict[str, Any]:
-    """The contents of a TOML or JSON file, less its `version` key, which must be one that this release reads."""
+def read_table(path: Path) -> dict[str, Any]:
+    """TOML or JSON, also as Windows editors save it: with a byte order mark, or in UTF-16. Errors omit the path."""
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        data = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
+        contents = path.read_bytes()
+        text = contents.decode("utf-16" if contents[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return dict(json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text))
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        raise InputError(f"It cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError("It is not Unicode text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        cure = "Strings need quotes; put Windows paths in single ones."
+        raise InputError(f"It is not valid TOML: {error}. {cure}") from None
     except (ValueError, RecursionError) as error:
-        raise InputError(f"Cannot read {path}: {error}.") from None
+        raise InputError(f"It is damaged: {error}.") from None
+
+
+def read_versioned(path: Path, version: int) -> dict[str, Any]:
+    """A file's table less its `version` key, which must be the one that this release reads."""
+    with _naming(path):
+        data = read_table(path)
     if (found := data.pop("version", None)) != version:
         problem = "has no version" if found is None else f"has version {found!r}"
         raise InputError(f"{path} {problem}, and this release of aotc reads version = {version}.")
-    return dict(data)
+    return data
 
 
 def to_record(kind: type[_Record], data: Mapping[str, Any], path: Path, /, **given: object) -> _Record:
     """Builds the dataclass `kind` from what was read from `path`. The fields in `given` are not the file's to set."""
-    try:
+    with _naming(path):
         return _record(kind, data, "", given)
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 

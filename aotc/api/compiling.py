@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from aotc.api.devices import board_of, interface_of, require_fit
 from aotc.api.generated import write_generated
 from aotc.api.pipeline import Model, build
+from aotc.device.library import library_files
 from aotc.emit_c.signature import Signature
+from aotc.formats import LibraryFormat, find_format
 from aotc.options import Options
 
 
@@ -17,9 +20,23 @@ class Compiled:
     notes: tuple[str, ...]  # what was done to the model that its author would want to know
 
 
-def compile(model: Model, output: Path | str, options: Options | None = None, **overrides: Any) -> Compiled:
-    """Writes NAME.h, NAME.c, NAME_weights.c and NAME.json into `output`. Keywords override fields of `options`."""
-    options = (options or Options()).updated(overrides)
+def compile(
+    model: Model,
+    output: Path | str,
+    options: Options | None = None,
+    *,
+    format: str = LibraryFormat.C,
+    agent: bool = False,
+    **overrides: Any,
+) -> Compiled:
+    """Writes NAME.h, NAME.c, NAME_weights.c and NAME.json into `output`. Other keywords override fields of `options`.
+
+    `format` lays them out as a library for a build system, and `agent` adds the library that serves `verify`.
+    """
+    options, layout = (options or Options()).updated(overrides), find_format(LibraryFormat, format)
     built, directory = build(model, options), Path(output)
-    write_generated(directory, built.files, owner=options.name)
-    return Compiled(tuple(directory / name for name in built.files), built.signature, ())
+    if options.board:
+        require_fit(board_of(options), [built], agent=agent)
+    files = library_files(layout, interface_of(built), built.files, built.target, agent=agent)
+    write_generated(directory, files, owner=options.name)
+    return Compiled(tuple(directory / name for name in files), built.signature, built.notes)

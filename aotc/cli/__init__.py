@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import signal
 import sys
 from typing import Annotated
 
@@ -10,7 +11,7 @@ import typer
 import aotc
 from aotc.cli.common import say
 
-_EXIT_INTERRUPTED = 130
+_EXIT_INTERRUPTED, _EXIT_TERMINATED = 130, 143
 
 
 def _show_version(is_asked: bool) -> None:
@@ -42,6 +43,7 @@ def application() -> typer.Typer:
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(_EXIT_TERMINATED))  # unwinds, so that nothing is left behind
     try:
         application()(prog_name="aotc")
     except aotc.AotcError as error:

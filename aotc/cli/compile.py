@@ -9,21 +9,24 @@ import typer
 
 import aotc
 from aotc.cli.common import COMPILING, JsonFlag, ModelArgument, say, with_options
-from aotc.options import Options
+from aotc.formats import LibraryFormat
+from aotc.options import Group, Options
 
 
-@with_options(*COMPILING)
+@with_options(*COMPILING, Group.INSIGHT)
 def command(
     model: ModelArgument,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write to.")],
     options: Options,
+    format: Annotated[LibraryFormat, typer.Option(help="Lay it out as a library for this.")] = LibraryFormat.C,
+    agent: Annotated[bool, typer.Option("--agent", help="Add the library that answers `aotc verify`.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Compile a model to standalone C.
 
     Example: aotc compile model.tflite --target cortex-m4 --name net -o generated
     """
-    compiled = aotc.compile(model, output, options)
+    compiled = aotc.compile(model, output, options, format=format, agent=agent)
     if as_json:
         say(json.dumps(asdict(compiled), indent=2, default=str))
         return

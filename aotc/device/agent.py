@@ -1,7 +1,8 @@
 """Drives one model on a device that runs the agent."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TypeVar
 
 from aotc.device.channel import Channel, SessionLostError
@@ -33,18 +34,20 @@ class Agent:
 
     def __init__(self, channel: Channel, model: Interface, build_id: int) -> None:
         self.channel, self.model, self._build_id = channel, model, build_id
+        self.on_bytes_sent: Callable[[int], None] = lambda count: None
         self.resets = 0
+        self._inputs: Case = ()
         self._history: list[Case] = []  # the inputs that made the state
         self._state_is_stale = True
         self._noise_seed = 0
         self.steps = self._chunk = self._largest_chunk = 0
         self._greet()
 
-    def infer(self, inputs: Case, on_bytes: Callable[[int], None] = lambda count: None) -> Inference:
+    def infer(self, inputs: Case) -> Inference:
         """One whole inference, which continues from the last if the model has state."""
 
         def attempt() -> Inference:
-            self.load(inputs, on_bytes)
+            self.load(inputs)
             report = self.run(0, self.steps)
             first = Region.FIRST_TENSOR + len(inputs)
             return Inference([self.read(first + i, 0, n) for i, n in enumerate(self.model.output_bytes)], report)
@@ -55,7 +58,7 @@ class Agent:
         self._state_is_stale = False
         return inference
 
-    def rewind(self, history: list[Case]) -> None:
+    def rewind(self, history: Sequence[Case]) -> None:
         """Makes the next inference start from the state that these inputs lead to after a reset."""
         self._history, self._state_is_stale = list(history) if self.model.stateful else [], True
 
@@ -73,21 +76,28 @@ class Agent:
             "a stack overflow, or a fault handler that reboots."
         )
 
-    def load(self, inputs: Case, on_bytes: Callable[[int], None] = lambda count: None) -> None:
+    def load(self, inputs: Case) -> None:
         """Fills the arena with noise and writes the inputs, after rebuilding the state if it was lost."""
         fresh = self._state_is_stale
         for earlier in self._history if fresh else ():
-            self._prepare(earlier, fresh, lambda count: None)
+            self._prepare(earlier, fresh)
             self.run(0, self.steps)
             fresh = False
-        self._prepare(inputs, fresh, on_bytes)
+        self._prepare(inputs, fresh)
         self._state_is_stale = True  # until a whole inference has been run and recorded
 
     def run(self, first: int, end: int) -> RunReport:
-        """Runs these steps of the schedule."""
-        report_every = max(1, self.steps // _PROGRESS_REPORTS)
-        low, high, stack_bytes, overrun = unpack_words(self.channel.ask(Request.RUN, first, end, report_every))[:4]
-        return RunReport(high << 32 | low, stack_bytes, Overrun(overrun))
+        """Runs these steps of the schedule, pausing to write the rows of a streamed input as they fall due."""
+        edges = sorted({first, *(feed.step for feed in self.model.feeds if first <= feed.step < end)})
+        ticks, stack_bytes, overrun = 0, 0, 0
+        for start, stop in pairwise([*edges, end]):
+            for feed in self.model.feeds:
+                if feed.step == start:
+                    self._write(Region.ARENA, feed.arena_offset, self._inputs[0][feed.input_offset :][: feed.nbytes])
+            reply = self.channel.ask(Request.RUN, start, stop, max(1, self.steps // _PROGRESS_REPORTS))
+            low, high, depth, overrun = unpack_words(reply)[:4]
+            ticks, stack_bytes = ticks + (high << 32 | low), max(stack_bytes, depth)
+        return RunReport(ticks, stack_bytes, Overrun(overrun))
 
     def checksum(self, region: int, offset: int, count: int) -> int:
         return unpack_words(self.channel.ask(Request.CHECKSUM, region, offset, count))[0]
@@ -98,15 +108,19 @@ class Agent:
             data += self._transfer(Request.READ, region, offset + len(data), min(self._chunk, count - len(data)))
         return bytes(data)
 
-    def _prepare(self, inputs: Case, fresh: bool, on_bytes: Callable[[int], None]) -> None:
+    def _prepare(self, inputs: Case, fresh: bool) -> None:
+        self._inputs = inputs
         self._noise_seed += 1
         self.channel.ask(Request.PREPARE, self._noise_seed, fresh)
-        for region, data in enumerate(inputs, Region.FIRST_TENSOR):
-            offset = 0
-            while chunk := data[offset : offset + self._chunk]:
-                self._transfer(Request.WRITE, region, offset, data=chunk)
-                offset += len(chunk)
-                on_bytes(len(chunk))
+        for region, data in enumerate(() if self.model.feeds else inputs, Region.FIRST_TENSOR):
+            self._write(region, 0, data)
+
+    def _write(self, region: int, offset: int, data: bytes) -> None:
+        sent = 0
+        while chunk := data[sent : sent + self._chunk]:
+            self._transfer(Request.WRITE, region, offset + sent, data=chunk)
+            sent += len(chunk)
+            self.on_bytes_sent(len(chunk))
 
     def _transfer(self, kind: Request, *words: int, data: bytes = b"") -> bytes:
         """Short frames survive a noisy line better, so the chunk shrinks with each repeat, and grows back slowly."""

@@ -66,6 +66,7 @@ def run_batch(
     *,
     cc: str | None = None,
     cflags: str = "",
+    link: Sequence[str] = (),
     sequence: bool = True,
     vlen: int | None = None,
     metered: bool = False,
@@ -79,7 +80,7 @@ def run_batch(
         runs.append((_Command.STEP | _Command.RESET, cases[0]))
     with tempfile.TemporaryDirectory(prefix="aotc-") as directory:
         work = Path(directory)
-        program = _build(sources.resolve(), model, target, find_toolchain(target, cc, cflags), work, metered)
+        program = _build(sources.resolve(), model, target, find_toolchain(target, cc, cflags, link), work, metered)
         records = [struct.pack("<I", command) + b"".join(case) for command, case in runs]
         (work / "inputs").write_bytes(b"".join(records) + bytes(4))
         (work / "outputs").touch()

@@ -33,6 +33,7 @@ class Firmware:
     build_id: int
     cc: str | None = None
     cflags: str = ""
+    link: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Setup:
     image: Image | None = None
     counter: str = ""  # the unit of what it counts, if it counts anything
     ticks_per_unit: float = 1
-    note: str = ""
+    notes: tuple[str, ...] = ()
 
 
 @contextmanager
@@ -63,7 +64,7 @@ def connect(firmware: Firmware, board: Board, rig: Rig) -> Iterator[tuple[Agent,
 
 def build(firmware: Firmware, board: Board, work: Path) -> tuple[Path, str]:
     """The image that serves the agent on this board, and the compiler that built it."""
-    toolchain = find_toolchain(board.target, firmware.cc, firmware.cflags)
+    toolchain = find_toolchain(board.target, firmware.cc, firmware.cflags, firmware.link)
     write_files(work / "model", firmware.files)
     return build_agent_firmware(work / "model", firmware.model, board, toolchain, work), toolchain.description
 
@@ -77,7 +78,7 @@ def _image(firmware: Firmware, board: Board, rig: Rig, work: Path) -> tuple[Imag
 
 
 def _emulate(firmware: Firmware, board: Board, rig: Rig, work: Path, stack: ExitStack) -> tuple[Link, Setup]:
-    target, note = board.target, ""
+    target, notes = board.target, tuple[str, ...]()
     if target.architecture is Architecture.HOST:
         if rig.elf:
             raise InputError("--elf needs the board that the image is for. Give it with --board.")
@@ -86,13 +87,13 @@ def _emulate(firmware: Firmware, board: Board, rig: Rig, work: Path, stack: Exit
     if not board.qemu:
         if rig.elf:
             raise InputError(f"QEMU has no {board.name}, so {rig.elf} needs the real board. Give its --port.")
-        note = f"QEMU has no {board.name}, so only its core was emulated. Give --port to use the board itself."
+        notes = (f"QEMU has no {board.name}, so only its core was emulated. Give --port to use the board itself.",)
         board = stand_in(target)
     if find_qemu(board):
         image, compiler = _image(firmware, board, rig, work)
         link = stack.enter_context(qemu_link(board, image.path, work, pty=rig.port == PTY))
         place = f"{target.name} in QEMU ({board.name})"
-        return link, Setup(place, compiler, image, "instructions", ticks_per_instruction(board), note)
+        return link, Setup(place, compiler, image, "instructions", ticks_per_instruction(board), notes)
     if rig.elf or rig.port or not unicorn.has_core(target):
         raise ToolError(f"Running this on {target.name} needs QEMU. {install_hint(board)}.")
     if not unicorn.is_installed():
@@ -100,7 +101,7 @@ def _emulate(firmware: Firmware, board: Board, rig: Rig, work: Path, stack: Exit
     board = unicorn.with_mailbox(stand_in(target))
     image, compiler = _image(firmware, board, rig, work)
     note = f"The vector cores, instruction counts and real UARTs need QEMU. {install_hint(board)}."
-    setup = Setup(f"{target.name} in the unicorn emulator", compiler, image, note=note)
+    setup = Setup(f"{target.name} in the unicorn emulator", compiler, image, notes=(*notes, note))
     return stack.enter_context(unicorn.unicorn_link(board, image)), setup
 
 

@@ -2,8 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 Case = Sequence[bytes]  # the bytes of each input, or of each output, of one inference
+
+
+class Feed(NamedTuple):
+    """Bytes of a streamed input, which must be in the arena when a step starts."""
+
+    step: int
+    arena_offset: int
+    input_offset: int
+    nbytes: int
 
 
 @dataclass(frozen=True)
@@ -14,6 +24,7 @@ class Interface:
     input_bytes: tuple[int, ...]
     output_bytes: tuple[int, ...]
     stateful: bool = False
+    feeds: tuple[Feed, ...] = ()  # only for a model that takes its one input row by row
 
     @property
     def macro(self) -> str:

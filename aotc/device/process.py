@@ -1,5 +1,6 @@
 """Runs external programs, and never leaves one behind."""
 
+import shlex
 import shutil
 import subprocess
 import sys
@@ -7,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from aotc.errors import ToolError
+from aotc.errors import InputError, ToolError
 
 Command = Sequence[str | Path]
 _SHOWN_CHARACTERS = 3000
@@ -17,6 +18,14 @@ def excerpt(output: str) -> str:
     """The start and the end of a tool's output: one names the first error, the other the last."""
     text, half = output.strip(), _SHOWN_CHARACTERS // 2
     return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:half]}\n[...]\n{text[-half:]}"
+
+
+def split_words(line: str) -> tuple[str, ...]:
+    """As a shell would split them, but with no expansion. On Windows a backslash is part of a path."""
+    try:
+        return tuple(shlex.split(line.replace("\\", "\\\\") if sys.platform == "win32" else line))
+    except ValueError as error:
+        raise InputError(f"Cannot split {line!r} into words: {error}.") from None
 
 
 def find_program(*names: str) -> str | None:

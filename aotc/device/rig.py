@@ -1,21 +1,17 @@
-"""How a device is reached, and the rig files that list a lab's devices."""
+"""How a device is reached."""
 
-import re
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 
 from aotc.errors import InputError
-from aotc.records import read_versioned, to_record
 
-_FORMAT_VERSION = 1
 PTY = "pty"
+DEFAULT_TIMEOUT = 15
 
 
 @dataclass(frozen=True)
 class Rig:
-    """One device. Without a `port` it is emulated. docs/hil.md describes each field."""
+    """One device. Without a `port` it is emulated."""
 
-    board: str | None = None
     port: str | None = None  # a serial device, a pyserial URL, or "pty" for QEMU on a pseudo-terminal
     baud: int | None = None
     dtr: bool = True
@@ -24,7 +20,7 @@ class Rig:
     elf: str | None = None  # firmware that the user built
     flash_command: tuple[str, ...] = ()
     reset_command: tuple[str, ...] = ()
-    timeout: float = 15  # seconds without progress
+    timeout: float = DEFAULT_TIMEOUT  # seconds without progress
 
     def __post_init__(self) -> None:
         if not 0 < self.timeout < 1e6 or (self.baud is not None and self.baud <= 0):
@@ -35,21 +31,3 @@ class Rig:
     @property
     def is_emulated(self) -> bool:
         return self.port in (None, PTY)
-
-
-@dataclass(frozen=True)
-class _RigFile:
-    devices: dict[str, Rig]
-
-
-def read_rig_file(path: Path) -> dict[str, Rig]:
-    """The devices by name. The paths of boards and images are relative to the file."""
-
-    def anchored(rig: Rig) -> Rig:
-        board = str(path.parent / rig.board) if rig.board and re.search(r"(?i)\.toml$", rig.board) else rig.board
-        return replace(rig, board=board, elf=rig.elf and str(path.parent / rig.elf))
-
-    devices = to_record(_RigFile, read_versioned(path, _FORMAT_VERSION), path).devices
-    if not devices or not all(rig.board for rig in devices.values()):
-        raise InputError(f"{path} needs at least one [devices.NAME] table, and a `board` in each.")
-    return {name: anchored(rig) for name, rig in devices.items()}

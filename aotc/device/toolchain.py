@@ -1,21 +1,22 @@
 """Finds a C compiler for a target, and builds programs with it."""
 
+import importlib.metadata
 import importlib.util
 import re
-import shlex
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from aotc.device.process import attempt_tool, find_program, run_tool
+from aotc.device.process import attempt_tool, find_program, run_tool, split_words
 from aotc.device.templates import TEMPLATES
 from aotc.errors import InputError, ToolError
 from aotc.targets.cores import Architecture, Target
 
 STRICT_C = ("-std=c99", "-Wall", "-Wextra", "-Werror")
 SECTION_FLAGS = ("-ffunction-sections", "-fdata-sections")
+_ZIG = (sys.executable, "-m", "ziglang", "cc")
 _CLANGS = ("clang", *(f"clang-{version}" for version in range(24, 14, -1)))
 
 
@@ -60,8 +61,9 @@ class Toolchain:
 
     @property
     def description(self) -> str:
-        program = self.command[:3] if self.command[1:2] == ("-m",) else self.command[:1]
-        return _version(program)
+        if self.command[: len(_ZIG)] == _ZIG:
+            return f"Zig {importlib.metadata.version('ziglang')}, from the ziglang package"
+        return _version(self.command[0])
 
     def compile(self, sources: Sequence[Path], directory: Path, flags: Sequence[str] = ()) -> list[Path]:
         """Compiles each source into `directory`."""
@@ -71,16 +73,23 @@ class Toolchain:
         return objects
 
     def link(self, inputs: Sequence[Path], program: Path, flags: Sequence[str] = ()) -> Path:
-        run_tool([*self.command, *flags, *inputs, *self.link_flags, "-o", program])
+        run_tool([*self.command, *self.compile_flags, *flags, *inputs, *self.link_flags, "-o", program])
         return program
 
 
-def find_toolchain(target: Target, cc: str | None = None, cflags: str = "") -> Toolchain:
+def find_toolchain(target: Target, cc: str | None = None, cflags: str = "", link: Sequence[str] = ()) -> Toolchain:
     """The compiler `cc`, or else the best one installed. `cflags` come last, so that they win.
 
     `cc` is a program, or one of the words gcc, clang and zig for that family's compiler for the target.
+    The files in `link` go into every program.
     """
-    flags = tuning_flags(cflags)
+    for missing in (file for file in link if not Path(file).is_file()):
+        raise InputError(f"{missing}, which was to be linked, is not a file.")
+    toolchain = _find_toolchain(target, cc, tuning_flags(cflags))
+    return replace(toolchain, link_flags=(*(str(Path(file).resolve()) for file in link), *toolchain.link_flags))
+
+
+def _find_toolchain(target: Target, cc: str | None, flags: tuple[str, ...]) -> Toolchain:
     if cc == "zig":
         return _zig(target, flags)
     program = _find_compiler(target, cc)
@@ -91,14 +100,11 @@ def find_toolchain(target: Target, cc: str | None = None, cflags: str = "") -> T
     if target.architecture is Architecture.HOST:
         return Toolchain((program, *flags), link_flags=("-lm",))
     flags = (*target.cflags.split(), *flags)
-    return _clang(target, program, flags) if "clang" in _version((program,)) else _gcc(target, program, flags)
+    return _clang(target, program, flags) if "clang" in _version(program) else _gcc(target, program, flags)
 
 
 def tuning_flags(cflags: str) -> tuple[str, ...]:
-    try:
-        return ("-O2", *shlex.split(cflags))
-    except ValueError as error:
-        raise InputError(f"Cannot read the compiler flags {cflags!r}: {error}.") from None
+    return ("-O2", *split_words(cflags))
 
 
 def library_machine_flag(flag: str) -> str:
@@ -136,8 +142,8 @@ def _no_compiler(target: Target, cc: str | None) -> ToolError:
 
 
 @cache
-def _version(program: tuple[str, ...]) -> str:
-    return run_tool([*program, "--version"]).strip().partition("\n")[0]
+def _version(program: str) -> str:
+    return run_tool([program, "--version"]).strip().partition("\n")[0]
 
 
 def _gcc(target: Target, program: str, flags: tuple[str, ...]) -> Toolchain:
@@ -157,7 +163,7 @@ def _clang(target: Target, program: str, flags: tuple[str, ...]) -> Toolchain:
 def _zig(target: Target, flags: tuple[str, ...]) -> Toolchain:
     if not importlib.util.find_spec("ziglang"):
         raise ToolError("The ziglang package is not installed. Run: pip install 'aotc[sim]'")
-    zig = (sys.executable, "-m", "ziglang", "cc", "-fno-sanitize=undefined")
+    zig = (*_ZIG, "-fno-sanitize=undefined")
     if target.architecture is Architecture.HOST:
         return Toolchain((*zig, *flags), link_flags=("-lm",))
     triple, cpu = _ZIG_CORES[target.name]

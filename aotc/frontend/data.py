@@ -16,7 +16,7 @@ Data = str | Path | Array | Sequence[str | Path | Array] | Mapping[str, Array]
 
 MAX_FILE_BYTES = 1 << 31
 _TOLERATED_CLIPPING = 0.1
-_LABEL_KEYS = ("labels", "y")
+_LABEL_KEYS = ("labels", "label", "y")
 _SMALL_INDICES = 16  # plain integers are mostly indices, for which the type's whole range would say nothing
 
 

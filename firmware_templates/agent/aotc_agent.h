@@ -43,7 +43,7 @@ typedef struct {
     uint32_t build_id, arena_bytes, state_bytes, steps;
     void (*reset)(void *state); /* NULL if it has no state */
     void (*step)(void *arena, void *state, int index);
-    /* The inputs, then the outputs. NULL past the last. */
+    /* The inputs, then the outputs. NULL past the last, and for an input that is streamed. */
     const void *(*tensor)(void *arena, uint32_t index, uint32_t *bytes);
 } aotc_agent_model;
 

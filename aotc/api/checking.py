@@ -1,0 +1,120 @@
+"""The gate for a change to a model: right outputs, within limits, and no worse than a saved baseline."""
+
+import json
+import tempfile
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from aotc.api.devices import Progress, board_of, case_bytes, firmware_of
+from aotc.api.pipeline import Build, Model, build
+from aotc.api.profiling import LayerCost, profile_build
+from aotc.api.saving import save_bytes
+from aotc.api.verifying import Verification, choose_cases, verify_build
+from aotc.device import connect
+from aotc.device.image import Image
+from aotc.errors import InputError
+from aotc.frontend.data import Data
+from aotc.options import Options, parse_bytes
+from aotc.records import read_versioned, to_record
+from aotc.targets.boards import stand_in
+
+_BASELINE_VERSION = 1
+DEFAULT_GROWTH = 0.02
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """What a baseline file holds."""
+
+    board: str
+    flash: int  # the linked image, the agent included
+    ram: int  # its static data, and the deepest stack
+    cycles: int
+    unit: str  # of `cycles`
+    layers: tuple[LayerCost, ...]
+
+
+@dataclass(frozen=True)
+class Check:
+    """True if the model passed."""
+
+    verification: Verification
+    measurement: Measurement | None  # None after a mismatch
+    baseline: Measurement | None
+    failures: dict[str, str]  # why, for each of flash, ram and cycles that is too large
+
+    def __bool__(self) -> bool:
+        return bool(self.verification) and not self.failures
+
+
+def check(
+    model: Model,
+    data: Data | None = None,
+    options: Options | None = None,
+    *,
+    max_flash: int | str | None = None,
+    max_ram: int | str | None = None,
+    max_cycles: int | None = None,
+    baseline: Path | str | None = None,
+    max_growth: float = DEFAULT_GROWTH,
+    save_baseline: Path | str | None = None,
+    progress: Progress | None = None,
+    **overrides: Any,
+) -> Check:
+    """Builds, verifies and measures. `max_growth` is a share of the baseline. Only a model that passes is saved."""
+    limits = {"flash": parse_bytes(max_flash), "ram": parse_bytes(max_ram), "cycles": max_cycles}
+    if not max_growth >= 0:
+        raise InputError(f"The allowed growth must not be negative, and is {max_growth}.")
+    earlier = None if baseline is None else _read_baseline(Path(baseline))
+    built = build(model, (options or Options()).updated(overrides))
+    cases = choose_cases(built, data, None, None)
+    verification = verify_build(built, cases, False, None, progress)
+    if not verification:
+        return Check(verification, None, earlier, {})
+
+    # The board has just been flashed, if that was asked for.
+    profile = profile_build(replace(built, options=replace(built.options, flash=False)), case_bytes(cases, 0))
+    flash, static_ram = _linked_sizes(built)
+    ram = static_ram + (verification.stack_bytes or built.signature.memory.stack)
+    now = Measurement(board_of(built.options).name, flash, ram, profile.total, profile.unit, profile.layers)
+    if earlier and (earlier.board, earlier.unit) != (now.board, now.unit):
+        raise InputError(
+            f"{baseline} holds {earlier.unit} on {earlier.board}, and this check measured {now.unit} on {now.board}. "
+            "Keep a baseline for each, with --save-baseline."
+        )
+    failures = dict(_failures(now, limits, earlier, max_growth))
+    if save_baseline is not None and not failures:
+        text = json.dumps({"version": _BASELINE_VERSION} | asdict(now), indent=2) + "\n"
+        save_bytes(Path(save_baseline), text.encode())
+    return Check(verification, now, earlier, failures)
+
+
+def _read_baseline(path: Path) -> Measurement:
+    if not path.exists():
+        raise InputError(f"The baseline {path} does not exist. Make it with --save-baseline.")
+    return to_record(Measurement, read_versioned(path, _BASELINE_VERSION), path)
+
+
+def _linked_sizes(built: Build) -> tuple[int, int]:
+    """Of the user's image, or else of aotc's for the board itself, even if an emulator stood in for that."""
+    board = board_of(built.options)
+    with tempfile.TemporaryDirectory(prefix="aotc-") as work:
+        linkable = board if board.is_bare_metal else stand_in(board.target)
+        image = Image.read(Path(built.options.elf or connect.build(firmware_of(built), linkable, Path(work))[0]))
+    return image.flash_bytes, image.ram_bytes
+
+
+def _failures(
+    now: Measurement, limits: dict[str, int | None], earlier: Measurement | None, max_growth: float
+) -> Iterator[tuple[str, str]]:
+    for metric, limit in limits.items():
+        value, unit = (
+            getattr(now, metric),
+            now.unit if metric == "cycles" else f"bytes of {metric.replace('ram', 'RAM')}",
+        )
+        if limit is not None and value > limit:
+            yield metric, f"{value:,} {unit} is over the limit of {limit:,}."
+        elif earlier and value > (before := getattr(earlier, metric)) * (1 + max_growth):
+            yield metric, f"{value:,} {unit} is more than {100 * max_growth:g}% over the baseline's {before:,}."

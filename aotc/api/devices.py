@@ -1,0 +1,122 @@
+"""What the commands that run a model share: from a build and its options to a device that answers."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Protocol
+
+import numpy as np
+
+from aotc.api.pipeline import Build, resolve_target
+from aotc.device.agent import Agent
+from aotc.device.channel import FaultError
+from aotc.device.connect import Firmware, Setup, connect
+from aotc.device.firmware import does_not_fit
+from aotc.device.image import describe_fault
+from aotc.device.model import Case, Feed, Interface
+from aotc.device.process import split_words
+from aotc.device.rig import DEFAULT_TIMEOUT, Rig
+from aotc.errors import ToolError
+from aotc.frontend.data import Cases
+from aotc.ir import Array
+from aotc.options import Options
+from aotc.targets.boards import Board, find_board, stand_in
+
+# The agent's own data, its guard bytes, and the stack beneath a step.
+_AGENT_RAM_BYTES = 768
+
+
+class Progress(Protocol):
+    def __call__(self, share_done: float, /) -> None: ...
+
+
+def board_of(options: Options) -> Board:
+    return find_board(options.board) if options.board else stand_in(resolve_target(options))
+
+
+def rig_of(options: Options) -> Rig:
+    return Rig(
+        port=options.port,
+        baud=options.baud,
+        dtr=options.dtr,
+        rts=options.rts,
+        flash=options.flash,
+        elf=options.elf,
+        flash_command=split_words(options.flash_command or ""),
+        reset_command=split_words(options.reset_command or ""),
+        timeout=DEFAULT_TIMEOUT if options.timeout is None else options.timeout,
+    )
+
+
+def interface_of(build: Build) -> Interface:
+    signature, program = build.signature, build.program
+    feeds = [
+        Feed(index, write.arena_offset, write.tensor_offset, write.nbytes)
+        for index, step in enumerate(program.plan.steps if signature.streams_input else ())
+        for write in program.writes(step)
+        if write.tensor is program.lowered.streamed_input
+    ]
+    return Interface(
+        signature.name,
+        tuple(port.nbytes for port in signature.inputs),
+        tuple(port.nbytes for port in signature.outputs),
+        stateful=bool(program.graph.states),
+        feeds=tuple(feeds),
+    )
+
+
+def firmware_of(build: Build) -> Firmware:
+    options, build_id = build.options, build.signature.build_id
+    return Firmware(build.files, interface_of(build), build_id, options.cc, options.cflags, options.link)
+
+
+def layer_of(build: Build, step: int) -> str:
+    """The user's own names for what a step of the schedule computes."""
+    return ", ".join(build.program.origins(build.program.plan.steps[step]))
+
+
+def require_fit(board: Board, builds: Sequence[Build], *, agent: bool = True, extra_ram: int = 0) -> None:
+    """Models share one arena. The size of their code is known only to the linker, which has the last word on flash."""
+    memories = [build.signature.memory for build in builds]
+    ram = max(m.arena for m in memories) + max(m.state for m in memories) + max(m.stack for m in memories)
+    if (ram := ram + extra_ram + agent * _AGENT_RAM_BYTES) > board.ram.bytes:
+        raise does_not_fit(board, "RAM", ram, board.ram.bytes)
+    if sum(memory.constants for memory in memories) > board.flash.bytes:
+        raise does_not_fit(board, "flash", sum(memory.flash_estimate for memory in memories), board.flash.bytes)
+
+
+@contextmanager
+def open_device(build: Build) -> Iterator[tuple[Agent, Setup]]:
+    """Within the block, a processor fault becomes an error that names the layer."""
+    board, rig, setup = board_of(build.options), rig_of(build.options), None
+    require_fit(board, [build])
+    try:
+        with connect(firmware_of(build), board, rig) as (agent, setup):
+            yield agent, setup
+    except FaultError as fault:
+        what = describe_fault(board.target.architecture, fault.pc, fault.cause, setup.image if setup else None)
+        if setup is None:
+            raise ToolError(f"The device is halted by an earlier fault: {what}. Reset it.") from None
+        where = "outside the model" if fault.step is None else f"in layer {layer_of(build, fault.step)!r}"
+        raise ToolError(f"The device faulted {where}: {what}.") from None
+
+
+def case_bytes(cases: Cases, index: int) -> Case:
+    return [array.tobytes() for array in cases.case(index)]
+
+
+def output_arrays(build: Build, outputs: Case) -> list[Array]:
+    ports = zip(build.signature.outputs, outputs, strict=True)
+    return [np.frombuffer(data, port.dtype.numpy).reshape(port.shape) for port, data in ports]
+
+
+def report_progress(agent: Agent, cases: Cases, progress: Progress | None) -> None:
+    """Sending the inputs takes most of the time, so their bytes are the measure."""
+    total, sent = sum(array.nbytes for array in cases.arrays), 0
+
+    def advance(count: int) -> None:
+        nonlocal sent
+        sent += count
+        if progress:
+            progress(min(1, sent / total))
+
+    agent.on_bytes_sent = advance

@@ -1,0 +1,115 @@
+"""Measures what each of the user's layers costs."""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from aotc.api.devices import board_of, case_bytes, interface_of, layer_of, open_device, require_fit, rig_of
+from aotc.api.pipeline import Build, Model, build
+from aotc.device.batch import run_batch
+from aotc.device.meter.timing import TIMINGS
+from aotc.device.model import Case
+from aotc.device.templates import write_files
+from aotc.errors import InputError, ToolError
+from aotc.frontend.data import Data, generate_cases, read_cases
+from aotc.ir import Op
+from aotc.kernels.selection import Choice
+from aotc.ops.fused import Fused
+from aotc.options import Options
+from aotc.targets.cores import Architecture
+
+MODELLED = "modelled cycles"
+
+
+@dataclass(frozen=True)
+class LayerCost:
+    name: str  # layers that were fused share a row
+    operator: str
+    count: int  # in the profile's unit
+    macs: int  # after channels that cannot matter were removed
+    weight_bytes: int  # as the graph holds them, before a kernel packs them
+
+
+@dataclass(frozen=True)
+class Profile:
+    place: str
+    unit: str
+    layers: tuple[LayerCost, ...]
+
+    @property
+    def total(self) -> int:
+        return sum(layer.count for layer in self.layers)
+
+
+def profile(model: Model, data: Data | None = None, options: Options | None = None, **overrides: Any) -> Profile:
+    """Steps through the schedule on one case: the first of `data`, or a generated one.
+
+    A board gives its own counter. QEMU gives modelled cycles where the core has a model, and otherwise instructions.
+    """
+    built = build(model, (options or Options()).updated(overrides))
+    inputs = built.graph.inputs
+    return profile_build(built, case_bytes(generate_cases(inputs, 1) if data is None else read_cases(data, inputs), 0))
+
+
+def profile_build(built: Build, case: Case) -> Profile:
+    target, rig = built.target, rig_of(built.options)
+    if target.architecture is Architecture.HOST:
+        raise InputError("The host has no cycles to count. Choose a microcontroller with --target or --board.")
+    if rig.port is None and rig.elf is None and target.name in TIMINGS:
+        require_fit(board_of(built.options), [built])
+        return Profile(f"{target.name} in QEMU", MODELLED, _by_layer(built, _modelled_steps(built, case)))
+    with open_device(built) as (agent, setup):
+        if not setup.counter:
+            raise ToolError(f"There is no counter on {setup.place}. {' '.join(setup.notes)}".strip())
+
+        def step_through() -> list[float]:
+            agent.load(case)
+            return [agent.run(step, step + 1).ticks / setup.ticks_per_unit for step in range(agent.steps)]
+
+        return Profile(setup.place, setup.counter, _by_layer(built, agent.uninterrupted(step_through)))
+
+
+def _modelled_steps(built: Build, case: Case) -> Sequence[int]:
+    options = built.options
+    with tempfile.TemporaryDirectory(prefix="aotc-") as sources:
+        write_files(Path(sources), built.files)
+        result = run_batch(
+            Path(sources),
+            interface_of(built),
+            built.target,
+            [case],
+            cc=options.cc,
+            cflags=f"{options.cflags} -w",  # a warning that the user's flags turn on is no reason to fail here
+            link=options.link,
+            metered=True,
+            seconds=3600,
+        )
+    assert result.profile
+    return result.profile.steps
+
+
+def _operator(op: Op) -> str:
+    return op.stages[0].name if isinstance(op, Fused) else op.name
+
+
+def _by_layer(built: Build, counts: Sequence[float]) -> tuple[LayerCost, ...]:
+    program, steps_by_name = built.program, defaultdict(list)
+    for index in sorted(range(len(counts)), key=lambda index: program.plan.steps[index].layer):
+        steps_by_name[layer_of(built, index)].append(index)
+
+    def cost(name: str, indices: list[int]) -> LayerCost:
+        steps = [program.plan.steps[index] for index in indices]
+        tasks = [program.lowered.tasks[layer] for layer in dict.fromkeys(step.layer for step in steps)]
+        nodes = [task.node for task in tasks if isinstance(task, Choice)]
+        return LayerCost(
+            name,
+            operator=", ".join(dict.fromkeys(_operator(node.op) for node in nodes)) or "copy",
+            count=round(sum(counts[index] for index in indices)),
+            macs=sum(map(program.multiplications, steps)),
+            weight_bytes=sum(tensor.type.nbytes for node in nodes for tensor in node.inputs if tensor.is_constant),
+        )
+
+    return tuple(cost(name, indices) for name, indices in steps_by_name.items())

@@ -1,0 +1,109 @@
+"""Finds where a device first departs from the reference, by stepping the schedule that was shipped."""
+
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from aotc.api.devices import layer_of
+from aotc.api.pipeline import Build
+from aotc.device.agent import Agent
+from aotc.device.protocol import Region
+from aotc.emit_c.program import Write
+from aotc.ir import Array, Tensor
+from aotc.ops.reference import Reference
+
+# For models in which a float layer calls the C library, whose functions are not correctly rounded.
+LIBM_STEPS, LIBM_RELATIVE = 1, 1e-4
+
+
+@dataclass(frozen=True)
+class WrongElement:
+    tensor: str
+    index: tuple[int, ...]
+    got: int | float
+    expected: int | float
+
+    def __str__(self) -> str:
+        return f"element {list(self.index)} is {self.got}, and should be {self.expected}"
+
+
+@dataclass(frozen=True)
+class Culprit:
+    layer: str
+    step: int
+    element: WrongElement | None  # None if the step wrote outside its memory
+
+
+def wrong_elements(got: Array, expected: Array, tensor: Tensor, is_exact: bool) -> Array:
+    """A mask. NaN equals NaN, since cores differ in which one they make."""
+    if got.dtype.kind == "f":
+        scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
+        tolerance = 0 if is_exact else LIBM_RELATIVE * scale
+        return np.asarray(~np.isclose(got, expected, rtol=0, atol=tolerance, equal_nan=True))
+    if is_exact or not tensor.type.quant:
+        return np.asarray(got != expected)
+    return np.asarray(np.abs(got.astype(np.int64) - expected) > LIBM_STEPS)
+
+
+def first_wrong(got: Array, expected: Array, tensor: Tensor, is_exact: bool, start: int = 0) -> WrongElement | None:
+    """Compares the flat elements of `tensor` from `start` on."""
+    positions = np.flatnonzero(wrong_elements(got, expected, tensor, is_exact))
+    if not positions.size:
+        return None
+    index = tuple(map(int, np.unravel_index(start + positions[0], tensor.shape)))
+    return WrongElement(tensor.name, index, got.item(positions[0]), expected.item(positions[0]))
+
+
+def trace(build: Build, agent: Agent, sequence: Sequence[Sequence[Array]], is_exact: bool) -> Culprit | None:
+    """The first step that goes wrong. A model with state may do so in any case of the sequence that led here."""
+    reference = Reference(build.program.graph)
+    cases = [[array.tobytes() for array in inputs] for inputs in sequence]
+    for index, inputs in enumerate(sequence):
+        expected = dict(reference.trace(inputs))
+
+        def attempt(index: int = index, expected: Mapping[Tensor, Array] = expected) -> Culprit | None:
+            agent.rewind(cases[:index])
+            agent.load(cases[index])
+            return _step_through(build, agent, expected, is_exact)
+
+        if culprit := agent.uninterrupted(attempt):
+            return culprit
+    return None
+
+
+def _step_through(build: Build, agent: Agent, expected: Mapping[Tensor, Array], is_exact: bool) -> Culprit | None:
+    for index, step in enumerate(build.program.plan.steps):
+        if agent.run(index, index + 1).overrun:
+            return Culprit(layer_of(build, index), index, None)
+        for write in _merged(_lasting(build.program.writes(step))):
+            size = write.tensor.type.dtype.size
+            start = write.tensor_offset // size
+            wanted = expected[write.tensor].ravel()[start : start + write.nbytes // size]
+            if agent.checksum(Region.ARENA, write.arena_offset, write.nbytes) == zlib.crc32(wanted.tobytes()):
+                continue
+            got = np.frombuffer(agent.read(Region.ARENA, write.arena_offset, write.nbytes), wanted.dtype)
+            if element := first_wrong(got, wanted, write.tensor, is_exact, start):
+                return Culprit(layer_of(build, index), index, element)
+    return None
+
+
+def _lasting(writes: Sequence[Write]) -> list[Write]:
+    """A row that nothing reads may be overwritten by a later row of its own step."""
+    starts = np.array([write.arena_offset for write in writes])
+    ends = starts + np.array([write.nbytes for write in writes])
+    return [w for i, w in enumerate(writes) if not ((starts[i + 1 :] < ends[i]) & (ends[i + 1 :] > starts[i])).any()]
+
+
+def _merged(writes: Sequence[Write]) -> Iterator[Write]:
+    """Rows that follow one another in both the tensor and the arena need only one checksum."""
+    run = None
+    for write in writes:
+        offsets = run and (run.tensor, run.arena_offset + run.nbytes, run.tensor_offset + run.nbytes)
+        if run and offsets == (write.tensor, write.arena_offset, write.tensor_offset):
+            run = run._replace(nbytes=run.nbytes + write.nbytes)
+        else:
+            yield from filter(None, [run])
+            run = write
+    yield from filter(None, [run])

@@ -1,0 +1,185 @@
+"""Proves that a device computes what the reference does."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from aotc.api.devices import Progress, case_bytes, open_device, output_arrays, report_progress
+from aotc.api.pipeline import Build, Model, build
+from aotc.api.running import reference_outputs
+from aotc.api.saving import save_arrays
+from aotc.api.tracing import LIBM_RELATIVE, LIBM_STEPS, Culprit, WrongElement, first_wrong, trace
+from aotc.device.agent import Agent, RunReport
+from aotc.device.connect import Setup
+from aotc.errors import InputError
+from aotc.frontend.data import Cases, Data, generate_cases, read_cases
+from aotc.ir import Array, TensorType
+from aotc.ops.plain import calls_libm
+from aotc.options import Options
+
+DEFAULT_CASES = 3
+MAX_CASES = 100_000
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    case: int
+    output: WrongElement | None  # None if the outputs were right, but memory outside the arena was written
+    culprit: Culprit | None
+    saved_input: Path | None
+
+    def __str__(self) -> str:
+        symptom = f"in output {self.output.tensor!r}, {self.output}" if self.output else "guard bytes were overwritten"
+        lines = [f"Case {self.case}: {symptom}."]
+        if self.culprit is None:
+            lines.append(
+                "Stepping the schedule found no step at fault. If the error comes and goes, suspect flash wait states, "
+                "power, or an interrupt or DMA that writes to the arena. If it repeats in QEMU, please report it."
+            )
+        else:
+            wrong = self.culprit.element or "it wrote outside the arena or the state"
+            lines.append(f"The first wrong layer is {self.culprit.layer!r}, at step {self.culprit.step}: {wrong}.")
+        return "\n".join([*lines, *([f"The input is saved in {self.saved_input}."] if self.saved_input else [])])
+
+
+@dataclass(frozen=True)
+class Verification:
+    """True if every case matched. Whatever the device could not measure is None."""
+
+    place: str
+    compiler: str | None
+    cases: int  # those that matched
+    is_exact: bool  # False if a float layer calls the C library, and so has a tolerance
+    mismatch: Mismatch | None
+    count: int | None  # for one inference, as the mean over the cases
+    counter: str | None  # the unit of `count`
+    stack_bytes: int | None
+    flash_bytes: int | None  # of the whole image, the agent included
+    ram_bytes: int | None  # likewise, with the stack that the model used
+    accuracy: float | None
+    notes: tuple[str, ...]
+
+    def __bool__(self) -> bool:
+        return self.mismatch is None
+
+    def __str__(self) -> str:
+        lines = [f"Ran on {self.place}" + (f", built by {self.compiler}." if self.compiler else "."), *self.notes]
+        if self.mismatch:
+            return "\n".join([*lines, "FAILED: the device differs from the reference.", str(self.mismatch)])
+        figures = {
+            "Time": self.count and f"{self.count:,} {self.counter} for each inference",
+            "Stack": self.stack_bytes and f"{self.stack_bytes:,} bytes at the deepest",
+            "Guards": "the bytes around the arena are intact",
+            "Image": self.flash_bytes and f"{self.flash_bytes:,} bytes of flash, {self.ram_bytes:,} of RAM",
+            "Accuracy": self.accuracy is not None and f"{self.accuracy:.2%} on the device",
+        }
+        lines += [f"{label:9}{figure}" for label, figure in figures.items() if figure]
+        how = "bit for bit" if self.is_exact else f"within {LIBM_STEPS} step, or {LIBM_RELATIVE:g} for floats (libm)"
+        return "\n".join([*lines, f"PASSED: {self.cases} of {self.cases} cases match the reference {how}."])
+
+
+def verify(
+    model: Model,
+    data: Data | None = None,
+    options: Options | None = None,
+    *,
+    labels: Path | str | Array | None = None,
+    cases: int | None = None,
+    independent: bool = False,
+    save_input: Path | str | None = None,
+    progress: Progress | None = None,
+    **overrides: Any,
+) -> Verification:
+    """Runs the first `cases` of `data`, or generated ones. It stops at a mismatch, and traces that to its layer."""
+    built = build(model, (options or Options()).updated(overrides))
+    return verify_build(built, choose_cases(built, data, labels, cases), independent, save_input, progress)
+
+
+def choose_cases(built: Build, data: Data | None, labels: Path | str | Array | None, count: int | None) -> Cases:
+    if count is not None and not 1 <= count <= MAX_CASES:
+        raise InputError(f"The number of cases must be from 1 to {MAX_CASES:,}, not {count}.")
+    if data is None:
+        if labels is not None:
+            raise InputError("Labels need the data that they describe. Give it with --input.")
+        return generate_cases(built.graph.inputs, count or DEFAULT_CASES)
+    cases = read_cases(data, built.graph.inputs, labels)
+    classes = None if cases.labels is None else _classes(cases.labels, len(cases))[:count]
+    return replace(cases, arrays=tuple(array[:count] for array in cases.arrays), labels=classes)
+
+
+def verify_build(
+    built: Build, cases: Cases, independent: bool, save_input: Path | str | None, progress: Progress | None
+) -> Verification:
+    is_exact = not calls_libm(built.program.graph)
+    is_sequence = bool(built.graph.states) and not independent
+    named = [replace(tensor, name=name) for name, tensor in built.graph.outputs.items()]
+    reports, predictions, mismatch = list[RunReport](), list[int](), None
+    with open_device(built) as (agent, setup):
+        report_progress(agent, cases, progress)
+        for index, expected in enumerate(reference_outputs(built.graph, cases, independent)):
+            if independent:
+                agent.rewind([])
+            inference = agent.infer(case_bytes(cases, index))
+            got = output_arrays(built, inference.outputs)
+            differences = (first_wrong(*each, is_exact) for each in zip(got, expected, named, strict=True))
+            if (wrong := next(filter(None, differences), None)) or inference.report.overrun:
+                suspects = range(0 if is_sequence else index, index + 1)
+                saved = _save(cases, suspects, save_input)
+                mismatch = Mismatch(index, wrong, trace(built, agent, list(map(cases.case, suspects)), is_exact), saved)
+                break
+            reports.append(inference.report)
+            predictions.append(_predicted_class(got[0], named[0].type))
+    stack_bytes = max((report.stack_bytes for report in reports), default=0)
+    return Verification(
+        place=setup.place,
+        compiler=setup.compiler,
+        cases=len(reports),
+        is_exact=is_exact,
+        mismatch=mismatch,
+        count=_mean_count(reports, setup),
+        counter=setup.counter or None,
+        stack_bytes=stack_bytes or None,
+        flash_bytes=setup.image.flash_bytes if setup.image else None,
+        ram_bytes=setup.image.ram_bytes + stack_bytes if setup.image else None,
+        accuracy=None if cases.labels is None or mismatch else float(np.mean(cases.labels == predictions)),
+        notes=(*cases.warnings, *setup.notes, *_link_notes(agent)),
+    )
+
+
+def _save(cases: Cases, suspects: range, path: Path | str | None) -> Path | None:
+    if path is None:
+        return None
+    save_arrays(Path(path), {f"in{index}": array[suspects] for index, array in enumerate(cases.arrays)})
+    return Path(path)
+
+
+def _mean_count(reports: Sequence[RunReport], setup: Setup) -> int | None:
+    ticks = sum(report.ticks for report in reports)
+    return round(ticks / len(reports) / setup.ticks_per_unit) if ticks and setup.counter else None
+
+
+def _link_notes(agent: Agent) -> list[str]:
+    return [f"The device was reset {agent.resets} time(s) along the way. Check its power."] if agent.resets else []
+
+
+def _classes(labels: Array, count: int) -> Array:
+    """A class number for each case, from those or from one-hot rows."""
+    if labels.dtype.kind not in "biuf" or (labels.size != count and labels.shape[:1] != (count,)) or not labels.size:
+        raise InputError(
+            f"There are {count} cases, and the labels are {labels.dtype}{list(labels.shape)}. "
+            "Give a class number or a one-hot row for each case."
+        )
+    rows = labels.reshape(count, -1)
+    return np.asarray(rows.argmax(1) if rows.shape[1] > 1 else rows[:, 0])
+
+
+def _predicted_class(output: Array, type: TensorType) -> int:
+    """The highest score. A lone output is a class number if it is a plain integer, and otherwise a probability."""
+    if output.size > 1:
+        return int(output.argmax())
+    if type.dtype.is_integer and not type.quant:
+        return int(output.item())
+    return int((output.item() - type.zero_point) * type.scale >= 0.5)

@@ -1,0 +1,29 @@
+"""aotc profile"""
+
+from dataclasses import asdict
+
+import aotc
+from aotc.cli.common import JsonFlag, ModelArgument, say, with_options
+from aotc.cli.devices import RUNNING, InputFiles, say_json, say_table
+from aotc.options import Options
+
+
+@with_options(*RUNNING)
+def command(model: ModelArgument, options: Options, inputs: InputFiles = None, as_json: JsonFlag = False) -> None:
+    """Show what each layer costs: modelled cycles in QEMU, or the core's own counter on a board.
+
+    Example: aotc profile model.tflite --target cortex-m4
+    """
+    profile = aotc.profile(model, inputs or None, options)
+    if as_json:
+        say_json({"total": profile.total, **asdict(profile)})
+        return
+
+    def row(count: int, macs: int, operator: str, name: str) -> list[str]:
+        per_mac = [f"{macs:,}", f"{count / macs:.2f}"] if macs else ["", ""]
+        return [f"{count:,}", f"{count / max(profile.total, 1):.1%}", *per_mac, operator, name]
+
+    rows = [row(layer.count, layer.macs, layer.operator, layer.name) for layer in profile.layers]
+    total = row(profile.total, sum(layer.macs for layer in profile.layers), "", "total")
+    say(f"One inference on {profile.place}, in {profile.unit}.")
+    say_table([profile.unit.capitalize(), "Share", "MACs", "Per MAC", "Operator", "Layer"], [*rows, total], [4, 5])

@@ -1,0 +1,42 @@
+"""aotc run"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import aotc
+from aotc.cli.common import ModelArgument, say, with_options
+from aotc.cli.devices import RUNNING, IndependentFlag, InputFiles, progress_bar
+from aotc.options import Options
+
+
+@with_options(*RUNNING)
+def command(
+    model: ModelArgument,
+    inputs: InputFiles,
+    options: Options,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Save the outputs: as out0, out1... in .npz, or as .npy."),
+    ] = None,
+    dequantize: Annotated[bool, typer.Option("--dequantize", help="Give real values, as float32.")] = False,
+    independent: IndependentFlag = False,
+) -> None:
+    """Run a model on your data: in the numpy reference or, given a target or board, as compiled C.
+
+    Example: aotc run model.tflite --input x.npy -o y.npz
+    """
+    from aotc.api.saving import save_arrays
+
+    with progress_bar("Running") as progress:
+        results = aotc.run(
+            model, inputs or [], options, dequantize=dequantize, independent=independent, progress=progress
+        )
+    for note in results.notes:
+        say(note, is_error=True)
+    if output:
+        save_arrays(output, {f"out{index}": array for index, array in enumerate(results.outputs.values())})
+    say(f"Ran on {results.place}." + (f" Wrote {output}." if output else ""))
+    for index, (name, array) in enumerate(results.outputs.items()):
+        say(f"out{index} {name!r}: {array.dtype}{list(array.shape)}" + ("" if output else f"\n{array}"))

@@ -1,0 +1,57 @@
+"""aotc verify"""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import aotc
+from aotc.cli.common import JsonFlag, ModelArgument, say, with_options
+from aotc.cli.devices import RUNNING, IndependentFlag, InputFiles, Junit, JunitFile, progress_bar, say_json
+from aotc.errors import EXIT_OUTPUTS_DIFFER
+from aotc.options import Options
+
+
+@with_options(*RUNNING)
+def command(
+    model: ModelArgument,
+    options: Options,
+    inputs: InputFiles = None,
+    labels: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The class of each case, to measure accuracy on the device.")
+    ] = None,
+    cases: Annotated[
+        int | None, typer.Option(metavar="N", help="How many cases to generate (3), or to take from --input (all).")
+    ] = None,
+    independent: IndependentFlag = False,
+    save_input: Annotated[Path, typer.Option(metavar="FILE", help="Where an input that fails is saved.")] = Path(
+        "mismatch.npz"
+    ),
+    junit: JunitFile = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Prove that the compiled model computes what the reference does, in an emulator or on a board.
+
+    Example: aotc verify model.tflite --target cortex-m4
+
+    Example: aotc verify model.tflite --board nucleo-f401re --port /dev/ttyACM0 --flash
+    """
+    with Junit(junit, f"aotc verify {model.name}") as report, progress_bar("Verifying") as progress:
+        result = aotc.verify(
+            model,
+            inputs or None,
+            options,
+            labels=labels,
+            cases=cases,
+            independent=independent,
+            save_input=save_input,
+            progress=progress,
+        )
+        report.add("outputs", str(result), failure=result.mismatch)
+    if as_json:
+        say_json({"passed": bool(result), **asdict(result)})
+    else:
+        say(str(result))
+    if not result:
+        raise typer.Exit(EXIT_OUTPUTS_DIFFER)
