@@ -1,9 +1,12 @@
 """The RISC-V calling convention and operand forms, for the assembly builder."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
-from aotc.targets.assembly import CORE, Address, CallerSlot, Convention, Frame, Function, Register
+from aotc.kernels.code import Definition
+from aotc.targets.assembly import CORE, Address, CallerSlot, Convention, Frame, Function, Instruction, Label, Register
 
 VECTOR = "vector"
 SP = Register("sp", "stack")
@@ -40,22 +43,78 @@ def at(base: Register, offset: int | CallerSlot = 0) -> Address:
     return Address("{}({})", offset, base)
 
 
-def add_constant(asm: Function, total: Register, base: Register, constant: int) -> None:
-    """Of any size. A large one needs a free register."""
-    if constant in IMMEDIATES:
-        if constant or total != base:
-            asm("addi", total, base, constant)
-        return
-    with asm.scope():
-        addend = total if total != base else asm.take("addend")
-        asm("li", addend, constant)
-        asm("add", total, base, addend)
+class Routine(Function):
+    """A RISC-V function. Its name gets a hash of its source, so layers share it exactly when they can."""
 
+    def __init__(self, stem: str, parameters: Sequence[str], summary: str) -> None:
+        super().__init__(RV32, stem, parameters, summary)
+        self._detours: list[Instruction | Label] = []
 
-@contextmanager
-def skipped_if(asm: Function, branch: str, *operands: Register | str) -> Iterator[None]:
-    """The body is jumped over when the branch is taken."""
-    after = asm.label()
-    asm(branch, *operands, after)
-    yield
-    asm.place(after)
+    def constant(self, role: str, value: int) -> Register:
+        register = self.take(role)
+        self("li", register, value)
+        return register
+
+    def load(self, role: str, address: Address) -> Register:
+        register = self.take(role)
+        self("lw", register, address)
+        return register
+
+    def add_constant(self, total: Register, base: Register, constant: int) -> None:
+        """Of any size. A large one may need a free register."""
+        if constant not in IMMEDIATES:
+            with self.scope():
+                addend = total if total != base else self.take("addend")
+                self("li", addend, constant)
+                self("add", total, base, addend)
+        elif constant or total != base:
+            self("addi", total, base, constant)
+
+    def advance(self, pointer: Register, nbytes: int) -> None:
+        self.add_constant(pointer, pointer, nbytes)
+
+    @contextmanager
+    def until(self, pointer: Register, end: Register | str) -> Iterator[None]:
+        """A loop that runs at least once. The body moves the pointer."""
+        with self.loop() as top:
+            yield
+            self("bne", pointer, end, top)
+
+    @contextmanager
+    def repeated(self, count: int) -> Iterator[None]:
+        if count == 1:
+            yield
+            return
+        with self.scope():
+            left = self.constant("left", count)
+            with self.until(left, ZERO):
+                self("addi", left, left, -1)
+                yield
+
+    @contextmanager
+    def skipped_if(self, branch: str, *operands: Register | str) -> Iterator[None]:
+        after = self.label()
+        self(branch, *operands, after)
+        yield
+        self.place(after)
+
+    @contextmanager
+    def detour_if(self, branch: str, *operands: Register | str) -> Iterator[None]:
+        """The body is rare, and goes at the end of the function: the usual path takes no jump."""
+        there, back = self.label(), self.label()
+        self(branch, *operands, there)
+        self.place(back)
+        usual, self.body = self.body, [there]
+        yield
+        self("j", back)
+        self._detours += self.body
+        self.body = usual
+
+    def definition(self, needs: Sequence[Definition] = ()) -> Definition:
+        if self._detours:
+            with self.skipped_if("j"):
+                self.body += self._detours
+            self._detours = []
+        plain = super().definition(needs)
+        name = f"{self.name}_{hashlib.sha256(plain.source.encode()).hexdigest()[:6]}"
+        return replace(plain, name=name, source=plain.source.replace(f"{self.name}(", f"{name}(", 1))

@@ -1,0 +1,14 @@
+from aotc.targets.rv32im import dense, depthwise, paired
+from tests.support import graphs
+from tests.support.kernel_tester import check_kernels
+
+TARGET = "rv32imc"
+
+
+def test_matrix_kernels_equal_the_reference():
+    cases = graphs.layers(1, 60, [graphs.conv_layer, graphs.conv_layer, graphs.dense_layer], residual=False)
+    check_kernels([*paired.KERNELS, *dense.KERNELS], TARGET, cases, 24)
+
+
+def test_depthwise_kernel_equals_the_reference():
+    check_kernels(depthwise.KERNELS, TARGET, graphs.layers(2, 60, [graphs.depthwise_layer]), 40)
