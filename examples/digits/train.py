@@ -58,7 +58,7 @@ def main():
     run = interpreter.get_signature_runner()
     right = sum(run(image=image)["digit"].argmax() == label for image, label in zip(stored, test_labels, strict=True))
     print(f"The int8 model gets {right} of {len(stored)} held-out images right.")
-    np.savez(HERE / "samples.npz", image=stored[:SAMPLES], label=test_labels[:SAMPLES].astype(np.uint8))
+    np.savez(HERE / "samples.npz", image=stored[:SAMPLES], labels=test_labels[:SAMPLES].astype(np.uint8))
 
 
 if __name__ == "__main__":
