@@ -57,8 +57,8 @@ def applicable(factories: Sequence[KernelFactory], job: Job) -> Iterator[Kernel]
 
 
 def describe(node: Node) -> str:
-    """Such as "dense | bias_add: int8[1,64] -> int32[1,10]"."""
-    operands = ", ".join(str(tensor.type) for tensor in node.inputs if not tensor.is_constant)
+    """Such as "dense | bias_add: int8[1,64], int8[10,64] -> int32[1,10]". Biases and scalars are left out."""
+    operands = ", ".join(str(tensor.type) for tensor in node.inputs if not tensor.is_constant or tensor.type.rank > 1)
     results = ", ".join(str(tensor.type) for tensor in node.outputs)
     return f"{' | '.join(op.name for op in stages_of(node.op))}: {operands} -> {results}"
 
