@@ -72,8 +72,14 @@ def test_the_portable_twins_share_the_tuned_plan():
 
 @pytest.mark.parametrize(
     ("target", "other"),
-    [("cortex-m4", "cortex-m0plus"), ("cortex-m4", "cortex-m3"), ("cortex-m55", "cortex-m33"), ("cortex-m0plus", "cortex-m4"),
-     ("rv32imc-zve32x", "rv32imc"), ("cortex-m4", "rv32imc")],
+    [
+        ("cortex-m4", "cortex-m0plus"),
+        ("cortex-m4", "cortex-m3"),
+        ("cortex-m55", "cortex-m33"),
+        ("cortex-m0plus", "cortex-m4"),
+        ("rv32imc-zve32x", "rv32imc"),
+        ("cortex-m4", "rv32imc"),
+    ],
 )
 def test_building_for_another_core_is_an_error_unless_portable(tmp_path, target, other):
     emit(tmp_path, target=target)
@@ -145,7 +151,9 @@ def test_the_header_converts_real_numbers(tmp_path):
 
 def test_constants_and_kernels_go_to_their_sections_and_the_sizes_told_are_true(tmp_path):
     memory = emit(tmp_path, weights_section=".qspi", kernels_section=".itcm").signature.memory
-    assert not cross_compile(tmp_path, "cortex-m4", "-O2", "-r", "-nostdlib", "net.c", "net_weights.c", "-o", "all.o").returncode
+    assert not cross_compile(
+        tmp_path, "cortex-m4", "-O2", "-r", "-nostdlib", "net.c", "net_weights.c", "-o", "all.o"
+    ).returncode
     with (tmp_path / "all.o").open("rb") as file:
         elf = ELFFile(file)
         sizes = {section.name: section["sh_size"] for section in elf.iter_sections() if section["sh_flags"] & 2}
@@ -161,7 +169,9 @@ def test_names_from_the_model_stay_comments(tmp_path):
     name = '*/ #error "x" /* ??/\n\\\n{{ 7 * 7 }} aotc_run é'
     graph = classifier()
     graph = replace(
-        graph, nodes=tuple(replace(node, origins=(name,)) for node in graph.nodes), outputs={name: graph.outputs["out0"]}
+        graph,
+        nodes=tuple(replace(node, origins=(name,)) for node in graph.nodes),
+        outputs={name: graph.outputs["out0"]},
     )
     emit(tmp_path, graph)
     assert not cc(tmp_path, *STRICT, "-trigraphs", "-fsyntax-only", "net.c").returncode

@@ -13,7 +13,9 @@ EVERY_SUM = np.arange(-LIMIT, LIMIT + 1)[None, :]
 
 def staircase(reals, rounding=Rounding.DOUBLE, zero_point=0, low=-128):
     multiplier, bound = Multiplier.of(np.array(reals)), np.full(len(reals), LIMIT)
-    return Staircase(multiplier.mantissa, multiplier.exponent, rounding, DType.INT8, zero_point, low, 127, -bound, bound, False)
+    return Staircase(
+        multiplier.mantissa, multiplier.exponent, rounding, DType.INT8, zero_point, low, 127, -bound, bound, False
+    )
 
 
 @pytest.mark.parametrize("rounding", Rounding)
@@ -40,7 +42,10 @@ def test_fit_gives_exactly_the_addends_that_work():
     stairs = staircase([0.0123], low=0)
     multiplier, shift = stairs.mantissa, 31 - stairs.exponent
     least, greatest = stairs.fit(multiplier, shift)
-    works = [stairs.is_exactly(lambda x, c=c: (x * multiplier + c) >> shift) for c in (least - 1, least, greatest, greatest + 1)]
+    works = [
+        stairs.is_exactly(lambda x, c=c: (x * multiplier + c) >> shift)
+        for c in (least - 1, least, greatest, greatest + 1)
+    ]
     assert works == [False, True, True, False]
 
 

@@ -28,7 +28,8 @@ class Hasty(WindowPool):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "maker", "symptom"), [(Overrunning, graphs.add_layer, "guard bytes"), (Hasty, graphs.pool_layer, "Hasty")]
+    ("kernel", "maker", "symptom"),
+    [(Overrunning, graphs.add_layer, "guard bytes"), (Hasty, graphs.pool_layer, "Hasty")],
 )
 def test_a_faulty_kernel_is_caught(kernel, maker, symptom):
     check = partial(check_kernels, [kernel], "host", graphs.layers(1, 30, [maker]), cflags="-O0")

@@ -16,6 +16,8 @@ def test_only_the_edges_stay_unsigned():
         %y = softmax(%m, beta=0.01, dtype=uint8)
         output %y output %m""")
     signed = make_signed(graph)
-    unsigned = {each for node in signed.nodes for each in (*node.inputs, *node.outputs) if each.type.dtype is DType.UINT8}
+    unsigned = {
+        each for node in signed.nodes for each in (*node.inputs, *node.outputs) if each.type.dtype is DType.UINT8
+    }
     assert unsigned == {*signed.inputs, *signed.outputs.values()}
     assert_same_outputs(graph, signed, runs=10)

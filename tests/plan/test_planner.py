@@ -57,7 +57,13 @@ def test_a_residual_row_waits_only_for_its_slowest_reader():
     x = Buffer("x", ROWS, 4, is_contiguous=True, is_given=True)
     a, b, c, d = (Buffer(name, ROWS, 1024) for name in "abcd")
     y = Buffer("y", ROWS, 4, is_contiguous=True, is_kept=True)
-    layers = [layer("a", [x], a), layer("b", [a], b), layer("c", [b], c), layer("sum", [a, c], d, 0), layer("y", [d], y, 0)]
+    layers = [
+        layer("a", [x], a),
+        layer("b", [a], b),
+        layer("c", [b], c),
+        layer("sum", [a, c], d, 0),
+        layer("y", [d], y, 0),
+    ]
     assert Planner(Problem([x, a, b, c, d, y], layers)).smallest().arena_bytes < 8 * 1024
 
 
