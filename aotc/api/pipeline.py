@@ -22,6 +22,7 @@ from aotc.passes.folding import fold_constants, remove_dead_code
 from aotc.passes.fusion import fuse_padding, fuse_tails
 from aotc.passes.layout import convert_layout
 from aotc.passes.legalize import copy_states_that_are_results, split_batches
+from aotc.passes.misquantized import describe_misquantized_layers
 from aotc.passes.sequences import unwrap_sequences
 from aotc.passes.signed import make_signed
 from aotc.passes.tables import tabulate
@@ -29,7 +30,7 @@ from aotc.passes.transposed import expand_transposed_convs
 from aotc.targets.boards import find_board
 from aotc.targets.cores import TARGETS, Target, find_target
 
-__all__ = ["PASSES", "Build", "Model", "Pass", "build", "import_model", "passes_for", "resolve_target", "run_passes"]
+__all__ = ["PASSES", "Build", "Model", "Pass", "build", "import_model", "resolve_target", "run_passes"]
 
 Pass = Callable[[Graph], Graph]
 PASSES: tuple[Pass, ...] = (
@@ -68,6 +69,7 @@ class Build:
         """What was done to the model that its author would want to know."""
         return (
             *self.import_notes,
+            *describe_misquantized_layers(self.graph),
             *describe_float_layers(self.program.graph),
             *(describe_transposes(self.program.graph) if self.options.explain_layout else ()),
             *pruning_notes(self.history[fuse_tails.__name__], self.fit),
@@ -106,10 +108,6 @@ def resolve_target(options: Options) -> Target:
 def import_model(model: Model, options: Options) -> Graph:
     """The graph that defines the model's meaning under these options."""
     return read_model(model, options)[0]
-
-
-def passes_for(target: Target, options: Options) -> Sequence[Pass]:
-    return PASSES
 
 
 def run_passes(graph: Graph, passes: Sequence[Pass], options: Options) -> Graph:

@@ -129,8 +129,8 @@ def test_rows_can_be_pushed_in_any_portions(tmp_path):
         int main(void) {{
             for (int portion = 1; portion <= NET_INPUT0_ROWS; portion += 3) {{
                 net_begin(arena);
-                for (int y = 0; y < NET_INPUT0_ROWS; y += portion)
-                    net_push_rows(arena, x + y * NET_INPUT0_ROW_BYTES, NET_INPUT0_ROWS - y < portion ? NET_INPUT0_ROWS - y : portion);
+                for (int y = 0, left = NET_INPUT0_ROWS; left > 0; y += portion, left -= portion)
+                    net_push_rows(arena, x + y * NET_INPUT0_ROW_BYTES, left < portion ? left : portion);
                 net_finish(arena);
                 fwrite(net_output0(arena), 5, 1, stdout);
             }}
@@ -161,7 +161,7 @@ def test_constants_and_kernels_go_to_their_sections_and_the_sizes_told_are_true(
         symbols = list(elf.get_section_by_name(".symtab").iter_symbols())
     assert sum(symbol["st_size"] for symbol in symbols if symbol["st_shndx"] == weights) == memory.constants
     assert sizes[".itcm"] > sizes[".text"] and not sizes[".data"] and not sizes[".bss"]
-    assert 0.7 < (sum(sizes.values()) - sizes[".qspi"]) / memory.code_estimate < 1.1
+    assert memory.code_estimate / 2 < sum(sizes.values()) - sizes[".qspi"] <= memory.code_estimate
     assert all(symbol.name.startswith("net_") for symbol in symbols if symbol["st_info"]["type"] == "STT_FUNC")
 
 
