@@ -39,7 +39,7 @@ def test_options_come_from_the_file_above_and_flags_win(tmp_path):
 @pytest.mark.parametrize(
     ("model", "flags", "code", "message"),
     [
-        ("cut.tflite", [], 2, "truncated"),
+        ("cut.tflite", [], 2, "cut short"),
         ("absent.tflite", [], 2, "absent.tflite"),
         (EXAMPLE, ["--target", "cortex-m44"], 2, "Did you mean 'cortex-m4'"),
         (EXAMPLE, ["--name", "2fast-net"], 2, "Try --name m2fast_net"),
