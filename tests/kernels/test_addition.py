@@ -22,7 +22,11 @@ def test_every_plane_gives_the_reference_s_result_for_every_pair():
 
 @pytest.mark.parametrize(
     ("scales", "planes"),
-    [((0.0355, 0.171, 0.1551), (True, True)), ((0.1269, 0.1586, 0.0818), (False, True)), ((0.0585, 0.1041, 0.0954), (False, False))],
+    [
+        ((0.0355, 0.171, 0.1551), (True, True)),
+        ((0.1269, 0.1586, 0.0818), (False, True)),
+        ((0.0585, 0.1041, 0.0954), (False, False)),
+    ],
     ids=["narrow", "only wide", "ties"],
 )
 def test_an_addition_is_exact_whichever_plane_it_has(scales, planes):

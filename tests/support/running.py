@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from aotc.api.devices import interface_of
 from aotc.api.pipeline import build
 from aotc.device.batch import run_batch
-from aotc.device.model import Interface
 from aotc.ops.reference import Reference
 from aotc.options import Options
 from tests.support.graphs import random_inputs
@@ -18,10 +18,8 @@ SANITIZERS = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
 
 def run_emitted(emitter, inputs, **batch_options):
     """`inputs` holds a list of arrays for each run."""
-    signature, target = emitter.signature, emitter.settings.target
+    interface, target = interface_of(emitter), emitter.settings.target
     require_tools_for(target)
-    sizes = [tuple(port.nbytes for port in ports) for ports in (signature.inputs, signature.outputs)]
-    interface = Interface(signature.name, *sizes, stateful=signature.memory.state > 0)
     with tempfile.TemporaryDirectory() as directory:
         for name, text in emitter.files.items():
             Path(directory, name).write_text(text)
