@@ -48,7 +48,7 @@ class Addition:
 
     @cached_property
     def wide_plane(self) -> Plane | None:
-        """One with int32 multipliers and a shift of at most 32. Simple ratios of scales make ties, and may have none."""
+        """One with int32 multipliers and a shift of at most 32. Scales in simple ratios may have none."""
         return self.plane(min(int(np.log2((2**31 - 8) / max(map(abs, self._slopes)))), 32))
 
     def plane(self, shift: int) -> Plane | None:
