@@ -52,7 +52,7 @@ def build_agent_firmware(sources: Path, model: Interface, board: Board, toolchai
     objects = toolchain.compile(sorted(sources.glob("*.c")), sources)
     if not board.is_bare_metal:
         return toolchain.link([*support, *objects], work / "firmware.exe", [f"-I{work}", "-iquote", str(sources)])
-    return link_image(board, toolchain, objects, support, work, ["-iquote", str(sources)])
+    return link_image(board, toolchain, objects, support, work, ["-iquote", str(sources), "-DAOTC_PORT_MAY_SLEEP"])
 
 
 def link_image(
