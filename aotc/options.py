@@ -60,6 +60,7 @@ class Options:
     name: str = _option(Group.CODE, "The C identifier that starts every file name and symbol.", "NAME", "model")
     weights_section: str | None = _option(Group.CODE, "The linker section for the constants.", "SECTION")
     kernels_section: str | None = _option(Group.CODE, "The linker section for the hot code.", "SECTION")
+    bindings: tuple[str, ...] = _repeatable("Also write bindings: cpp, rust or python.", "LANGUAGE,...", Group.CODE)
 
     optimize: str = _option(Group.MEMORY, f"What matters most: {', '.join(GOALS)}.", "GOAL", GOALS[0])
     ram_limit: int | str | None = _option(Group.MEMORY, "The most for arena, state and stack, such as 24K.", "BYTES")
