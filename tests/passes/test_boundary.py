@@ -77,6 +77,12 @@ def test_a_model_that_is_already_nhwc_stays_so(saved):
     assert interface(path, input_layout="nchw", output_layout="nchw") == "float32[1,4,7,6] float32[1,5,5,4]"
 
 
+def test_a_detectors_list_of_boxes_is_not_an_image(saved):
+    net = Net()
+    y = net.node("Reshape", net.node("Transpose", conv(net, net.image()), perm=[0, 2, 3, 1]), [1, -1, 2])
+    assert interface(saved(net, y), output_layout="nhwc").endswith("float32[1,50,2]")
+
+
 def test_without_a_telling_layer_the_format_decides(saved):
     net = Net()
     path = saved(net, net.qdq(net.node("Sigmoid", net.image())))

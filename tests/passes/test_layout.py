@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from aotc import Options
+from aotc.api.pipeline import PASSES, run_passes
 from aotc.frontend.text import format_graph, parse
 from aotc.ir import verify
 from aotc.ops.reference import evaluate
@@ -54,9 +56,9 @@ def test_no_transpose_comes_between_a_convolution_and_its_tail():
     result = converted(HEADER + CONV + '%z = relu(%y) from "relu" output %z')
     assert format_graph(result) == format_graph(parse(expected))
     assert explain_layout(result) == [
-        "int8[1,3,4,5] becomes int8[1,4,5,3] for layer 'conv': conv2d computes in NHWC, and input 'x' is in another "
+        "[1, 3, 4, 5] becomes [1, 4, 5, 3] for layer 'conv': conv2d computes in NHWC, and input 'x' is in another "
         "order. See --input-layout.",
-        "int8[1,4,5,2] becomes int8[1,2,4,5] for output 'z', which is in another order than layer 'conv' gives. "
+        "[1, 4, 5, 2] becomes [1, 2, 4, 5] for output 'z', which is in another order than layer 'conv' gives. "
         "See --output-layout.",
     ]
 
@@ -76,6 +78,11 @@ def test_no_transpose_comes_between_a_convolution_and_its_tail():
             " reshape dense",
         ),
         (
+            """%g = reshape(%y, shape=(1, 2, 20))  %t = transpose(%g, permutation=(0, 2, 1))
+            %z = matmul(%t, %g, scale=9)""",
+            " reshape reshape matmul",
+        ),
+        (
             """const %c: int8[2,1,1] {scale=0.1} = [5, -9]  %a = add(%c, %y, scale=0.5)
             %j = concat(%a, %y, axis=1)  %s = softmax(%j, axis=1)
             %p = pad(%s, padding=((0, 0), (0, 1), (2, 0), (0, 0)))
@@ -83,7 +90,7 @@ def test_no_transpose_comes_between_a_convolution_and_its_tail():
             " add concat softmax pad slice reshape",
         ),
     ],
-    ids=["another transpose", "weights", "tokens", "axes"],
+    ids=["another transpose", "weights", "tokens", "matmul", "axes"],
 )
 def test_transposes_are_absorbed(rest, expected):
     assert names(converted(f"{HEADER}{CONV}{rest} output %z")) == "transpose conv2d bias_add requantize" + expected
@@ -99,6 +106,18 @@ def test_a_dense_layer_gives_its_filters_in_the_order_of_the_image():
         %y = max_pool(%x, size=(2, 2), layout=nchw)
         output %y""")
     assert names(result).replace(" reshape", "") == "dense bias_add requantize max_pool"
+
+
+@pytest.mark.parametrize("first", ["relu(%x)", "conv2d(%x, %w)"])
+def test_a_channel_shuffle_goes_into_the_weights_on_either_side(first):
+    after = "conv2d(%s, %w)" if first.startswith("relu") else "relu(%s)"
+    result = converted(f"""aotc 1
+        input %x: int8[1,2,2,6] {{scale=0.1}}
+        const %w: int8[6,1,1,6] {{scale=0.1}} = random()
+        %a = {first}  %b = reshape(%a, shape=(1, 2, 2, 2, 3))  %t = transpose(%b, permutation=(0, 1, 2, 4, 3))
+        %s = reshape(%t, shape=(1, 2, 2, 6))  %y = {after}
+        output %y""")
+    assert "transpose" not in names(result)
 
 
 def test_a_transpose_goes_before_a_pad_so_that_the_pad_can_fuse():
@@ -138,3 +157,9 @@ def test_generated_graphs_keep_their_outputs_there_and_back(seed):
         assert len(explain_layout(result)) == names(result).count("transpose")
     if "transpose" not in names(graph):
         assert "transpose" not in names(back)
+
+
+@pytest.mark.parametrize("seed", range(150, 250))
+def test_generated_graphs_keep_their_outputs_through_fusion_and_all_other_passes(seed):
+    graph = random_nchw_graph(seed)
+    assert_same_outputs(graph, run_passes(graph, PASSES, Options()), seed)

@@ -109,7 +109,7 @@ class _Importer:
         if code in FOLDABLE and len(constants) == len(operands):
             return fold(node, self.opset, constants)
         names, count = tuple(map(str, node.input)), len(node.output)
-        layer = Layer(self.builder, name, code, self.opset, operands, names, attributes_of(node), count)
+        layer = Layer(self.builder, name, code, code, self.opset, operands, names, attributes_of(node), count)
         if code == "If":
             branch = layer.attribute("then_branch" if layer.constant(0).item() else "else_branch", GraphProto())
             self._convert_graph(branch)

@@ -85,7 +85,8 @@ def attributes_of(node: NodeProto) -> dict[str, Any]:
 class Layer(Emitter):
     builder: GraphBuilder
     name: str
-    code: str
+    operator: str  # as in the file
+    code: str  # what is being converted: that, or an operator that stands for part of it
     opset: int
     operands: tuple[Operand | None, ...]
     operand_names: tuple[str, ...]

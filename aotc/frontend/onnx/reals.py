@@ -12,7 +12,8 @@ from typing import Self
 import numpy as np
 
 from aotc.errors import InputError
-from aotc.ir import Array, DType, GraphBuilder, Op, Quant, Shape, Tensor, TensorType, Value
+from aotc.frontend.onnx.bounds import Samples
+from aotc.ir import Array, DType, GraphBuilder, Op, Quant, Shape, Tensor, TensorType
 from aotc.ops.conversion import Dequantize, Quantize
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.movement import Reinterpret, Reshape
@@ -76,6 +77,10 @@ class Emitter:
         op = Requantize(scale=target.scale, zero_point=target.zero_point, dtype=target.dtype, rounding=rounding)
         return self.add(op, x)
 
+    def in_16_bits(self, x: Tensor) -> Tensor:
+        """Exactly the same real numbers."""
+        return self.requantize(x, Target(DType.INT16, x.type.scale / 64)) if x.type.dtype in BYTES else x
+
     def as_dtype(self, x: Tensor, dtype: DType) -> Tensor | None:
         """Exactly the same real numbers in another element type, if that is as wide."""
         shift = dtype.limits[0] - x.type.dtype.limits[0]
@@ -128,33 +133,13 @@ class Real:
         return self._results[target]
 
     def narrow_or_finer(self) -> Tensor | None:
-        """`narrow`; or for a function of one 8-bit tensor, which takes only a table, its values in 16 bits."""
+        """`narrow`; or where a quantizer has left a result in float and its range is known, that in 16 bits."""
         if self.stored:
             return self.narrow
-        found = _possible_values(self.emitter.builder, self.floats, {})
-        greatest = float(np.abs(found[1].data).max()) if found else np.nan
-        return self.quantized(Target(DType.INT16, float(np.float32(greatest / 32767)))) if 0 < greatest < 1e30 else None
-
-
-_Tabulated = tuple[Tensor | None, Value]
-
-
-def _possible_values(builder: GraphBuilder, x: Tensor, known: dict[Tensor, _Tabulated | None]) -> _Tabulated | None:
-    """The 8-bit tensor that each element of `x` depends on, if there is just one, and the 256 results."""
-    node = builder.producers.get(x)
-    if x in known:
-        return known[x]
-    if x.data is not None:
-        return (None, Value(x.type.with_shape(()), x.data.reshape(()))) if x.type.elements == 1 else None
-    if x.type.dtype in BYTES:
-        return x, Value(x.type.with_shape([256]), np.arange(256).astype(x.type.dtype.numpy))
-    known[x] = None
-    if node and node.op.elementwise:
-        operands = list(filter(None, (_possible_values(builder, each, known) for each in node.inputs)))
-        sources = {source for source, _ in operands} - {None}
-        if len(operands) == len(node.inputs) and len(sources) == 1:
-            known[x] = sources.pop(), apply(node.op, *(values for _, values in operands))[0]
-    return known[x]
+        greatest = Samples(self.emitter.builder).greatest_magnitude(self.floats)
+        if not 1e-30 < greatest < 1e30:
+            return None
+        return self.quantized(Target(DType.INT16, float(np.float32(greatest / 32767))))
 
 
 def rearranged(emitter: Emitter, x: Real | Tensor, move: Callable[[Tensor], Tensor]) -> Real | Tensor:
@@ -175,8 +160,8 @@ def blended(emitter: Emitter, x: Real, blend: Callable[[Tensor, Target], Tensor]
     if source is None:
         raise InputError("Its input is not quantized. Quantize it, or move the layer out of the model.")
     # Room for a zero point at either end of the range, and for a cubic's overshoot.
-    fine = Target(DType.INT16, source.type.scale / 64) if source.type.dtype in BYTES else Target.of(source)
-    finely = blend(emitter.requantize(source, fine), fine)
+    fine = Target(DType.INT16, source.type.scale * (1 / 64 if source.type.dtype in BYTES else 2))
+    finely = blend(emitter.in_16_bits(source), fine)
 
     def in_integers(target: Target) -> Tensor:
         alike = emitter.as_dtype(source, target.dtype)

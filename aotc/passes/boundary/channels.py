@@ -31,13 +31,14 @@ def find_layout(graph: Graph, tensor: Tensor, assumed: Layout) -> Layout | None:
 def _verdicts(graph: Graph, axes: dict[Tensor, int | None], from_layers: bool = False) -> Iterator[bool | None]:
     """Follows channel axes forwards, adding to `axes`. Each layer with a layout that one reaches says if it agrees.
 
-    None, as a verdict or as an axis, means that the layer takes or gives that tensor the same in either layout.
+    None, as a verdict or as an axis, means that no axis holds the channels, or that the layer does not care.
     """
     for node in graph.nodes:
         known = [(index, axes[tensor]) for index, tensor in enumerate(node.inputs) if tensor in axes]
         if (layout := layout_of(node.op)) and (rule := _other_layout(node, layout)):
             for index, axis in known:
-                yield axis == layout.channel_axis(node.inputs[index].type.rank) if rule.inputs[index] else None
+                is_image = rule.inputs[index] and axis is not None
+                yield axis == layout.channel_axis(node.inputs[index].type.rank) if is_image else None
             for tensor, moves in zip(node.outputs, rule.outputs, strict=True):
                 if from_layers:
                     axes[tensor] = layout.channel_axis(tensor.type.rank) if moves else None
@@ -59,7 +60,7 @@ def _follow(node: Node, index: int, axis: int) -> dict[Tensor, int | None]:
     if isinstance(op, Reshape):
         place = shape[axis], math.prod(shape[:axis])
         same = [each for each, length in enumerate(op.shape) if (length, math.prod(op.shape[:each])) == place]
-        return {node.output: same[0 if axis == 1 else -1]} if same else {}
+        return {node.output: same[0 if axis == 1 else -1] if same else None}
     channels_last: Permutation = (*(each for each in range(len(shape)) if each != axis), axis)
     rule = op.relayout(channels_last, *node.input_types) if len(shape) == node.inputs[0].type.rank else None
     if not rule or rule.inputs[index] != channels_last:

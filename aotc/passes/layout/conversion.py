@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from aotc.ir import Graph, Node, Op, Permutation, Tensor
-from aotc.ops.linear import Dense
+from aotc.ops.linear import Linear
 from aotc.ops.movement import Reshape, Transpose
 from aotc.ops.tail import BiasAdd
 from aotc.ops.window import Layout
-from aotc.passes.layout.sweep import Sweep, layout_of
+from aotc.passes.layout.sweep import Sweep, layout_of, reads_whole_pixels
 from aotc.passes.rewrite import Rewriter, rewrite
 
 _REACH = 8  # how many nodes back from a transpose a better place for it is sought
@@ -52,26 +52,26 @@ def _earlier_places(graph: Graph, tensor: Tensor, permutation: Permutation) -> I
 
 
 def _shuffle_filters(rewriter: Rewriter, node: Node) -> Tensor | None:
-    """A dense layer whose one output vector is reshaped and transposed gives that order itself."""
+    """Where a transpose only reorders the results of a layer's filters, the layer gives that order itself."""
     if not isinstance(node.op, Transpose):
         return None
-    x = node.inputs[0]
-    chain = [rewriter.private_producer(x)]
-    while chain[-1] and _is_by_element(chain[-1]):
-        chain.append(rewriter.private_producer(chain[-1].inputs[0]))
-    dense = chain.pop()
-    if not (dense and isinstance(dense.op, Dense) and dense.inputs[1].is_constant):
+    x, chain = node.inputs[0], list[Node]()
+    while (layer := rewriter.private_producer(chain[0].inputs[0] if chain else x)) and _is_by_element(layer):
+        chain.insert(0, layer)
+    if not (layer and isinstance(layer.op, Linear) and reads_whole_pixels(layer.op, *(t.shape for t in layer.inputs))):
         return None
-    weights = dense.inputs[1]
-    if weights.shape[0] != x.type.elements or weights.type.quant is None:
+    weights = layer.inputs[1]
+    sources = np.arange(x.type.elements).reshape(x.shape).transpose(node.op.permutation).reshape(-1, weights.shape[0])
+    order, biases = sources[0], [bias for step in chain for bias in step.inputs[1:]]
+    if weights.data is None or weights.type.quant is None or any(bias.shape != order.shape for bias in biases):
         return None
-    order = np.arange(x.type.elements).reshape(x.shape).transpose(node.op.permutation).ravel()
-    shuffled_type = replace(weights.type, quant=weights.type.quant.take(order))
-    shuffled = Tensor(weights.name, shuffled_type, weights.value.data[order])
-    result = rewriter.add(dense.op, dense.inputs[0], shuffled, name=dense.output.name, origins=dense.origins)
-    for step in filter(None, reversed(chain)):
+    if not np.array_equal(sources, np.arange(sources.size).reshape(sources.shape)[:, order % len(order)]):
+        return None
+    shuffled = Tensor(weights.name, replace(weights.type, quant=weights.type.quant.take(order)), weights.data[order])
+    result = rewriter.add(layer.op, layer.inputs[0], shuffled, name=layer.output.name, origins=layer.origins)
+    for step in chain:
         if not isinstance(step.op, Reshape):
-            biases = [replace(bias, data=bias.value.data[order]) for bias in step.inputs[1:]]
+            biases = [Tensor.constant(bias.name, bias.value.data[order]) for bias in step.inputs[1:]]
             op = BiasAdd() if biases else step.op
             result = rewriter.add(op, result, *biases, name=step.output.name, origins=step.origins)
     return rewriter.add(Reshape(shape=node.output.shape), result, name=node.output.name)
@@ -79,6 +79,5 @@ def _shuffle_filters(rewriter: Rewriter, node: Node) -> Tensor | None:
 
 def _is_by_element(node: Node) -> bool:
     if isinstance(node.op, BiasAdd):
-        bias = node.inputs[1]
-        return bias.is_constant and bias.type.elements == node.output.type.elements and bias.type.scales.size == 1
+        return node.inputs[1].is_constant and node.op.is_on_last_axis(node.output.type)
     return isinstance(node.op, Reshape) or (node.op.elementwise and len(node.inputs) == 1)

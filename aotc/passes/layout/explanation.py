@@ -1,6 +1,7 @@
 """Why each transpose that remains after layout conversion is there."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from aotc.ir import Graph, Node, Tensor
 from aotc.ops.fused import unfuse
@@ -11,13 +12,15 @@ from aotc.passes.layout.view import inverse
 
 def explain_layout(graph: Graph) -> list[str]:
     """One line for each transpose: what it moves, the layer that forced it, and why."""
-    parts = tuple(part for node in graph.nodes for part in unfuse(node))
-    graph = Graph(graph.inputs, parts, graph.outputs, graph.states)
-    return [
-        f"{node.inputs[0].type} becomes {node.output.type} {_reason(graph, node, node.op)}"
-        for node in parts
-        if isinstance(node.op, Transpose)
-    ]
+    chains = [unfuse(node) for node in graph.nodes]
+    graph = replace(graph, nodes=tuple(part for chain in chains for part in chain))
+    lines = []
+    for node, *rest in chains:
+        if isinstance(node.op, Transpose):
+            absorbed = f", as part of a {rest[0].op.name}," if rest else ""
+            shapes = f"{list(node.inputs[0].shape)} becomes {list(node.output.shape)}"
+            lines.append(f"{shapes}{absorbed} {_reason(graph, node, node.op)}")
+    return lines
 
 
 def _reason(graph: Graph, node: Node, transpose: Transpose) -> str:
@@ -36,7 +39,7 @@ def _reason(graph: Graph, node: Node, transpose: Transpose) -> str:
             return f"for a state, which is kept in another order than {source} gives."
         return f"for output {name!r}, which is in another order than {source} gives. See --output-layout."
     if layout := layout_of(reader.op):
-        cure = " See --input-layout." if first in graph.inputs else ""
+        cure = " See --input-layout." if first in graph.inputs and first.shape == node.inputs[0].shape else ""
         why = f"computes in {layout.upper()}, and {source} is in another order.{cure}"
     elif len(transpose.permutation) == reader.inputs[0].type.rank and form(reader, inverse(transpose.permutation)):
         why = f"needs one order for all its operands and readers, and {source} is in another."

@@ -1,11 +1,13 @@
 """One walk over a graph that puts off every reshape and transpose until an operator cannot do without it."""
 
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from aotc.ir import Graph, GraphBuilder, Node, Op, Permutation, Relayout, Shape, Tensor
 from aotc.ops.custom import CustomOp
-from aotc.ops.linear import Dense
+from aotc.ops.linear import Conv, Dense
+from aotc.ops.matmul import MatMul
 from aotc.ops.movement import Reshape, Transpose
 from aotc.ops.reference import apply
 from aotc.ops.window import Layout
@@ -27,6 +29,19 @@ def form(node: Node, permutation: Permutation) -> Relayout | None:
     if permutation == identity(len(permutation)):
         return Relayout(node.op, (None,) * len(node.inputs), (None,) * len(node.outputs))
     return node.op.relayout(permutation, *node.input_types)
+
+
+def reads_whole_pixels(op: Op, x: Shape, weights: Shape) -> bool:
+    """Whether every filter covers the input's last axis, and gives one index of the output's."""
+    return isinstance(op, Dense) or (isinstance(op, Conv) and op.layout is Layout.NHWC and x[-1] == weights[-1])
+
+
+def _matmul_forms(node: Node, op: MatMul) -> Iterator[Relayout]:
+    """It can read either operand's matrices transposed."""
+    swaps = [(None, (*range(x.type.rank - 2), x.type.rank - 1, x.type.rank - 2)) for x in node.inputs]
+    for a, b in itertools.product(*swaps):
+        swapped = replace(op, transpose_a=op.transpose_a ^ bool(a), transpose_b=op.transpose_b ^ bool(b))
+        yield Relayout(swapped, (a, b), (None,))
 
 
 class Sweep:
@@ -57,11 +72,13 @@ class Sweep:
             moved = x.reshaped(op.shape) if isinstance(op, Reshape) else self._transposed(x, op.permutation)
             moved = replace(moved, origins=(*moved.origins, *node.origins))
             return [View.of(self._materialize(moved)) if node in self._forced else moved]
+        if isinstance(op, MatMul):
+            return self._emit(node, min(_matmul_forms(node, op), key=lambda each: self._cost(node, each)))
         if layout := layout_of(op):
             permutations = [layout.permutation_to(self._desired(op), image_rank(node))]
         elif node in self._forced:
             permutations = [self._forced[node]]
-        elif result := self._with_shuffled_weights(node) if isinstance(op, Dense) else self._in_any_order(node):
+        elif result := self._in_any_order(node):
             return [result]
         else:
             views = [self._view(tensor) for tensor in node.inputs if not tensor.is_constant]
@@ -71,7 +88,7 @@ class Sweep:
         return self._emit(node, min(forms or filter(None, [form(node, ())]), key=lambda each: self._cost(node, each)))
 
     def _emit(self, node: Node, chosen: Relayout) -> list[View]:
-        inputs = list(map(self._operand, node.inputs, chosen.inputs))
+        inputs = self._with_shuffled_weights(node, chosen) or list(map(self._operand, node.inputs, chosen.inputs))
         outputs = self._builder.add_node(chosen.op, inputs, [tensor.name for tensor in node.outputs]).outputs
         views = zip(map(View.of, outputs), chosen.outputs, strict=True)
         return [self._transposed(view, inverse(permutation or ())) for view, permutation in views]
@@ -87,16 +104,17 @@ class Sweep:
         stored = self._builder.add(node.op, view.stored, *map(self._operand, others), name=node.output.name)
         return replace(view, stored=stored)
 
-    def _with_shuffled_weights(self, node: Node) -> View | None:
-        """A dense layer after a flatten reads the elements as they are stored, with its weights in that order."""
-        x, weights = self._view(node.inputs[0]), self._view(node.inputs[1])
-        found = x.shuffled_last_axis()
-        if not found or not weights.stored.is_constant or found[0] == x or not found[0].is_in_order:
+    def _with_shuffled_weights(self, node: Node, chosen: Relayout) -> list[Tensor] | None:
+        """After a flatten or a channel shuffle, a layer reads its input as it is stored, with its weights to match."""
+        if not isinstance(chosen.op, Dense | Conv) or not self._view(node.inputs[1]).stored.is_constant:
             return None
-        view, order = found
-        matrix = self._materialize(weights)
-        shuffled = replace(matrix, data=matrix.value.data[:, order])
-        return View.of(self._builder.add(node.op, self._materialize(view), shuffled, name=node.output.name))
+        x = self._view(node.inputs[0]).transposed(chosen.inputs[0] or identity(node.inputs[0].type.rank))
+        weights, found = self._operand(node.inputs[1], chosen.inputs[1]), x and x.shuffled_last_axis()
+        if not (x and found) or self._copy(x) or not found[0].is_in_order:
+            return None
+        if not reads_whole_pixels(chosen.op, x.shape, weights.shape):
+            return None
+        return [self._materialize(found[0]), replace(weights, data=weights.value.data[..., found[1]])]
 
     def _cost(self, node: Node, chosen: Relayout) -> int:
         views = map(self._widened, node.inputs, chosen.inputs)

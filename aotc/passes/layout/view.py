@@ -103,7 +103,7 @@ class View:
         for run in by_axis[-1]:
             places = np.add.outer(places, np.arange(run.length) * run.stride).ravel()
         runs = _merged([*(run for runs in by_axis[:-1] for run in runs), Run(length, 1)])
-        return replace(self, runs=runs), np.argsort(places).tolist()
+        return replace(self, runs=runs, axes=None), np.argsort(places).tolist()
 
 
 def _merged(runs: Iterable[Run]) -> Runs:

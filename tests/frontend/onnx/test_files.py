@@ -112,7 +112,7 @@ def test_all_problems_are_listed_at_once():
         net.node("Relu", net.node("LSTM", net.node("NonZero", x))),
         net.node("AveragePool", x, kernel_shape=[2, 2], dilations=[2, 2]),
         net.node("Resize", x, "", [1.0, 1.0, 0.5, 0.5], mode="linear", antialias=1),
-        net.node("Conv", x, net.floats(2, 4, 1, 1)),
+        net.node("Conv", x, net.input(2, 4, 1, 1)),
         net.node("Reshape", x, [5, -1]),
         net.node("ConstantOfShape", [2**20, 2**20]),
     ]

@@ -7,6 +7,7 @@ import numpy as np
 
 from aotc.errors import InputError
 from aotc.frontend.onnx.affine import affine
+from aotc.frontend.onnx.bounds import Samples
 from aotc.frontend.onnx.layer import MICROSOFT, Layer, Operand, converts
 from aotc.frontend.onnx.reals import Real, Target, accepts, combined
 from aotc.ir import Array, DType, Op, Tensor
@@ -109,15 +110,24 @@ def arithmetic(layer: Layer) -> Operand:
         return affine(layer, *terms, lambda: floats)
 
     def in_integers(target: Target) -> Tensor | None:
-        slopes = b.narrow or (_slopes(b) if layer.code == "PRelu" else None)
-        if not (a.narrow and slopes and layer.code in _IN_INTEGERS):
+        if layer.code not in _IN_INTEGERS or (
+            not (a.narrow and b.narrow) and Samples(layer.builder).is_a_table(floats)
+        ):
             return None
-        left = layer.as_dtype(a.narrow, target.dtype)
-        right = slopes if layer.code == "PRelu" else layer.as_dtype(slopes, target.dtype)
-        op = _IN_INTEGERS[layer.code](scale=target.scale, zero_point=target.zero_point, rounding=Rounding.EVEN)
-        return layer.add(op, left, right) if left and right and accepts(op, left, right) else None
+        left, right = a.narrow_or_finer(), b.narrow_or_finer()
+        return left and right and _in_integers(layer, left, right, target)
 
     return Real(layer, floats.shape, lambda: floats, in_integers)
+
+
+def _in_integers(layer: Layer, a: Tensor, b: Tensor, target: Target) -> Tensor | None:
+    """In the target's own type if the operands fit that, and otherwise in 16 bits."""
+    left, right = layer.as_dtype(a, target.dtype), b if layer.code == "PRelu" else layer.as_dtype(b, target.dtype)
+    point = target.zero_point
+    if not (left and right):
+        left, right, point = layer.in_16_bits(a), layer.in_16_bits(b), point * (target.dtype is DType.INT16)
+    op = _IN_INTEGERS[layer.code](scale=target.scale, zero_point=point, rounding=Rounding.EVEN)
+    return layer.requantize(layer.add(op, left, right), target) if accepts(op, left, right) else None
 
 
 def _affine_terms(code: str, a: Real, b: Real) -> tuple[Real, Array, Array] | None:
@@ -131,14 +141,6 @@ def _affine_terms(code: str, a: Real, b: Real) -> tuple[Real, Array, Array] | No
     else:
         return None
     return (b if b.constant is None else a, *terms[code]) if code in terms else None
-
-
-def _slopes(slopes: Real) -> Tensor | None:
-    """Float slopes for each channel, in 16 bits. A single slope is better left to a table."""
-    data = slopes.constant
-    if data is None or data.size == 1 or not data.any():
-        return None
-    return slopes.quantized(Target(DType.INT16, float(np.abs(data).max() / 32767)))
 
 
 def _power(layer: Layer) -> Operand:

@@ -1,5 +1,6 @@
 """Convolutions and matrix products. They give exact sums, which a later quantize turns into a requantization."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from aotc.frontend.onnx.converters.movement import reshaped, transposed
 from aotc.frontend.onnx.converters.window import read_window
 from aotc.frontend.onnx.layer import Layer, Operand, converts
 from aotc.frontend.onnx.reals import Real, Target, accepts
-from aotc.ir import Array, DType, Tensor
+from aotc.ir import Array, DType, Quant, Tensor
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.linear import Conv1D, Conv2D, Dense, Linear
 from aotc.ops.matmul import MatMul
@@ -25,7 +26,7 @@ _WEIGHTS = (DType.INT4, *BYTES)
 
 @converts("Conv")
 def conv(layer: Layer) -> Real:
-    x, weights = _quantized_operands(layer)
+    x, weights = _operands(layer)
     if x.type.rank not in (3, 4):
         raise InputError("Only convolutions over one or two spatial axes are supported.")
     if layer.attribute("group", 1) * weights.shape[1] != x.shape[1]:
@@ -38,7 +39,7 @@ def conv(layer: Layer) -> Real:
 
 @converts("ConvTranspose")
 def conv_transpose(layer: Layer) -> Real:
-    x, weights = _quantized_operands(layer)
+    x, weights = _operands(layer)
     weights = _filters_first(weights, layer.attribute("group", 1))
     spatial = x.shape[2:]
     window = read_window(layer, spatial, weights.shape[2:])
@@ -58,29 +59,44 @@ def conv_transpose(layer: Layer) -> Real:
 def _filters_first(weights: Tensor, groups: int) -> Tensor:
     """From ONNX's `[channels, filters in a group, ...]`."""
     (channels, filters, *size), quant = weights.shape, weights.type.quant
-    if weights.data is None or quant is None:
+    if weights.data is None:
         raise InputError("Its weights are computed at run time, and must be constants.")
-    if quant.axis == 1:
+    if quant and quant.axis == 1:
         quant = quant.take(np.tile(np.arange(filters), groups)).moved(0)
-    elif quant.axis == 0 and channels == groups:
+    elif quant and quant.axis == 0 and channels == groups:
         quant = quant.take(np.repeat(np.arange(groups), filters))
-    elif quant.axis is not None:
+    elif quant and quant.axis is not None:
         raise InputError("Its weights have a scale for each input channel. Quantize them along axis 1, or per tensor.")
     data = weights.data.reshape(groups, -1, filters, *size).swapaxes(1, 2).reshape(groups * filters, -1, *size)
     return Tensor.constant(weights.name, data, quant, weights.type.dtype)
 
 
-def _quantized_operands(layer: Layer) -> tuple[Tensor, Tensor]:
-    x, weights = layer.real(0).narrow_or_finer(), layer.real(1).stored
-    if x is None or weights is None or weights.type.dtype not in _WEIGHTS:
+def _operands(layer: Layer) -> tuple[Tensor, Tensor]:
+    """The input in integers, and the weights in 8 bits or else in float."""
+    x, weights = layer.real(0).narrow_or_finer(), layer.real(1)
+    is_narrow = weights.stored and weights.stored.type.dtype in _WEIGHTS
+    if x is None or not (is_narrow or weights.constant is not None):
         raise InputError(
-            f"Its {'weights are' if x else 'input is'} not quantized to 8 bits. Quantize every convolution; "
+            f"Its {'weights are' if x else 'input is'} not quantized. Quantize every convolution; "
             "with onnxruntime, use the QDQ format."
         )
-    return x, weights
+    return x, weights.stored if weights.stored and is_narrow else weights.floats
+
+
+def _two_bytes_of(weights: Tensor) -> Iterator[Tensor]:
+    """Float weights as the sum of two int8 tensors, which is exact to about 16 bits."""
+    rest = weights.value.data.astype(np.float64)
+    for _ in range(2):
+        scales = np.maximum(np.abs(rest).max(tuple(range(1, rest.ndim)), keepdims=True) / 127, 1e-20)
+        stored = np.rint(rest / scales)
+        rest = rest - stored * scales
+        yield Tensor.constant(weights.name, stored.astype(np.int8), Quant.per_axis(scales.ravel(), 0, 0))
 
 
 def _sums(layer: Layer, op: Linear, x: Tensor, weights: Tensor) -> Real:
+    if weights.type.dtype is DType.FLOAT32:  # a layer that the quantizer passed over
+        parts = [_sums(layer, op, x, part).floats for part in _two_bytes_of(weights)]
+        return Real.of_floats(layer, layer.add(Arithmetic(operation=Operation.ADD), *parts))
     if x.type.dtype is DType.INT16:
         magnitudes = np.abs(weights.value.centered) if weights.is_constant else np.full(weights.shape, 255)
         if magnitudes.reshape(len(magnitudes), -1).sum(1).max() * (2**15 + abs(x.type.zero_point)) >= 2**30:
@@ -94,9 +110,13 @@ def _with_channel_bias(layer: Layer, sums: Real) -> Real:
     bias, trailing_axes = layer.real(2), [1] * (len(sums.shape) - 2)
     if bias.constant is not None:
         return add_constant(layer, sums, _exact_values(bias).reshape(-1, *trailing_axes))
-    assert sums.stored
-    scales = sums.stored.type.scales.ravel()
-    if bias.stored and bias.stored.type.dtype is DType.INT32 and np.allclose(bias.stored.type.scale, scales, 1e-6, 0):
+    is_int32 = bias.stored and bias.stored.type.dtype is DType.INT32
+    if (
+        is_int32
+        and bias.stored
+        and sums.stored
+        and np.allclose(bias.stored.type.scale, sums.stored.type.scales, 1e-6, 0)
+    ):
         return Real.of_stored(layer, layer.add(BiasAdd(axis=1), sums.stored, bias.stored))
     return Real.of_floats(layer, layer.add(BiasAdd(axis=1), sums.floats, bias.floats))
 

@@ -126,6 +126,16 @@ def gather(layer: Layer) -> Operand:
     return _moved(layer, x, lambda tensor: layer.add(Gather(axis=axis), tensor, indices))
 
 
+@converts("GatherND")
+def gather_nd(layer: Layer) -> Operand:
+    """With constant indices, as PyTorch exports its advanced indexing."""
+    x, indices = layer.value(0), layer.constant(1)
+    outer, inner = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
+    flat = np.ravel_multi_index(tuple(np.moveaxis(indices % outer, -1, 0)), outer)
+    rows = reshaped(layer, x, (-1, *inner))
+    return layer.standing_for("Gather", rows, np.asarray(flat, np.int32))
+
+
 @converts("Pad")
 def pad(layer: Layer) -> Operand:
     x, pads = layer.value(), layer.integers(1, "pads")

@@ -8,7 +8,7 @@ import numpy as np
 
 from aotc.errors import InputError
 from aotc.frontend.onnx.converters.window import read_window
-from aotc.frontend.onnx.layer import Layer, Operand, converts
+from aotc.frontend.onnx.layer import MICROSOFT, Layer, Operand, converts
 from aotc.frontend.onnx.reals import Real, Target, blended, rearranged
 from aotc.ir import DType, Shape, Tensor
 from aotc.ops.fixed_point import Rounding
@@ -49,14 +49,16 @@ def average_pool(layer: Layer) -> Real:
     if max(explicit.dilations) > 1:
         raise InputError("Dilated average pools are not supported. Use a depthwise convolution.")
     window = _rounded_up(layer, explicit, x.shape[2:])
-    counts_padding = layer.attribute("count_include_pad", 0) and any(map(any, explicit.padding))
+    # ONNX Runtime's own quantized pool also counts what hangs over in ceil mode.
+    counted = window.padding if layer.operator.startswith(MICROSOFT) else explicit.padding
+    counts_padding = layer.attribute("count_include_pad", 0) and any(map(any, counted))
 
     def pool(tensor: Tensor, target: Target) -> Tensor:
         op = AveragePool(
             size=window.size,
             strides=window.strides,
             padding=window.padding,
-            counted_padding=explicit.padding if counts_padding else (),
+            counted_padding=counted if counts_padding else (),
             layout=Layout.NCHW,
             rounding=Rounding.EVEN,
             scale=target.scale,
