@@ -11,6 +11,7 @@ from aotc.api.fitting import Fit, fit
 from aotc.api.importing import Model, read_model
 from aotc.api.insight import describe_float_layers, describe_transposes, dump_graphs
 from aotc.api.savings import limit_notes, pruning_notes
+from aotc.emit_c.bindings import binding_files
 from aotc.emit_c.program import Program
 from aotc.emit_c.signature import Signature, manifest
 from aotc.emit_c.source import Settings
@@ -91,7 +92,8 @@ class Build:
             "aotc_version": aotc.__version__,
             "options": self.options.with_paths(lambda path: path.name).of_group(Group.MODEL, Group.CODE, Group.MEMORY),
         }
-        return self.fit.emitter.files | {f"{self.options.name}.json": manifest(self.signature, provenance)}
+        bindings = binding_files(self.options.bindings, self.signature, self.target)
+        return self.fit.emitter.files | bindings | {f"{self.options.name}.json": manifest(self.signature, provenance)}
 
 
 def resolve_target(options: Options) -> Target:

@@ -1,30 +1,13 @@
-"""What a caller must know of a compiled model. The header and NAME.json both come from it."""
+"""What a caller must know of a compiled model. The header, the bindings and NAME.json come from it."""
 
 import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from aotc.emit_c.ports import Port
 from aotc.emit_c.text import GENERATED_MARK
-from aotc.ir import DType, Shape, TensorType
 
 MANIFEST_VERSION = 1
-
-
-@dataclass(frozen=True)
-class Port:
-    """An input or an output. A tensor without a single scale has neither `scale` nor `zero_point`."""
-
-    name: str
-    dtype: DType
-    shape: Shape
-    nbytes: int
-    scale: float | None
-    zero_point: int | None
-
-    @classmethod
-    def of(cls, name: str, type: TensorType) -> "Port":
-        quantization = (type.scale, type.zero_point) if type.is_per_tensor else (None, None)
-        return cls(name, type.dtype, type.shape, type.nbytes, *quantization)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Renders NAME.h, NAME.c and NAME_weights.c."""
 
 import zlib
-from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,10 +10,11 @@ import numpy as np
 
 from aotc.emit_c.layers import LayerWriter
 from aotc.emit_c.literals import literal
+from aotc.emit_c.ports import aliases, input_ports, output_ports
 from aotc.emit_c.program import Program
 from aotc.emit_c.shared import Builds
-from aotc.emit_c.signature import Memory, Port, Signature
-from aotc.emit_c.text import GENERATED_MARK, Draft, comment, identifier
+from aotc.emit_c.signature import Memory, Signature
+from aotc.emit_c.text import GENERATED_MARK, Draft, comment
 from aotc.ir import row_count
 from aotc.kernels.code import Definition, c_type, templates_in
 from aotc.kernels.lowering import row_bytes
@@ -42,8 +42,7 @@ class Emitter:
         self.program, self.settings = program, settings
         self._writer = writer = LayerWriter(program)
         graph, streamed = program.graph, program.lowered.streamed_input
-        self._inputs = tuple(Port.of(tensor.name, tensor.type) for tensor in graph.inputs)
-        self._outputs = tuple(Port.of(name, tensor.type) for name, tensor in graph.outputs.items())
+        self._inputs, self._outputs = input_ports(graph), output_ports(graph)
         self._context: dict[str, Any] = {
             "input_addresses": [] if streamed else [writer.address(tensor, "") for tensor in graph.inputs],
             "output_addresses": [
@@ -103,7 +102,7 @@ class Emitter:
                 settings=self.settings,
                 inputs=self._inputs,
                 outputs=self._outputs,
-                aliases=[_aliases(self._inputs), _aliases(self._outputs)],
+                aliases=[aliases(self._inputs), aliases(self._outputs)],
                 has_state=bool(self.program.graph.states),
                 has_tuned_kernels=any(choice.is_tuned for choice in self.program.lowered.choices),
                 layers=writer.layers,
@@ -157,13 +156,6 @@ class Emitter:
             "row_count": row_count(lowered.streamed_input.shape),
             "row_bytes": row_bytes(lowered.streamed_input),
         }
-
-
-def _aliases(ports: tuple[Port, ...]) -> list[str]:
-    """A C name for each tensor that the model's own name gives unambiguously, and otherwise nothing."""
-    names = [identifier(port.name) for port in ports]
-    counts = Counter(names)
-    return [name if counts[name] == 1 else "" for name in names]
 
 
 def _estimated_bytes(definition: Definition) -> float:
