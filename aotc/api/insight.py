@@ -27,7 +27,9 @@ def dump_graphs(steps: Sequence[tuple[str, Graph]], folder: Path) -> None:
 def float_layers(graph: Graph) -> list[str]:
     """The layers that compute in float. Converting an input or an output, or moving floats, is not computing."""
     parts = [part for node in graph.nodes for part in unfuse(node)]
-    return list(dict.fromkeys(name for part in filter(_computes_in_float, parts) for name in part.origins or [part.label]))
+    return list(
+        dict.fromkeys(name for part in filter(_computes_in_float, parts) for name in part.origins or [part.label])
+    )
 
 
 def _computes_in_float(node: Node) -> bool:

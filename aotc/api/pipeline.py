@@ -21,7 +21,7 @@ from aotc.options import Group, Options
 from aotc.passes.channels import prune_channels, settle_constant_channels
 from aotc.passes.folding import fold_constants, remove_dead_code
 from aotc.passes.fusion import fuse_padding, fuse_tails
-from aotc.passes.layout import convert_layout
+from aotc.passes.layout import convert_layout, fuse_edge_transposes
 from aotc.passes.legalize import copy_states_that_are_results, split_batches
 from aotc.passes.misquantized import describe_misquantized_layers
 from aotc.passes.sequences import unwrap_sequences
@@ -46,6 +46,7 @@ PASSES: tuple[Pass, ...] = (
     fuse_tails,
     settle_constant_channels,
     prune_channels,
+    fuse_edge_transposes,
     split_batches,
     copy_states_that_are_results,
 )

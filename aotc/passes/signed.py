@@ -33,7 +33,9 @@ def make_signed(graph: Graph) -> Graph:
     def convert(rewriter: Rewriter, node: Node) -> Tensor | None:
         if not (twin := _twin(node)):
             return None
-        result = rewriter.add(twin, *(signed(rewriter, tensor) for tensor in node.inputs), name=node.output.name)
+        operands = [signed(rewriter, tensor) for tensor in node.inputs]
+        only_changes_sign = isinstance(twin, Requantize) and operands[0].type == _signed_type(node.output.type)
+        result = operands[0] if only_changes_sign else rewriter.add(twin, *operands, name=node.output.name)
         if not _is_unsigned(node.output.type):
             return result
         unsigned = rewriter.add(_conversion_to(node.output.type), result, name=node.output.name)

@@ -1,10 +1,17 @@
 """Depth-first schedules: each band runs only when a later layer needs its rows."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from aotc.plan.records import Problem, Step
+
+
+class Bands(NamedTuple):
+    heights: Sequence[int]  # the most rows in a band, by layer
+    # Whether even a layer's first band is a multiple of what suits its kernel, which wastes RAM instead of cycles.
+    keeps_multiples: bool = True
 
 
 class Interleaver:
@@ -12,8 +19,8 @@ class Interleaver:
         self.layers = problem.layers
         self._needs = [_needs_of(problem, index) for index in range(len(self.layers))]
 
-    def steps(self, span: range, bands: Sequence[int]) -> list[Step]:
-        """Runs the layers of `span` together, in bands of at most `bands[layer]` rows.
+    def steps(self, span: range, bands: Bands) -> list[Step]:
+        """Runs the layers of `span` together.
 
         Leaving out the first layers of the span leaves the order of the other steps as it is.
         """
@@ -21,11 +28,11 @@ class Interleaver:
         steps: list[Step] = []
 
         def advance(index: int, goal: int) -> None:
-            layer, band = self.layers[index], bands[index]
+            layer, band = self.layers[index], bands.heights[index]
             while (first := done[index]) < goal:
                 # A short first band puts all later ones in phase with their reader, so that no row waits.
                 height = band if first or band >= layer.rows else (goal - 1) % band + 1
-                end = min(first + height + -height % layer.row_multiple, layer.rows)
+                end = min(first + height + -height % layer.row_multiple * bands.keeps_multiples, layer.rows)
                 for producer, needs in self._needs[index]:
                     if producer >= span.start and done[producer] < needs[end - 1]:
                         advance(producer, needs[end - 1])
@@ -35,7 +42,7 @@ class Interleaver:
         feeding = {producer for index in span for producer, _ in self._needs[index]}
         sinks, last = [index for index in span[:-1] if index not in feeding], span[-1]
         while done[last] < (rows := self.layers[last].rows):
-            advance(last, min(done[last] + bands[last], rows))
+            advance(last, min(done[last] + bands.heights[last], rows))
             for sink in sinks:
                 advance(sink, self.layers[sink].rows * done[last] // rows)
         return steps

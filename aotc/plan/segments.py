@@ -1,12 +1,12 @@
 """The candidate pieces of a schedule: runs of layers that are computed together, each with its cost."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from aotc.plan.interleave import Interleaver
+from aotc.plan.interleave import Bands, Interleaver
 from aotc.plan.records import Buffer, Ints, Layer, Problem, Step
 from aotc.plan.timeline import Timeline
 
@@ -20,7 +20,7 @@ _RAM_PRICES = (1 / 4, 1 / 16, 1 / 64)
 @dataclass(frozen=True, eq=False)
 class Segment:
     span: range
-    bands: Sequence[int]  # by layer
+    bands: Bands
     live_bytes: int
     cycles: float
 
@@ -30,8 +30,8 @@ class SegmentFinder:
         self.problem = problem
         self.interleaver = Interleaver(problem)
         self._passing = self._bytes_between_layers()
-        whole = [layer.rows for layer in problem.layers]
-        self.single_layers = [next(self._ending(range(i, i + 1), whole)) for i in range(len(whole))]
+        whole = Bands([layer.rows for layer in problem.layers])
+        self.single_layers = [next(self._ending(range(i, i + 1), whole)) for i in range(len(problem.layers))]
 
     @cached_property
     def floor(self) -> int:
@@ -50,10 +50,12 @@ class SegmentFinder:
                 start = index + 1
                 continue
             span = range(max(start, index + 1 - MAX_LAYERS_TOGETHER), index + 1)
-            for bands in {tuple(bands[span.start : span.stop]): bands for bands in policies}.values():
-                yield from self._ending(span, bands)
+            has_multiples = any(self.problem.layers[each].row_multiple > 1 for each in span[:-1])
+            for heights in {tuple(heights[span.start : span.stop]): heights for heights in policies}.values():
+                for keeps_multiples in (True, False) if has_multiples else (True,):
+                    yield from self._ending(span, Bands(heights, keeps_multiples))
 
-    def _ending(self, span: range, bands: Sequence[int]) -> Iterator[Segment]:
+    def _ending(self, span: range, bands: Bands) -> Iterator[Segment]:
         """Each segment that ends as `span` does, shortest first. One simulation serves them all."""
         problem, steps = self.problem, self.interleaver.steps(span, bands)
         timeline = Timeline(problem, steps)
@@ -91,6 +93,7 @@ class SegmentFinder:
         layers, singles = self.problem.layers, self.single_layers
         cycles_per_byte = sum(each.cycles for each in singles) / max([1, *(each.live_bytes for each in singles)])
         uniform = [[_band(layer, height) for layer in layers] for height in _UNIFORM_HEIGHTS]
+        uniform.append([1] * len(layers))  # the least RAM, whatever the kernels waste
         return uniform + [[_best_band(layer, price * cycles_per_byte) for layer in layers] for price in _RAM_PRICES]
 
 
