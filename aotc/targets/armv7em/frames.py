@@ -7,6 +7,7 @@ from aotc.targets.assembly import Address, Function, Label, Register
 from aotc.targets.thumb import SP, at
 
 LOW = tuple(f"r{number}" for number in range(8))  # a load between these has a 16-bit form
+REACH = 4096  # of a load's or a store's offset
 
 
 def new_slot(asm: Function) -> Address:
@@ -51,7 +52,7 @@ def add_constant(asm: Function, register: Register, value: int) -> None:
     """Of any size, leaving the flags alone."""
     magnitude, mnemonic = abs(value), "add" if value > 0 else "sub"
     while magnitude:
-        low_bits = 0 if magnitude < 4096 else magnitude.bit_length() - 8
+        low_bits = 0 if magnitude < REACH else magnitude.bit_length() - 8
         part = magnitude >> low_bits << low_bits
         asm(mnemonic, register, register, part)
         magnitude -= part

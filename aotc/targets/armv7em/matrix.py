@@ -26,9 +26,9 @@ from aotc.targets.armv7em.products import FILTERS, Block, Packing
 from aotc.targets.armv7em.tails import Tail, cheapest_tail, double_tail
 from aotc.targets.armv7em.widen import Widen, in_widened_order
 
-_TILES_WORTH_UNROLLING = 400  # a function of its own saves about 20 cycles on each
 _CHUNK_PRODUCTS = 8192  # so many make the calls for a chunk of patches negligible
 _CHUNK_BYTES = 1024
+_TAIL_CODE_BYTES = 300
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -111,7 +111,9 @@ class DspMatrix(DspLinear):
     @property
     def multiply(self) -> Multiply:
         geometry, arithmetic = self.geometry, self.arithmetic
-        is_busy = geometry.out_height * geometry.out_width * self.tiles >= _TILES_WORTH_UNROLLING * self.block.pixels
+        # A function of its own saves about 20 cycles on each tile, which is worth a byte of code.
+        all_tiles = geometry.out_height * geometry.out_width * self.tiles / self.block.pixels
+        is_busy = all_tiles >= _TAIL_CODE_BYTES + self.blocks * self.block.code_bytes
         is_unrolled = is_busy and self.blocks <= unrolled_blocks(self.block)
         last_filters = (self.layer.filters // self.layer.groups - 1) % FILTERS + 1
         blocks = self.blocks if is_unrolled else None

@@ -12,7 +12,7 @@ from aotc.kernels.staircase import Staircase
 from aotc.ops.fixed_point import Rounding
 from aotc.targets.assembly import Function, Register
 
-_GREATEST_SHIFT = 22  # of a high word, which leaves room for the output's bits above it
+GREATEST_SHIFT = 22  # of a high word, which leaves room for the output's bits above it
 _INT32 = range(-(2**31), 2**31)
 
 
@@ -79,7 +79,7 @@ def cheapest_tail(stairs: Staircase, scale_bits: Array) -> Tail | None:
 def line_tail(stairs: Staircase, scale_bits: Array) -> Tail | None:
     if not stairs.is_provable:
         return None
-    shifts = np.minimum(scale_bits - 1 - stairs.exponent, _GREATEST_SHIFT)
+    shifts = np.minimum(scale_bits - 1 - stairs.exponent, GREATEST_SHIFT)
     shifts = np.where(is_constant(stairs), 8, shifts)
     any_offset, shift_in_addend = [Residue()] * len(shifts), [Residue(shift, 8) for shift in shifts.tolist()]
     lines = fit_high_lines(stairs, scale_bits, shifts, any_offset, shift_in_addend) if shifts.min() >= 0 else None

@@ -1,0 +1,83 @@
+"""3x3 convolutions with 2.25 times fewer multiplications, for 3.6 times the weights."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from aotc.ir import Array
+from aotc.kernels.code import Call, Int8s, Int32s, Struct, define
+from aotc.kernels.contract import Job, require, required
+from aotc.kernels.geometry import Geometry
+from aotc.kernels.winograd import POSITIONS, SCALE_BITS, winograd
+from aotc.targets.armv7em import winograd_transforms as transforms
+from aotc.targets.armv7em.frames import REACH
+from aotc.targets.armv7em.linear import CALL_CYCLES, DRIVER_FRAME_BYTES, HERE, DspLinear, as_words, function_type
+from aotc.targets.armv7em.products import FILTERS
+from aotc.targets.armv7em.tails import cheapest_tail
+from aotc.targets.armv7em.widen import in_widened_order
+
+_COLUMNS = 2 * transforms.TILES
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class DspWinogradParams(Struct):
+    geometry: Geometry
+    record_bytes: int
+    weights: Int32s
+    words: int
+    padding: Int8s  # six pixels of zero points
+
+
+class DspWinograd(DspLinear):
+    lead = 1
+    row_multiple = 2
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self.winograd = job.shared(winograd)
+        geometry, channels, filters = self.geometry, self.geometry.channels, self.layer.filters
+        require(channels % 4 == filters % FILTERS == 0, "The channels and the filters are multiples of 4.")
+        require(4 * max(transforms.record_bytes(channels), filters) <= REACH, "Offsets reach four records or outputs.")
+        require(geometry.out_width >= _COLUMNS, f"The output is at least {_COLUMNS} pixels wide.")
+        self.scale_bits = np.full(filters, SCALE_BITS)
+        tail = cheapest_tail(self.stairs, self.scale_bits)
+        self.tail = required(tail, "A high-word formula gives the requantized sums.")
+        self.multiply = transforms.Multiply(channels, filters, self.tail.formula)
+        self.span = (_COLUMNS + 2) * channels
+        self.edges = bool(geometry.pad_left) + bool(geometry.pad_right)
+        self.scratch_bytes = POSITIONS * transforms.record_bytes(channels) + 4 * self.span * bool(self.edges)
+        self.extra_flash_bytes = self.winograd.extra_flash_bytes
+
+    def cycles(self, rows: int) -> float:
+        group = 380 + 90 * self.geometry.channels + self.multiply.cycles(self.tail.cycles)
+        row = -(-self.geometry.out_width // _COLUMNS) * group + self.edges * (300 + 5 * self.span)
+        return CALL_CYCLES + -(-rows // 2) * row + self.clamping_cycles(rows)
+
+    def emit(self) -> Call:
+        channels, weights = self.geometry.channels, self._packed()
+        parameters = DspWinogradParams(
+            geometry=self.geometry,
+            record_bytes=transforms.record_bytes(channels),
+            weights=weights.ravel(),
+            words=weights.size,
+            padding=np.full(self.span, self.layer.input.type.zero_point, np.int8),
+        )
+        driver = define(
+            HERE / "winograd_rows.c.j2",
+            "aotc_dsp_winograd_rows",
+            frame_bytes=DRIVER_FRAME_BYTES,
+            Params=DspWinogradParams,
+            Geometry=Geometry,
+            transform_t=function_type("aotc_winograd_transform_function", transforms.TRANSFORM_PARAMETERS),
+            multiply_t=function_type("aotc_winograd_multiply_function", transforms.MULTIPLY_PARAMETERS),
+        )
+        parts = [transforms.transform(channels, adds) for adds in (True, False)]
+        return self.call(driver, [*parts, self.multiply.definition()], parameters)
+
+    def _packed(self) -> Array:
+        words = transforms.BLOCK.packing.pack(in_widened_order(self.winograd.weights).reshape(self.layer.filters, -1))
+        constants = np.column_stack([self.biases(self.tail, self.scale_bits), self.tail.constants])
+        return as_words(words, constants.reshape(len(words), -1))
+
+
+KERNELS = [DspWinograd]
