@@ -1,4 +1,6 @@
 import inspect
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -92,3 +94,10 @@ def test_every_operator_has_a_function_with_its_keywords_and_help():
 def test_mistakes(mistake, message):
     with pytest.raises(InputError, match=message):
         mistake()
+
+
+def test_the_manuals_examples_run(tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[1] / "docs" / "builder.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    exec("".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), {})
+    assert (tmp_path / "generated" / "net.h").exists()

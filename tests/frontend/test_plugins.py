@@ -195,3 +195,9 @@ def test_a_faulty_operator_is_explained(write, old, new, message):
     plugins.load_plugins([write("plugin.py", HEADER + HALVE.replace(old, new))])
     with pytest.raises(InputError, match=message):
         assert_compiles_exactly(b.model(b.halve(b.input("x", (3, 5), "int16"))))
+
+
+def test_the_manuals_example_compiles_exactly(write):
+    manual = (EXAMPLE.parents[1] / "docs" / "custom-operators.md").read_text()
+    plugins.load_plugins([write("roll.py", manual.split("```python\n")[1].split("```")[0])])
+    assert_compiles_exactly(b.model(b.roll_channels(b.input("x", (1, 2, 3, 5)), by=-2)))
