@@ -2,12 +2,12 @@
 
 from aotc.ir import Graph, GraphBuilder, Node, Shape, Tensor
 from aotc.ops.indexing import Repeat, Tile
-from aotc.ops.movement import Reshape
+from aotc.ops.movement import Concat, Reshape, Slice
 from aotc.passes.rewrite import Rewriter, rewrite
 
 
 def simplify_reshapes(graph: Graph) -> Graph:
-    """Merges chains of reshapes, and makes one `repeat` of upsampling that is written as reshapes and tiles."""
+    """Merges chains of reshapes, and makes one `repeat` of upsampling that is written with tiles or slices."""
     return rewrite(graph, _simplify)
 
 
@@ -31,10 +31,36 @@ def reshaped(builder: GraphBuilder, x: Tensor, shape: Shape) -> Tensor:
 def _simplify(rewriter: Rewriter, node: Node) -> Tensor | None:
     if isinstance(node.op, Reshape):
         return reshaped(rewriter, unreshaped(rewriter, node.inputs[0]), node.op.shape)
-    return _as_repeat(rewriter, node, node.op) if isinstance(node.op, Tile) else None
+    if isinstance(node.op, Concat):
+        return _concat_as_repeat(rewriter, node, node.op.axis % node.output.type.rank)
+    return _tile_as_repeat(rewriter, node, node.op) if isinstance(node.op, Tile) else None
 
 
-def _as_repeat(rewriter: Rewriter, node: Node, tile: Tile) -> Tensor | None:
+def _concat_as_repeat(rewriter: Rewriter, node: Node, axis: int) -> Tensor | None:
+    """Keras 2 upsamples a sequence by splitting it into its steps, and joining each several times."""
+    slices = [each for part in node.inputs if (each := rewriter.producers.get(part)) and isinstance(each.op, Slice)]
+    if len(slices) < len(node.inputs):
+        return None
+    x = slices[0].inputs[0]
+    count, left_over = divmod(len(slices), x.shape[axis])
+
+    def along_axis(value: int, others: Shape) -> Shape:
+        return (*others[:axis], value, *others[axis + 1 :])
+
+    if left_over or any(
+        each.inputs[0] is not x
+        or each.op != Slice(starts=along_axis(index // count, (0,) * x.type.rank), shape=along_axis(1, x.shape))
+        for index, each in enumerate(slices)
+    ):
+        return None
+    return (
+        x
+        if count == 1
+        else rewriter.add(Repeat(repeats=along_axis(count, (1,) * x.type.rank)), x, name=node.output.name)
+    )
+
+
+def _tile_as_repeat(rewriter: Rewriter, node: Node, tile: Tile) -> Tensor | None:
     """Tiling a new axis of length 1 repeats each element of the axis before it."""
     x, shape = unreshaped(rewriter, node.inputs[0]), []
     repeats: list[int] = []

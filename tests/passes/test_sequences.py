@@ -15,6 +15,10 @@ const %gain: int8[1,1,1,4] {scale=0.01} = [10, 50, 90, 120]
 %image = reshape(%x, shape=(1, 1, 12, 4))
 """
 TAIL = "%t = bias_add(%s, %b); %r = requantize(%t, scale=0.3)"
+STEPS = (
+    "%two = slice(%x, starts=(0, 0, 0), shape=(1, 2, 4));"
+    "%s0 = slice(%two, starts=(0, 0, 0), shape=(1, 1, 4)); %s1 = slice(%two, starts=(0, 1, 0), shape=(1, 1, 4))"
+)
 
 CASES = {
     "a convolution and a residual": (
@@ -42,6 +46,8 @@ CASES = {
         "%y = reshape(%e, shape=(1, 24, 12))",
         "repeat",
     ),
+    "upsampling by slices": (f"{STEPS}; %y = concat(%s0, %s0, %s1, %s1, axis=1)", "slice repeat"),
+    "slices in another order": (f"{STEPS}; %y = concat(%s0, %s1, %s0, %s1, axis=1)", "slice slice slice concat"),
     "a tile of a long axis": ("%y = tile(%x, repeats=(1, 2, 1))", "tile"),
     "a broadcast": ("%y = tile(%x, repeats=(2, 1, 1))", "tile"),
 }
