@@ -74,6 +74,21 @@ class Branch:
 class CopyPlan:
     branches: list[Branch] = field(default_factory=list)
     tables: dict[str, Array] = field(default_factory=dict)
+    _column_unit: int = 0
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for branch in self.branches for step, _ in walk(branch.steps)]
+
+    @property
+    def unit(self) -> int:
+        """The greatest number of elements that divides the start and the length of every run, within its rows."""
+        return math.gcd(self._column_unit, *(step.count for step in self.steps if not isinstance(step, Loop)))
+
+    def column(self, values: Array, variable: str, matters: Array | slice = slice(None)) -> Index:
+        """`index`, for a term of a run's start."""
+        self._column_unit = math.gcd(self._column_unit, *values[matters].tolist())
+        return self.index(values, variable, matters)
 
     def index(self, values: Array, variable: str, matters: Array | slice = slice(None)) -> Index:
         """An expression that is `values[variable]` wherever that matters."""
@@ -106,7 +121,8 @@ def plan_rearrangement(op: Rearrangement, x: TensorType) -> CopyPlan:
     row_length = x.elements if is_contiguous else x.elements // input_rows
 
     def place(steps: Sequence[Step], offsets: Array, variable: str, matters: Array | slice = slice(None)) -> list[Step]:
-        row, column = (plan.index(each, variable, matters) for each in np.divmod(offsets, row_length))
+        row = plan.index(offsets // row_length, variable, matters)
+        column = plan.column(offsets % row_length, variable, matters)
         return [_shifted(step, row, column) for step in steps]
 
     def around(body: list[Step], length: int, offsets: Array, variable: str) -> Iterator[Step]:
@@ -140,13 +156,21 @@ def plan_rearrangement(op: Rearrangement, x: TensorType) -> CopyPlan:
     return plan
 
 
+def plan_reshape(output: TensorType) -> CopyPlan:
+    """From a contiguous input."""
+    plan, rows = CopyPlan(), row_count(output.shape)
+    length = output.elements // rows
+    plan.branches.append(Branch("", (Copy(length, column=plan.column(np.arange(rows) * length, "y")),)))
+    return plan
+
+
 def plan_concat(op: Concat, parts: Sequence[TensorType]) -> CopyPlan:
     output, plan = op.output_type(*parts), CopyPlan()
     axis, rows = op.axis % output.rank, row_count(output.shape)
     if axis >= row_axes(output.shape):
         count, row = math.prod(output.shape[:axis]) // rows, plan.index(np.arange(rows), "y")
         lengths = [math.prod(part.shape[axis:]) for part in parts]
-        copies = tuple(Copy(n, row, plan.index(np.arange(count) * n, "i"), index) for index, n in enumerate(lengths))
+        copies = tuple(Copy(n, row, plan.column(np.arange(count) * n, "i"), index) for index, n in enumerate(lengths))
         plan.branches.append(Branch("", copies if count == 1 else (Loop(count, "i", copies),)))
         return plan
     for index, spans in enumerate(op.rows_needed(*parts)):

@@ -26,7 +26,7 @@ def movements(seed, count):
         yield builder.finish({"y": builder.add(op, *operands)})
 
 
-@pytest.mark.parametrize(("target", "count"), [("host", 132), ("cortex-m0plus", 33)])
+@pytest.mark.parametrize(("target", "count"), [("host", 132), ("cortex-m0plus", 44)])
 def test_copies(target, count):
     kernels = check_kernels(KERNELS, target, list(movements(count, count)), cases_per_kernel=count)
     assert len(kernels) == count

@@ -1,27 +1,22 @@
 """Strided copies, of any element type. Each is a function of its own, whose sizes the C compiler can see."""
 
 import math
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from aotc.ir import Tensor, row_count
-from aotc.kernels.code import Call, Struct, c_type, define
+from aotc.kernels.code import Call, c_type, define
 from aotc.kernels.contract import Job, Kernel, Traversal, require
-from aotc.kernels.copies import Copy, CopyPlan, Fill, Loop, plan_concat, plan_rearrangement, walk
+from aotc.kernels.copies import Copy, CopyPlan, Fill, Loop, plan_concat, plan_rearrangement, plan_reshape, walk
+from aotc.kernels.lowering import row_bytes
 from aotc.ops.indexing import Gather
 from aotc.ops.movement import Concat, Movement
 from aotc.ops.rearrangement import Rearrangement
 
 HERE = Path(__file__).parent
 _SHORT_RUN = 8  # elements, below which assignments beat a call of memcpy
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class PlainCopyParams(Struct):
-    bytes: int
 
 
 class CopyKernel(Kernel):
@@ -31,39 +26,29 @@ class CopyKernel(Kernel):
     def operands(self) -> tuple[Tensor, ...]:
         return (*self.job.node.inputs, self.job.node.output)
 
+    def moves_words(self, unit: int) -> bool:
+        """Whether runs that start and end at multiples of so many elements are all aligned words."""
+        tensors = [tensor for tensor in self.operands if tensor.type.dtype is self.job.node.output.type.dtype]
+        return math.gcd(unit * tensors[0].type.dtype.size, *map(row_bytes, tensors)) % 4 == 0
+
     def run_cycles(self, count: int) -> float:
         return 4 * count if count < _SHORT_RUN else 25 + count * self.job.node.output.type.dtype.size
 
 
-class PlainCopy(CopyKernel):
-    """For a reshape that cannot be a view."""
-
-    traversal, lead = Traversal.WHOLE, None
-
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        op, x = job.sole_op(Movement), job.node.inputs[0].type
-        require(op.contiguous_offset(x) == 0 and not isinstance(op, Rearrangement), "The node keeps all the bytes.")
-
-    def cycles(self, rows: int) -> float:
-        return 20 + self.run_cycles(self.job.node.output.type.elements)
-
-    def emit(self) -> Call:
-        function = define(HERE / "plain_copy.c.j2", "aotc_copy", Params=PlainCopyParams)
-        return Call(function, PlainCopyParams(bytes=self.job.node.output.type.nbytes))
-
-
 class StridedCopy(CopyKernel):
     plan: CopyPlan
+    fill: float = 0
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         op, types = job.node.op, job.node.input_types
         if isinstance(op, Concat):
-            self.plan, self.fill = plan_concat(op, types), 0.0
-        else:
-            op = job.sole_op(Rearrangement)
+            self.plan = plan_concat(op, types)
+        elif isinstance(op, Rearrangement):
             self.plan, self.fill = plan_rearrangement(op, types[0]), op.fill(types[0])
+        else:  # a reshape that cannot be a view
+            require(job.sole_op(Movement).contiguous_offset(types[0]) == 0, "The node only copies.")
+            self.plan, self.traversal, self.lead = plan_reshape(job.node.output.type), Traversal.WHOLE, None
 
     def cycles(self, rows: int) -> float:
         steps = walk(self.plan.branches[-1].steps)
@@ -82,7 +67,9 @@ class StridedCopy(CopyKernel):
             output=len(self.job.node.inputs),
             fill_value=fill.item() + 0,  # a bool becomes an int
             fill_bytes=list(fill.tobytes()),
-            has_fill=any(isinstance(step, Fill) for each in self.plan.branches for step, _ in walk(each.steps)),
+            has_fill=any(isinstance(step, Fill) for step in self.plan.steps),
+            by_words=self.moves_words(self.plan.unit),
+            element_bytes=dtype.size,
             SHORT_RUN=_SHORT_RUN,
             is_copy=lambda step: isinstance(step, Copy),
             is_fill=lambda step: isinstance(step, Fill),
@@ -107,8 +94,17 @@ class Take(CopyKernel):
         x, indices = self.job.node.input_types
         types: dict[str, Any] = {"element_t": c_type(x.dtype), "index_t": c_type(indices.dtype)}
         return Call(
-            define(HERE / "take.c.j2", "aotc_take", is_specialised=True, k=self, count=indices.elements, **types)
+            define(
+                HERE / "take.c.j2",
+                "aotc_take",
+                is_specialised=True,
+                k=self,
+                by_words=self.moves_words(self.run),
+                element_bytes=x.dtype.size,
+                count=indices.elements,
+                **types,
+            )
         )
 
 
-KERNELS = [PlainCopy, StridedCopy, Take]
+KERNELS = [StridedCopy, Take]

@@ -23,8 +23,8 @@ _VARIANTS = {"peepholes": range(9, 12), "a projection": range(16, 18), "layer no
 @converts("UNIDIRECTIONAL_SEQUENCE_LSTM", ignoring=["proj_clip", "asymmetric_quantize_inputs"])
 def sequence_lstm(layer: Layer) -> Tensor:
     _check_is_plain_lstm(layer)
-    x, hidden, cell = map(layer.input, (0, _HIDDEN, _CELL))
-    x = _swap_batch_and_time(layer, x)
+    x = _swap_batch_and_time(layer, layer.input())
+    hidden, cell = _state(layer, _HIDDEN, "hidden"), _state(layer, _CELL, "cell")
     input_weights, recurrent_weights = _stacked(layer, _INPUT_WEIGHTS), _stacked(layer, _RECURRENT_WEIGHTS)
     bias = Tensor.constant(layer.name, np.concatenate([layer.constant(index).ravel() for index in _BIASES]))
     dense, to_gates = gate_stages(x.type)
@@ -45,6 +45,13 @@ def sequence_lstm(layer: Layer) -> Tensor:
     return _swap_batch_and_time(layer, sequence)
 
 
+def _state(layer: Layer, index: int, role: str) -> Tensor:
+    stored = layer.stored_input(index)
+    if not stored.is_variable:
+        raise InputError(f"Its {role} state is not a variable. Pass no initial_state, or unroll it:{cures.UNROLL}")
+    return layer.context.variables.read(stored, f"{layer.name}/{role}", stored.type)
+
+
 def _check_is_plain_lstm(layer: Layer) -> None:
     variants = [variant for variant, indices in _VARIANTS.items() if any(map(layer.has_input, indices))]
     variants += ["coupled input and forget gates"] * (not layer.has_input(_INPUT_WEIGHTS[0]))
@@ -53,7 +60,7 @@ def _check_is_plain_lstm(layer: Layer) -> None:
     )
     if variants:
         raise InputError(f"A fused LSTM with {' and '.join(variants)} is not supported. Unroll it:{cures.UNROLL}")
-    state, output = layer.input(_HIDDEN).type, layer.output_quant()
+    state, output = layer.stored_input(_HIDDEN).type, layer.output_quant()
     if state.zero_point != output.zero_point or not math.isclose(state.scale, output.scale, rel_tol=1e-3):
         raise InputError(
             f"The converter misquantized it: its state has the scale {state.scale:.4g} and the zero point "
@@ -94,7 +101,9 @@ def svdf(layer: Layer) -> Tensor:
     history = layer.reshape(features, (batch, 1, filters))
     if memory > 1:  # the oldest step that the file's state holds is never read
         past_type = TensorType((batch, memory - 1, filters), variable.dtype, Quant.per_tensor(scale))
-        history = layer.add(Concat(axis=1), layer.context.variables.read(variable, variable.name, past_type), history)
+        history = layer.add(
+            Concat(axis=1), layer.context.variables.read(variable, f"{layer.name}/past", past_type), history
+        )
         layer.context.variables.write(variable, layer.add(Slice(starts=(0, 1, 0), shape=past_type.shape), history))
     bias = layer.constant(3) if layer.has_input(3) else np.zeros(max(filters // rank, 1), np.int32)
     in_time = Svdf(rank=rank, scale=output.scale, zero_point=output.zero_point, offset=variable.type.zero_point)
