@@ -1,9 +1,10 @@
 """The RISC-V calling convention and operand forms, for the assembly builder."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 
 from aotc.kernels.code import Definition
 from aotc.targets.assembly import CORE, Address, CallerSlot, Convention, Frame, Function, Instruction, Label, Register
@@ -60,6 +61,17 @@ class Routine(Function):
         self("lw", register, address)
         return register
 
+    def park(self, *registers: Register) -> Callable[[], None]:
+        """Keeps their values in the frame. The result loads them back."""
+        slots = {register: at(SP, self.local()) for register in registers}
+
+        def move(mnemonic: str) -> None:
+            for register, slot in slots.items():
+                self(mnemonic, register, slot)
+
+        move("sw")
+        return partial(move, "lw")
+
     def add_constant(self, total: Register, base: Register, constant: int) -> None:
         """Of any size. A large one may need a free register."""
         if constant not in IMMEDIATES:
@@ -81,15 +93,16 @@ class Routine(Function):
             self("bne", pointer, end, top)
 
     @contextmanager
-    def repeated(self, count: int) -> Iterator[None]:
-        if count == 1:
+    def counted(self, left: Register) -> Iterator[None]:
+        """A loop that counts a positive register down to zero."""
+        with self.until(left, ZERO):
+            self("addi", left, left, -1)
             yield
-            return
-        with self.scope():
-            left = self.constant("left", count)
-            with self.until(left, ZERO):
-                self("addi", left, left, -1)
-                yield
+
+    @contextmanager
+    def repeated(self, count: int) -> Iterator[None]:
+        with self.scope(), self.counted(self.constant("left", count)) if count > 1 else nullcontext():
+            yield
 
     @contextmanager
     def skipped_if(self, branch: str, *operands: Register | str) -> Iterator[None]:

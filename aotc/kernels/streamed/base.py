@@ -11,11 +11,13 @@ from aotc.ir import Array
 from aotc.kernels.code import Call, Definition, Int8s, Int32s, Struct, define
 from aotc.kernels.contract import Job, require, required
 from aotc.kernels.geometry import Geometry
-from aotc.kernels.linear import LinearKernel
+from aotc.kernels.linear import LinearKernel, pad_to_multiple
+from aotc.kernels.staircase import Staircase
 
 HERE = Path(__file__).parent
 POINTER_BYTES = 4  # micro-kernels run only on 32-bit cores
 FILL_GRAIN = 16
+SHORT_RUN_MAGNITUDE = 255  # of weights whose products with any int8 values add up to an int16
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -27,8 +29,20 @@ class TileParams(Struct):
     zero_point: int
     low: int
     high: int
-    multiplier: int = 0  # with the shift, for a layer that has only one
-    shift: int = 0
+    multiplier: int  # with the shift, for a layer that has only one
+    shift: int
+
+    @classmethod
+    def of(cls, stairs: Staircase, length: int, filters: int, multipliers: Array, shifts: Array) -> Self:
+        return cls(
+            length=length,
+            filters=filters,
+            zero_point=stairs.zero_point,
+            low=stairs.low,
+            high=stairs.high,
+            multiplier=int(multipliers[0]),
+            shift=int(shifts[0]),
+        )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -102,6 +116,14 @@ class StreamedKernel(LinearKernel):
             routines=routines,
         )
         return Call(entry, parameters)
+
+
+def longest_short_run(matrix: Array, most: int) -> int:
+    """The greatest power of two, up to `most`, such that every run of so many taps has a 16-bit sum."""
+    magnitudes, run = np.abs(pad_to_multiple(matrix, most, axis=1)), 1
+    while run < most and magnitudes.reshape(-1, 2 * run).sum(axis=1).max() <= SHORT_RUN_MAGNITUDE:
+        run *= 2
+    return run
 
 
 def micro_parameters(*more: str) -> list[str]:

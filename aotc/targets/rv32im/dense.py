@@ -13,7 +13,7 @@ from aotc.kernels.linear import pad_to_multiple
 from aotc.kernels.streamed.base import TileParams
 from aotc.kernels.streamed.matrix import MICRO_PARAMETERS, OUT, PATCH, PIXEL_BYTES, StreamedMatrix
 from aotc.targets.assembly import Label, Register
-from aotc.targets.riscv import SP, Routine, at
+from aotc.targets.riscv import Routine, at
 from aotc.targets.rv32im.moving import ScalarMover
 from aotc.targets.rv32im.scaling import Finisher, Scaling, exact_scaling
 
@@ -55,9 +55,7 @@ class _Writer:
 
     def write(self, has_loop: bool, last_taps: int) -> Definition:
         asm = self.asm
-        parked = {stream: asm.local() for stream in (self.bytes, self.words)}
-        for stream, slot in parked.items():
-            asm("sw", stream, at(SP, slot))
+        rewind = asm.park(self.bytes, self.words)
         finisher = Finisher(asm, self.scaling, self.parameters)
         with asm.until(self.pixel, self.pixels_end):
             out, done = asm.load("out", at(self.pixel, OUT)), asm.label()
@@ -69,8 +67,7 @@ class _Writer:
                 self._finish(finisher, sums, out, left, done)
                 asm("j", top)
             asm.place(done)
-            for stream, slot in parked.items():
-                asm("lw", stream, at(SP, slot))
+            rewind()
             asm.advance(self.pixel, PIXEL_BYTES)
         return asm.definition([TileParams.definition()])
 

@@ -17,7 +17,7 @@ from aotc.ir import Array
 from aotc.kernels.code import Definition
 from aotc.kernels.contract import Job, require
 from aotc.kernels.linear import pad_to_multiple
-from aotc.kernels.streamed.base import TileParams
+from aotc.kernels.streamed.base import SHORT_RUN_MAGNITUDE, TileParams
 from aotc.kernels.streamed.matrix import MICRO_PARAMETERS, OUT, PATCH, PIXEL_BYTES, StreamedMatrix
 from aotc.targets.assembly import Label, Register
 from aotc.targets.riscv import SP, ZERO, Routine, at
@@ -26,7 +26,6 @@ from aotc.targets.rv32im.scaling import Finisher, Scaling, exact_scaling
 
 FILTERS, PAIRS = 2, 2
 PIXELS = 2 * PAIRS
-RUN_MAGNITUDE = 255
 _TAP_BYTES = 4 * PAIRS  # in the workspace
 _PACKED_TAPS = 4  # in the body of the packing loop
 _LONGEST_GAP = 255
@@ -35,7 +34,7 @@ _LONGEST_GAP = 255
 def split_outliers(matrix: Array, run: int) -> tuple[Array, Array]:
     """Weights whose runs all fit, and the sparse rest. The rows must be whole runs."""
     runs = matrix.reshape(-1, run).copy()
-    while (overfull := np.flatnonzero(np.abs(runs).sum(axis=1) > RUN_MAGNITUDE)).size:
+    while (overfull := np.flatnonzero(np.abs(runs).sum(axis=1) > SHORT_RUN_MAGNITUDE)).size:
         runs[overfull, np.abs(runs[overfull]).argmax(axis=1)] = 0
     kept = runs.reshape(matrix.shape)
     return kept, matrix - kept
@@ -119,20 +118,18 @@ class _Writer:
 
     def write(self) -> Definition:
         asm = self.asm
-        parked = {register: asm.local() for register in (self.bytes, self.words, self.pixels_end)}
-        for register, slot in parked.items():
-            asm("sw", register, at(SP, slot))
+        rewind, end_slot = asm.park(self.bytes, self.words), at(SP, asm.local())
+        asm("sw", self.pixels_end, end_slot)
         asm.release(self.pixels_end)
         self.packed_end = self._packed_end()
         self.half = asm.constant("half", 1 << 15)
         with asm.loop() as top:
             with asm.scope():
                 self._pack_tile()
-            for stream in (self.bytes, self.words):
-                asm("lw", stream, at(SP, parked[stream]))
+            rewind()
             with asm.scope():
                 self._all_filters()
-            pixels_end = asm.load("pixels_end", at(SP, parked[self.pixels_end]))
+            pixels_end = asm.load("pixels_end", end_slot)
             asm.advance(self.pixel, PIXELS * PIXEL_BYTES)
             asm("bne", self.pixel, pixels_end, top)
         return asm.definition([TileParams.definition()])

@@ -64,15 +64,7 @@ class Scaling:
         return np.asarray(np.where(sums < 0, stairs.low, outputs) if self.form is Form.RECTIFIED else outputs)
 
     def tile_parameters(self, length: int, filters: int) -> TileParams:
-        return TileParams(
-            length=length,
-            filters=filters,
-            zero_point=self.stairs.zero_point,
-            low=self.stairs.low,
-            high=self.stairs.high,
-            multiplier=int(self.multiplier[0]),
-            shift=int(self.shift[0]),
-        )
+        return TileParams.of(self.stairs, length, filters, self.multiplier, self.shift)
 
     def channel_constants(self, filters: Array) -> tuple[Array, Array]:
         """Shifts `[filter, 1]` for the bytes, and multipliers for the words. With one for all, `[filter, 0]`."""

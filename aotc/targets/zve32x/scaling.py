@@ -1,0 +1,146 @@
+"""Requantization by the fixed-point instructions, proved against the layer's staircase.
+
+`vsmul` and then `vnclip` are TFLite's two roundings but for negative ties. If the first rounds to odd and the second
+to even, together they are ONNX's one.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+
+from aotc.ir import Array
+from aotc.kernels.contract import Job, required
+from aotc.kernels.linear import linear_layer
+from aotc.kernels.staircase import Staircase
+from aotc.kernels.streamed.base import TileParams
+from aotc.targets.assembly import Register
+from aotc.targets.riscv import at
+from aotc.targets.zve32x.vectors import RoundingMode, VectorRoutine, group_size, lanes_at
+
+
+class Form(Enum):
+    """From the cheapest."""
+
+    TIES_UP = auto()
+    TIES_EVEN = auto()
+    TIES_AWAY = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    stairs: Staircase
+    form: Form
+
+    @property
+    def shift(self) -> Array:
+        return np.asarray(np.clip(-self.stairs.exponent, 0, 31))
+
+    def cycles(self, lanes: int) -> float:
+        """For one vector of outputs, store included."""
+        words = 4 if self.form is Form.TIES_AWAY else 2
+        bytes_ = 1 if self.stairs.clamps_to_type else 3
+        return words * group_size(lanes, 32) + 2 * group_size(lanes, 16) + bytes_ * group_size(lanes, 8)
+
+    def evaluate(self, sums: Array) -> Array:
+        """What the instructions compute from `sums[channel, i]`, but for saturating."""
+        product, shift = sums * self.stairs.mantissa[:, None], self.shift[:, None]
+        half = 1 << shift >> 1
+        if self.form is Form.TIES_EVEN:
+            high = product >> 31 | (product & 2**31 - 1 != 0)
+            half = half - (shift > 0) * (~high >> shift & 1)
+        else:
+            high = product + 2**30 >> 31
+            high = high - (high < 0) * (self.form is Form.TIES_AWAY)
+        return np.asarray((high + half >> shift) + self.stairs.zero_point)
+
+    def tile_parameters(self, length: int, filters: int) -> TileParams:
+        return TileParams.of(self.stairs, length, filters, self.stairs.mantissa, self.shift)
+
+    def pack(self, filters: Array, lanes: int, matrix: Array, bias: Array) -> tuple[Array, Array]:
+        """Block by block: each tap's weights then the shifts as bytes, and the bias then the multipliers as words."""
+        bytes_, words = matrix.T, bias[None]
+        if not self.stairs.is_per_tensor:
+            bytes_, words = np.vstack([bytes_, self.shift]), np.vstack([words, self.stairs.mantissa])
+        blocks = np.split(filters, range(lanes, len(filters), lanes))
+        return _by_block(bytes_, blocks), _by_block(words, blocks)
+
+
+def _by_block(table: Array, blocks: Sequence[Array]) -> Array:
+    return np.concatenate([table[:, block].ravel() for block in blocks])
+
+
+def exact_scaling(job: Job) -> Scaling:
+    """For `Job.shared`."""
+    stairs = required(job.shared(linear_layer).staircase, "The sums are requantized.")
+    candidates = (Scaling(stairs, form) for form in Form)
+    exact = next((each for each in candidates if stairs.is_exactly(each.evaluate)), None)
+    return required(exact, "A fractional multiplication and a right shift give the layer's results.")
+
+
+class Finisher:
+    """Turns groups of sums into bytes, in place. Its methods take registers in the scope that they are called in."""
+
+    def __init__(self, asm: VectorRoutine, scaling: Scaling, parameters: Register) -> None:
+        self.asm, self.form, self.is_per_tensor = asm, scaling.form, scaling.stairs.is_per_tensor
+        names = ["zero_point"]
+        names += ["multiplier", "shift"] if self.is_per_tensor else []
+        names += [] if scaling.stairs.clamps_to_type else ["low", "high"]
+        self.fields = {name: asm.load(name, at(parameters, TileParams.offset_of(name))) for name in names}
+        self._operand = "x" if self.is_per_tensor else "v"
+        asm.rounding(RoundingMode.NEAREST_UP)
+
+    def load_multipliers(self, words: Register, count: Register) -> Register:
+        return self.fields["multiplier"] if self.is_per_tensor else load_words(self.asm, "multipliers", words, count)
+
+    def load_shifts(self, bytes_: Register, count: Register) -> Register:
+        if self.is_per_tensor:
+            return self.fields["shift"]
+        asm, shifts = self.asm, self.asm.group("shifts", 16)
+        with asm.scope():
+            asm("vle8.v", stored := asm.group("stored", 8), lanes_at(bytes_))
+            asm("add", bytes_, bytes_, count)
+            asm.elements(16)
+            asm("vzext.vf2", shifts, stored)
+        return shifts
+
+    def multiply(self, sums: Sequence[Register], multipliers: Register) -> None:
+        asm = self.asm
+        asm.elements(32)
+        if self.form is Form.TIES_EVEN:
+            asm.rounding(RoundingMode.ODD)
+        for total in sums:
+            asm(f"vsmul.v{self._operand}", total, total, multipliers)
+            if self.form is Form.TIES_AWAY:
+                with asm.scope():
+                    asm("vsra.vi", signs := asm.group("signs", 32), total, 31)
+                    asm("vadd.vv", total, total, signs)
+
+    def narrow(self, sums: Sequence[Register], shifts: Register) -> None:
+        asm = self.asm
+        asm.elements(16)
+        if self.form is Form.TIES_EVEN:
+            asm.rounding(RoundingMode.NEAREST_EVEN)
+        for total in sums:
+            asm(f"vnclip.w{self._operand}", total, total, shifts)
+            asm("vsadd.vx", total, total, self.fields["zero_point"])
+        asm.elements(8)
+        for total in sums:
+            asm("vnclip.wi", total, total, 0)
+            if "low" in self.fields:
+                asm("vmax.vx", total, total, self.fields["low"])
+                asm("vmin.vx", total, total, self.fields["high"])
+
+
+def load_words(asm: VectorRoutine, role: str, words: Register, count: Register) -> Register:
+    """The stream's next vector."""
+    asm("vle32.v", group := asm.group(role, 32), lanes_at(words))
+    skip_words(asm, words, count)
+    return group
+
+
+def skip_words(asm: VectorRoutine, words: Register, count: Register) -> None:
+    with asm.scope():
+        asm("slli", nbytes := asm.take("nbytes"), count, 2)
+        asm("add", words, words, nbytes)
