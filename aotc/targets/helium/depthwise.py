@@ -1,7 +1,6 @@
 """Depthwise convolutions, with a channel in each lane."""
 
 from functools import cache, partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -155,24 +154,20 @@ class HalfwordSums(Sums):
         return sums[0]
 
 
-class Filtering(NamedTuple):
-    walk: Walk
-    tail: Tail
-    sums: type[Sums]
+_SUMS: dict[int, type[Sums]] = {kind.lanes: kind for kind in (HalfwordSums, WordSums)}
 
 
 @cache
-def depthwise_routine(filtering: Filtering) -> Routine:
-    walk, tail, kind = filtering
-    summary = f"Sums {walk.taps} taps for each of a pixel's {walk.channels} channels, {kind.lanes} at a time."
-    sweep = Sweep("aotc_depthwise", summary, walk, kind.lanes, walk.has_many_taps)
+def depthwise_routine(walk: Walk, tail: Tail, lanes: int) -> Routine:
+    summary = f"Sums {walk.taps} taps for each of a pixel's {walk.channels} channels, {lanes} at a time."
+    sweep = Sweep("aotc_depthwise", summary, walk, lanes, walk.has_many_taps)
     asm = sweep.asm
-    sums = kind(sweep, Finisher(asm, tail, sweep.constants))
-    with sweep.pixels(), sweep.tiles(window_step=kind.lanes):
+    sums = _SUMS[lanes](sweep, Finisher(asm, tail, sweep.constants))
+    with sweep.pixels(), sweep.tiles(window_step=lanes):
         sums.start()
         for tap in sweep.taps():
             sweep.load_tap(tap, inputs := asm.vector("inputs"))
-            asm.load(bytes_access(kind.lanes, is_aligned=True), sweep.constants, weights := asm.vector("weights"))
+            asm.load(bytes_access(lanes, is_aligned=True), sweep.constants, weights := asm.vector("weights"))
             sums.add(tap, inputs, weights)
         sweep.store(sums.finish())
     return asm.finish()
@@ -181,19 +176,19 @@ def depthwise_routine(filtering: Filtering) -> Routine:
 class HeliumDepthwise(LinearKernel):
     lead = 0
 
-    def __init__(self, job: Job, sums: type[Sums], strip_budget: int | None) -> None:
+    def __init__(self, job: Job, lanes: int, strip_budget: int | None) -> None:
         """Without a budget for strips, it reads windows where they are."""
         super().__init__(job)
-        layer, self.scaling, self.sums = self.layer, job.shared(scaling_of), sums
+        layer, self.scaling, self.sums = self.layer, job.shared(scaling_of), _SUMS[lanes]
         require(layer.is_depthwise, "The layer is depthwise.")
-        sums.check(layer)
-        self.windows = channel_windows(self.geometry, sums.lanes, layer.input.type.zero_point, strip_budget)
+        self.sums.check(layer)
+        self.windows = channel_windows(self.geometry, lanes, layer.input.type.zero_point, strip_budget)
         self.scratch_bytes = self.windows.scratch_bytes
         self.tail = self.scaling.tail(may_be_scalar=False)
 
     @property
     def routine(self) -> Routine:
-        return depthwise_routine(Filtering(self.windows.walk, self.tail, self.sums))
+        return depthwise_routine(self.windows.walk, self.tail, self.sums.lanes)
 
     def cycles(self, rows: int) -> float:
         return self.windows.cycles(rows, self.routine)
@@ -208,7 +203,5 @@ class HeliumDepthwise(LinearKernel):
 
 
 KERNELS = [
-    partial(HeliumDepthwise, sums=sums, strip_budget=budget)
-    for sums in (HalfwordSums, WordSums)
-    for budget in (None, *STRIP_BUDGETS)
+    partial(HeliumDepthwise, lanes=lanes, strip_budget=budget) for lanes in _SUMS for budget in (None, *STRIP_BUDGETS)
 ]

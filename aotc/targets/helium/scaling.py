@@ -76,6 +76,10 @@ class Scaling:
         rest = [as_bytes(self.stairs.mantissa[channels], np.int32), as_bytes(-self.right[channels], np.int8)]
         return [] if tail.is_scalar else left + rest
 
+    def uniform_constants(self, tail: Tail) -> Array:
+        """The header and one vector's constants, for a staircase of one channel that stands for all."""
+        return np.concatenate([self.header(tail), *self.lanes(tail, np.zeros(SUM_LANES, int))])
+
     def _is_exact(self, method: Method) -> bool:
         left, mantissa, right = (each[:, None] for each in (self.left, self.stairs.mantissa, self.right))
 

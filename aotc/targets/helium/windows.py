@@ -15,11 +15,12 @@ from aotc.targets.helium.sweep import MAX_UNROLLED_TAPS, Walk
 
 HERE = Path(__file__).parent
 STRIP_BUDGETS = (1536, 0)  # in bytes. The second, which holds one window, is for when RAM matters most.
-_STEP_CYCLES = 60  # to get from the schedule into a driver and back
+STEP_CYCLES = 60  # to get from the schedule into a driver and back
+ROW_CYCLES = 20  # for a driver to find the rows
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class SweepParams(Struct):
+class Constants(Struct):
     constants: Int8s
 
 
@@ -35,18 +36,18 @@ class Windows:
         return weights.reshape(len(weights), self.geometry.taps, -1)
 
     def cycles(self, rows: int, sweep: Routine) -> float:
-        return _STEP_CYCLES + rows * self._row_cycles(sweep)
+        return STEP_CYCLES + rows * self._row_cycles(sweep)
 
     def call(self, sweep: Routine, constants: Array | None) -> Call:
         raise NotImplementedError
 
     def _row_cycles(self, sweep: Routine) -> float:
-        return 25 + sweep.call_cycles + self.geometry.out_width * sweep.trip_cycles
+        return ROW_CYCLES + sweep.call_cycles + self.geometry.out_width * sweep.trip_cycles
 
     def _driver(self, stem: str, sweep: Routine, constants: Array | None, **context: Any) -> Call:
-        context |= {"Params": SweepParams, "g": self.geometry, "sweep": sweep.definition}
+        context |= {"Params": Constants, "g": self.geometry, "sweep": sweep.definition}
         function = define(HERE / f"{stem}.c.j2", f"aotc_{stem}", is_specialised=True, **context)
-        return Call(function, SweepParams(constants=constants))
+        return Call(function, Constants(constants=constants))
 
 
 class Runs(Windows):
@@ -130,7 +131,7 @@ class Strips(Windows):
         runs = min(self.phases * -(-g.out_width // (self.phases * self.pixels)), g.out_width)
         copying = g.kernel_height * (10 + self.copy.call_cycles + self._columns(self.pixels) * self.copy.trip_cycles)
         filling = (g.pad_left + g.pad_right) * (15 + self.column / 8)
-        return 25 + self.groups * (
+        return ROW_CYCLES + self.groups * (
             filling + runs * (30 + copying + sweep.call_cycles) + g.out_width * sweep.trip_cycles
         )
 

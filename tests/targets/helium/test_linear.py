@@ -1,0 +1,121 @@
+"""The matrix and depthwise kernels, in QEMU."""
+
+import numpy as np
+import pytest
+
+from aotc.ir import Quant, Tensor
+from aotc.kernels.contract import NotApplicableError
+from aotc.kernels.linear import LinearKernel
+from aotc.ops.fixed_point import Rounding
+from aotc.ops.linear import Conv2D
+from aotc.ops.tail import BiasAdd, Requantize
+from aotc.targets.helium import depthwise, matrix
+from aotc.targets.helium.depthwise import HalfwordSums, HeliumDepthwise
+from aotc.targets.helium.scaling import Method
+from tests.support.graphs import Network, branching_network, conv_layer, dense_layer, depthwise_layer, layers
+from tests.support.kernel_tester import check_kernels, job_of
+from tests.support.running import assert_compiles_exactly
+
+TARGET = "cortex-m55"
+
+
+def one_layer(seed, shape, kind, **choices):
+    net = Network(np.random.default_rng(seed))
+    return net.finish(getattr(net, kind)(net.input(shape), **choices))
+
+
+def test_matrix_kernels_equal_the_reference():
+    graphs = layers(1, 80, (conv_layer, conv_layer, dense_layer), residual=False)
+    kernels = check_kernels(matrix.KERNELS, TARGET, graphs, 25)
+    assert {kernel.product.is_looped for kernel in kernels} == {False, True}
+    assert {kernel.product.tail.is_scalar for kernel in kernels} == {False, True}
+
+
+def test_depthwise_kernels_equal_the_reference():
+    check_kernels(depthwise.KERNELS, TARGET, layers(2, 200, (depthwise_layer,)), 12)
+
+
+def test_large_and_wide_layers():
+    plain = {"strides": (1, 1), "dilations": (1, 1), "gain": 1}
+    graphs = [
+        one_layer(1, (1, 3, 70, 24), "conv", filters=6, kernel=(3, 3), padding="same", **plain),
+        one_layer(2, (1, 2, 3, 300), "conv", filters=5, kernel=(2, 2), padding="same", **plain),
+        one_layer(3, (1, 4, 40, 6), "conv", filters=8, kernel=(3, 3), strides=(1, 2), dilations=(1, 6), groups=2),
+        one_layer(4, (2, 5000), "dense", filters=7),
+        *(
+            one_layer(seed, shape, "depthwise", multiplier=multiplier, kernel=kernel, padding=padding, **plain)
+            for seed, (shape, multiplier, kernel, padding) in enumerate(
+                [
+                    ((1, 8, 9, 20), 1, (7, 7), "same"),
+                    ((1, 7, 6, 16), 1, (6, 5), "same"),
+                    ((1, 3, 4, 528), 1, (3, 3), "same"),
+                    ((1, 4, 4, 528), 1, (3, 3), "valid"),
+                    ((1, 4, 50, 16), 1, (3, 3), "same"),
+                    ((1, 4, 3, 3), 8, (3, 3), "same"),
+                    ((1, 4, 3, 2), 21, (2, 2), "same"),
+                    ((1, 3, 3, 16), 1, (1, 1), "valid"),
+                ]
+            )
+        ),
+    ]
+    check_kernels([*matrix.KERNELS, *depthwise.KERNELS], TARGET, graphs, len(graphs))
+
+
+def constant_layer(weights, bias, multipliers, rounding=Rounding.DOUBLE, zero_point=0):
+    """A depthwise layer over a sequence, for `weights[channel, tap]`, whose input has a zero point of 0."""
+    net = Network(np.random.default_rng(0))
+    net.zero_point = lambda _: 0
+    channels, taps = weights.shape
+    x = net.input((1, taps + 60, 1, channels))
+    quant = Quant.per_axis(np.broadcast_to(multipliers, channels), 0, 0)
+    kernel = Tensor.constant("weights", weights.astype(np.int8)[..., None, None], quant)
+    sums = net.builder.add(Conv2D(), x, kernel)
+    sums = net.builder.add(BiasAdd(), sums, Tensor.constant("bias", np.broadcast_to(bias, channels).astype(np.int32)))
+    return net.finish(net.builder.add(Requantize(scale=x.type.scale, zero_point=zero_point, rounding=rounding), sums))
+
+
+SMALL_WEIGHTS = np.random.default_rng(0).integers(-2, 3, (16, 2))
+HALVES = 2.0 ** -np.arange(1, 5).repeat(4)
+
+
+@pytest.mark.parametrize(
+    ("method", "choices"),
+    [
+        (Method.TIES_UP, {"multipliers": HALVES * 0.7, "zero_point": -128}),
+        (Method.TIES_AWAY, {"multipliers": HALVES * 0.7}),
+        (Method.ANY_DOUBLE, {"multipliers": HALVES * 2.8}),
+        (Method.ONCE, {"multipliers": HALVES * 2.8137, "rounding": Rounding.EVEN}),
+        (Method.ANY_EVEN, {"multipliers": HALVES * 3, "rounding": Rounding.EVEN}),
+    ],
+    ids=lambda each: getattr(each, "name", ""),
+)
+def test_each_way_of_scaling_is_taken_where_it_is_exact(method, choices):
+    graph = constant_layer(SMALL_WEIGHTS, np.arange(16), **choices)
+    kernels = check_kernels(depthwise.KERNELS, TARGET, [graph])
+    assert {kernel.tail.method for kernel in kernels} == {method}
+
+
+@pytest.mark.parametrize("taps", [2, 9, 12, 13, 28])
+def test_halfword_sums_are_exact_up_to_their_guard(taps):
+    weights = np.random.default_rng(taps).choice([-127, 127], (16, taps))
+    bias = (2**15 - 1) * HalfwordSums.unit(taps) - 2**15 - 128 * 127 * taps
+    signs = np.resize([1, 1, -1, -1], 16)
+    within, beyond = (constant_layer(weights, signs * each, 100 / bias) for each in (bias, bias + 1))
+    centred = constant_layer(weights, 0, 1 / 400)
+    check_kernels([lambda job: HeliumDepthwise(job, 16, 0)], TARGET, [within, centred])
+    with pytest.raises(NotApplicableError, match="coarse sum"):
+        HeliumDepthwise(job_of(beyond), 16, 0)
+
+
+def test_weights_of_minus_128_take_word_sums():
+    graph = constant_layer(np.full((16, 9), -128), 0, 1 / 800)
+    check_kernels([lambda job: HeliumDepthwise(job, 8, 0)], TARGET, [graph])
+    with pytest.raises(NotApplicableError, match="Two products"):
+        HeliumDepthwise(job_of(graph), 16, 0)
+
+
+@pytest.mark.parametrize(("seed", "build"), [(1, {"cflags": "-O0"}), (2, {"cflags": "-Os"}), (3, {"cc": "clang"})])
+def test_networks_are_exact_in_any_build(seed, build):
+    built = assert_compiles_exactly(branching_network(np.random.default_rng(seed), blocks=8), TARGET, **build)
+    linear = [task.best for task in built.program.lowered.tasks if isinstance(task.best, LinearKernel)]
+    assert any(kernel.name.startswith("Helium") for kernel in linear)
