@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from aotc.api.boards import boards
     from aotc.api.checking import check
     from aotc.api.compiling import compile
+    from aotc.api.hooks import hook
     from aotc.api.profiling import profile
     from aotc.api.projects import project
     from aotc.api.running import run
@@ -31,6 +32,7 @@ __all__ = [
     "builder",
     "check",
     "compile",
+    "hook",
     "plugin",
     "profile",
     "project",
@@ -43,6 +45,7 @@ _MODULES = {
     "boards": "aotc.api.boards",
     "check": "aotc.api.checking",
     "compile": "aotc.api.compiling",
+    "hook": "aotc.api.hooks",
     "profile": "aotc.api.profiling",
     "project": "aotc.api.projects",
     "run": "aotc.api.running",

@@ -23,6 +23,11 @@ class ProjectFormat(StrEnum):
     MAKE = "make"
 
 
+class HookFormat(StrEnum):
+    CMAKE = "cmake"
+    PLATFORMIO = "platformio"
+
+
 def find_format(formats: type[_Format], name: str) -> _Format:
     if name not in list(formats):
         raise unknown("format", name, map(str, formats))

@@ -70,7 +70,7 @@ def check(
     earlier = None if baseline is None else _read_baseline(Path(baseline))
     built = build(model, (options or Options()).updated(overrides))
     cases = choose_cases(built, data, None, None)
-    verification = verify_build(built, cases, False, None, progress)
+    verification = verify_build(built, cases, progress=progress)
     if not verification:
         return Check(verification, None, earlier, {})
 

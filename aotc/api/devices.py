@@ -9,10 +9,10 @@ import numpy as np
 from aotc.api.pipeline import Build, resolve_target
 from aotc.device.agent import Agent
 from aotc.device.channel import FaultError
-from aotc.device.connect import Firmware, Setup, connect
+from aotc.device.connect import Setup, connect
 from aotc.device.firmware import does_not_fit
 from aotc.device.image import describe_fault
-from aotc.device.model import Case, Feed, Interface
+from aotc.device.model import Case, Feed, Firmware, Interface
 from aotc.device.process import split_words
 from aotc.device.rig import DEFAULT_TIMEOUT, Rig
 from aotc.errors import ToolError

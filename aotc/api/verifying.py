@@ -27,12 +27,14 @@ MAX_CASES = 100_000
 @dataclass(frozen=True)
 class Mismatch:
     case: int
-    output: WrongElement | None  # None if the outputs were right, but memory outside the arena was written
+    output: WrongElement | None  # None if the outputs were right, but a layer or the guard bytes were not
     culprit: Culprit | None
     saved_input: Path | None
 
     def __str__(self) -> str:
         symptom = f"in output {self.output.tensor!r}, {self.output}" if self.output else "guard bytes were overwritten"
+        if not self.output and self.culprit and self.culprit.element:
+            symptom = "the outputs happen to agree, but a layer before them does not"
         lines = [f"Case {self.case}: {symptom}."]
         if self.culprit is None:
             lines.append(
@@ -51,7 +53,7 @@ class Verification:
 
     place: str
     compiler: str | None
-    cases: int  # those that matched
+    cases: int  # those whose outputs matched
     is_exact: bool  # False if a float layer calls the C library, and so has a tolerance
     mismatch: Mismatch | None
     count: int | None  # for one inference, as the mean over the cases
@@ -89,13 +91,20 @@ def verify(
     labels: Path | str | Array | None = None,
     cases: int | None = None,
     independent: bool = False,
+    every_layer: bool = True,
     save_input: Path | str | None = None,
     progress: Progress | None = None,
     **overrides: Any,
 ) -> Verification:
-    """Runs the first `cases` of `data`, or generated ones. It stops at a mismatch, and traces that to its layer."""
+    """Runs the first `cases` of `data`, or generated ones. It stops at a mismatch, and traces that to its layer.
+
+    With `every_layer`, the first case is also compared after each step of the schedule.
+    """
     built = build(model, (options or Options()).updated(overrides))
-    return verify_build(built, choose_cases(built, data, labels, cases), independent, save_input, progress)
+    chosen = choose_cases(built, data, labels, cases)
+    return verify_build(
+        built, chosen, independent=independent, every_layer=every_layer, save_input=save_input, progress=progress
+    )
 
 
 def choose_cases(built: Build, data: Data | None, labels: Path | str | Array | None, count: int | None) -> Cases:
@@ -106,12 +115,27 @@ def choose_cases(built: Build, data: Data | None, labels: Path | str | Array | N
             raise InputError("Labels need the data that they describe. Give it with --input.")
         return generate_cases(built.graph.inputs, count or DEFAULT_CASES)
     cases = read_cases(data, built.graph.inputs, labels)
-    classes = None if cases.labels is None else _classes(cases.labels, len(cases))[:count]
-    return replace(cases, arrays=tuple(array[:count] for array in cases.arrays), labels=classes)
+    classes = None if cases.labels is None else _classes(cases.labels, len(cases))
+    if cases.labels is not None and classes is None:
+        problem = (
+            f"There are {len(cases)} cases, and the labels are {cases.labels.dtype}{list(cases.labels.shape)}. "
+            "Accuracy needs a class number or a one-hot row for each case."
+        )
+        if labels is not None:
+            raise InputError(problem)
+        cases = replace(cases, warnings=(*cases.warnings, problem))  # they may be the targets of a regression
+    arrays = tuple(array[:count] for array in cases.arrays)
+    return replace(cases, arrays=arrays, labels=None if classes is None else classes[:count])
 
 
 def verify_build(
-    built: Build, cases: Cases, independent: bool, save_input: Path | str | None, progress: Progress | None
+    built: Build,
+    cases: Cases,
+    *,
+    independent: bool = False,
+    every_layer: bool = True,
+    save_input: Path | str | None = None,
+    progress: Progress | None = None,
 ) -> Verification:
     is_exact = not calls_libm(built.program.graph)
     is_sequence = bool(built.graph.states) and not independent
@@ -132,6 +156,9 @@ def verify_build(
                 break
             reports.append(inference.report)
             predictions.append(_predicted_class(got[0], named[0].type))
+        # A softmax or an argmax hides most small errors, such as one wrong weight.
+        if not mismatch and is_exact and every_layer and (culprit := trace(built, agent, [cases.case(0)], is_exact)):
+            mismatch = Mismatch(0, None, culprit, _save(cases, range(1), save_input))
     stack_bytes = max((report.stack_bytes for report in reports), default=0)
     return Verification(
         place=setup.place,
@@ -165,15 +192,15 @@ def _link_notes(agent: Agent) -> list[str]:
     return [f"The device was reset {agent.resets} time(s) along the way. Check its power."] if agent.resets else []
 
 
-def _classes(labels: Array, count: int) -> Array:
-    """A class number for each case, from those or from one-hot rows."""
-    if labels.dtype.kind not in "biuf" or (labels.size != count and labels.shape[:1] != (count,)) or not labels.size:
-        raise InputError(
-            f"There are {count} cases, and the labels are {labels.dtype}{list(labels.shape)}. "
-            "Give a class number or a one-hot row for each case."
-        )
-    rows = labels.reshape(count, -1)
-    return np.asarray(rows.argmax(1) if rows.shape[1] > 1 else rows[:, 0])
+def _classes(labels: Array, count: int) -> Array | None:
+    """A class number for each case, if the labels are those or one-hot rows."""
+    if labels.dtype.kind not in "biuf" or not labels.size or (labels.size != count and labels.shape[:1] != (count,)):
+        return None
+    rows = labels.reshape(count, -1).astype(np.float64)
+    if rows.shape[1] == 1:
+        return rows[:, 0] if (rows == np.rint(rows)).all() else None
+    is_one_hot = np.isin(rows, (0, 1)).all() and (rows.sum(1) == 1).all()
+    return np.asarray(rows.argmax(1)) if is_one_hot else None
 
 
 def _predicted_class(output: Array, type: TensorType) -> int:

@@ -1,6 +1,5 @@
 """aotc compile"""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +8,7 @@ import typer
 
 import aotc
 from aotc.cli.common import COMPILING, JsonFlag, ModelArgument, say, with_options
+from aotc.cli.devices import say_json
 from aotc.formats import LibraryFormat
 from aotc.options import Group, Options
 
@@ -28,7 +28,7 @@ def command(
     """
     compiled = aotc.compile(model, output, options, format=format, agent=agent)
     if as_json:
-        say(json.dumps(asdict(compiled), indent=2, default=str))
+        say_json(asdict(compiled))
         return
     memory = compiled.signature.memory
     state = f", state {memory.state:,}" if memory.state else ""

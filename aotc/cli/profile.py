@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 import aotc
 from aotc.cli.common import JsonFlag, ModelArgument, say, with_options
-from aotc.cli.devices import RUNNING, InputFiles, say_json, say_table
+from aotc.cli.devices import RUNNING, InputFiles, progress_bar, say_json, say_table
 from aotc.options import Options
 
 
@@ -14,7 +14,8 @@ def command(model: ModelArgument, options: Options, inputs: InputFiles = None, a
 
     Example: aotc profile model.tflite --target cortex-m4
     """
-    profile = aotc.profile(model, inputs or None, options)
+    with progress_bar("Profiling"):
+        profile = aotc.profile(model, inputs or None, options)
     if as_json:
         say_json({"total": profile.total, **asdict(profile)})
         return

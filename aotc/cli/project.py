@@ -1,13 +1,15 @@
 """aotc project"""
 
 import re
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import aotc
-from aotc.cli.common import COMPILING, say, with_options
+from aotc.cli.common import COMPILING, JsonFlag, say, with_options
+from aotc.cli.devices import say_json
 from aotc.formats import ProjectFormat
 from aotc.options import Group, Options
 
@@ -18,12 +20,16 @@ def command(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write to.")],
     options: Options,
     format: Annotated[ProjectFormat, typer.Option(help="The build system.")] = ProjectFormat.PLATFORMIO,
+    as_json: JsonFlag = False,
 ) -> None:
     """Generate a firmware project that builds, flashes and answers `aotc verify`.
 
     Example: aotc project wake=wake.tflite gesture=gesture.onnx --board nucleo-f401re --format make -o firmware
     """
     project = aotc.project(list(map(_model, models)), output, options, format=format)
+    if as_json:
+        say_json(asdict(project))
+        return
     say(f"Wrote a {format} project for {project.board} to {output}. Its README.md says how to build it.")
     say(f"Models: {', '.join(project.names)}. Arena: {project.arena_bytes:,} bytes.")
     for path in project.kept:

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 import aotc
-from aotc.cli.common import ModelArgument, say, with_options
-from aotc.cli.devices import RUNNING, IndependentFlag, InputFiles, progress_bar
+from aotc.cli.common import JsonFlag, ModelArgument, say, with_options
+from aotc.cli.devices import RUNNING, IndependentFlag, InputFiles, progress_bar, say_json
 from aotc.options import Options
 
 
@@ -22,6 +22,7 @@ def command(
     ] = None,
     dequantize: Annotated[bool, typer.Option("--dequantize", help="Give real values, as float32.")] = False,
     independent: IndependentFlag = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Run a model on your data: in the numpy reference or, given a target or board, as compiled C.
 
@@ -37,6 +38,9 @@ def command(
         say(note, is_error=True)
     if output:
         save_arrays(output, {f"out{index}": array for index, array in enumerate(results.outputs.values())})
+    if as_json:
+        say_json({"place": results.place, "outputs": {name: each.tolist() for name, each in results.outputs.items()}})
+        return
     say(f"Ran on {results.place}." + (f" Wrote {output}." if output else ""))
     for index, (name, array) in enumerate(results.outputs.items()):
         say(f"out{index} {name!r}: {array.dtype}{list(array.shape)}" + ("" if output else f"\n{array}"))

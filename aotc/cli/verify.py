@@ -25,6 +25,9 @@ def command(
         int | None, typer.Option(metavar="N", help="How many cases to generate (3), or to take from --input (all).")
     ] = None,
     independent: IndependentFlag = False,
+    every_layer: Annotated[
+        bool, typer.Option(help="On the first case, compare each layer and not just the outputs.")
+    ] = True,
     save_input: Annotated[Path, typer.Option(metavar="FILE", help="Where an input that fails is saved.")] = Path(
         "mismatch.npz"
     ),
@@ -45,6 +48,7 @@ def command(
             labels=labels,
             cases=cases,
             independent=independent,
+            every_layer=every_layer,
             save_input=save_input,
             progress=progress,
         )

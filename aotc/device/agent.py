@@ -142,6 +142,6 @@ class Agent:
         if build_id != self._build_id:
             raise ToolError(
                 f"The firmware is stale: it holds build {build_id:08x}, and this model with these options is build "
-                f"{self._build_id:08x}. Build and flash it again (--flash), or give the name and options that it was "
+                f"{self._build_id:08x}. Build and flash it again (--flash), or give the options that it was "
                 "compiled with."
             )

@@ -1,7 +1,7 @@
 """From a compiled model's sources to an agent that answers: builds, flashes or emulates, and says what it used."""
 
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,11 +9,11 @@ from pathlib import Path
 from aotc.device import unicorn
 from aotc.device.agent import Agent
 from aotc.device.channel import Channel
-from aotc.device.firmware import build_agent_firmware
+from aotc.device.firmware import build_agent_firmware, does_not_fit
 from aotc.device.flashing import flash_image, reset_board, upload_with_platformio
 from aotc.device.image import Image
 from aotc.device.link import Link, SerialLink
-from aotc.device.model import Interface
+from aotc.device.model import Firmware
 from aotc.device.native import native_link
 from aotc.device.qemu import find_qemu, install_hint, qemu_link, ticks_per_instruction
 from aotc.device.rig import PTY, Rig
@@ -22,18 +22,6 @@ from aotc.device.toolchain import find_toolchain
 from aotc.errors import InputError, ToolError
 from aotc.targets.boards import Board, stand_in
 from aotc.targets.cores import Architecture
-
-
-@dataclass(frozen=True)
-class Firmware:
-    """What is to be run, and how to build it."""
-
-    files: Mapping[str, str]
-    model: Interface
-    build_id: int
-    cc: str | None = None
-    cflags: str = ""
-    link: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -54,7 +42,6 @@ def connect(firmware: Firmware, board: Board, rig: Rig) -> Iterator[tuple[Agent,
         board,
         baud=rig.baud or board.baud,
         flash_command=rig.flash_command or board.flash_command,
-        reset_command=rig.reset_command or board.reset_command,
     )
     with ExitStack() as stack:
         work = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="aotc-")))
@@ -78,7 +65,7 @@ def _image(firmware: Firmware, board: Board, rig: Rig, work: Path) -> tuple[Imag
 
 
 def _emulate(firmware: Firmware, board: Board, rig: Rig, work: Path, stack: ExitStack) -> tuple[Link, Setup]:
-    target, notes = board.target, tuple[str, ...]()
+    asked_for, target, notes = board, board.target, tuple[str, ...]()
     if target.architecture is Architecture.HOST:
         if rig.elf:
             raise InputError("--elf needs the board that the image is for. Give it with --board.")
@@ -91,6 +78,8 @@ def _emulate(firmware: Firmware, board: Board, rig: Rig, work: Path, stack: Exit
         board = stand_in(target)
     if find_qemu(board):
         image, compiler = _image(firmware, board, rig, work)
+        if not rig.elf and image.flash_bytes > asked_for.flash.bytes:
+            raise does_not_fit(asked_for, "flash", image.flash_bytes, asked_for.flash.bytes)
         link = stack.enter_context(qemu_link(board, image.path, work, pty=rig.port == PTY))
         place = f"{target.name} in QEMU ({board.name})"
         return link, Setup(place, compiler, image, "instructions", ticks_per_instruction(board), notes)
@@ -110,13 +99,13 @@ def _attach(firmware: Firmware, board: Board, rig: Rig, work: Path, stack: ExitS
     link = stack.enter_context(closing(SerialLink(rig.port, board.baud, dtr=rig.dtr, rts=rig.rts)))
     image, compiler = None, None
     if rig.flash and board.arduino and not rig.elf:
-        upload_with_platformio(firmware.files, firmware.model, board, rig.port, work)
+        upload_with_platformio(firmware, board, rig.port, work)
     elif rig.flash or rig.elf:
         image, compiler = _image(firmware, board, rig, work)
         if rig.flash:
             flash_image(board, image, rig.port, work)
     if rig.reset_command:
-        reset_board(board, rig.port)
+        reset_board(rig.reset_command, rig.port)
     link.open(rig.timeout if rig.flash or rig.reset_command else 0)  # a USB port takes a moment to come back
     # An emulator's clock has nothing to do with a core's cycles.
     counter = "counter ticks" if board.qemu and "://" in rig.port else board.counter

@@ -1,10 +1,10 @@
 """Programs and resets real boards, with the tools that their files name."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
 
 from aotc.device.image import Image
-from aotc.device.model import Interface
+from aotc.device.model import Firmware
 from aotc.device.process import find_program, run_tool
 from aotc.device.project import project_files
 from aotc.device.templates import fill, write_files
@@ -29,14 +29,14 @@ def flash_image(board: Board, image: Image, port: str, work: Path) -> None:
     run_tool([fill(word, **values) for word in board.flash_command], seconds=_FLASH_SECONDS)
 
 
-def reset_board(board: Board, port: str) -> None:
-    run_tool([fill(word, port=port) for word in board.reset_command], seconds=_RESET_SECONDS)
+def reset_board(command: Sequence[str], port: str) -> None:
+    run_tool([fill(word, port=port) for word in command], seconds=_RESET_SECONDS)
 
 
-def upload_with_platformio(files: Mapping[str, str], model: Interface, board: Board, port: str, work: Path) -> None:
+def upload_with_platformio(firmware: Firmware, board: Board, port: str, work: Path) -> None:
     if not (pio := find_program("pio", "platformio")):
         raise ToolError(f"{board.name} is built and flashed by PlatformIO. Run: pip install platformio")
-    project = project_files(ProjectFormat.PLATFORMIO, board, [model], files)
+    project = project_files(ProjectFormat.PLATFORMIO, board, [firmware.model], firmware.files, firmware.cflags)
     write_files(work, project.generated | project.editable)
     command = [pio, "run", "--project-dir", str(work), "--target", "upload", "--upload-port", port]
     run_tool(command, seconds=_FIRST_PLATFORMIO_BUILD_SECONDS)

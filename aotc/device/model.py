@@ -1,6 +1,6 @@
 """What the device side knows of a compiled model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -29,3 +29,15 @@ class Interface:
     @property
     def macro(self) -> str:
         return self.name.upper()
+
+
+@dataclass(frozen=True)
+class Firmware:
+    """What is to be run, and how to build it."""
+
+    files: Mapping[str, str]
+    model: Interface
+    build_id: int
+    cc: str | None = None
+    cflags: str = ""
+    link: tuple[str, ...] = ()

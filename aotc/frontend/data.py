@@ -60,6 +60,8 @@ def read_cases(data: Data, inputs: Sequence[Tensor], labels: str | Path | Array 
 
 def generate_cases(inputs: Sequence[Tensor], count: int, seed: int = 0) -> Cases:
     """Noise over each input's range. Of every three cases, one is gentle, and one holds only extremes."""
+    if count * sum(tensor.type.nbytes for tensor in inputs) > MAX_FILE_BYTES:
+        raise InputError(f"{count:,} cases would take more than {MAX_FILE_BYTES:,} bytes. Ask for fewer.")
     random = np.random.default_rng(seed)
 
     def generate(type: TensorType, index: int) -> Array:
@@ -73,7 +75,7 @@ def generate_cases(inputs: Sequence[Tensor], count: int, seed: int = 0) -> Cases
         return random.integers(low, high, type.shape, endpoint=True)
 
     types = [tensor.type for tensor in inputs]
-    return Cases(tuple(np.array([generate(type, i) for i in range(count)]).astype(type.dtype.numpy) for type in types))
+    return Cases(tuple(np.stack([generate(type, i).astype(type.dtype.numpy) for i in range(count)]) for type in types))
 
 
 def load_arrays(path: Path) -> dict[str, Array]:

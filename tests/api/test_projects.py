@@ -1,6 +1,7 @@
 import json
 import subprocess
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import aotc
 from aotc.device.image import Image
 from aotc.device.qemu import qemu_link
 from aotc.targets.boards import find_board, shipped_boards
-from tests.support.commands import accumulator, three_convolutions
+from tests.support.commands import accumulator, saved, three_convolutions
 from tests.support.graphs import Network
 from tests.support.handwritten import require_tools_for
 from tests.support.platformio import offline_platformio
@@ -35,6 +36,7 @@ def call(command, directory):
     require(command[0])
     done = subprocess.run(command, cwd=directory, capture_output=True, text=True, check=False)
     assert not done.returncode and "warning:" not in done.stderr, done.stdout + done.stderr
+    return done.stdout
 
 
 def built(folder, format):
@@ -66,8 +68,8 @@ def test_a_project_builds_prints_the_right_outputs_and_verifies(folder, format, 
     elf = built(folder, format)
     assert printed_lines(board, elf, len(MODELS)) == [line_for_zeros(*model) for model in MODELS]
     assert Image.read(elf).ram_bytes < project.arena_bytes + 600
-    for name, graph in MODELS[1:]:
-        assert aotc.verify(graph, board=board, name=name, elf=str(elf), cases=2)
+    for _, graph in MODELS[1:]:
+        assert aotc.verify(graph, board=board, elf=str(elf), cases=2)
 
 
 @pytest.mark.parametrize("board", [board.name for board in shipped_boards() if board.flash_command])
@@ -180,6 +182,19 @@ add_subdirectory(net)""",
 }
 
 
+HOOK_LINES = {
+    "cmake": """include(aotc.cmake)
+aotc_add_model(net "my model.aotc" --target cortex-m4)
+target_compile_options(aotc_net PRIVATE $<TARGET_PROPERTY:firmware,COMPILE_OPTIONS>)
+target_link_libraries(firmware PRIVATE net::net)
+""",
+    "platformio": """extra_scripts = pre:aotc_hook.py
+custom_aotc_models =
+    net = "my model.aotc" --target cortex-m4
+""",
+}
+
+
 @pytest.mark.parametrize("format", STAND_INS)
 def test_a_cmake_based_library_drops_into_a_project(folder, format):
     aotc.compile(MODELS[0][1], folder / "net", target="cortex-m4", name="net", format=format)
@@ -199,6 +214,27 @@ def test_platformio_finds_and_builds_a_library(folder, format):
         settings.write("lib_compat_mode = off\n")  # an Arduino library is otherwise kept for the Arduino framework
     (folder / "src/main.c").write_text('#include "aotc_models.h"' + USERS_MAIN)
     assert "net_run" in Image.read(built(folder, "platformio")).symbols
+
+
+@pytest.mark.parametrize("format", ["cmake", "platformio"])
+def test_a_hook_compiles_the_model_again_only_when_it_changes(folder, format, monkeypatch):
+    require("aotc", "arm-none-eabi-gcc")
+    monkeypatch.setenv("PYTHONPATH", str(Path(aotc.__file__).parents[1]))
+    aotc.project(accumulator(), folder, board="mps2-an386", name="other", format=format)
+    aotc.hook(format, folder)
+    (folder / "src/main.c").write_text('#include "aotc_models.h"' + USERS_MAIN)
+    with (folder / {"cmake": "CMakeLists.txt", "platformio": "platformio.ini"}[format]).open("a") as build_file:
+        build_file.write(HOOK_LINES[format])
+
+    def build(graph=None):
+        if graph:
+            saved(graph, folder / "my model.aotc")
+        output = "".join(call(command, folder) for command in BUILDS[format][0])
+        return "Compiling the model net" in output, Image.read(folder / BUILDS[format][1]).flash_bytes
+
+    first, unchanged, grown = build(three_convolutions()), build(), build(three_convolutions(32))
+    assert (first[0], unchanged[0], grown[0]) == (True, False, True)
+    assert grown[1] > first[1] + 1000
 
 
 def test_the_agent_is_a_library_for_the_users_own_firmware(folder):

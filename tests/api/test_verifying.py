@@ -15,11 +15,14 @@ from aotc.api.verifying import verify_build
 from aotc.device.native import native_link
 from aotc.device.qemu import qemu_link
 from aotc.frontend.data import generate_cases
+from aotc.ir import DType, GraphBuilder, TensorType
+from aotc.ops.plain import Arithmetic, Function, Operation, Unary
+from aotc.ops.softmax import Softmax
 from aotc.targets.boards import find_board, shipped_boards
 from aotc.targets.cores import TARGETS
 from tests.support.commands import LAYERS, accumulator, three_convolutions
 from tests.support.firmware import agent_image, flip_one_bit, patch_image
-from tests.support.graphs import branching_network
+from tests.support.graphs import Network, branching_network
 from tests.support.handwritten import require_tools_for
 from tests.support.proxy import Noise, proxy
 from tests.support.tools import require
@@ -93,6 +96,8 @@ def test_accuracy_is_measured_on_the_device():
     labels[:2] = (labels[:2] + 1) % 10
     for given in (labels, np.eye(10)[labels]):
         assert verify(DIGITS / "digits.tflite", samples, labels=given, target="host").accuracy == 0.8
+    regression = verify(DIGITS / "digits.tflite", {"x": samples["image"], "y": labels + 0.5}, target="host")
+    assert (regression.accuracy, "Accuracy needs" in regression.notes[0]) == (None, True)
     with pytest.raises(aotc.InputError, match="There are 10 cases"):
         verify(DIGITS / "digits.tflite", samples, labels=labels[:9], target="host")
 
@@ -107,6 +112,16 @@ def test_a_corrupted_weight_is_traced_to_its_layer(tmp_path, board, layer, optim
     assert result.mismatch.culprit.element.got != result.mismatch.culprit.element.expected
     again = verify(MODEL, tmp_path / "bad.npz", board=board, optimize=optimize, elf=str(elf))
     assert again.mismatch.culprit == result.mismatch.culprit
+
+
+def test_a_wrong_layer_is_found_even_where_the_outputs_hide_it(tmp_path):
+    net = Network(np.random.default_rng(0))
+    scores = net.dense(net.input((1, 32)), 8, gain=1, activation="none")
+    model = net.finish(net.builder.add(Softmax(beta=1e-9), scores))
+    patch_image(elf := agent_image(model, tmp_path, board="virt"), "model_layer0_.*", flip_one_bit)
+    assert verify(model, board="virt", elf=elf, every_layer=False)
+    mismatch = verify(model, board="virt", elf=elf).mismatch
+    assert (mismatch.output, mismatch.culprit.layer) == (None, "dense_0")
 
 
 def test_a_fault_names_its_layer(tmp_path):
@@ -139,6 +154,18 @@ def test_flashing_runs_the_boards_command_before_the_port_is_used(tmp_path):
     assert flashed[:1000] in elf.read_bytes() and len(flashed) > 1000
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a shell script")
+def test_an_arduino_board_is_flashed_through_platformio_and_then_reset(tmp_path, monkeypatch):
+    """No Arduino core is at hand: a script stands in for PlatformIO, and QEMU for the board."""
+    elf = agent_image(MODEL, tmp_path, board="microbit")
+    (tmp_path / "pio").write_text(f'#!/bin/sh\ngrep arduino "$3/platformio.ini" && echo "$5 $7" > "{tmp_path}/log"\n')
+    (tmp_path / "pio").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    with qemu_link(find_board("microbit"), elf, tmp_path) as link, proxy(link) as url:
+        result = verify(board="pico", port=url, flash=True, reset_command=f"mv {tmp_path}/log {tmp_path}/reset")
+    assert (bool(result), result.counter, (tmp_path / "reset").read_text()) == (True, "microseconds", f"upload {url}\n")
+
+
 def test_200_runs_through_a_bad_line_end_in_the_right_verdict_or_a_clear_error(tmp_path):
     """Every fourth run is of spoiled firmware, so that a false pass would show."""
     model = three_convolutions(size=3)
@@ -153,7 +180,7 @@ def test_200_runs_through_a_bad_line_end_in_the_right_verdict_or_a_clear_error(t
         with native_link(sound if seed % 4 else spoiled) as link, proxy(link, *noises) as url:
             over_the_line = replace(built, options=built.options.updated({"port": url, "timeout": 3}))
             try:
-                result = verify_build(over_the_line, generate_cases(model.inputs, 2), False, None, None)
+                result = verify_build(over_the_line, generate_cases(model.inputs, 2))
             except aotc.ToolError as error:
                 return "error" if "Check" in str(error) or "--timeout" in str(error) else error
         return "pass" if result else result.mismatch.culprit.layer
@@ -175,6 +202,22 @@ def test_without_a_compiler_or_qemu_zig_and_unicorn_stand_in(bare_machine, targe
     result = aotc.verify(MODEL, target=target)
     assert result and result.count is None
     assert "unicorn" in result.place and "Zig" in result.compiler and "Install qemu-system" in str(result)
+
+
+def test_zig_gets_every_function_of_libm_that_a_kernel_calls(bare_machine):
+    builder = GraphBuilder()
+    x, y = (builder.input(name, TensorType((1, 64), DType.FLOAT32)) for name in "xy")
+    outputs = {function: builder.add(Unary(function=function), x) for function in Function}
+    outputs |= {operation: builder.add(Arithmetic(operation=operation), x, y) for operation in Operation}
+    graph = builder.finish({str(name): tensor for name, tensor in outputs.items()})
+    data = [np.linspace(-6, 6, 64) ** 3 / 20, np.resize([2, 3, -1, 0.5, 1e-7], 64)]
+    got, expected = (aotc.run(graph, data, **options).outputs for options in ({"target": "cortex-m4"}, {}))
+    for name in expected:
+        np.testing.assert_allclose(
+            got[name], expected[name], rtol=1e-5, atol=1e-6 * (name == "gelu_tanh"), err_msg=name
+        )
+    result = aotc.verify(graph, data, target="cortex-m4")
+    assert (bool(result), result.is_exact) == (True, False)
 
 
 def test_without_qemu_a_vector_core_says_what_to_install(bare_machine):

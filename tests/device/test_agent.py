@@ -7,10 +7,11 @@ import pytest
 
 from aotc.device.agent import Agent
 from aotc.device.channel import Channel, FaultError
-from aotc.device.connect import Firmware, build, connect
+from aotc.device.connect import build, connect
 from aotc.device.firmware import agent_files
 from aotc.device.image import Image
 from aotc.device.link import QueueLink
+from aotc.device.model import Firmware
 from aotc.device.native import native_link
 from aotc.device.protocol import Decoder, Frame, Overrun, Region, Reply, Request, pack_words
 from aotc.device.rig import Rig

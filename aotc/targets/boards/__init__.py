@@ -65,7 +65,6 @@ class Board:
     qemu: tuple[str, ...] = ()
     arduino: Arduino | None = None
     flash_command: tuple[str, ...] = ()
-    reset_command: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.baud <= 0 or self.clock_hz < 0:

@@ -1,0 +1,17 @@
+"""Writes the script by which a build system compiles models itself."""
+
+from pathlib import Path
+
+from aotc.api.generated import write_generated
+from aotc.device.templates import render, verbatim
+from aotc.formats import HookFormat, find_format
+
+
+def hook(format: str, output: Path | str = ".") -> Path:
+    """Returns the script, whose first lines say how to use it."""
+    if find_format(HookFormat, format) is HookFormat.CMAKE:
+        name, text = "aotc.cmake", verbatim("hooks/aotc.cmake")
+    else:
+        name, text = "aotc_hook.py", render("hooks/aotc_hook.py")
+    write_generated(Path(output), {name: text}, owner=f"{format}-hook")
+    return Path(output, name)
