@@ -1,41 +1,38 @@
-"""Clamps a row in place, four bytes at a time, for the layers whose saturation is not all the clamping they need."""
+"""Clamps a row in place, a word at a time, for the layers whose saturation is not all the clamping they need."""
 
+from aotc.ir import DType
 from aotc.kernels.code import Definition
 from aotc.targets.assembly import Function, Register
 from aotc.targets.thumb import THUMB2, at, post_increment
 
 CYCLES_PER_BYTE = 2.8
+SUFFIXES = {1: "b", 2: "h", 4: ""}  # of loads and stores, by their bytes
 
 
-def clamp_row() -> Definition:
-    asm = Function(THUMB2, "aotc_clamp_row", ("int8_t *row", "int length", "int low", "int high"), "Clamps in place.")
-    row, length, low, high = asm.arguments
+def clamp_row(dtype: DType) -> Definition:
+    parameters = ("void *row", "int bytes", "int low", "int high")
+    asm = Function(THUMB2, f"aotc_clamp_row_{dtype}", parameters, "Clamps in place.")
+    row, left, low, high = asm.arguments
     for bound in (low, high):
-        spread_byte(asm, bound)
-    value = asm.take("value")
-    for width, suffix in ((4, ""), (1, "b")):
-        test = asm.label()
-        asm("b", test)
+        _fill_lanes(asm, bound, 8 * dtype.size)
+    values, difference = asm.take("values"), asm.take("difference")
+    for width in (4, dtype.size):
+        asm("b", test := asm.label())
         with asm.loop() as top:
-            asm(f"ldr{suffix}", value, at(row))
-            clamp_bytes(asm, value, low, high)
-            asm(f"str{suffix}", value, post_increment(row, width))
+            asm(f"ldr{SUFFIXES[width]}", values, at(row))
+            asm(f"ssub{8 * dtype.size}", difference, values, low)
+            asm("sel", values, values, low)
+            asm(f"ssub{8 * dtype.size}", difference, values, high)
+            asm("sel", values, high, values)
+            asm(f"str{SUFFIXES[width]}", values, post_increment(row, width))
             asm.place(test)
-            asm("subs", length, length, width)
+            asm("subs", left, left, width)
             asm("bge", top)
-        asm("add", length, length, width)
+        asm("add", left, left, width)
     return asm.definition()
 
 
-def spread_byte(asm: Function, register: Register) -> None:
-    asm("bfi", register, register, 8, 8)
-    asm("bfi", register, register, 16, 16)
-
-
-def clamp_bytes(asm: Function, values: Register, low: Register, high: Register) -> None:
-    with asm.scope():
-        difference = asm.take("difference")
-        asm("ssub8", difference, values, low)
-        asm("sel", values, values, low)
-        asm("ssub8", difference, values, high)
-        asm("sel", values, high, values)
+def _fill_lanes(asm: Function, register: Register, bits: int) -> None:
+    while bits < 32:
+        asm("bfi", register, register, bits, bits)
+        bits *= 2

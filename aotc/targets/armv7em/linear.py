@@ -47,7 +47,7 @@ class DspLinear(LinearKernel):
             Params=type(parameters),
             driver=driver,
             parts=parts,
-            clamp=None if self.stairs.clamps_to_type else clamp.clamp_row(),
+            clamp=None if self.stairs.clamps_to_type else clamp.clamp_row(DType.INT8),
             low=self.stairs.low,
             high=self.stairs.high,
         )

@@ -58,7 +58,7 @@ def test_3x3_depthwise_kernel_equals_the_reference():
     rng, choices = np.random.default_rng(5), {"kernel": (3, 3), "multiplier": 1}
     wide = partial(sized, layer=Network.depthwise, dilations=(1, 1), **choices)
     graphs = [wide(rng, (3, width, 5), strides=(1, step), gain=1) for width in (14, 15, 24, 29) for step in (1, 2)]
-    graphs += [wide(rng, (3, width, 6), strides=(2, step), **SIGNED) for width in (6, 48) for step in (1, 2)]
+    graphs += [wide(rng, (3, width, 12), strides=(2, step), **SIGNED) for width in (6, 21, 48) for step in (1, 2)]
     graphs += layers(6, 2, (depthwise_layer,), weight_zero_point=100, **choices)
     graphs += layers(7, 40, (depthwise_layer,), **choices)
     shapes = [kernel.slide for kernel in check_kernels(depthwise_3x3.KERNELS, TARGET, graphs, cases_per_kernel=36)]
