@@ -117,7 +117,7 @@ def test_a_corrupted_weight_is_traced_to_its_layer(tmp_path, board, layer, optim
 def test_a_wrong_layer_is_found_even_where_the_outputs_hide_it(tmp_path):
     net = Network(np.random.default_rng(0))
     scores = net.dense(net.input((1, 32)), 8, gain=1, activation="none")
-    model = net.finish(net.builder.add(Softmax(beta=1e-9), scores))
+    model = net.finish(net.builder.add(Softmax(beta=1e-5), scores))
     patch_image(elf := agent_image(model, tmp_path, board="virt"), "model_layer0_.*", flip_one_bit)
     assert verify(model, board="virt", elf=elf, every_layer=False)
     mismatch = verify(model, board="virt", elf=elf).mismatch
