@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 
-from aotc.kernels.code import Definition
+from aotc.kernels.code import Definition, Struct
 from aotc.targets.assembly import CORE, Address, CallerSlot, Convention, Frame, Function, Instruction, Label, Register
 
 VECTOR = "vector"
@@ -60,6 +60,9 @@ class Routine(Function):
         register = self.take(role)
         self("lw", register, address)
         return register
+
+    def fields(self, pointer: Register, struct: type[Struct], names: Sequence[str]) -> dict[str, Register]:
+        return {name: self.load(name, at(pointer, struct.offset_of(name))) for name in names}
 
     def park(self, *registers: Register) -> Callable[[], None]:
         """Keeps their values in the frame. The result loads them back."""

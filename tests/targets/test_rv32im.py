@@ -1,5 +1,5 @@
-from aotc.targets.rv32im import dense, depthwise, paired
-from tests.support import graphs
+from aotc.targets.rv32im import add, dense, depthwise, paired
+from tests.support import graphs, riscv_layers
 from tests.support.kernel_tester import check_kernels
 
 TARGET = "rv32imc"
@@ -12,3 +12,8 @@ def test_matrix_kernels_equal_the_reference():
 
 def test_depthwise_kernel_equals_the_reference():
     check_kernels(depthwise.KERNELS, TARGET, graphs.layers(2, 60, [graphs.depthwise_layer]), 40)
+
+
+def test_adds_equal_the_reference():
+    ran = check_kernels(add.KERNELS, TARGET, riscv_layers.additions(), 16)
+    assert {kernel.is_wide for kernel in ran} == {False, True}

@@ -1,7 +1,8 @@
 import pytest
 
-from aotc.targets.zve32x import depthwise, matrix
-from tests.support import graphs
+from aotc.ops.reduction import Mean
+from aotc.targets.zve32x import add, depthwise, matrix, pool, totals
+from tests.support import graphs, riscv_layers
 from tests.support.kernel_tester import check_kernels
 
 TARGET = "rv32imc-zve32x"
@@ -16,3 +17,18 @@ def test_matrix_kernels_equal_the_reference(vlen):
 @pytest.mark.parametrize("vlen", [128, 256])
 def test_depthwise_kernels_equal_the_reference(vlen):
     check_kernels(depthwise.KERNELS, TARGET, graphs.layers(vlen, 40, [graphs.depthwise_layer]), 16, vlen=vlen)
+
+
+def mean_layer(rng):
+    net = graphs.Network(rng)
+    x = net.image()
+    mean = Mean(axes=(1, 2), keep_dims=True, scale=x.type.scale * net.pick(1, 0.37), zero_point=net.zero_point())
+    return net.finish(net.builder.add(mean, x))
+
+
+@pytest.mark.parametrize("vlen", [128, 256])
+def test_adds_and_pools_equal_the_reference(vlen):
+    cases = riscv_layers.additions() + graphs.layers(vlen, 60, [graphs.pool_layer, graphs.pool_layer, mean_layer])
+    ran = check_kernels([*add.KERNELS, *pool.KERNELS, *totals.KERNELS], TARGET, cases, 14, vlen=vlen)
+    assert {kernel.is_wide for kernel in ran if isinstance(kernel, add.VectorAdd)} == {False, True}
+    assert {kernel.is_average for kernel in ran if isinstance(kernel, pool.VectorPool)} == {False, True}

@@ -1,1 +1,1 @@
-"""C drivers for micro-kernels that read their constants as two streams, one of bytes and one of words."""
+"""C drivers for micro-kernels on any core. Those with weights read two streams, one of bytes and one of words."""

@@ -90,9 +90,9 @@ class Finisher:
     def __init__(self, asm: Routine, scaling: Scaling, parameters: Register) -> None:
         self.asm, self.scaling = asm, scaling
         self.is_per_channel = not scaling.stairs.is_per_tensor
-        self.half_steps, self.low, self.high = (
-            asm.load(name, at(parameters, TileParams.offset_of(name))) for name in ("zero_point", "low", "high")
-        )
+        self.half_steps, self.low, self.high = asm.fields(
+            parameters, TileParams, ["zero_point", "low", "high"]
+        ).values()
         asm("slli", self.half_steps, self.half_steps, 1, note="the zero point and a half, in half steps")
         asm("addi", self.half_steps, self.half_steps, 1)
         if not self.is_per_channel:

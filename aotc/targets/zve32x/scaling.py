@@ -16,7 +16,6 @@ from aotc.kernels.linear import linear_layer
 from aotc.kernels.staircase import Staircase
 from aotc.kernels.streamed.base import TileParams
 from aotc.targets.assembly import Register
-from aotc.targets.riscv import at
 from aotc.targets.zve32x.vectors import RoundingMode, VectorRoutine, group_size, lanes_at
 
 
@@ -87,7 +86,7 @@ class Finisher:
         names = ["zero_point"]
         names += ["multiplier", "shift"] if self.is_per_tensor else []
         names += [] if scaling.stairs.clamps_to_type else ["low", "high"]
-        self.fields = {name: asm.load(name, at(parameters, TileParams.offset_of(name))) for name in names}
+        self.fields = asm.fields(parameters, TileParams, names)
         self._operand = "x" if self.is_per_tensor else "v"
         asm.rounding(RoundingMode.NEAREST_UP)
 
