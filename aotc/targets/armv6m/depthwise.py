@@ -11,9 +11,9 @@ from aotc.kernels.code import Definition
 from aotc.kernels.contract import Job, require
 from aotc.kernels.linear import linear_layer, pad_to_multiple
 from aotc.targets.armv6m.linear import StreamKernel
+from aotc.targets.armv6m.run import Run
 from aotc.targets.armv6m.tails import TAILS, TailFactory
-from aotc.targets.armv6m.thumb1 import BYTE_ORDER, HIGH, WORD, Thumb1
-from aotc.targets.armv6m.window import as_words, begin_run, each_pixel, end_run, fetch_stream
+from aotc.targets.armv6m.thumb1 import BYTE_ORDER, HIGH, WORD, Thumb1, as_words
 from aotc.targets.assembly import Register
 from aotc.targets.thumb import at
 
@@ -39,30 +39,28 @@ class Depthwise(StreamKernel):
         self.first_taps = self.geometry.taps - self.turns * self.turn
 
     @property
-    def pixel_cycles(self) -> float:
+    def turn_cycles(self) -> float:
         tile_cycles = 16 + self.geometry.taps * self.tap_cycles + self.filters * (self.tail.cycles - 1)
         return 32 + self.layer.filters // self.filters * tile_cycles
 
     def micro_kernel(self) -> Definition:
         taps = self.geometry.taps
         name = f"aotc_depthwise{self.filters}_taps{taps}_{self.tail.name}"
-        asm = begin_run(name, f"A run of depthwise pixels, {self.filters} filters at a time.")
-        asm.sum_slots("taps_end", "taps", "tap_bytes")
-        with each_pixel(asm):
+        asm = Run(name, f"A run of depthwise pixels, {self.filters} filters at a time.")
+        with asm.each_turn():
             asm.sum_slots("pixel_end", "out", "filters")
-            stream, offset, cursor = fetch_stream(asm), asm.fetch_high("offset"), asm.fetch_high("out")
+            stream, offset, cursor = asm.fetch("stream"), asm.fetch_high("offset"), asm.fetch_high("out")
             with asm.loop() as top:
                 sums = asm.take_many("sum", self.filters, HIGH)
                 self._sum_taps(asm, offset, stream, sums)
                 out = asm.take("out")
                 asm("mov", out, cursor)
-                for index, each in enumerate(sums):
-                    self.tail.emit(asm, each, stream, at(out, index))
+                self.tail.emit_all(asm, sums, stream, out)
                 asm("adds", out, self.filters)
                 asm("mov", cursor, out)
                 asm("cmp", out, asm.fetch("pixel_end"))
                 asm.far_branch("ne", top)
-        return end_run(asm)
+        return asm.finish()
 
     def _sum_taps(self, asm: Thumb1, offset: Register, stream: Register, sums: list[Register]) -> None:
         with asm.scope():

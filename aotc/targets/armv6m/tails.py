@@ -14,6 +14,7 @@ from aotc.ops.fixed_point import Rounding
 from aotc.targets.armv6m.division import RECIPROCAL_BITS, Division, find_division
 from aotc.targets.armv6m.thumb1 import Thumb1
 from aotc.targets.assembly import Address, Label, Register
+from aotc.targets.thumb import at
 
 _GREATEST_SCALED_SUM = 2**30 - 2**17  # keeps the middle partial products of ProductTail within 32 bits
 
@@ -31,6 +32,7 @@ class Tail:
 
     kind: str
     cycles: int  # for one output
+    record_words: int
     extra_bytes = 0  # for one filter, beyond what the smallest tail stores
     scalars = Scalars()
 
@@ -47,15 +49,19 @@ class Tail:
         """Words `[filter, i]`."""
         raise NotImplementedError
 
+    def emit_all(self, asm: Thumb1, totals: list[Register], stream: Register, out: Register) -> None:
+        """The totals are in high registers, and lack the bias. Six low registers must be free."""
+        for index, total in enumerate(totals):
+            self.emit(asm, total, stream, at(out, index))
+
     def emit(self, asm: Thumb1, total: Register, stream: Register, destination: Address) -> None:
-        """`total` is a high register, and lacks the bias. Six low registers must be free."""
         raise NotImplementedError
 
 
 class DivisionTail(Tail):
     """Two narrow products, and none for a sum beyond the clamps."""
 
-    kind, cycles, extra_bytes = "divide", 19, 8
+    kind, cycles, record_words, extra_bytes = "divide", 19, 5, 8
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
@@ -116,7 +122,7 @@ class ProductTail(Tail):
         require(reach.max() <= _GREATEST_SCALED_SUM, "The sums fit 31 bits once they are scaled.")
         nudge = np.where(is_double & (exponent < 0), 1 << 14 + left, 0)
         self.shifts = left | right << 8 | nudge << 16
-        self.kind = "multiply_alike" if stairs.is_per_tensor else "multiply"
+        self.kind, self.record_words = ("multiply_alike", 1) if stairs.is_per_tensor else ("multiply", 3)
         rounding = 2 * (stairs.zero_point - stairs.low) + 1
         self.scalars = Scalars(rounding, int(stairs.mantissa[0]), int(self.shifts[:1].astype(np.int32)[0]))
 

@@ -7,6 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
 
+import numpy as np
+
+from aotc.ir import Array
 from aotc.kernels.code import Struct
 from aotc.targets.assembly import CORE, Address, Convention, Frame, Function, Label, Register
 from aotc.targets.thumb import SP, at, register_list, writeback
@@ -17,6 +20,15 @@ BYTE_ORDER = (0, 3, 1, 2)  # in which `Thumb1.extract` takes a word apart
 _LOW = tuple(f"r{number}" for number in range(8))
 _SAVED_HIGH = ("r8", "r9", "r10", "r11")
 _OPPOSITES = {"eq": "ne", "ne": "eq", "ls": "hi", "hi": "ls"}
+
+
+def words_for(nbytes: int) -> int:
+    return -(-nbytes // WORD)
+
+
+def as_words(values: Array) -> Array:
+    """The low bytes of the values, four to a word along the last axis."""
+    return np.ascontiguousarray(values.astype(np.int8)).view("<i4")
 
 
 def _frame(used: Sequence[str], local_bytes: int) -> Frame:
@@ -51,10 +63,14 @@ class Thumb1(Function):
         self._slots: dict[str, int] = {}
         self._deferred: list[Callable[[], None]] = []
 
-    def slot(self, name: str) -> Address:
+    def offset_of(self, name: str) -> int:
+        """From the stack pointer. Slots lie in the order in which they are first named."""
         if name not in self._slots:
             self._slots[name] = self.local()
-        return at(SP, self._slots[name])
+        return self._slots[name]
+
+    def slot(self, name: str) -> Address:
+        return at(SP, self.offset_of(name))
 
     def store(self, register: Register, slot: str) -> None:
         self("str", register, self.slot(slot), note=slot)
@@ -76,6 +92,20 @@ class Thumb1(Function):
         self("mov", high, low)
         self.release(low)
         return high
+
+    def zero_high(self, role: str) -> Register:
+        high, zero = self.take(role, HIGH), self.take("zero")
+        self("movs", zero, 0)
+        self("mov", high, zero)
+        self.release(zero)
+        return high
+
+    def clear(self, *slots: str) -> None:
+        zero = self.take("zero")
+        self("movs", zero, 0)
+        for slot in slots:
+            self.store(zero, slot)
+        self.release(zero)
 
     def copy_to_slots(self, pointer: Register, struct: type[Struct]) -> None:
         """Each field gets a slot of its name, which needs no register to reach. The pointer is released."""

@@ -1,5 +1,5 @@
 from aotc.kernels.addition import lone_addition
-from aotc.targets.armv6m import add, depthwise, matrix
+from aotc.targets.armv6m import add, depthwise, matrix, triple
 from tests.support import graphs
 from tests.support.kernel_tester import check_kernels
 
@@ -8,6 +8,10 @@ CORE = "cortex-m0plus"
 
 def test_matrix_kernels_equal_the_reference():
     check_kernels(matrix.KERNELS, CORE, graphs.layers(1, 120, [graphs.conv_layer] * 3 + [graphs.dense_layer]), 24)
+
+
+def test_triple_kernels_equal_the_reference():
+    check_kernels(triple.KERNELS, CORE, graphs.layers(1, 120, [graphs.conv_layer]), 24)
 
 
 def test_depthwise_kernels_equal_the_reference():
