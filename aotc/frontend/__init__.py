@@ -7,9 +7,8 @@ from pathlib import Path
 
 from aotc.errors import InputError, unknown
 from aotc.frontend.formats import SAVED_MODEL, Format, identify
+from aotc.frontend.limits import MAX_FILE_BYTES, check_limits
 from aotc.ir import Graph, Shape, verify
-
-MAX_FILE_BYTES = 256 << 20
 
 __all__ = ["load"]
 
@@ -22,6 +21,7 @@ def load(path: str | os.PathLike[str], input_shapes: Mapping[str, Shape] | None 
     path, input_shapes = Path(path), input_shapes or {}
     try:
         graph = _read(*identify(read_file(path)), path, input_shapes)
+        check_limits(graph)
         verify(graph)
         _check_input_shapes(graph, input_shapes)
     except InputError as error:

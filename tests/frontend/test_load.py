@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from aotc.errors import InputError
-from aotc.frontend import MAX_FILE_BYTES, load
+from aotc.frontend import load
+from aotc.frontend.limits import MAX_FILE_BYTES
 from aotc.frontend.text import format_graph
 from tests.support.tflite_models import TfliteModel
 

@@ -8,6 +8,7 @@ import numpy as np
 from tflite import ActivationFunctionType
 
 from aotc.errors import InputError
+from aotc.frontend.limits import MAX_COMPUTED_ELEMENTS, check_count
 from aotc.frontend.tflite.records import Operator, StoredTensor
 from aotc.frontend.tflite.variables import Variables
 from aotc.ir import Array, DType, GraphBuilder, Op, Quant, Shape, Tensor
@@ -67,6 +68,12 @@ class Context:
         self.tensors: dict[StoredTensor, Tensor] = {}
         self.variables = Variables()
         self.converted: list[Layer] = []
+        self._elements_made = 0
+
+    def reserve(self, elements: int) -> None:
+        """Before making constants that the file does not hold."""
+        self._elements_made += max(elements, 0)
+        check_count("elements in constants that it computes", self._elements_made, MAX_COMPUTED_ELEMENTS)
 
     def tensor(self, stored: StoredTensor) -> Tensor:
         if stored.is_variable:
@@ -147,10 +154,11 @@ class Layer:
 
     def add_node(self, op: Op, *inputs: Tensor) -> tuple[Tensor, ...]:
         """Constant inputs give constant outputs, so that shapes which the model computes are known."""
+        types = op.output_types(*(tensor.type for tensor in inputs))
         if all(tensor.is_constant for tensor in inputs):
+            self.context.reserve(sum(each.elements for each in types) - sum(each.type.elements for each in inputs))
             return tuple(Tensor(self.name, each.type, each.data) for each in apply(op, *(t.value for t in inputs)))
-        names = [self.name] * len(op.output_types(*(tensor.type for tensor in inputs)))
-        return self.context.builder.add_node(op, inputs, names, origins=[self.name]).outputs
+        return self.context.builder.add_node(op, inputs, [self.name] * len(types), origins=[self.name]).outputs
 
     def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
         return x if x.shape == tuple(shape) else self.add(Reshape(shape=tuple(shape)), x)

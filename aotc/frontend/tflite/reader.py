@@ -9,6 +9,7 @@ from typing import Any
 import tflite
 
 from aotc.errors import InputError
+from aotc.frontend.limits import MAX_RECORDS, check_count
 from aotc.frontend.tflite.records import Model, Operator, Option, StoredTensor, Subgraph
 
 SCHEMA_VERSION = 3
@@ -29,35 +30,41 @@ def read_model(contents: bytes) -> Model:
 class _Reader:
     def __init__(self, contents: bytes) -> None:
         self.contents = contents
+        self.items_left, self.tables_read = 2 * len(contents), 0
         self.root = tflite.Model.GetRootAs(contents)
 
     def model(self) -> Model:
         if self.root.Version() != SCHEMA_VERSION:
             raise InputError(f"TFLite schema version {self.root.Version()} is not supported. Convert the model again.")
-        self.codes = [(_code_name(code), code.Version()) for code in _tables(self.root, "OperatorCodes")]
-        self.buffers = [self._buffer(buffer) for buffer in _tables(self.root, "Buffers")]
-        self.signatures = {each.SubgraphIndex(): each for each in reversed(_tables(self.root, "SignatureDefs"))}
-        subgraphs = tuple(self._subgraph(each, index) for index, each in enumerate(_tables(self.root, "Subgraphs")))
+        self.codes = [(self._code_name(code), code.Version()) for code in self._tables(self.root, "OperatorCodes")]
+        self.buffers = [self._buffer(buffer) for buffer in self._tables(self.root, "Buffers")]
+        self.signatures = {each.SubgraphIndex(): each for each in reversed(self._tables(self.root, "SignatureDefs"))}
+        subgraphs = tuple(
+            self._subgraph(each, index) for index, each in enumerate(self._tables(self.root, "Subgraphs"))
+        )
         if not subgraphs:
             raise ValueError
-        return Model(subgraphs, tuple(_text(each.Name()) for each in _tables(self.root, "Metadata")))
+        return Model(subgraphs, tuple(self._text(each.Name()) for each in self._tables(self.root, "Metadata")))
 
     def _buffer(self, buffer: Any) -> bytes:
         if buffer.Offset() <= 1:
-            return bytes(buffer.DataAsNumpy()) if buffer.DataLength() else b""
+            return self._bytes(buffer, "Data")
+        self._spend(buffer.Size())
         return bytes(struct.unpack_from(f"{buffer.Size()}s", self.contents, buffer.Offset())[0])
 
     def _subgraph(self, subgraph: Any, index: int) -> Subgraph:
-        tensors = [self._tensor(tensor) for tensor in _tables(subgraph, "Tensors")]
+        tensors = [self._tensor(tensor) for tensor in self._tables(subgraph, "Tensors")]
         signature = self.signatures.get(index)
         input_names, output_names = (
-            {tensors[each.TensorIndex()]: _text(each.Name()) for each in _tables(signature, side)} if signature else {}
+            {tensors[each.TensorIndex()]: self._text(each.Name()) for each in self._tables(signature, side)}
+            if signature
+            else {}
             for side in ("Inputs", "Outputs")
         )
         return Subgraph(
-            _pick(tensors, _numbers(subgraph, "Inputs")),
-            _pick(tensors, _numbers(subgraph, "Outputs")),
-            tuple(self._operator(operator, tensors) for operator in _tables(subgraph, "Operators")),
+            _pick(tensors, self._numbers(subgraph, "Inputs")),
+            _pick(tensors, self._numbers(subgraph, "Outputs")),
+            tuple(self._operator(operator, tensors) for operator in self._tables(subgraph, "Operators")),
             input_names,
             output_names,
         )
@@ -65,12 +72,12 @@ class _Reader:
     def _tensor(self, tensor: Any) -> StoredTensor:
         quantization = tensor.Quantization() or tflite.QuantizationParameters.GetRootAs(_EMPTY_TABLE)
         return StoredTensor(
-            name=_text(tensor.Name()),
+            name=self._text(tensor.Name()),
             element=_names(tflite.TensorType).get(tensor.Type(), f"of type number {tensor.Type()}").lower(),
-            shape=_numbers(tensor, "Shape"),
-            open_axes=tuple(axis for axis, length in enumerate(_numbers(tensor, "ShapeSignature")) if length < 0),
-            scales=_numbers(quantization, "Scale"),
-            zero_points=_numbers(quantization, "ZeroPoint"),
+            shape=self._numbers(tensor, "Shape"),
+            open_axes=tuple(axis for axis, length in enumerate(self._numbers(tensor, "ShapeSignature")) if length < 0),
+            scales=self._numbers(quantization, "Scale"),
+            zero_points=self._numbers(quantization, "ZeroPoint"),
             quantized_axis=quantization.QuantizedDimension(),
             contents=self.buffers[tensor.Buffer()] if tensor.Buffer() else b"",
             is_variable=tensor.IsVariable(),
@@ -79,16 +86,75 @@ class _Reader:
 
     def _operator(self, operator: Any, tensors: Sequence[StoredTensor]) -> Operator:
         code, version = self.codes[operator.OpcodeIndex()]
-        inputs = _numbers(operator, "Inputs")
+        inputs = self._numbers(operator, "Inputs")
         return Operator(
             code,
             version,
             inputs=tuple(None if index == _OMITTED else _pick(tensors, [index])[0] for index in inputs),
-            outputs=_pick(tensors, _numbers(operator, "Outputs")),
-            intermediates=_pick(tensors, _numbers(operator, "Intermediates")),
-            options=_options(operator),
-            custom_options=bytes(_numbers(operator, "CustomOptions")),
+            outputs=_pick(tensors, self._numbers(operator, "Outputs")),
+            intermediates=_pick(tensors, self._numbers(operator, "Intermediates")),
+            options=self._options(operator),
+            custom_options=self._bytes(operator, "CustomOptions"),
         )
+
+    def _code_name(self, code: Any) -> str:
+        # The library's accessor sees only the old one-byte field for low numbers; writers may fill either.
+        table = code._tab
+        wide = struct.unpack_from("<i", table.Bytes, table.Pos + table.Offset(10))[0] if table.Offset(10) else 0
+        number = max(wide, code.DeprecatedBuiltinCode())
+        if number == tflite.BuiltinOperator.CUSTOM:
+            return f"CUSTOM:{self._text(code.CustomCode())}"
+        return _names(tflite.BuiltinOperator).get(number, f"operator number {number}")
+
+    def _options(self, operator: Any) -> dict[str, Option]:
+        kind, table = operator.BuiltinOptionsType(), operator.BuiltinOptions()
+        if not kind or table is None:
+            return {}
+        if kind not in _names(tflite.BuiltinOptions):
+            return {"table type": Option(kind, is_default=False)}
+        options_class = getattr(tflite, _names(tflite.BuiltinOptions)[kind])
+        stored, defaults = options_class(), options_class.GetRootAs(_EMPTY_TABLE)
+        stored.Init(table.Bytes, table.Pos)
+        options = {}
+        for name, accessor in option_fields(options_class).items():
+            value, default = (self._field(each, accessor) for each in (stored, defaults))
+            options[name] = Option(value, value == default)
+        for index in _unknown_fields(table, _field_count(options_class)):
+            options[f"field {index}"] = Option("a value from a later TFLite schema", is_default=False)
+        return options
+
+    def _field(self, table: Any, accessor: str) -> Any:
+        if hasattr(table, f"{accessor}AsNumpy"):
+            return self._numbers(table, accessor)
+        value = getattr(table, accessor)()
+        return self._text(value) if value is None or isinstance(value, bytes) else value
+
+    def _tables(self, table: Any, field: str) -> list[Any]:
+        count = getattr(table, f"{field}Length")()
+        self._spend(count)
+        self.tables_read += count
+        check_count("tensors, operators and buffers", self.tables_read, MAX_RECORDS)
+        return [getattr(table, field)(index) for index in range(count)]
+
+    def _numbers(self, table: Any, field: str) -> tuple[Any, ...]:
+        self._spend(count := getattr(table, f"{field}Length")())
+        check_count("numbers in one list", count, MAX_RECORDS)
+        return tuple(getattr(table, f"{field}AsNumpy")().tolist()) if count else ()
+
+    def _bytes(self, table: Any, field: str) -> bytes:
+        self._spend(count := getattr(table, f"{field}Length")())
+        return bytes(getattr(table, f"{field}AsNumpy")()) if count else b""
+
+    def _text(self, raw: bytes | None) -> str:
+        self._spend(len(raw or b""))
+        text = (raw or b"").decode(errors="replace")
+        return text if text.isprintable() else "".join(char if char.isprintable() else "?" for char in text)
+
+    def _spend(self, items: int) -> None:
+        """Tables may share their contents, so a small damaged file can describe any amount."""
+        self.items_left -= items
+        if self.items_left < 0:
+            raise ValueError
 
 
 def _unsupported_feature(tensor: Any, quantization: Any) -> str:
@@ -99,34 +165,6 @@ def _unsupported_feature(tensor: Any, quantization: Any) -> str:
     if _unknown_fields(tensor._tab, _TENSOR_FIELDS):
         return "a property from a later TFLite schema, such as an external buffer. Export one self-contained file"
     return ""
-
-
-def _code_name(code: Any) -> str:
-    # The library's accessor sees only the old one-byte field for low numbers; writers may fill either.
-    table = code._tab
-    wide = struct.unpack_from("<i", table.Bytes, table.Pos + table.Offset(10))[0] if table.Offset(10) else 0
-    number = max(wide, code.DeprecatedBuiltinCode())
-    if number == tflite.BuiltinOperator.CUSTOM:
-        return f"CUSTOM:{_text(code.CustomCode())}"
-    return _names(tflite.BuiltinOperator).get(number, f"operator number {number}")
-
-
-def _options(operator: Any) -> dict[str, Option]:
-    kind, table = operator.BuiltinOptionsType(), operator.BuiltinOptions()
-    if not kind or table is None:
-        return {}
-    if kind not in _names(tflite.BuiltinOptions):
-        return {"table type": Option(kind, is_default=False)}
-    options_class = getattr(tflite, _names(tflite.BuiltinOptions)[kind])
-    stored, defaults = options_class(), options_class.GetRootAs(_EMPTY_TABLE)
-    stored.Init(table.Bytes, table.Pos)
-    options = {}
-    for name, accessor in option_fields(options_class).items():
-        value, default = (_field(each, accessor) for each in (stored, defaults))
-        options[name] = Option(value, value == default)
-    for index in _unknown_fields(table, _field_count(options_class)):
-        options[f"field {index}"] = Option("a value from a later TFLite schema", is_default=False)
-    return options
 
 
 @cache
@@ -156,29 +194,10 @@ def _unknown_fields(table: Any, known: int) -> list[int]:
     return [index for index in range(known, count) if table.Offset(4 + 2 * index)]
 
 
-def _field(table: Any, accessor: str) -> Any:
-    if hasattr(table, f"{accessor}AsNumpy"):
-        return _numbers(table, accessor)
-    value = getattr(table, accessor)()
-    return _text(value) if value is None or isinstance(value, bytes) else value
-
-
-def _tables(table: Any, field: str) -> list[Any]:
-    return [getattr(table, field)(index) for index in range(getattr(table, f"{field}Length")())]
-
-
-def _numbers(table: Any, field: str) -> tuple[Any, ...]:
-    return tuple(getattr(table, f"{field}AsNumpy")().tolist()) if getattr(table, f"{field}Length")() else ()
-
-
 def _pick(tensors: Sequence[StoredTensor], indices: Sequence[int]) -> tuple[StoredTensor, ...]:
     if min(indices, default=0) < 0:
         raise IndexError
     return tuple(tensors[index] for index in indices)
-
-
-def _text(raw: bytes | None) -> str:
-    return "".join(char if char.isprintable() else "?" for char in (raw or b"").decode(errors="replace"))
 
 
 @cache

@@ -37,4 +37,4 @@ class Variables:
 
 
 def _zeros(type: TensorType) -> Array:
-    return np.broadcast_to(type.zero_points, type.shape).astype(type.dtype.numpy)
+    return np.broadcast_to(type.zero_points.astype(type.dtype.numpy), type.shape)

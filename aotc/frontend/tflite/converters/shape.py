@@ -6,7 +6,7 @@ import numpy as np
 
 from aotc.errors import InputError
 from aotc.frontend.tflite.layer import Layer, converts
-from aotc.ir import Array, Shape, Tensor, TensorType
+from aotc.ir import Array, Shape, Tensor
 from aotc.ops.indexing import Tile
 
 
@@ -68,6 +68,7 @@ def fill(layer: Layer) -> Tensor:
 @converts("ZEROS_LIKE")
 def zeros_like(layer: Layer) -> Tensor:
     x = layer.input().type
+    layer.context.reserve(x.elements)
     return _constant(layer, np.full(x.shape, 0))
 
 
@@ -76,7 +77,7 @@ def range_(layer: Layer) -> Tensor:
     start, limit, step = map(layer.integer, range(3))
     if not layer.output().dtype.is_integer or step == 0:
         raise InputError("It must count in integers, by a step other than 0.")
-    (count,) = TensorType((len(range(start, limit, step)),), layer.output().dtype).shape
+    layer.context.reserve(count := max(0, -((start - limit) // step)))
     return _constant(layer, start + step * np.arange(count))
 
 

@@ -71,7 +71,7 @@ def split_v(layer: Layer) -> list[Tensor]:
 def unpack(layer: Layer) -> list[Tensor]:
     x = layer.input()
     axis = checked_axis(layer.option("axis"), x.type.rank)
-    parts = _split(layer, x, axis, [1] * x.shape[axis])
+    parts = _split(layer, x, axis, [1] * len(layer.operator.outputs))
     return [layer.reshape(part, x.shape[:axis] + x.shape[axis + 1 :]) for part in parts]
 
 

@@ -1,0 +1,36 @@
+"""Limits on a model, far above what any microcontroller holds. docs/limits.md lists them.
+
+They are checked before anything is allocated, so that a damaged file cannot exhaust memory or time.
+"""
+
+from aotc.errors import InputError
+from aotc.ir import Graph, row_count
+
+MAX_FILE_BYTES = 256 << 20
+MAX_NODES = 50_000
+MAX_RECORDS = 250_000  # in a file, whatever becomes of them
+MAX_COMPUTED_ELEMENTS = 1 << 24  # in one tensor that is not a stored constant
+MAX_TOTAL_ELEMENTS = 1 << 28
+MAX_ROWS = 1 << 16
+MAX_TOTAL_ROWS = 1 << 20
+MAX_MULTIPLICATIONS = 10**11
+
+
+def check_count(what: str, count: int, limit: int) -> None:
+    if count > limit:
+        raise InputError(
+            f"The model has {count:,} {what}, over the limit of {limit:,}. "
+            "If it is not damaged, make it smaller: it fits no microcontroller."
+        )
+
+
+def check_limits(graph: Graph) -> None:
+    check_count("operations", len(graph.nodes), MAX_NODES)
+    tensors = [*graph.sources, *(tensor for node in graph.nodes for tensor in node.outputs)]
+    for tensor in tensors:
+        check_count(f"elements in the tensor {tensor.name!r}", tensor.type.elements, MAX_COMPUTED_ELEMENTS)
+        check_count(f"rows in the tensor {tensor.name!r}", row_count(tensor.shape), MAX_ROWS)
+    check_count("elements in all its tensors", sum(tensor.type.elements for tensor in tensors), MAX_TOTAL_ELEMENTS)
+    check_count("rows in all its tensors", sum(row_count(tensor.shape) for tensor in tensors), MAX_TOTAL_ROWS)
+    multiplications = sum(node.op.multiplications(*node.input_types) for node in graph.nodes)
+    check_count("multiplications", multiplications, MAX_MULTIPLICATIONS)
