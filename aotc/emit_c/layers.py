@@ -24,6 +24,7 @@ class Layer:
     names: tuple[str, ...]
     description: str
     bodies: dict[Builds, list[str]]  # lines of C
+    constant_bytes: int = 0  # on the target's own core, less what it shares with earlier layers
 
 
 class LayerWriter:
@@ -47,11 +48,9 @@ class LayerWriter:
     def rows(self, tensor: Tensor, name: str, builds: Builds = Builds.ALL) -> str:
         """An initialiser for an aotc_rows."""
         self.use("aotc_rows", builds)
-        if self.program.lowered.views[tensor].root in self.program.lowered.buffers:
-            offsets = self.program.row_offsets(tensor)
-            if (np.diff(offsets) != row_bytes(tensor)).any():
-                table = self.constants.add(offsets.astype(self.offset_dtype), f"{name}_rows", builds)
-                return f"{{arena, {table}, 0}}"
+        if not self.program.is_contiguous(tensor):
+            offsets = self.program.row_offsets(tensor).astype(self.offset_dtype)
+            return f"{{arena, {self.constants.add(offsets, f'{name}_rows', builds)}, 0}}"
         return f"{{{self.address(tensor, name, builds)}, NULL, {row_bytes(tensor)}}}"
 
     def use(self, helper: str, builds: Builds = Builds.ALL) -> None:
@@ -69,8 +68,10 @@ class LayerWriter:
         kernels = (
             {Builds.TUNED: task.best, Builds.PORTABLE: task.portable} if task.is_tuned else {Builds.ALL: task.best}
         )
+        earlier_bytes = self.constants.tuned_bytes
         bodies = {builds: self._call(index, kernel, builds) for builds, kernel in kernels.items()}
-        return Layer(index, task.node.origins or (task.node.label,), describe(task.node), bodies)
+        own_bytes = self.constants.tuned_bytes - earlier_bytes
+        return Layer(index, task.node.source_names, describe(task.node), bodies, own_bytes)
 
     def _call(self, index: int, kernel: Kernel, builds: Builds) -> list[str]:
         call, stem, lines = kernel.emit(), f"aotc_layer{index}", []

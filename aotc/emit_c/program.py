@@ -47,6 +47,10 @@ class Program:
         starts = offset + np.arange(0, tensor.type.nbytes, row_bytes(tensor))
         return np.asarray(self.plan.row_offsets[buffer][starts // buffer.row_bytes] + starts % buffer.row_bytes)
 
+    def is_contiguous(self, tensor: Tensor) -> bool:
+        is_in_arena = self.lowered.views[tensor].root in self.lowered.buffers
+        return not is_in_arena or bool((np.diff(self.row_offsets(tensor)) == row_bytes(tensor)).all())
+
     def kernel_rows(self, step: Step) -> range:
         """What a step's kernel is told to compute. For a kernel of whole tensors, the planner counts just one row."""
         task = self.lowered.tasks[step.layer]
@@ -58,7 +62,7 @@ class Program:
         """The user's own names for the layers that a step works on."""
         task = self.lowered.tasks[step.layer]
         if isinstance(task, Choice):
-            return task.node.origins or (task.node.label,)
+            return task.node.source_names
         return (task.input.name if isinstance(task, Receive) else task.state.current.name,)
 
     def multiplications(self, step: Step) -> int:

@@ -64,6 +64,8 @@ class Constants(_Pool[Constant]):
     def __init__(self) -> None:
         super().__init__()
         self._names: set[str] = set()
+        self._tuned: set[Constant] = set()
+        self.tuned_bytes = 0  # so far
 
     def add(self, data: Array, name: str, builds: Builds) -> str:
         """The name under which these contents are stored, which is an earlier one's if they are the same."""
@@ -72,6 +74,9 @@ class Constants(_Pool[Constant]):
             name += "x"
         constant = self._intern((data.dtype, hashlib.sha256(data.data).digest()), Constant(name, data), builds)
         self._names.add(constant.name)
+        if builds & Builds.TUNED and constant not in self._tuned:
+            self._tuned.add(constant)
+            self.tuned_bytes += data.nbytes
         return constant.name
 
 

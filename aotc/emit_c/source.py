@@ -41,6 +41,7 @@ class Emitter:
     def __init__(self, program: Program, settings: Settings) -> None:
         self.program, self.settings = program, settings
         self._writer = writer = LayerWriter(program)
+        self.layers = writer.layers
         graph, streamed = program.graph, program.lowered.streamed_input
         self._inputs, self._outputs = input_ports(graph), output_ports(graph)
         self._context: dict[str, Any] = {
@@ -56,13 +57,12 @@ class Emitter:
     @cached_property
     def memory(self) -> Memory:
         writer = self._writer
-        constants = [each.data.nbytes for each in writer.constants.used_in(Builds.TUNED)]
         code = sum(map(_estimated_bytes, writer.definitions.used_in(Builds.TUNED))) + 4 * writer.parameter_words
         return Memory(
             arena=self.program.plan.arena_bytes,
             state=self.program.state_bytes,
             stack=_DISPATCH_STACK_BYTES + writer.kernel_stack_bytes,
-            constants=sum(constants),
+            constants=writer.constants.tuned_bytes,
             code_estimate=int(round(code + _BYTES_PER_LAYER * len(writer.layers) + _BYTES_OF_LIBRARY, -2)),
         )
 

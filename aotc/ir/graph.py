@@ -48,6 +48,7 @@ class Node:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     origins: tuple[str, ...] = ()  # the user's own names for the layers that it came from
+    parts: tuple["Node", ...] = ()  # what it was fused from, kept only for the names
 
     @property
     def output(self) -> Tensor:
@@ -59,9 +60,14 @@ class Node:
         return tuple(tensor.type for tensor in self.inputs)
 
     @property
+    def source_names(self) -> tuple[str, ...]:
+        """Its origins, or for lack of any its result's name."""
+        return self.origins or (self.outputs[0].name,)
+
+    @property
     def label(self) -> str:
         """What to call it in a message."""
-        return ", ".join(self.origins) or self.outputs[0].name
+        return ", ".join(self.source_names)
 
 
 @dataclass(frozen=True, eq=False)

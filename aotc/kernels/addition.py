@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aotc.ir import Array, DType, Tensor, Value
-from aotc.kernels.contract import Job, Stages, require, required
+from aotc.kernels.contract import Job, OtherOperatorError, Stages, require
 from aotc.ops.binary import Add, Additive
 
 _STORED = np.arange(-128, 128)
@@ -95,6 +95,7 @@ def take_addition(stages: Stages, output: Tensor) -> Addition | None:
 def lone_addition(job: Job) -> Addition:
     """For `Job.shared`."""
     stages = Stages(job)
-    addition = required(take_addition(stages, job.node.outputs[0]), "The node is an addition.")
+    if not (addition := take_addition(stages, job.node.outputs[0])):
+        raise OtherOperatorError("The node is an addition.")
     stages.expect_end()
     return addition

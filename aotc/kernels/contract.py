@@ -20,6 +20,10 @@ class NotApplicableError(Exception):
     """A kernel cannot compute a node. The message is the condition that the node does not meet, as a sentence."""
 
 
+class OtherOperatorError(NotApplicableError):
+    """The kernel is for another kind of node altogether."""
+
+
 def require(condition: object, sentence: str) -> None:
     if not condition:
         raise NotApplicableError(sentence)
@@ -50,8 +54,9 @@ class Job:
 
     def sole_op(self, kind: type[_Op]) -> _Op:
         """The node's operator, which must be of this kind and not fused."""
-        require(isinstance(self.node.op, kind), f"The node is a lone {kind.__name__}.")
-        return cast(_Op, self.node.op)
+        if isinstance(self.node.op, kind):
+            return self.node.op
+        raise OtherOperatorError(f"The node is a lone {kind.__name__}.")
 
     def shared(self, analysis: Callable[["Job"], _T]) -> _T:
         """The result of an analysis that many kernels start from, computed once."""
@@ -73,7 +78,9 @@ class Stages:
         return None
 
     def expect(self, kind: type[_Op]) -> tuple[_Op, Node]:
-        return required(self.take(kind), f"The node has a {kind.__name__}.")
+        if stage := self.take(kind):
+            return stage
+        raise OtherOperatorError(f"The node has a {kind.__name__}.")
 
     def take_clamps(self, of: Tensor) -> tuple[int, int]:
         """The bounds that any clamping stages next leave on an integer tensor."""

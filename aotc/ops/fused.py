@@ -84,8 +84,10 @@ def unfuse(node: Node) -> list[Node]:
     for stage, share in node.op.split_operands(node.inputs):
         inputs = (*(nodes[-1].outputs if nodes else ()), *share)
         is_last = len(nodes) == len(node.op.stages) - 1
-        output = node.output if is_last else Tensor(stage.name, stage.output_type(*(each.type for each in inputs)))
-        nodes.append(Node(stage, inputs, (output,), node.origins))
+        part = node.parts[len(nodes)] if node.parts else None
+        name = part.output.name if part else stage.name
+        output = node.output if is_last else Tensor(name, stage.output_type(*(each.type for each in inputs)))
+        nodes.append(Node(stage, inputs, (output,), (part or node).origins))
     return nodes
 
 
@@ -95,4 +97,5 @@ def fuse(chain: Sequence[Node]) -> Node:
         return chain[0]
     op = Fused(stages=tuple(stage for node in chain for stage in stages_of(node.op)))
     inputs = (*chain[0].inputs, *(tensor for node in chain[1:] for tensor in node.inputs[1:]))
-    return Node(op, inputs, chain[-1].outputs, tuple(dict.fromkeys(name for node in chain for name in node.origins)))
+    origins = tuple(dict.fromkeys(name for node in chain for name in node.origins))
+    return Node(op, inputs, chain[-1].outputs, origins, parts=tuple(part for node in chain for part in unfuse(node)))

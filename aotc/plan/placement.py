@@ -72,6 +72,7 @@ def place(problem: Problem, steps: Sequence[Step], scattered: Set[Buffer]) -> Pl
         scratch_offsets=dict(zip(scratch, addresses.tolist(), strict=False)),
         arena_bytes=max(arena_bytes + -arena_bytes % ARENA_ALIGNMENT, ARENA_ALIGNMENT),
         live_bytes=int(live.max()),
+        peak_tick=peak,
         busiest_step=timeline.step_at(peak),
         busiest_buffers=sorted(filter(lambda pair: pair[1], held), key=lambda pair: -pair[1]),
         cycles=sum(problem.layers[index].step_cycles(end - first) for index, first, end in steps),

@@ -119,5 +119,6 @@ class Plan:
     arena_bytes: int
     live_bytes: int  # the most that are in use at once: no placement of these steps needs less
     cycles: float  # estimated
+    peak_tick: int = 0  # as `Timeline` counts
     busiest_step: int = 0
     busiest_buffers: Sequence[tuple[str, int]] = ()  # the live bytes of each at the peak, most first

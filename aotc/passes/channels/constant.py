@@ -93,7 +93,7 @@ class _Layer:
         bias = Tensor.constant("bias", self.bias.astype(tensor.type.dtype.numpy))
         tensor = builder.add(BiasAdd(), tensor, bias, name=self.sums.name)
         for stage in self.rest:
-            tensor = builder.add(stage.op, tensor, *stage.inputs[1:], name=stage.output.name)
+            tensor = builder.add(stage.op, tensor, *stage.inputs[1:], name=stage.output.name, origins=stage.origins)
         return fuse(builder.nodes)
 
     def _by_filter(self, per_channel: Array) -> Array:

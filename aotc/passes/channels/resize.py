@@ -26,7 +26,7 @@ def prune_channels(graph: Graph) -> Graph:
         current = dict(zip(originals[node.output].inputs, node.inputs, strict=True))
         for stage in chain:
             op, inputs = _resized(stage, [current[tensor] for tensor in stage.inputs], lanes)
-            current[stage.output] = builder.add(op, *inputs, name=stage.output.name, origins=node.origins)
+            current[stage.output] = builder.add(op, *inputs, name=stage.output.name, origins=stage.origins)
         return rewriter.append(fuse(builder.nodes)).output
 
     return graph if lanes.changes_nothing else rewrite(graph, resize)

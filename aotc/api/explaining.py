@@ -1,0 +1,183 @@
+"""Follows one of the user's layers through the compiler, to the lines of C that compute it."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from aotc.api.locations import location
+from aotc.api.pipeline import Build, Model, build
+from aotc.emit_c.text import Draft
+from aotc.errors import InputError, unknown
+from aotc.ir import Graph, Node, Tensor
+from aotc.kernels.catalogue import PORTABLE, kernels_in
+from aotc.kernels.contract import Kernel, KernelFactory, NotApplicableError, OtherOperatorError
+from aotc.kernels.lowering import row_bytes
+from aotc.kernels.selection import Choice, describe, total_cycles
+from aotc.ops.fused import stages_of
+from aotc.options import Options
+from aotc.targets import tuned_kernels
+
+
+@dataclass(frozen=True)
+class Computation:
+    """One function of the emitted C. Every field but the first is lines of text."""
+
+    node: str
+    operators: tuple[str, ...]
+    kernel: tuple[str, ...]
+    not_chosen: tuple[str, ...]
+    buffers: tuple[str, ...]
+    c: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    layer: str
+    imported: tuple[str, ...]
+    passes: dict[str, tuple[str, ...]]  # its nodes after each pass that changed them
+    computations: tuple[Computation, ...]
+
+    def __str__(self) -> str:
+        lines = [f"Layer {self.layer!r}", *_section("Imported as", self.imported)]
+        for name, nodes in self.passes.items():
+            lines += _section(f"After {name}", nodes or ("nothing: it was folded away or absorbed",))
+        for each in self.computations:
+            lines += ["", f"Computed as {each.node}", *_section("Operators", each.operators)]
+            lines += [*_section("Kernel", each.kernel), *_section("Not chosen", each.not_chosen)]
+            lines += [*_section("Buffers", each.buffers), *_section("C", each.c)]
+        return "\n".join(lines if self.computations else [*lines, "", "It needs no code: at most, it is a view."])
+
+
+def explain(model: Model, layer: str, options: Options | None = None, **overrides: Any) -> Explanation:
+    """`layer` is a name from the model, or a part of one that no other has. Lines of C are those of `compile`."""
+    built = build(model, (options or Options()).updated(overrides))
+    name = _find_layer(built.graph, layer)
+    stages = [(step, _nodes_of(graph, name)) for step, graph in built.history.items()]
+    passes = {
+        step: tuple(map(describe, nodes))
+        for (_, before), (step, nodes) in itertools.pairwise(stages)
+        if list(map(_essence, before)) != list(map(_essence, nodes))
+    }
+    computations = tuple(
+        _computation(built, index, task)
+        for index, task in enumerate(built.program.lowered.tasks)
+        if isinstance(task, Choice) and name in task.node.source_names
+    )
+    return Explanation(name, tuple(map(describe, stages[0][1])), passes, computations)
+
+
+def _section(title: str, lines: tuple[str, ...]) -> list[str]:
+    return [f"  {title}", *(f"    {line}" for line in lines)] if lines else []
+
+
+def _find_layer(graph: Graph, wanted: str) -> str:
+    names = list(dict.fromkeys(name for node in graph.nodes for name in node.source_names))
+    matches = [wanted] if wanted in names else [name for name in names if wanted.lower() in name.lower()]
+    if len(matches) > 1:
+        raise InputError(f"Several layers have {wanted!r} in their names. Choose from: {', '.join(matches)}.")
+    if not matches:
+        raise unknown("layer", wanted, names)
+    return matches[0]
+
+
+def _nodes_of(graph: Graph, name: str) -> list[Node]:
+    return [node for node in graph.nodes if name in node.source_names]
+
+
+def _essence(node: Node) -> object:
+    """Equal unless the operator, an operand's type or a constant has changed."""
+    return node.op, [each if each.is_constant else each.type for each in node.inputs]
+
+
+def _computation(built: Build, index: int, choice: Choice) -> Computation:
+    steps = [step for step in built.program.plan.steps if step.layer == index]
+    tallest = max(len(built.program.kernel_rows(step)) for step in steps)
+    kernel = [
+        f"{choice.best.name}, an estimated {total_cycles(choice.best):,.0f} cycles  {location(type(choice.best))}",
+        f"in {len(steps)} band(s) of up to {tallest} row(s)",
+    ]
+    if choice.is_tuned:
+        kernel.append(f"{choice.portable.name} in a portable build  {location(type(choice.portable))}")
+    return Computation(
+        node=describe(choice.node),
+        operators=tuple(f"{op.name}  {location(type(op))}" for op in stages_of(choice.node.op)),
+        kernel=tuple(kernel),
+        not_chosen=tuple(_not_chosen(built, choice)),
+        buffers=tuple(_buffers(built, index, choice)),
+        c=tuple(_c_lines(built, index, choice.best)),
+    )
+
+
+def _not_chosen(built: Build, choice: Choice) -> Iterator[str]:
+    best, tuned, reasons = choice.best, tuned_kernels(built.target), dict[str, list[str]]()
+    for factory in (*tuned, *kernels_in(PORTABLE)):
+        try:
+            reason = _why_not(factory(best.job), choice, is_tuned=factory in tuned)
+        except OtherOperatorError:
+            continue
+        except NotApplicableError as refusal:
+            reason = f"this does not hold: {refusal}"
+        if reason:
+            reasons.setdefault(reason, []).append(_factory_name(factory))
+    return (f"{', '.join(names)}: {reason}" for reason, names in reasons.items())
+
+
+def _why_not(other: Kernel, choice: Choice, is_tuned: bool) -> str | None:
+    """None for the chosen kernel itself."""
+    best, cycles = choice.best, total_cycles(other)
+    if type(other) is type(best) and cycles == total_cycles(best):
+        return None
+    if choice.is_tuned and not is_tuned:
+        return "portable C is used only where no tuned kernel applies"
+    if cycles >= total_cycles(best):
+        return f"slower, at an estimated {cycles:,.0f} cycles"
+    if other.extra_flash_bytes > best.extra_flash_bytes:
+        return f"faster ({cycles:,.0f} cycles), but its {other.extra_flash_bytes:,} more bytes of flash are over budget"
+    return f"faster ({cycles:,.0f} cycles) with {other.scratch_bytes:,} bytes of scratch, but ruled out to save memory"
+
+
+def _factory_name(factory: KernelFactory) -> str:
+    if not isinstance(factory, partial):
+        return factory.__name__
+    return f"{factory.func.__name__}({', '.join(f'{key}={value}' for key, value in factory.keywords.items())})"
+
+
+def _buffers(built: Build, index: int, choice: Choice) -> Iterator[str]:
+    for verb, tensors in (("reads", choice.node.inputs), ("writes", choice.node.outputs)):
+        yield from (f"{verb} {each.name!r}, {each.type}, {_place(built, each)}" for each in tensors)
+    if nbytes := choice.best.scratch_bytes:
+        yield f"{nbytes:,} bytes of scratch at arena + {built.program.plan.scratch_offsets[index]}"
+
+
+def _place(built: Build, tensor: Tensor) -> str:
+    program = built.program
+    root = program.lowered.views[tensor].root
+    if root not in program.lowered.buffers:
+        return "in flash" if root.is_constant else "in the state"
+    offsets = program.row_offsets(tensor)
+    if program.is_contiguous(tensor):
+        return f"at arena + {offsets[0]}"
+    return f"as {len(offsets)} rows of {row_bytes(tensor):,} bytes that take turns in {len(np.unique(offsets))} places"
+
+
+def _c_lines(built: Build, index: int, kernel: Kernel) -> Iterator[str]:
+    """The layer's function, then each that it leads to, with the first loop in it."""
+    name = built.options.name
+    text = built.files[f"{name}.c"]
+
+    def line(position: int) -> str:
+        return f"{name}.c:{text.count(chr(10), 0, position) + 1}"
+
+    yield f"{line(text.index(f' {name}_layer{index}('))}  {name}_layer{index}"
+    for definition in dict.fromkeys(reversed(list(kernel.emit().function.with_needs()))):
+        source, function = (Draft(each).named(name).rstrip() for each in (definition.source, definition.name))
+        if opening := re.search(rf"^\w+_(KERNEL|ASSEMBLY) .*\b{function}\(", source, re.MULTILINE):
+            start, loop = text.index(source), re.search(r'\b(for|while) \(|\bdo \{|"\d+:', source)
+            yield f"{line(start + opening.start())}  {function}" + (
+                f", looping at {line(start + loop.start())}" if loop else ""
+            )
