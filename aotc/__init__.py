@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from aotc.api.boards import boards
     from aotc.api.checking import check
     from aotc.api.compiling import compile
+    from aotc.api.explaining import explain
     from aotc.api.hooks import hook
     from aotc.api.profiling import profile
     from aotc.api.projects import project
@@ -32,6 +33,7 @@ __all__ = [
     "builder",
     "check",
     "compile",
+    "explain",
     "hook",
     "plugin",
     "profile",
@@ -45,6 +47,7 @@ _MODULES = {
     "boards": "aotc.api.boards",
     "check": "aotc.api.checking",
     "compile": "aotc.api.compiling",
+    "explain": "aotc.api.explaining",
     "hook": "aotc.api.hooks",
     "profile": "aotc.api.profiling",
     "project": "aotc.api.projects",

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+import aotc
 from aotc.cli.common import COMPILING, JsonFlag, ModelArgument, say, with_options
 from aotc.cli.devices import say_json
 from aotc.options import Options
@@ -21,9 +22,7 @@ def command(
 
     Example: aotc explain model.tflite conv2d_1 --target cortex-m4
     """
-    from aotc.api.explaining import explain
-
-    explanation = explain(model, layer, options)
+    explanation = aotc.explain(model, layer, options)
     if as_json:
         say_json(asdict(explanation))
     else:
