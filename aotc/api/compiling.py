@@ -7,6 +7,7 @@ from typing import Any
 from aotc.api.devices import board_of, interface_of, require_fit
 from aotc.api.generated import write_generated
 from aotc.api.pipeline import Model, build
+from aotc.api.report import write_report
 from aotc.device.library import library_files
 from aotc.emit_c.signature import Signature
 from aotc.formats import LibraryFormat, find_format
@@ -27,11 +28,13 @@ def compile(
     *,
     format: str = LibraryFormat.C,
     agent: bool = False,
+    report: Path | str | None = None,
     **overrides: Any,
 ) -> Compiled:
     """Writes NAME.h, NAME.c, NAME_weights.c and NAME.json into `output`. Other keywords override fields of `options`.
 
     `format` lays them out as a library for a build system, and `agent` adds the library that serves `verify`.
+    `report` is where to write an HTML page on the result.
     """
     options, layout = (options or Options()).updated(overrides), find_format(LibraryFormat, format)
     built, directory = build(model, options), Path(output)
@@ -39,4 +42,6 @@ def compile(
         require_fit(board_of(options), [built], agent=agent)
     files = library_files(layout, interface_of(built), built.files, built.target, agent=agent)
     write_generated(directory, files, owner=options.name)
+    if report:
+        write_report(built, report)
     return Compiled(tuple(directory / name for name in files), built.signature, built.notes)

@@ -9,6 +9,7 @@ from typing import Any
 
 from aotc.api.devices import board_of, case_bytes, interface_of, layer_of, open_device, require_fit, rig_of
 from aotc.api.pipeline import Build, Model, build
+from aotc.api.report import write_report
 from aotc.device.batch import run_batch
 from aotc.device.meter.timing import TIMINGS
 from aotc.device.model import Case
@@ -44,14 +45,25 @@ class Profile:
         return sum(layer.count for layer in self.layers)
 
 
-def profile(model: Model, data: Data | None = None, options: Options | None = None, **overrides: Any) -> Profile:
+def profile(
+    model: Model,
+    data: Data | None = None,
+    options: Options | None = None,
+    *,
+    report: Path | str | None = None,
+    **overrides: Any,
+) -> Profile:
     """Steps through the schedule on one case: the first of `data`, or a generated one.
 
     A board gives its own counter. QEMU gives modelled cycles where the core has a model, and otherwise instructions.
     """
     built = build(model, (options or Options()).updated(overrides))
     inputs = built.graph.inputs
-    return profile_build(built, case_bytes(generate_cases(inputs, 1) if data is None else read_cases(data, inputs), 0))
+    cases = generate_cases(inputs, 1) if data is None else read_cases(data, inputs)
+    result = profile_build(built, case_bytes(cases, 0))
+    if report:
+        write_report(built, report, {layer.name: layer.count for layer in result.layers}, result.unit)
+    return result
 
 
 def profile_build(built: Build, case: Case) -> Profile:

@@ -9,6 +9,7 @@ import numpy as np
 
 from aotc.api.devices import Progress, case_bytes, open_device, output_arrays, report_progress
 from aotc.api.pipeline import Build, Model, build
+from aotc.api.report import write_report
 from aotc.api.running import reference_outputs
 from aotc.api.saving import save_arrays
 from aotc.api.tracing import LIBM_RELATIVE, LIBM_STEPS, Culprit, WrongElement, first_wrong, trace
@@ -94,6 +95,7 @@ def verify(
     every_layer: bool = True,
     save_input: Path | str | None = None,
     progress: Progress | None = None,
+    report: Path | str | None = None,
     **overrides: Any,
 ) -> Verification:
     """Runs the first `cases` of `data`, or generated ones. It stops at a mismatch, and traces that to its layer.
@@ -102,9 +104,12 @@ def verify(
     """
     built = build(model, (options or Options()).updated(overrides))
     chosen = choose_cases(built, data, labels, cases)
-    return verify_build(
+    result = verify_build(
         built, chosen, independent=independent, every_layer=every_layer, save_input=save_input, progress=progress
     )
+    if report:
+        write_report(built, report, verdict=str(result))
+    return result
 
 
 def choose_cases(built: Build, data: Data | None, labels: Path | str | Array | None, count: int | None) -> Cases:

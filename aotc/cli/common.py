@@ -14,6 +14,9 @@ from aotc.options import CONFIG_NAME, Group, Options
 
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A .tflite, .onnx or .aotc file.")]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+ReportFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write an HTML page on where the RAM, flash and cycles go.")
+]
 COMPILING = (Group.MODEL, Group.CODE, Group.MEMORY)
 
 Command = Callable[..., None]

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import aotc
-from aotc.cli.common import COMPILING, JsonFlag, ModelArgument, say, with_options
+from aotc.cli.common import COMPILING, JsonFlag, ModelArgument, ReportFile, say, with_options
 from aotc.cli.devices import say_json
 from aotc.formats import LibraryFormat
 from aotc.options import Group, Options
@@ -20,13 +20,14 @@ def command(
     options: Options,
     format: Annotated[LibraryFormat, typer.Option(help="Lay it out as a library for this.")] = LibraryFormat.C,
     agent: Annotated[bool, typer.Option("--agent", help="Add the library that answers `aotc verify`.")] = False,
+    report: ReportFile = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Compile a model to standalone C.
 
     Example: aotc compile model.tflite --target cortex-m4 --name net -o generated
     """
-    compiled = aotc.compile(model, output, options, format=format, agent=agent)
+    compiled = aotc.compile(model, output, options, format=format, agent=agent, report=report)
     if as_json:
         say_json(asdict(compiled))
         return

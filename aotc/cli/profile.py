@@ -3,19 +3,25 @@
 from dataclasses import asdict
 
 import aotc
-from aotc.cli.common import JsonFlag, ModelArgument, say, with_options
+from aotc.cli.common import JsonFlag, ModelArgument, ReportFile, say, with_options
 from aotc.cli.devices import RUNNING, InputFiles, progress_bar, say_json, say_table
 from aotc.options import Options
 
 
 @with_options(*RUNNING)
-def command(model: ModelArgument, options: Options, inputs: InputFiles = None, as_json: JsonFlag = False) -> None:
+def command(
+    model: ModelArgument,
+    options: Options,
+    inputs: InputFiles = None,
+    report: ReportFile = None,
+    as_json: JsonFlag = False,
+) -> None:
     """Show what each layer costs: modelled cycles in QEMU, or the core's own counter on a board.
 
     Example: aotc profile model.tflite --target cortex-m4
     """
     with progress_bar("Profiling"):
-        profile = aotc.profile(model, inputs or None, options)
+        profile = aotc.profile(model, inputs or None, options, report=report)
     if as_json:
         say_json({"total": profile.total, **asdict(profile)})
         return

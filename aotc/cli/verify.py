@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import aotc
-from aotc.cli.common import JsonFlag, ModelArgument, say, with_options
+from aotc.cli.common import JsonFlag, ModelArgument, ReportFile, say, with_options
 from aotc.cli.devices import RUNNING, IndependentFlag, InputFiles, Junit, JunitFile, progress_bar, say_json
 from aotc.errors import EXIT_OUTPUTS_DIFFER
 from aotc.options import Options
@@ -32,6 +32,7 @@ def command(
         "mismatch.npz"
     ),
     junit: JunitFile = None,
+    report: ReportFile = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Prove that the compiled model computes what the reference does, in an emulator or on a board.
@@ -40,7 +41,7 @@ def command(
 
     Example: aotc verify model.tflite --board nucleo-f401re --port /dev/ttyACM0 --flash
     """
-    with Junit(junit, f"aotc verify {model.name}") as report, progress_bar("Verifying") as progress:
+    with Junit(junit, f"aotc verify {model.name}") as suite, progress_bar("Verifying") as progress:
         result = aotc.verify(
             model,
             inputs or None,
@@ -51,8 +52,9 @@ def command(
             every_layer=every_layer,
             save_input=save_input,
             progress=progress,
+            report=report,
         )
-        report.add("outputs", str(result), failure=result.mismatch)
+        suite.add("outputs", str(result), failure=result.mismatch)
     if as_json:
         say_json({"passed": bool(result), **asdict(result)})
     else:
