@@ -16,7 +16,7 @@ from aotc.errors import InputError, unknown
 from aotc.ir import Graph, Node, Tensor
 from aotc.kernels.catalogue import PORTABLE, kernels_in
 from aotc.kernels.contract import Kernel, KernelFactory, NotApplicableError, OtherOperatorError
-from aotc.kernels.lowering import row_bytes
+from aotc.kernels.rows import row_bytes
 from aotc.kernels.selection import Choice, describe, total_cycles
 from aotc.ops.fused import stages_of
 from aotc.options import Options

@@ -12,12 +12,12 @@ from aotc.ir import Graph
 from aotc.kernels.lowering import lower
 from aotc.kernels.selection import Preferences
 from aotc.options import Options, parse_bytes
-from aotc.plan import Plan, Planner
+from aotc.plan import RAM_EXPONENT, Plan, Planner
 from aotc.targets import tuned_kernels
 
-_NO_EXTRA_FLASH = Preferences(0)
-_LEAST_SCRATCH = Preferences(0, cycles_per_scratch_byte=1000)
-_PREFERENCES = {"balanced": Preferences(36 << 10), "speed": Preferences(1 << 40), "ram": _LEAST_SCRATCH}
+_NO_EXTRA_FLASH = Preferences(0, RAM_EXPONENT)
+_LEAST_SCRATCH = Preferences(0, cycles_per_held_byte=1000)
+_PREFERENCES = {"balanced": Preferences(36 << 10, RAM_EXPONENT), "speed": Preferences(1 << 40), "ram": _LEAST_SCRATCH}
 _PLANS = {"balanced": Planner.balanced, "speed": Planner.fastest, "ram": Planner.smallest, "size": Planner.fastest}
 _CULPRITS = 3  # how many layers to name
 
@@ -80,7 +80,7 @@ def fit(graph: Graph, settings: Settings, options: Options) -> Fit:
             spare = flash_limit - kernels(_NO_EXTRA_FLASH).planned(goal, ram_limit).memory.flash_estimate
             for extra in (spare, spare * 3 // 4, spare // 2):
                 if 0 < extra < wished.extra_flash_bytes:
-                    yield kernels(Preferences(extra)).planned(goal, ram_limit)
+                    yield kernels(wished._replace(extra_flash_bytes=extra)).planned(goal, ram_limit)
         for preferences in lean:
             yield kernels(preferences).planned(goal, ram_limit)
             if ram_limit is None:

@@ -11,7 +11,8 @@ from aotc.emit_c.shared import Builds, Constants, Definitions
 from aotc.ir import Array, Tensor
 from aotc.kernels.code import Struct, support
 from aotc.kernels.contract import Kernel
-from aotc.kernels.lowering import Commit, Receive, Task, row_bytes
+from aotc.kernels.lowering import Commit, Receive, Task
+from aotc.kernels.rows import row_bytes
 from aotc.kernels.selection import describe
 
 _LINE_LENGTH = 116

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from aotc.ir import Array, Graph, Tensor
-from aotc.kernels.lowering import Commit, Lowered, Receive, row_bytes
-from aotc.kernels.selection import Choice, traversed_rows
+from aotc.kernels.lowering import Commit, Lowered, Receive
+from aotc.kernels.rows import row_bytes, traversed_rows
+from aotc.kernels.selection import Choice
 from aotc.plan import ARENA_ALIGNMENT, Plan, Step
 
 

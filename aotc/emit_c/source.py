@@ -17,7 +17,7 @@ from aotc.emit_c.signature import Memory, Signature
 from aotc.emit_c.text import GENERATED_MARK, Draft, comment
 from aotc.ir import row_count
 from aotc.kernels.code import Definition, c_type, templates_in
-from aotc.kernels.lowering import row_bytes
+from aotc.kernels.rows import row_bytes
 from aotc.plan import ARENA_ALIGNMENT
 from aotc.targets.cores import Target
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from aotc.errors import InputError
 from aotc.ir import Graph, RowSpans, State, Tensor, row_count
 from aotc.kernels.contract import KernelFactory, Traversal
-from aotc.kernels.selection import Choice, Preferences, select_kernels, traversal, traversed_rows
+from aotc.kernels.rows import TensorSpans, reads_and_writes, row_bytes, traversed_rows, whole
+from aotc.kernels.selection import Choice, Preferences, select_kernels
 from aotc.kernels.views import Views
 from aotc.ops.ranges import analyse_ranges
 from aotc.plan import Access, Buffer, Layer, Problem
@@ -28,11 +29,6 @@ class Commit(NamedTuple):
 
 
 Task = Choice | Receive | Commit
-TensorSpans = list[tuple[Tensor, RowSpans]]
-
-
-def row_bytes(tensor: Tensor) -> int:
-    return tensor.type.nbytes // row_count(tensor.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,17 +178,5 @@ def _spans_of(task: Task) -> tuple[TensorSpans, TensorSpans]:
     if isinstance(task, Receive):
         return [], [(task.input, RowSpans.same(row_count(task.input.shape)))]
     if isinstance(task, Commit):
-        return _whole([task.state.next], 1), []
-    node, rows = task.node, traversed_rows(task.best)
-    match traversal(task.best):
-        case Traversal.WHOLE:
-            return _whole(node.inputs, 1), _whole(node.outputs, 1)
-        case Traversal.INPUT_ROWS:
-            return [(node.inputs[0], RowSpans.same(rows)), *_whole(node.inputs[1:], rows)], _whole(node.outputs, rows)
-        case Traversal.OUTPUT_ROWS:
-            needed = zip(node.inputs, node.op.rows_needed(*node.input_types) or (), strict=True)
-            return list(needed), [(tensor, RowSpans.same(rows)) for tensor in node.outputs]
-
-
-def _whole(tensors: Sequence[Tensor], rows: int) -> TensorSpans:
-    return [(tensor, RowSpans.every(rows, row_count(tensor.shape))) for tensor in tensors]
+        return whole([task.state.next], 1), []
+    return reads_and_writes(task.best)

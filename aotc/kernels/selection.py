@@ -1,15 +1,20 @@
 """Chooses the kernel for each node."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 from aotc.errors import InputError
-from aotc.ir import Node, row_count
+from aotc.ir import Node
 from aotc.kernels.catalogue import PORTABLE, kernels_in
-from aotc.kernels.contract import Job, Kernel, KernelFactory, NotApplicableError, Traversal
+from aotc.kernels.contract import Job, Kernel, KernelFactory, NotApplicableError
+from aotc.kernels.rows import held_bytes, traversal, traversed_rows
 from aotc.ops.fused import fuse, stages_of
 from aotc.ops.ranges import Ranges
+
+_PLAN_OVER_LAYER = 2  # a plan keeps several layers' rows at once, so it needs at least about this many times one's
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,18 +35,8 @@ class Choice:
 
 class Preferences(NamedTuple):
     extra_flash_bytes: int  # the most to spend on speed, over the whole model
-    cycles_per_scratch_byte: float = 0
-
-
-def traversal(kernel: Kernel) -> Traversal:
-    node = kernel.job.node
-    lacks_row_rule = kernel.traversal is Traversal.OUTPUT_ROWS and node.op.rows_needed(*node.input_types) is None
-    return Traversal.WHOLE if lacks_row_rule else kernel.traversal
-
-
-def traversed_rows(kernel: Kernel) -> int:
-    node = kernel.job.node
-    return row_count((node.inputs if kernel.traversal is Traversal.INPUT_ROWS else node.outputs)[0].shape)
+    ram_exponent: float = 0  # the goal is the least cycles * RAM**this
+    cycles_per_held_byte: float = 0
 
 
 def total_cycles(kernel: Kernel) -> float:
@@ -85,15 +80,12 @@ def select_kernels(
     nodes: Sequence[Node], ranges: Ranges, tuned: Sequence[KernelFactory], preferences: Preferences
 ) -> list[Choice]:
     """One choice for each node, or several for a fused node that is better computed in parts."""
-
-    def cost(kernel: Kernel) -> float:
-        return total_cycles(kernel) + kernel.scratch_bytes * preferences.cycles_per_scratch_byte
-
     covers = [_cover(Job(node, ranges), tuned) for node in nodes]
     if stuck := [node for node, cover in zip(nodes, covers, strict=True) if not cover]:
         lines = "".join(f"\n  {node.label}: {describe(node)}" for node in stuck)
         raise InputError(f"No kernel computes these layers with these types. Quantize them to int8.{lines}")
     offers = [each for cover in covers for each in cover]
+    cost = _cost_function(offers, preferences)
     chosen = [min(each.candidates, key=lambda kernel: (kernel.extra_flash_bytes, cost(kernel))) for each in offers]
 
     def gain(index: int, kernel: Kernel) -> float:
@@ -109,6 +101,20 @@ def select_kernels(
             budget -= price(index, kernel)
             chosen[index] = kernel
     return [each.choose(best) for each, best in zip(offers, chosen, strict=True)]
+
+
+def _cost_function(offers: Sequence[_Offers], preferences: Preferences) -> Callable[[Kernel], float]:
+    """In cycles. A kernel that holds more than the model would need anyway pays for raising the peak."""
+    model_cycles = sum(min(map(total_cycles, each.candidates)) for each in offers)
+    needed_anyway = _PLAN_OVER_LAYER * max([1, *(min(map(held_bytes, each.candidates)) for each in offers)])
+
+    @cache
+    def cost(kernel: Kernel) -> float:
+        held = held_bytes(kernel)
+        for_peak = model_cycles * preferences.ram_exponent * math.log(max(1, held / needed_anyway))
+        return total_cycles(kernel) + for_peak + held * preferences.cycles_per_held_byte
+
+    return cost
 
 
 def _cover(job: Job, tuned: Sequence[KernelFactory]) -> list[_Offers]:

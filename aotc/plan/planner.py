@@ -12,7 +12,7 @@ from aotc.plan.records import Buffer, Plan, Problem
 from aotc.plan.segments import Segment, SegmentFinder
 
 # The balanced plan has the least cycles * RAM**this: halving the RAM is worth 7% more cycles.
-_RAM_EXPONENT = 0.1
+RAM_EXPONENT = 0.1
 _MAX_BUDGETS = 400
 _MAX_TRIES_TO_FIT = 12
 _SMALLEST_CANDIDATES = 3  # packing wastes some bytes, so the fewest live bytes need not give the smallest arena
@@ -73,7 +73,7 @@ class Planner:
 
     @property
     def _balanced(self) -> _Schedule:
-        return min(self._frontier, key=lambda each: each.cycles * each.live_bytes**_RAM_EXPONENT)
+        return min(self._frontier, key=lambda each: each.cycles * each.live_bytes**RAM_EXPONENT)
 
     @cached_property
     def _frontier(self) -> list[_Schedule]:

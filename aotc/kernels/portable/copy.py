@@ -10,7 +10,7 @@ from aotc.ir import Tensor, row_count
 from aotc.kernels.code import Call, c_type, define
 from aotc.kernels.contract import Job, Kernel, Traversal, require
 from aotc.kernels.copies import Copy, CopyPlan, Fill, Loop, plan_concat, plan_rearrangement, plan_reshape, walk
-from aotc.kernels.lowering import row_bytes
+from aotc.kernels.rows import row_bytes
 from aotc.ops.indexing import Gather
 from aotc.ops.movement import Concat, Movement
 from aotc.ops.rearrangement import Rearrangement

@@ -1,0 +1,49 @@
+"""Which rows of which tensors a kernel touches for each row that it is asked for."""
+
+from collections.abc import Sequence
+
+from aotc.ir import RowSpans, Tensor, row_count
+from aotc.kernels.contract import Job, Kernel, Traversal
+
+TensorSpans = list[tuple[Tensor, RowSpans]]
+
+
+def row_bytes(tensor: Tensor) -> int:
+    return tensor.type.nbytes // row_count(tensor.shape)
+
+
+def traversal(kernel: Kernel) -> Traversal:
+    lacks_row_rule = kernel.traversal is Traversal.OUTPUT_ROWS and kernel.job.shared(_rows_needed) is None
+    return Traversal.WHOLE if lacks_row_rule else kernel.traversal
+
+
+def traversed_rows(kernel: Kernel) -> int:
+    node = kernel.job.node
+    return row_count((node.inputs if kernel.traversal is Traversal.INPUT_ROWS else node.outputs)[0].shape)
+
+
+def reads_and_writes(kernel: Kernel) -> tuple[TensorSpans, TensorSpans]:
+    node, rows = kernel.job.node, traversed_rows(kernel)
+    match traversal(kernel):
+        case Traversal.WHOLE:
+            return whole(node.inputs, 1), whole(node.outputs, 1)
+        case Traversal.INPUT_ROWS:
+            return [(node.inputs[0], RowSpans.same(rows)), *whole(node.inputs[1:], rows)], whole(node.outputs, rows)
+        case Traversal.OUTPUT_ROWS:
+            needed = kernel.job.shared(_rows_needed)
+            written = [(tensor, RowSpans.same(rows)) for tensor in node.outputs]
+            return list(zip(node.inputs, needed or (), strict=True)), written
+
+
+def held_bytes(kernel: Kernel) -> int:
+    """Its scratch, and the input rows that must be in RAM together however small its bands are."""
+    reads = [(tensor, spans) for tensor, spans in reads_and_writes(kernel)[0] if not tensor.is_constant]
+    return kernel.scratch_bytes + sum(int((spans.end - spans.first).max()) * row_bytes(each) for each, spans in reads)
+
+
+def whole(tensors: Sequence[Tensor], rows: int) -> TensorSpans:
+    return [(tensor, RowSpans.every(rows, row_count(tensor.shape))) for tensor in tensors]
+
+
+def _rows_needed(job: Job) -> Sequence[RowSpans] | None:
+    return job.node.op.rows_needed(*job.node.input_types)
