@@ -36,10 +36,10 @@ def import_model(model: ModelProto, input_shapes: Mapping[str, Shape]) -> Graph:
             "or quantize it in PyTorch or with onnxruntime's quantize_static."
         )
     types = input_types(model, input_shapes)
-    graph = _Importer(model, types).graph()
+    graph = Importer(model, types).graph()
     # An integer input's scale stands only where it is dequantized, but belongs in the model's interface.
     quantized = _quantized_inputs(graph)
-    return _Importer(model, types | quantized).graph() if quantized else graph
+    return Importer(model, types | quantized).graph() if quantized else graph
 
 
 def is_quantized(model: ModelProto) -> bool:
@@ -58,7 +58,7 @@ def _quantized_inputs(graph: Graph) -> dict[str, TensorType]:
     return found
 
 
-class _Importer:
+class Importer:
     def __init__(self, model: ModelProto, types: Mapping[str, TensorType]) -> None:
         self.model, self.opset = model, opset_of(model)
         self.builder, self.problems = GraphBuilder(), Problems()
