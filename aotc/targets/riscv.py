@@ -1,7 +1,7 @@
 """The RISC-V calling convention and operand forms, for the assembly builder."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -61,8 +61,14 @@ class Routine(Function):
         self("lw", register, address)
         return register
 
-    def fields(self, pointer: Register, struct: type[Struct], names: Sequence[str]) -> dict[str, Register]:
+    def fields(self, pointer: Register, struct: type[Struct], names: Iterable[str]) -> dict[str, Register]:
         return {name: self.load(name, at(pointer, struct.offset_of(name))) for name in names}
+
+    def spill(self, register: Register) -> Address:
+        """Moves a value to the frame, and releases its register."""
+        self("sw", register, slot := at(SP, self.local()))
+        self.release(register)
+        return slot
 
     def park(self, *registers: Register) -> Callable[[], None]:
         """Keeps their values in the frame. The result loads them back."""
@@ -83,7 +89,7 @@ class Routine(Function):
                 self("li", addend, constant)
                 self("add", total, base, addend)
         elif constant or total != base:
-            self("addi", total, base, constant)
+            self("addi", total, base, int(constant))
 
     def advance(self, pointer: Register, nbytes: int) -> None:
         self.add_constant(pointer, pointer, nbytes)

@@ -1,5 +1,5 @@
-from aotc.targets.rv32im import add, dense, depthwise, paired
-from tests.support import graphs, riscv_layers
+from aotc.targets.rv32im import add, dense, depthwise, matrix
+from tests.support import graphs
 from tests.support.kernel_tester import check_kernels
 
 TARGET = "rv32imc"
@@ -7,7 +7,7 @@ TARGET = "rv32imc"
 
 def test_matrix_kernels_equal_the_reference():
     cases = graphs.layers(1, 60, [graphs.conv_layer, graphs.conv_layer, graphs.dense_layer], residual=False)
-    check_kernels([*paired.KERNELS, *dense.KERNELS], TARGET, cases, 24)
+    check_kernels([*matrix.KERNELS, *dense.KERNELS], TARGET, cases, 24)
 
 
 def test_depthwise_kernel_equals_the_reference():
@@ -15,5 +15,4 @@ def test_depthwise_kernel_equals_the_reference():
 
 
 def test_adds_equal_the_reference():
-    ran = check_kernels(add.KERNELS, TARGET, riscv_layers.additions(), 16)
-    assert {kernel.is_wide for kernel in ran} == {False, True}
+    check_kernels(add.KERNELS, TARGET, graphs.layers(3, 16, [graphs.add_layer]), 16)

@@ -3,27 +3,20 @@
 from dataclasses import dataclass
 
 from aotc.kernels.code import Call, Definition, Struct, define
-from aotc.kernels.contract import Job, require
+from aotc.kernels.contract import Job, required
 from aotc.kernels.portable.add import PortableAdd
 from aotc.kernels.streamed.base import HERE
-
-FINE_BITS = 16
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RowSum(Struct):
-    """A wide plane's terms are cut in two. The fine total, shifted right by `FINE_BITS`, joins the other."""
-
     length: int
-    shift: int
     low: int
     high: int
     of_a: int
     of_b: int
     addend: int
-    fine_of_a: int = 0
-    fine_of_b: int = 0
-    fine_addend: int = 0
+    shift: int
 
 
 MICRO_PARAMETERS = (f"const {RowSum.definition()} *p", "const int8_t *a", "const int8_t *b", "int8_t *out")
@@ -34,17 +27,9 @@ class StreamedAdd(PortableAdd):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        addition, self.is_wide = self.addition, self.adder.is_wide
-        plane = addition.narrow_plane or addition.wide_plane
-        assert plane
-        terms = {"of_a": plane.of_a, "of_b": plane.of_b, "addend": plane.addend}
-        if self.is_wide:
-            require(plane.shift >= FINE_BITS, "The output's scale is not far finer than an input's.")
-            fine = {f"fine_{name}": value % (1 << FINE_BITS) for name, value in terms.items()}
-            terms = {name: value >> FINE_BITS for name, value in terms.items()} | fine
-        self.terms = list(terms)
-        shift = plane.shift - FINE_BITS * self.is_wide
-        self.parameters = RowSum(length=self.row_length, shift=shift, low=addition.low, high=addition.high, **terms)
+        addition = self.addition
+        plane = required(addition.narrow_plane, "One rounding of a 32-bit total gives the addition's results.")
+        self.parameters = RowSum(length=self.row_length, low=addition.low, high=addition.high, **plane._asdict())
 
     def micro_kernel(self) -> Definition:
         raise NotImplementedError

@@ -23,15 +23,16 @@ from aotc.kernels.streamed.base import (
     micro_parameters,
 )
 
-MOST_PIXELS = 16  # in one list
+MOST_PIXELS = 24  # in one list
 PATCH, OUT, PIXEL_BYTES = 0, 4, 8  # the layout of an entry in it
 _AMPLE_STRIP_BYTES = 1024
+_NEGLIGIBLE_WASTE = 0.04
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class StreamedMatrixParams(StreamedParams):
     depth: int
-    tile_pixels: int  # a power of two
+    grain: int
     listed_pixels: int
     longest_span: int
     workspace_bytes: int
@@ -41,41 +42,42 @@ MICRO_PARAMETERS = micro_parameters("const int8_t **pixel", "const int8_t **pixe
 
 
 class StreamedMatrix(StreamedKernel):
-    """The micro-kernel takes `MICRO_PARAMETERS`, with whole tiles of pixels: the last is repeated to fill one."""
+    """The micro-kernel takes `MICRO_PARAMETERS`, with a multiple of `grain` pixels: the last may be repeated."""
 
-    def __init__(self, job: Job, pixels: int) -> None:
+    workspace_bytes = 0  # the front of scratch, for the micro-kernel's own use: a multiple of 4
+
+    def __init__(self, job: Job, pixels: int, grain: int | None = None) -> None:
+        """`pixels` are in a tile. `grain` are in the smaller one for the end of a list, if there is one."""
         super().__init__(job)
         require(not self.layer.is_depthwise, "The layer is not depthwise.")
         self.pixels, self.filters = pixels, self.layer.filters // self.layer.groups
+        self.grain = grain or pixels
         self.length = self.layer.patch_length
         self.gathers = not self.geometry.is_pointwise
-        self.row_multiple = pixels // math.gcd(pixels, self.geometry.out_width)
+        self.row_multiple = _fewest_rows(self.geometry.out_width, self.grain)
         self.lead = None if self.layer.groups > 1 else 0 if self.gathers else self.geometry.lead(pixels)
         # Dilation leaves gaps in a patch, so each pixel needs a strip of its own.
         self.longest_span = 1 if self.gathers and self.geometry.dilation_x > 1 else self.geometry.out_width
         lists = range(MOST_PIXELS, 0, -pixels)
         self.listed_pixels = next((each for each in lists if self._strip_bytes(each) <= _AMPLE_STRIP_BYTES), pixels)
-        self.scratch_bytes = self.workspace_bytes + self._strip_bytes(self.listed_pixels)
-
-    @property
-    def workspace_bytes(self) -> int:
-        """Scratch for the micro-kernel's own use: a multiple of 4."""
-        return 0
+        self.scratch_bytes = self._strip_bytes(self.listed_pixels)
 
     @property
     def matrix(self) -> Array:
         """The weights in the order of a strip: by column, then row, then channel."""
         return self.layer.weights.transpose(0, 2, 1, 3).reshape(self.layer.filters, -1)
 
-    def tile_cycles(self) -> float:
-        """For one tile of pixels and all the filters of a pass."""
+    def tile_cycles(self, pixels: int) -> float:
+        """For a tile of so many pixels and all the filters of a pass."""
         raise NotImplementedError
 
     def cycles(self, rows: int) -> float:
         geometry, pixels = self.geometry, rows * self.geometry.out_width
         lists = math.ceil(pixels / self.listed_pixels)
         spans = pixels if self.longest_span == 1 else lists + rows - rows // self._rows_per_list_start
-        cycles = 65 * lists + 45 * spans + 8 * pixels + math.ceil(pixels / self.pixels) * self.tile_cycles()
+        tiles, rest = divmod(pixels + -pixels % self.grain, self.pixels)
+        cycles = tiles * self.tile_cycles(self.pixels) + (rest and self.tile_cycles(rest))
+        cycles += 65 * lists + 45 * spans + 8 * pixels
         if self.gathers:
             copying = self._columns(pixels, spans) * self.mover.copy_cycles(self.layer.depth, self._is_aligned)
             cycles += 70 * spans + geometry.kernel_height * (35 * spans + copying)
@@ -89,7 +91,7 @@ class StreamedMatrix(StreamedKernel):
             geometry=self.geometry,
             padding_value=layer.input.type.zero_point,
             depth=layer.depth,
-            tile_pixels=self.pixels,
+            grain=self.grain,
             listed_pixels=self.listed_pixels,
             longest_span=self.longest_span,
             workspace_bytes=self.workspace_bytes,
@@ -130,3 +132,8 @@ class StreamedMatrix(StreamedKernel):
         most_spans = pixels if self.longest_span == 1 else 1 + self.geometry.lead(pixels)
         columns = max(self._columns(pixels, 1), self._columns(pixels, most_spans))
         return columns * self.geometry.kernel_height * self.layer.depth + 3 * most_spans + FILL_GRAIN
+
+
+def _fewest_rows(width: int, grain: int) -> int:
+    """In a band whose pixels all but fill their tiles."""
+    return next(rows for rows in range(1, grain + 1) if -rows * width % grain <= _NEGLIGIBLE_WASTE * rows * width)

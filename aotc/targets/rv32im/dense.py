@@ -27,7 +27,7 @@ class OnePixelMatrix(StreamedMatrix):
         super().__init__(job, pixels=1)
         self.block, self.scaling = block, job.shared(exact_scaling)
 
-    def tile_cycles(self) -> float:
+    def tile_cycles(self, pixels: int) -> float:
         per_tap = 1 + 3 * self.block + 5 / _UNROLLED
         per_output = 3 + self.scaling.cycles + 5 * (not self.staircase.is_per_tensor)
         return 10 + math.ceil(self.filters / self.block) * (10 + self.length * per_tap) + self.filters * per_output

@@ -34,7 +34,7 @@ class VectorMatrix(StreamedMatrix):
         self.looped = self.length - self.length % self.unrolled if self.length >= 2 * self.unrolled else 0
         self.run = longest_short_run(self.matrix, self.unrolled)
 
-    def tile_cycles(self) -> float:
+    def tile_cycles(self, pixels: int) -> float:
         bytes_, halves, words = (group_size(self.lanes, bits) for bits in (8, 16, 32))
         products = self.length * (bytes_ + 1 + self.pixels * (1 + halves))
         flushes = math.ceil(self.length / self.run) * (2 + self.pixels * words)
