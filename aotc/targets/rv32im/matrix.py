@@ -34,7 +34,7 @@ _AMPLE_WORKSPACE_BYTES = 6 << 10
 
 def chunk_length(matrix: Array) -> int:
     """The taps in each of the fewest even chunks whose sums all fit. The rows must be whole turns of the loop."""
-    turns = matrix.shape[1] // _UNROLLED
+    turns: int = matrix.shape[1] // _UNROLLED
     lengths = (_UNROLLED * -(-turns // chunks) for chunks in range(1, turns + 1))
 
     def fits(length: int) -> bool:
@@ -53,7 +53,7 @@ class TripleMatrix(StreamedMatrix):
         super().__init__(job, pixels=TRIPLE * triples, grain=TRIPLE)
         self.block, self.triples, self.scaling = block, triples, job.shared(exact_scaling)
         self.padded = pad_to_multiple(self.matrix, _UNROLLED, axis=1)
-        self.taps, self.chunk = self.padded.shape[1], chunk_length(self.padded)
+        self.taps, self.chunk = int(self.padded.shape[1]), chunk_length(self.padded)
         self.chunks = math.ceil(self.taps / self.chunk)
         self.workspace_bytes = triples * _TRIPLE_BYTES * (self.taps + self.chunks * block)
         require(triples == 1 or self.workspace_bytes <= _AMPLE_WORKSPACE_BYTES, "The packed patches are small.")
