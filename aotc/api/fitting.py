@@ -17,7 +17,7 @@ from aotc.targets import tuned_kernels
 
 _NO_EXTRA_FLASH = Preferences(0, RAM_EXPONENT)
 _LEAST_SCRATCH = Preferences(0, cycles_per_held_byte=1000)
-_PREFERENCES = {"balanced": Preferences(36 << 10, RAM_EXPONENT), "speed": Preferences(1 << 40), "ram": _LEAST_SCRATCH}
+_PREFERENCES = {"balanced": Preferences(36 << 10, RAM_EXPONENT), "speed": Preferences(1 << 40)}
 _PLANS = {"balanced": Planner.balanced, "speed": Planner.fastest, "ram": Planner.smallest, "size": Planner.fastest}
 _CULPRITS = 3  # how many layers to name
 
@@ -70,6 +70,8 @@ def fit(graph: Graph, settings: Settings, options: Options) -> Fit:
     wished = _PREFERENCES.get(goal)
     if goal == "size":
         wished = min(_NO_EXTRA_FLASH, None, key=lambda each: kernels(each).fastest.memory.flash_estimate)
+    if goal == "ram":
+        wished = min(_NO_EXTRA_FLASH, _LEAST_SCRATCH, key=lambda each: kernels(each).planned(goal).memory.ram)
     if ram_limit is None and flash_limit is None:
         return Fit(kernels(wished).planned(goal))
 

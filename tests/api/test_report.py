@@ -49,4 +49,6 @@ def test_the_page_in_a_browser(built, tmp_path):
         for width in (360, 1280):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width
+            cycles = page.locator("td").nth(3).bounding_box()
+            assert cycles["x"] + cycles["width"] <= width
             assert page.locator("#arena path").nth(100).bounding_box()["width"] >= 5
