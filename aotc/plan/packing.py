@@ -10,6 +10,7 @@ import numpy as np
 from aotc.plan.records import Ints
 
 _MAX_ATTEMPTS = 200
+_MAX_ADVANCE = 0.25  # of the queue, in one attempt
 _MAX_PLACEMENTS = 15_000  # over all attempts, so that large models take fewer
 
 
@@ -31,22 +32,21 @@ class Block:
 def pack(blocks: Sequence[Block], good_enough: int) -> tuple[Ints, int]:
     """Each block's address, and the bytes that they span.
 
-    Blocks take the lowest free address in turn. After a few classic orders, those that end up highest are moved
-    forward in the best order so far, until the span is `good_enough` or the attempts are used up.
+    Blocks take the lowest free address in turn. From the best of a few classic orders, those that end up too high keep
+    moving forward in the queue, until the span is `good_enough` or the attempts are used up.
     """
     packer, choices = _Packer(blocks), random.Random(0)
-    order, addresses = min(((order, packer.place(order)) for order in packer.classic_orders()), key=packer.badness)
+    classics = ((order, packer.place(order)) for order in packer.classic_orders())
+    order, latest = min(classics, key=lambda outcome: packer.span(outcome[1]))
+    best, ranks = latest, np.argsort(order).astype(float)
     for _ in range(min(_MAX_ATTEMPTS, _MAX_PLACEMENTS // max(1, len(blocks)))):
-        tops = addresses + packer.sizes
-        if tops.max(initial=0) <= good_enough:
+        if packer.span(best) <= good_enough:
             break
-        too_high = np.flatnonzero(tops > choices.uniform(good_enough, tops.max() - 1))
-        attempt = list(order)
-        for block in choices.sample(too_high.tolist(), min(len(too_high), choices.choice((1, 2, 4, 16)))):
-            rank = attempt.index(block)
-            attempt.insert(choices.randrange(rank + 1), attempt.pop(rank))
-        order, addresses = min((attempt, packer.place(attempt)), (order, addresses), key=packer.badness)
-    return addresses, int((addresses + packer.sizes).max(initial=0))
+        for block in np.flatnonzero(latest + packer.sizes > (good_enough + packer.span(best)) / 2):
+            ranks[block] -= choices.uniform(0, _MAX_ADVANCE * len(blocks))
+        latest = packer.place(np.argsort(ranks, kind="stable").tolist())
+        best = min(best, latest, key=packer.span)
+    return best, packer.span(best)
 
 
 class _Packer:
@@ -69,11 +69,8 @@ class _Packer:
         ):
             yield np.lexsort(keys[::-1]).tolist()
 
-    def badness(self, outcome: tuple[list[int], Ints]) -> tuple[int, int]:
-        """The span, then how many blocks reach it."""
-        tops = outcome[1] + self.sizes
-        span = int(tops.max(initial=0))
-        return span, int((tops == span).sum())
+    def span(self, addresses: Ints) -> int:
+        return int((addresses + self.sizes).max(initial=0))
 
     def place(self, order: Sequence[int]) -> Ints:
         addresses = np.full(len(self.blocks), -(1 << 40))  # too far down to be in any block's way
