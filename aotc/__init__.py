@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from aotc.api.compiling import compile
     from aotc.api.explaining import explain
     from aotc.api.hooks import hook
+    from aotc.api.inspecting import inspect
     from aotc.api.profiling import profile
     from aotc.api.projects import project
     from aotc.api.running import run
@@ -35,6 +36,7 @@ __all__ = [
     "compile",
     "explain",
     "hook",
+    "inspect",
     "plugin",
     "profile",
     "project",
@@ -49,6 +51,7 @@ _MODULES = {
     "compile": "aotc.api.compiling",
     "explain": "aotc.api.explaining",
     "hook": "aotc.api.hooks",
+    "inspect": "aotc.api.inspecting",
     "profile": "aotc.api.profiling",
     "project": "aotc.api.projects",
     "run": "aotc.api.running",

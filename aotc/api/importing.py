@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from aotc.errors import InputError, unknown
-from aotc.frontend import load, read_file
+from aotc.frontend import load, load_outline, read_file
 from aotc.frontend.formats import Format, identify
+from aotc.frontend.outline import Outline, outline_graph
 from aotc.frontend.plugins import load_plugins
 from aotc.ir import DType, Graph, Shape, verify
 from aotc.ops.window import Layout
@@ -44,6 +45,13 @@ def read_model(model: Model, options: Options) -> tuple[Graph, list[str]]:
         graph = adapt_boundary(graph, inputs, outputs, Layout.NCHW if is_onnx else Layout.NHWC)
     verify(graph)
     return graph, notes
+
+
+def read_outline(model: Model, options: Options) -> Outline:
+    load_plugins(options.plugin)
+    if isinstance(model, Graph):
+        return outline_graph(model)
+    return load_outline(Path(model), _parsed(options.input_shape, _shape))
 
 
 def _calibrated(path: Path, shapes: dict[str, Shape], data: str) -> tuple[Graph, list[str]]:

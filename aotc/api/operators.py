@@ -1,67 +1,182 @@
 """The operator reference, derived from the definitions. docs/operators.md is a copy."""
 
+import difflib
 import inspect
 import re
 import textwrap
-from collections.abc import Iterable
-from dataclasses import fields
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields
 from enum import Enum
+from functools import cache, partial
 
 import aotc.ops  # noqa: F401
-from aotc.errors import unknown
-from aotc.frontend.attributes import field_hints, is_required
+from aotc.api import locations
+from aotc.errors import InputError
+from aotc.frontend.attributes import describe, field_hints, is_required
 from aotc.frontend.onnx.layer import converters as onnx_converters
+from aotc.frontend.spellings import onnx_codes, tflite_codes
 from aotc.frontend.text.attributes import format_value
 from aotc.frontend.tflite.layer import converters as tflite_converters
 from aotc.frontend.tflite.versions import newest_version
 from aotc.ir import DType, Op, operators
+from aotc.kernels.catalogue import PORTABLE, kernels_in
+from aotc.kernels.contract import Kernel, KernelFactory
+from aotc.targets import tuned_kernels
+from aotc.targets.cores import TARGETS
 
+_location: Callable[[object], str] = cache(locations.location)  # which parses a whole file each time
 _WIDTH = 120
 _BARE_POWER = re.compile(r"(`[^`]*`)|\d+\*\*-?\w+")  # which Markdown would take for bold, outside code
 
 _INTRODUCTION = """# Operators
 
-`aotc ops` writes this page from the operators' definitions. After changing one, run `aotc ops > docs/operators.md`.
+aotc takes these TFLite and ONNX operators. Each becomes operators of the IR, whose restrictions then apply.
+`aotc inspect MODEL` marks the layers that are not supported, and `aotc ops NAME` adds an operator's kernels.
 
-A frontend turns each operator of its format into operators of the IR, whose restrictions then apply."""
+`aotc ops` writes this page from the operators' definitions. After changing one, run `aotc ops > docs/operators.md`."""
 
 
-def describe_operators(name: str | None = None) -> str:
-    """Markdown on one operator of the IR, or on all of them and on what each frontend accepts."""
-    if name is not None:
-        if name not in operators():
-            raise unknown("operator", name, sorted(operators()))
-        return _section(operators()[name])
-    tflite = (f"`{code}` ({newest_version(code)})" for code in sorted(tflite_converters()))
+@dataclass(frozen=True)
+class Attribute:
+    name: str
+    type: str
+    default: str | None  # as the text form writes it; None if it is required
+    choices: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class OperatorInfo:
+    """The names of converters and kernels each map to the `file:line` of the definition."""
+
+    name: str
+    operands: tuple[str, ...]
+    attributes: tuple[Attribute, ...]
+    meaning: str
+    restrictions: tuple[str, ...]
+    defined_at: str
+    tflite: dict[str, str]
+    onnx: dict[str, str]
+    kernels: dict[str, dict[str, str]]  # by target, and under "portable" those that every target has
+
+    @property
+    def signature(self) -> str:
+        attributes = [each.name + f"={each.default}" * (each.default is not None) for each in self.attributes]
+        return f"{self.name}({', '.join([f'%{each}' for each in self.operands] + attributes)})"
+
+    @property
+    def rules(self) -> list[str]:
+        choices = [f"`{each.name}` is one of {_quoted(each.choices)}." for each in self.attributes if each.choices]
+        return [*choices, *self.restrictions]
+
+    def __str__(self) -> str:
+        targets_by_kernels: dict[tuple[tuple[str, str], ...], list[str]] = {}
+        for target, kernels in self.kernels.items():
+            targets_by_kernels.setdefault(tuple(kernels.items()), []).append(target)
+        sections = {
+            "Defined at": [self.defined_at],
+            "Meaning": self.meaning.splitlines(),
+            "Restrictions": self.rules,
+            "In TFLite": map("  ".join, self.tflite.items()),
+            "In ONNX": map("  ".join, self.onnx.items()),
+            **{f"Kernels: {', '.join(names)}": map("  ".join, each) for each, names in targets_by_kernels.items()},
+        }
+        lines = [self.signature]
+        for title, body in sections.items():
+            if indented := [f"    {line}".rstrip() for line in body]:
+                lines += [f"  {title}", *indented]
+        if not self.kernels:
+            lines.append("  No kernel starts with it: it is a view, or passes turn it into other operators.")
+        return "\n".join(lines)
+
+
+def find_operators(name: str | None = None) -> list[OperatorInfo]:
+    """All operators of the IR; or the one of that name; or those that a TFLite or ONNX operator becomes."""
+    known = dict(sorted(operators().items()))
+    if name is None or name in known:
+        return [_info(op) for op in known.values() if name in (None, op.name)]
+    spellings = {op: (op.name, *tflite_codes(op), *onnx_codes(op)) for op in known.values()}
+    if matches := [op for op, names in spellings.items() if name in names]:
+        return list(map(_info, matches))
+    if name in tflite_converters() or name in onnx_converters():
+        converter = tflite_converters().get(name) or onnx_converters()[name]
+        raise InputError(
+            f"{name} is supported, but is no one operator of the IR: it is worked out when compiling, or built from "
+            f"several. See {_location(converter.convert)}."
+        )
+    names = {each.lower(): each for each in (*onnx_converters(), *tflite_converters(), *known)}
+    closest = difflib.get_close_matches(name.lower(), names, n=1)
+    hint = f" Did you mean {names[closest[0]]!r}?" if closest else ""
+    raise InputError(f"Unknown operator {name!r}.{hint} `aotc ops` lists those that are supported.")
+
+
+def supported_codes() -> dict[str, list[str]]:
+    return {"tflite": sorted(tflite_converters()), "onnx": sorted(onnx_converters())}
+
+
+def operator_page() -> str:
+    """Markdown without kernels or line numbers, which change more often than a manual should."""
+    codes = supported_codes()
     return "\n\n".join(
         [
             _INTRODUCTION,
             "## TFLite\n\nEach with its newest known version. `CALL_ONCE` may initialise resource variables.",
-            _listed(tflite),
+            _listed(f"`{code}` ({newest_version(code)})" for code in codes["tflite"]),
             "## ONNX",
-            _listed(f"`{code}`" for code in sorted(onnx_converters())),
+            _listed(f"`{code}`" for code in codes["onnx"]),
             "## The IR\n\n[ir.md](ir.md) describes the notation.",
-            *(_section(op) for _, op in sorted(operators().items())),
+            *map(_section, find_operators()),
         ]
     )
 
 
-def _section(op: type[Op]) -> str:
-    operands = [
-        f"%{name}" + "..." * (each.kind is each.VAR_POSITIONAL) for name, each in op.signature().parameters.items()
-    ]
-    attributes = [each.name + ("" if is_required(each) else f"={format_value(each.default)}") for each in fields(op)]
-    call = textwrap.fill(
-        f"{op.name}({', '.join(operands + attributes)})", _WIDTH, initial_indent=" " * 4, subsequent_indent=" " * 8
+def _info(op: type[Op]) -> OperatorInfo:
+    hints = field_hints(op)
+    attributes = tuple(
+        Attribute(
+            each.name,
+            describe(hint := hints[each.name]),
+            None if is_required(each) else format_value(each.default),
+            tuple(map(format_value, hint))
+            if isinstance(hint, type) and issubclass(hint, Enum) and hint is not DType
+            else (),
+        )
+        for each in fields(op)
     )
-    choices = [
-        f"`{name}` is one of {', '.join(f'`{format_value(member)}`' for member in hint)}."
-        for name, hint in field_hints(op).items()
-        if isinstance(hint, type) and issubclass(hint, Enum) and hint is not DType
+    offers = {"portable": kernels_in(PORTABLE), **{name: tuned_kernels(target) for name, target in TARGETS.items()}}
+    return OperatorInfo(
+        op.name,
+        tuple(name + "..." * (each.kind is each.VAR_POSITIONAL) for name, each in op.signature().parameters.items()),
+        attributes,
+        inspect.getdoc(op) or "",
+        tuple(op.restrictions()),
+        _location(op),
+        {code: _location(tflite_converters()[code].convert) for code in tflite_codes(op)},
+        {code: _location(onnx_converters()[code].convert) for code in onnx_codes(op)},
+        {target: kernels for target, factories in offers.items() if (kernels := _kernels_for(op, factories))},
+    )
+
+
+def _kernels_for(op: type[Op], factories: Iterable[KernelFactory]) -> dict[str, str]:
+    kinds = (each.func if isinstance(each, partial) else each for each in factories)
+    return {
+        kind.__name__: _location(kind)
+        for kind in kinds
+        if isinstance(kind, type) and issubclass(kind, Kernel) and issubclass(op, kind.computes)
+    }
+
+
+def _section(info: OperatorInfo) -> str:
+    call = textwrap.fill(info.signature, _WIDTH, initial_indent=" " * 4, subsequent_indent=" " * 8)
+    sources = [
+        f"{title}: {_quoted(codes)}." for title, codes in (("TFLite", info.tflite), ("ONNX", info.onnx)) if codes
     ]
-    rules = "\n".join(f"- {sentence}" for sentence in (*choices, *op.restrictions()))
-    prose = "\n\n".join(filter(None, [inspect.getdoc(op), rules]))
-    return f"### {op.name}\n\n{call}\n\n{_BARE_POWER.sub(lambda match: match[1] or f'`{match[0]}`', prose)}"
+    parts = [info.meaning, "\n".join(f"- {rule}" for rule in info.rules), textwrap.fill(" ".join(sources), _WIDTH)]
+    prose = _BARE_POWER.sub(lambda match: match[1] or f"`{match[0]}`", "\n\n".join(filter(None, parts)))
+    return f"### {info.name}\n\n{call}\n\n{prose}"
+
+
+def _quoted(words: Iterable[str]) -> str:
+    return ", ".join(f"`{word}`" for word in words)
 
 
 def _listed(items: Iterable[str]) -> str:

@@ -1,17 +1,26 @@
 """aotc ops"""
 
+from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
-from aotc.cli.common import say
+from aotc.cli.common import JsonFlag, say
+from aotc.cli.devices import say_json
 
 
-def command(name: Annotated[str | None, typer.Argument(help="One operator of the IR.")] = None) -> None:
-    """List the supported operators, with their attributes and restrictions.
+def command(
+    name: Annotated[str | None, typer.Argument(help="An operator of the IR, of TFLite or of ONNX.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """List the supported operators, or show one with its restrictions, its kernels and where each is defined.
 
     Example: aotc ops conv2d
     """
-    from aotc.api.operators import describe_operators
+    from aotc.api.operators import find_operators, operator_page, supported_codes
 
-    say(describe_operators(name))
+    if as_json:
+        found = [asdict(each) | {"signature": each.signature} for each in find_operators(name)]
+        say_json({"operators": found} | ({} if name else supported_codes()))
+    else:
+        say("\n\n".join(map(str, find_operators(name))) if name else operator_page())

@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from aotc.errors import InputError, unknown
-from aotc.frontend.formats import SAVED_MODEL, Format, identify
+from aotc.frontend.formats import SAVED_MODEL, Format, UnconvertedModelError, identify
 from aotc.frontend.limits import MAX_FILE_BYTES, check_limits
+from aotc.frontend.outline import Outline, outline_graph
 from aotc.ir import Graph, Shape, verify
 
-__all__ = ["load"]
+__all__ = ["load", "load_outline", "read_file"]
 
 
 def load(path: str | os.PathLike[str], input_shapes: Mapping[str, Shape] | None = None) -> Graph:
@@ -29,11 +30,26 @@ def load(path: str | os.PathLike[str], input_shapes: Mapping[str, Shape] | None 
     return graph
 
 
+def load_outline(path: Path, input_shapes: Mapping[str, Shape]) -> Outline:
+    """It is empty for a model that is still in its training framework's format."""
+    try:
+        format, contents = identify(read_file(path))
+        if format is Format.TEXT:
+            return outline_graph(_read(format, contents, path, input_shapes))
+        found: Outline = importlib.import_module(f"{__name__}.{format}.outline").outline(contents, path, input_shapes)
+    except UnconvertedModelError:
+        return Outline()
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return found
+
+
 def read_file(path: Path) -> bytes:
     try:
         if path.is_dir():
-            is_saved_model = (path / "saved_model.pb").exists()
-            raise InputError(SAVED_MODEL if is_saved_model else "This is a folder. Give the model's own file.")
+            if (path / "saved_model.pb").exists():
+                raise UnconvertedModelError(SAVED_MODEL)
+            raise InputError("This is a folder. Give the model's own file.")
         with path.open("rb") as file:
             contents = file.read(MAX_FILE_BYTES + 1) if path.stat().st_size <= MAX_FILE_BYTES else None
     except OSError as error:

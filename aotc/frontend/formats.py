@@ -20,19 +20,27 @@ SAVED_MODEL = "This is a TensorFlow SavedModel. Convert and quantize it:" + cure
 )
 
 # Patterns for the first 4 KB of a file, in the order in which they are tried.
-_MISTAKES = {
-    rb"version https://git-lfs": "This is a Git LFS pointer, not the model itself. Fetch that with `git lfs pull`.",
-    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head)": (
-        "This is a web page, not the model that it links to. Download the file itself: on GitHub, use the Raw button."
-    ),
+_UNCONVERTED = {
     rb"PK\x03\x04.{26}(metadata\.json|config\.json|model\.weights\.h5)": f"This is a Keras archive. {_KERAS}",
     rb"\x89HDF": f"This is an HDF5 file, as Keras saves. {_KERAS}",
     rb"PK\x03\x04.{26}[^/]*/(data\.pkl|archive_format|data/|version)|\x80[\x02-\x05]": _PYTORCH,
-    rb"\x93NUMPY|PK\x03\x04.{26}[^\x00]{1,200}\.npy": "This is NumPy data, not a model. Give the model first.",
-    rb"PK\x03\x04|\x1f\x8b|.{257}ustar": "This is an archive. Unpack it, and give the model inside.",
     rb"\x08\x01\x12[\x80-\xff]{0,4}.\x0a": SAVED_MODEL,
     rb"....ET\d\d": "This is an ExecuTorch program. Export the PyTorch model to ONNX instead, with torch.onnx.export.",
 }
+_NO_MODEL = {
+    rb"(\xef\xbb\xbf)?version https://git-lfs": (
+        "This is a Git LFS pointer, not the model itself. Fetch that with `git lfs pull`."
+    ),
+    rb"(?i)(\xef\xbb\xbf)?\s*(<(!--|\?xml)[^>]*>\s*)*<(!doctype html|html|head)": (
+        "This is a web page, not the model that it links to. Download the file itself: on GitHub, use the Raw button."
+    ),
+    rb"\x93NUMPY|PK\x03\x04.{26}[^\x00]{1,200}\.npy": "This is NumPy data, not a model. Give the model first.",
+    rb"PK\x03\x04|\x1f\x8b|.{257}ustar": "This is an archive. Unpack it, and give the model inside.",
+}
+
+
+class UnconvertedModelError(InputError):
+    """The file is a model, in a format that has to be converted first."""
 
 
 class Format(StrEnum):
@@ -51,9 +59,9 @@ def identify(contents: bytes) -> tuple[Format, bytes]:
         return Format.TFLITE, contents
     if looks_like_text(contents):
         return Format.TEXT, contents
-    for pattern, message in _MISTAKES.items():
+    for pattern, message in (_UNCONVERTED | _NO_MODEL).items():
         if re.match(pattern, contents[:4096], re.DOTALL):
-            raise InputError(message)
+            raise (UnconvertedModelError if pattern in _UNCONVERTED else InputError)(message)
     if contents.startswith(_ONNX_FIRST_FIELD):
         return Format.ONNX, contents
     # Dropping the zero bytes makes ASCII of UTF-16, which is what PowerShell redirects to.

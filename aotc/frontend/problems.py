@@ -10,12 +10,17 @@ _LAYERS_NAMED = 8  # for each problem
 class Problems:
     def __init__(self) -> None:
         self._layers: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._reasons: dict[tuple[str, str], str] = {}
 
     def __bool__(self) -> bool:
         return bool(self._layers)
 
     def add(self, code: str, layer: str, reason: str) -> None:
         self._layers[code, reason].append(layer)
+        self._reasons.setdefault((code, layer), reason)
+
+    def reason(self, code: str, layer: str) -> str | None:
+        return self._reasons.get((code, layer))
 
     def raise_any(self) -> None:
         if self:

@@ -14,6 +14,7 @@ from aotc.ops.tail import Clamping
 
 _T = TypeVar("_T")
 _Op = TypeVar("_Op", bound=Op)
+Operators = tuple[type[Op], ...]
 
 
 class NotApplicableError(Exception):
@@ -115,6 +116,7 @@ class Kernel:
     only its own rows and scratch, and reads nothing outside the aligned words that hold the rows that it needs.
     """
 
+    computes: Operators = ()  # what its nodes start with, for `aotc ops`. The constructor has the last word.
     traversal: Traversal = Traversal.OUTPUT_ROWS
     scratch_bytes: int = 0  # aligned to 8, and holding anything at the start of a call
     # It writes nothing of row y + lead + 1 while it still has to read the inputs of row y, so that the output can

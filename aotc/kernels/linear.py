@@ -7,10 +7,10 @@ import numpy as np
 
 from aotc.ir import Array, DType, Node, Range, Tensor
 from aotc.kernels.addition import Addition, take_addition
-from aotc.kernels.contract import Job, Kernel, Stages, require
+from aotc.kernels.contract import Job, Kernel, Operators, Stages, require
 from aotc.kernels.geometry import Geometry
 from aotc.kernels.staircase import Staircase
-from aotc.ops.linear import Conv, Linear
+from aotc.ops.linear import Conv, Dense, Linear
 from aotc.ops.tail import BiasAdd, Requantize
 
 
@@ -78,6 +78,8 @@ class LinearLayer:
 
 class LinearKernel(Kernel):
     """The base of matrix and depthwise kernels. `tensors` is the input, the output, then any residual."""
+
+    computes: Operators = (Dense, Conv)
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)

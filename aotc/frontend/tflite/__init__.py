@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from aotc.frontend.tflite.importer import import_model
+from aotc.frontend.tflite.importer import Importer
 from aotc.frontend.tflite.reader import read_model
 from aotc.ir import Graph, Shape
 
 
 def read(contents: bytes, path: Path | None = None, input_shapes: Mapping[str, Shape] | None = None) -> Graph:
-    return import_model(read_model(contents), input_shapes or {})
+    return Importer(read_model(contents)).graph(input_shapes or {})

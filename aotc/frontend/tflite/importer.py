@@ -15,23 +15,40 @@ from aotc.frontend.tflite.versions import newest_version
 from aotc.ir import Graph, Shape, Tensor, TensorType
 
 
-def import_model(model: Model, input_shapes: Mapping[str, Shape]) -> Graph:
-    diagnosis.check_is_portable(model)
-    main, context = model.subgraphs[0], Context(needs_litert(model))
-    layers = list(_layers(model, context))
-    if not_quantized := diagnosis.why_not_quantized(model):
-        try:
-            _for_all(layers, _converter)
-        except InputError as unsupported:
-            raise InputError(f"{unsupported}\n{not_quantized}") from None
-        raise InputError(not_quantized)
-    for stored, name in zip(main.inputs, boundary_names(main.inputs, main.input_names, "input"), strict=True):
-        shape = input_shapes.get(name, input_shapes.get("") if len(main.inputs) == 1 else None)
-        context.tensors[stored] = context.builder.input(name, _input_type(stored, name, shape))
-    _for_all(layers, _convert)
-    names = boundary_names(main.outputs, main.output_names, "output")
-    outputs = dict(zip(names, map(context.tensor, main.outputs), strict=True))
-    return context.builder.finish(outputs, context.variables.states()).without_dead_nodes()
+class Importer:
+    """After a failure, `context` and `problems` say how far it got."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, self.context, self.problems = model, Context(needs_litert(model)), Problems()
+        self.layers = list(_layers(model, self.context))
+
+    def graph(self, input_shapes: Mapping[str, Shape]) -> Graph:
+        diagnosis.check_is_portable(self.model)
+        main, context = self.model.subgraphs[0], self.context
+        if not_quantized := diagnosis.why_not_quantized(self.model):
+            try:
+                self._for_all(_converter)
+            except InputError as unsupported:
+                raise InputError(f"{unsupported}\n{not_quantized}") from None
+            raise InputError(not_quantized)
+        for stored, name in zip(main.inputs, boundary_names(main.inputs, main.input_names, "input"), strict=True):
+            shape = input_shapes.get(name, input_shapes.get("") if len(main.inputs) == 1 else None)
+            context.tensors[stored] = context.builder.input(name, _input_type(stored, name, shape))
+        self._for_all(_convert)
+        names = boundary_names(main.outputs, main.output_names, "output")
+        outputs = dict(zip(names, map(context.tensor, main.outputs), strict=True))
+        return context.builder.finish(outputs, context.variables.states()).without_dead_nodes()
+
+    def _for_all(self, attempt: Callable[[Layer], object]) -> None:
+        """Goes on after a failure, so that the error names every layer that has one."""
+        for layer in self.layers:
+            try:
+                attempt(layer)
+            except InputError as error:
+                if not (self.problems and isinstance(error, UnknownValueError)):
+                    self.problems.add(layer.code, layer.name, str(error))
+                _stand_in_for_outputs(layer)
+        self.problems.raise_any()
 
 
 def _input_type(stored: StoredTensor, name: str, shape: Shape | None) -> TensorType:
@@ -57,19 +74,6 @@ def _layers(model: Model, context: Context) -> Iterator[Layer]:
                 yield Layer(context, each, layer_name(each, position), runs_once=True)
         else:
             yield Layer(context, operator, layer_name(operator, position))
-
-
-def _for_all(layers: list[Layer], attempt: Callable[[Layer], object]) -> None:
-    """Goes on after a failure, so that the error names every layer that has one."""
-    problems = Problems()
-    for layer in layers:
-        try:
-            attempt(layer)
-        except InputError as error:
-            if not (problems and isinstance(error, UnknownValueError)):
-                problems.add(layer.code, layer.name, str(error))
-            _stand_in_for_outputs(layer)
-    problems.raise_any()
 
 
 def _converter(layer: Layer) -> Converter:

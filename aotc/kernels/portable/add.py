@@ -7,6 +7,7 @@ from aotc.ir import Tensor, row_count
 from aotc.kernels.addition import Addition, lone_addition
 from aotc.kernels.code import Call, Definition, Struct, define
 from aotc.kernels.contract import Job, Kernel, required
+from aotc.ops.binary import Add
 
 HERE = Path(__file__).parent
 
@@ -56,6 +57,7 @@ class PairAdder:
 
 
 class PortableAdd(Kernel):
+    computes = (Add,)
     lead = 0
 
     def __init__(self, job: Job) -> None:

@@ -8,11 +8,11 @@ import numpy as np
 
 from aotc.ir import Tensor, row_count
 from aotc.kernels.code import Call, c_type, define
-from aotc.kernels.contract import Job, Kernel, Traversal, require
+from aotc.kernels.contract import Job, Kernel, Operators, Traversal, require
 from aotc.kernels.copies import Copy, CopyPlan, Fill, Loop, plan_concat, plan_rearrangement, plan_reshape, walk
 from aotc.kernels.rows import row_bytes
 from aotc.ops.indexing import Gather
-from aotc.ops.movement import Concat, Movement
+from aotc.ops.movement import Concat, Movement, Reshape
 from aotc.ops.rearrangement import Rearrangement
 
 HERE = Path(__file__).parent
@@ -36,6 +36,7 @@ class CopyKernel(Kernel):
 
 
 class StridedCopy(CopyKernel):
+    computes: Operators = (Concat, Rearrangement, Reshape)
     plan: CopyPlan
     fill: float = 0
 
@@ -79,6 +80,8 @@ class StridedCopy(CopyKernel):
 
 class Take(CopyKernel):
     """A gather."""
+
+    computes = (Gather,)
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)

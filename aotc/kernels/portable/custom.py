@@ -19,6 +19,7 @@ _CYCLES_PER_ELEMENT = 30  # a guess, which only has to be the same for every pla
 
 
 class Custom(Kernel):
+    computes = (CustomOp,)
     traversal = Traversal.WHOLE
 
     def __init__(self, job: Job) -> None:

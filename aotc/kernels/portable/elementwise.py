@@ -13,6 +13,7 @@ from aotc.kernels.code import C_FRAME_BYTES, Call, c_type, define
 from aotc.kernels.contract import Job, Kernel, require
 from aotc.kernels.formulas import Formula, Read
 from aotc.kernels.formulas.formula import register_type
+from aotc.ops.elementwise import Elementwise as ElementwiseOp
 from aotc.ops.tail import BiasAdd
 
 HERE = Path(__file__).parent
@@ -31,6 +32,7 @@ class _Cursor:
 
 
 class Elementwise(Kernel):
+    computes = (ElementwiseOp, BiasAdd)
     lead = 0
 
     def __init__(self, job: Job) -> None:

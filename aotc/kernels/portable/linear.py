@@ -15,6 +15,7 @@ from aotc.kernels.linear import LinearKernel, LinearLayer, pad_to_multiple
 from aotc.kernels.portable.add import PairAdder, Sum
 from aotc.kernels.staircase import Staircase
 from aotc.ops.fixed_point import Rounding
+from aotc.ops.linear import Conv
 
 HERE = Path(__file__).parent
 FILTERS = 4  # in a tile
@@ -131,6 +132,7 @@ class PortableMatrix(PortableLinear):
 class PortableDepthwise(PortableLinear):
     """A pixel's taps are listed as pointers, padding as a pixel of zero points, and meet four filters at a time."""
 
+    computes = (Conv,)
     lead = 0
 
     def __init__(self, job: Job) -> None:

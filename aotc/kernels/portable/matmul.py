@@ -32,6 +32,7 @@ class MatMulParams(Struct):
 class PortableMatMul(Kernel):
     """One vector of `a` against four of `b` at a time."""
 
+    computes = (MatMul,)
     lead = 0
 
     def __init__(self, job: Job) -> None:

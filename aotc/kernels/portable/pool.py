@@ -27,6 +27,8 @@ class PoolParams(Struct):
 class PoolKernel(Kernel):
     """The base of pool kernels, for any core: a pool that keeps its input's scale, and any clamps after it."""
 
+    computes = (Pool,)
+
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         stages = Stages(job)
@@ -67,6 +69,7 @@ class WindowPoolParams(Struct):
 class WindowPool(Kernel):
     """Small windows that are never cut by an edge are unrolled. Others take four channels at a time."""
 
+    computes = (Pool,)
     lead = 0
 
     def __init__(self, job: Job) -> None:

@@ -96,6 +96,7 @@ def _constant(job: Job, index: int) -> Array:
 
 
 class PortableLstmCell(Kernel):
+    computes = (LstmCell,)
     lead = 0
 
     def __init__(self, job: Job) -> None:
@@ -116,6 +117,7 @@ class PortableLstmCell(Kernel):
 class PortableLstm(Kernel):
     """Takes the gates a step at a time, so that they never exist for the whole sequence."""
 
+    computes = (Lstm,)
     traversal = Traversal.INPUT_ROWS
 
     def __init__(self, job: Job) -> None:
@@ -152,6 +154,7 @@ class PortableLstm(Kernel):
 
 
 class PortableSvdf(Kernel):
+    computes = (Svdf,)
     traversal = Traversal.WHOLE
 
     def __init__(self, job: Job) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from aotc.ir import DType, Node, row_count
 from aotc.ir.rows import row_axes
 from aotc.kernels.code import Call, Struct, c_type, define
-from aotc.kernels.contract import Job, Kernel, Stages, Traversal, require
+from aotc.kernels.contract import Job, Kernel, Operators, Stages, Traversal, require
 from aotc.kernels.formulas.formula import register_type
 from aotc.kernels.rescaler import Rescale, Rescaler
 from aotc.ops.fixed_point import Rounding
@@ -48,6 +48,8 @@ def _as_reduction(stages: Stages) -> tuple[Reduction, Node]:
 
 class Reduce(Kernel):
     """Where rows are reduced, it takes its input a band at a time and carries its accumulators in scratch."""
+
+    computes: Operators = (Reduction, AveragePool)
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)

@@ -34,6 +34,8 @@ class _Neighbours(Separable):
 
 
 class CopyNeighbours(StridedCopy):
+    computes = (Resize,)
+
     def __init__(self, job: Job) -> None:
         op = job.sole_op(Resize)
         require(op.interpolation is Interpolation.NEAREST and op.layout is Layout.NHWC, "It picks from an NHWC image.")
@@ -52,6 +54,7 @@ class BlendParams(Struct):
 
 
 class Blend(Kernel):
+    computes = (Resize,)
     lead = 0
 
     def __init__(self, job: Job) -> None:
@@ -136,6 +139,7 @@ class GridSampleParams(Struct):
 
 
 class SampleGrid(Kernel):
+    computes = (GridSample,)
     lead = 0
 
     def __init__(self, job: Job) -> None:

@@ -43,6 +43,7 @@ class NormalizeParams(SoftmaxParams):
 
 
 class Normalize(Kernel):
+    computes = (Normalizing,)
     lead = 0
 
     def __init__(self, job: Job) -> None:

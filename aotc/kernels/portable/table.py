@@ -35,6 +35,7 @@ def table_entries(job: Job) -> Array:
 class TableKernel(Kernel):
     """The base of table kernels, for any core. `tensors` is the input and the output."""
 
+    computes = (Table,)
     lead = 0
 
     def __init__(self, job: Job) -> None:

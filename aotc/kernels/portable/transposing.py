@@ -15,6 +15,8 @@ from aotc.ops.rearrangement import strides
 
 
 class TransposingConversion(Kernel):
+    computes = (Transpose,)
+
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         transpose, moved = Stages(job).expect(Transpose)

@@ -17,6 +17,7 @@ from aotc.kernels.streamed.base import (
     TileParams,
     micro_parameters,
 )
+from aotc.ops.linear import Conv
 
 MICRO_PARAMETERS = micro_parameters("const int8_t **rows", "int8_t *out")
 
@@ -27,6 +28,7 @@ class StreamedDepthwise(StreamedKernel):
     Rows above and below the input are a row of zero points. A pass writes every `multiplier`th byte of its row.
     """
 
+    computes = (Conv,)
     lead = 0
 
     def __init__(self, job: Job) -> None:

@@ -7,6 +7,7 @@ from aotc.ir import Tensor, row_count
 from aotc.kernels.addition import Addition, lone_addition
 from aotc.kernels.code import Call, Definition, Struct, define
 from aotc.kernels.contract import Job, Kernel, require, required
+from aotc.ops.binary import Add
 from aotc.targets.armv6m.tails import clamp_from_zero
 from aotc.targets.armv6m.thumb1 import Thumb1
 from aotc.targets.assembly import Register
@@ -101,6 +102,7 @@ def _wide_plane(asm: Thumb1, x: Register, y: Register, terms: dict[str, Register
 
 
 class RowAdd(Kernel):
+    computes = (Add,)
     lead = 0
 
     def __init__(self, job: Job) -> None:

@@ -10,6 +10,7 @@ from aotc.ir import Array
 from aotc.kernels.code import Definition
 from aotc.kernels.contract import Job, require
 from aotc.kernels.linear import linear_layer, pad_to_multiple
+from aotc.ops.linear import Conv
 from aotc.targets.armv6m.linear import StreamKernel
 from aotc.targets.armv6m.run import Run
 from aotc.targets.armv6m.tails import TAILS, TailFactory
@@ -28,6 +29,7 @@ class _Tile(NamedTuple):
 class Depthwise(StreamKernel):
     """The loops over pixels, tiles and taps."""
 
+    computes = (Conv,)
     filters: int  # in a tile
     turn: int  # the taps in one turn of their loop. Those left over come first, and start the sums.
     tap_cycles: float  # for a tile

@@ -9,6 +9,7 @@ from aotc.kernels.code import Call, Int8s, Int32s, Struct, define
 from aotc.kernels.contract import Job, require, required
 from aotc.kernels.geometry import Geometry
 from aotc.kernels.linear import pad_to_multiple
+from aotc.ops.linear import Conv
 from aotc.targets.armv7em import taps
 from aotc.targets.armv7em.linear import (
     CALL_CYCLES,
@@ -37,6 +38,7 @@ class DspDepthwiseParams(Struct):
 
 
 class DspDepthwise(DspLinear):
+    computes = (Conv,)
     lead = 0
 
     def __init__(self, job: Job) -> None:

@@ -8,6 +8,7 @@ from aotc.ir import Array
 from aotc.kernels.code import Call, Int32s, Struct, define
 from aotc.kernels.contract import Job, require, required
 from aotc.kernels.geometry import Geometry
+from aotc.ops.linear import Conv2D
 from aotc.targets.armv7em import sliding
 from aotc.targets.armv7em.frames import REACH
 from aotc.targets.armv7em.linear import CALL_CYCLES, DRIVER_FRAME_BYTES, HERE, DspLinear, as_words, function_type
@@ -24,6 +25,7 @@ class DspSlidingParams(Struct):
 
 
 class DspDepthwise3x3(DspLinear):
+    computes = (Conv2D,)
     lead = 0
 
     def __init__(self, job: Job) -> None:

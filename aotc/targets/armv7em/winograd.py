@@ -9,6 +9,7 @@ from aotc.kernels.code import Call, Int8s, Int32s, Struct, define
 from aotc.kernels.contract import Job, require, required
 from aotc.kernels.geometry import Geometry
 from aotc.kernels.winograd import POSITIONS, SCALE_BITS, winograd
+from aotc.ops.linear import Conv2D
 from aotc.targets.armv7em import winograd_transforms as transforms
 from aotc.targets.armv7em.frames import REACH
 from aotc.targets.armv7em.linear import CALL_CYCLES, DRIVER_FRAME_BYTES, HERE, DspLinear, as_words, function_type
@@ -29,6 +30,7 @@ class DspWinogradParams(Struct):
 
 
 class DspWinograd(DspLinear):
+    computes = (Conv2D,)
     lead = 1
     row_multiple = 2
 

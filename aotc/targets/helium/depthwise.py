@@ -8,6 +8,7 @@ from aotc.ir import Array
 from aotc.kernels.code import Call
 from aotc.kernels.contract import Job, require
 from aotc.kernels.linear import LinearKernel, LinearLayer
+from aotc.ops.linear import Conv
 from aotc.targets.assembly import Register
 from aotc.targets.helium.builder import WORDS, Routine, bytes_access
 from aotc.targets.helium.scaling import Finisher, Tail, as_bytes, scaling_of
@@ -174,6 +175,7 @@ def depthwise_routine(walk: Walk, tail: Tail, lanes: int) -> Routine:
 
 
 class HeliumDepthwise(LinearKernel):
+    computes = (Conv,)
     lead = 0
 
     def __init__(self, job: Job, lanes: int, strip_budget: int | None) -> None:

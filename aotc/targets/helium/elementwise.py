@@ -8,6 +8,7 @@ from aotc.kernels.addition import Plane, lone_addition
 from aotc.kernels.code import Call, define
 from aotc.kernels.contract import Job, Kernel, require, required
 from aotc.kernels.portable.table import TableKernel
+from aotc.ops.binary import Add
 from aotc.targets.assembly import Register
 from aotc.targets.helium.builder import BYTES, VECTOR_BYTES, Builder, Routine
 from aotc.targets.helium.scaling import SUM_LANES, clamp_bytes
@@ -79,6 +80,7 @@ def add_routine(plane: Plane, is_wide: bool, low: int, high: int) -> Routine:
 
 
 class HeliumAdd(Kernel):
+    computes = (Add,)
     lead = 0
 
     def __init__(self, job: Job) -> None:

@@ -98,6 +98,7 @@ def _fold(op: Op, node: Node, clamp: Bounds) -> _Fold:
 class HeliumGlobalPool(Kernel):
     """Scratch carries a word for each channel."""
 
+    computes = (Pool, Summing, ReduceMax)
     traversal = Traversal.INPUT_ROWS
 
     def __init__(self, job: Job) -> None:

@@ -78,6 +78,8 @@ class _HeliumPool(Kernel):
 
 
 class HeliumMaxPool(_HeliumPool):
+    computes = (MaxPool,)
+
     def __init__(self, job: Job, lanes: int, strip_budget: int | None) -> None:
         super().__init__(job)
         self._read(MaxPool)
@@ -90,6 +92,8 @@ class HeliumMaxPool(_HeliumPool):
 
 
 class HeliumAveragePool(_HeliumPool):
+    computes = (AveragePool,)
+
     def __init__(self, job: Job, strip_budget: int | None) -> None:
         super().__init__(job)
         op, taps = self._read(AveragePool), self.geometry.taps

@@ -10,6 +10,8 @@ from aotc.kernels.contract import Job, require, required
 from aotc.kernels.portable.pool import GlobalPool
 from aotc.kernels.portable.reduction import Reduce
 from aotc.kernels.rescaler import Rescale
+from aotc.ops.pool import AveragePool
+from aotc.ops.reduction import Summing
 from aotc.targets.riscv import ZERO
 from aotc.targets.zve32x.scaling import skip_words
 from aotc.targets.zve32x.vectors import VectorRoutine, lanes_at
@@ -61,6 +63,8 @@ class VectorGlobalPool(GlobalPool):
 
 
 class VectorSum(Reduce):
+    computes = (Summing, AveragePool)
+
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self.finish = required(self.rescaler, "The reduction is a quantized sum or mean.")
