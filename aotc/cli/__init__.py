@@ -10,6 +10,7 @@ import typer
 
 import aotc
 from aotc.cli.common import say
+from aotc.cli.help import PlainHelpCommand
 
 _EXIT_INTERRUPTED, _EXIT_TERMINATED = 130, 143
 
@@ -34,11 +35,13 @@ def application() -> typer.Typer:
         callback=_top_level,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
     for module in pkgutil.iter_modules(__path__):
         if command := getattr(importlib.import_module(f"{__name__}.{module.name}"), "command", None):
-            app.command(module.name)(command)
+            summary = command.__doc__.splitlines()[0]
+            app.command(module.name, cls=PlainHelpCommand, short_help=summary)(command)
     return app
 
 

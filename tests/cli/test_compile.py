@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 from aotc.api.generated import write_generated
+from aotc.cli import application
 from aotc.errors import InputError
+from tests.support.commands import aotc_command
 
 EXAMPLE = Path(__file__).parents[2] / "examples/digits/digits.tflite"
 
@@ -61,8 +63,17 @@ def test_a_failure_is_one_message_and_leaves_earlier_output_alone(tmp_path, mode
 
 
 def test_help_does_not_wait_for_the_compiler():
-    script = "import sys, aotc.cli; aotc.cli.application(); print(*{'numpy', 'jinja2', 'onnx'} & set(sys.modules))"
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.strip() == b""
+    command = [sys.executable, "-X", "importtime", "-m", "aotc", "compile", "--help"]
+    imported = {
+        line.split()[-1] for line in subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
+    }
+    assert "typer" in imported and not imported & {"numpy", "jinja2", "onnx", "rich"}
+
+
+@pytest.mark.parametrize("name", [each.name for each in application().registered_commands])
+def test_every_command_s_help_has_an_example(name):
+    outcome = aotc_command(name, "--help")
+    assert outcome.status == 0 and f"Example: aotc {name}" in outcome.stdout
 
 
 class TestWritingFiles:
