@@ -12,7 +12,7 @@ from aotc.ops.fixed_point import Multiplier, Rounding
 
 Bounds = tuple[int, int]
 INT32 = DType.INT32.limits
-_CYCLES = {"offset": 3, "short": 7, "signed": 10, "halving": 9, "double": 18, "even": 28, "reduced": 30}
+_CYCLES = {"offset": 3, "short": 7, "signed": 9, "halving": 9, "double": 18, "even": 28, "reduced": 30}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -21,7 +21,6 @@ class Rescale(Struct):
     fraction: int = 0
     exponent: int = 0  # a right shift for the short and halving forms
     addend: int = 0
-    addend_if_negative: int = 0
     zero_point: int = 0
     low: int
     high: int
@@ -78,12 +77,12 @@ class Rescaler:
         expected = np.clip(self._multiplier.apply(x, self._rounding) + zero_point, low, high)
         first_rounding = 2**14 if self._rounding is Rounding.DOUBLE and shift > 15 else 0
         addend = (zero_point << shift) + (1 << (shift - 1)) + first_rounding
-        for form, if_negative in ("short", addend), ("signed", addend - 2 * first_rounding):
-            total = product + np.where(x < 0, if_negative, addend)
-            fits = max(np.abs(total).max(), np.abs(product).max() + 2**16, abs(addend), abs(if_negative)) < 2**31
+        for form, total in ("short", product + addend), ("signed", product + addend - (x < 0) * 2**15):
+            fits = max(np.abs(total).max(), np.abs(product).max(), abs(addend)) + 2**16 < 2**31
             if fits and np.array_equal(np.clip(total >> shift, low, high), expected):
-                terms = {"mantissa": upper, "fraction": fraction, "addend": addend, "addend_if_negative": if_negative}
-                return form, Rescale(exponent=shift, low=low, high=high, **terms)
+                return form, Rescale(
+                    mantissa=upper, fraction=fraction, exponent=shift, addend=addend, low=low, high=high
+                )
         return None
 
     def _general(self) -> tuple[str, Rescale]:
@@ -93,6 +92,16 @@ class Rescaler:
             mantissa=mantissa, exponent=exponent, zero_point=self._output.zero_point, low=low, high=high
         )
         return self._rounding.value, parameters
+
+
+def initialiser(parameters: Struct) -> str:
+    """A struct of integers as C, for a hot loop in which the compiler is to see their values."""
+    fields = (f".{name} = {integer(value)}" for name, value in parameters.values().items() if value)
+    return f"{{{', '.join(fields) or 0}}}"
+
+
+def integer(value: int) -> str:
+    return "INT32_MIN" if value == INT32[0] else str(value)
 
 
 def centered_bounds(bounds: Bounds, zero_point: int) -> Bounds:

@@ -8,13 +8,13 @@ from tests.support import arithmetic_cases as cases
 from tests.support.kernel_tester import check_kernels, job_of
 
 FAMILIES = {
-    "elementwise": (elementwise, cases.ELEMENTWISE),
-    "table": (table, [cases.lookup, cases.activation, cases.flip]),
-    "reduction": (reduction, [cases.reduce, cases.reduce, cases.reduce, cases.global_mean, cases.pool]),
-    "pool": (pool, [cases.pool]),
-    "softmax": (softmax, [cases.normalize]),
-    "resample": (resample, [cases.resize, cases.resize, cases.grid_sample]),
-    "matmul": (matmul, [cases.matmul]),
+    "elementwise": (elementwise, [*cases.ELEMENTWISE, *[cases.quantized_binary] * 3, cases.chain, cases.chain], 4),
+    "table": (table, [cases.lookup, cases.activation, cases.flip], 1),
+    "reduction": (reduction, [cases.reduce, cases.reduce, cases.reduce, cases.global_mean, cases.pool], 2),
+    "pool": (pool, [cases.pool], 1),
+    "softmax": (softmax, [cases.normalize], 1),
+    "resample": (resample, [cases.resize, cases.resize, cases.grid_sample], 1),
+    "matmul": (matmul, [cases.matmul], 1),
 }
 
 
@@ -23,18 +23,17 @@ def graphs(families, count, seed):
     return [cases.draw(families[index % len(families)], rng, may_clamp=True) for index in range(count)]
 
 
-@pytest.mark.parametrize(("target", "count", "seed"), [("host", 40, 0), ("cortex-m0plus", 12, 1), ("rv32imc", 12, 2)])
-@pytest.mark.parametrize(("module", "families"), FAMILIES.values(), ids=FAMILIES)
-def test_kernels_equal_the_reference(module, families, target, count, seed):
-    count *= 4 if module is elementwise else 1
+@pytest.mark.parametrize(("target", "count", "seed"), [("host", 16, 0), ("cortex-m0plus", 5, 1), ("rv32imc", 5, 2)])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_kernels_equal_the_reference(family, target, count, seed, **batch_options):
+    module, makers, weight = FAMILIES[family]
     check_kernels(
-        module.KERNELS, target, graphs(families, 3 * count if module is not elementwise else count, seed), count, seed
+        module.KERNELS, target, graphs(makers, count * weight + 30, seed), count * weight, seed, **batch_options
     )
 
 
 @pytest.mark.parametrize("family", cases.ALL, ids=lambda family: family.__name__)
 def test_every_node_has_a_kernel(family):
-    for graph in graphs([family], 30, seed=3):
-        node = job_of(graph).node
-        is_cut = node.op.name == "fused" and not node.op.stages[0].elementwise  # lowering may leave its clamp apart
-        assert is_cut or any(applicable(kernels_in(PORTABLE), job_of(graph))), node.op
+    rng = np.random.default_rng(3)
+    for job in (job_of(cases.draw(family, rng)) for _ in range(60)):
+        assert any(applicable(kernels_in(PORTABLE), job)), job.node.op

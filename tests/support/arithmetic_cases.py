@@ -32,6 +32,8 @@ class Case:
         return tuple(self.rng.integers(least, greatest + 1, count).tolist())
 
     def shape(self):
+        if self.rng.random() < 0.15:  # large enough for code of its own
+            return self.pick([(1, 2, 33, 16), (1, 35, 30), (3, 345)])
         rank = self.pick([1, 2, 3, 4, 4, 5])
         return tuple(self.pick([1, 2, 3, 4, 9] if axis else [1, 1, 3]) for axis in range(rank))
 
@@ -161,6 +163,23 @@ def lookup(c):
     return op, c.input(c.type(c.shape(), c.pick(["int8", "uint8"])))
 
 
+def chain(c):
+    """Several layers that fuse into one loop."""
+    x = c.input(c.type(c.shape(), c.pick(NARROW)))
+    dtype = x.type.dtype.value
+
+    def other(like):
+        return c.operand(c.type(broadcast_source(c.rng, x.shape), like, 2))
+
+    if c.flip():
+        x = c.builder.add(
+            plain.Arithmetic(operation=plain.Operation.MUL), c.builder.add(conversion.Dequantize(), x), other("float32")
+        )
+        return conversion.Quantize(dtype=DType(dtype), **c.result(dtype)), c.builder.add(tail.Relu(), x)
+    x = c.builder.add(tail.Relu(), c.builder.add(binary.Mul(**c.result(dtype)), x, other(dtype)))
+    return binary.Sub(**c.result(dtype)), c.builder.add(activations.Tanh(), x), other(dtype)
+
+
 def flip(c):
     x = c.input(c.type(c.shape(), "uint8"))
     return tail.Requantize(scale=x.type.scale, zero_point=x.type.zero_point - 128), x
@@ -198,7 +217,7 @@ def pool(c):
 
 
 def normalize(c):
-    dtype, shape = c.pick(NARROW), (*c.shape()[:3], c.pick([1, 2, 10, 70]))
+    dtype, shape = c.pick(NARROW), (*c.sizes(c.pick([1, 2, 3]), 1, 4), c.pick([1, 2, 10, 70]))
     x, axis = c.input(c.type(shape, dtype, c.pick([0.5, 8, 60]))), c.pick([-1, -1, 0, 1, -2])
     if dtype == "int16":
         return softmax.Softmax(axis=axis, dtype=DType.INT16), x
@@ -234,7 +253,7 @@ def grid_sample(c):
 def matmul(c):
     dtype, batch, (m, k, n), turn_a, turn_b = (
         c.pick([*NARROW, "float32"]),
-        c.shape()[:3],
+        c.sizes(c.pick([1, 2, 3]), 1, 3),
         c.sizes(3, 1, 9),
         c.flip(),
         c.flip(),

@@ -1,6 +1,7 @@
 """Straight-line C that computes one element, and the parameters and arrays that it reads."""
 
 import hashlib
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, make_dataclass
 from typing import Annotated, Any, TypeVar, cast
@@ -10,7 +11,7 @@ import numpy as np
 from aotc.ir import Array, DType, Node, Op, Shape, Tensor
 from aotc.kernels.code import Definition, Struct, c_type
 from aotc.kernels.contract import Job, Stages, required
-from aotc.kernels.rescaler import Bounds, Rescaler, centered_bounds
+from aotc.kernels.rescaler import Bounds, Rescaler, centered_bounds, initialiser, integer
 from aotc.ops.elementwise import every_byte
 from aotc.ops.fixed_point import Multiplier, Rounding
 from aotc.ops.table import can_index, tabulated
@@ -46,14 +47,19 @@ class Read:
 
 
 class Formula:
-    """A job's stages, one statement after another. Numbers become parameters, so that similar layers share code."""
+    """A job's stages, one statement after another.
 
-    def __init__(self, job: Job) -> None:
-        self.job = job
+    Numbers become parameters, so that similar layers share code. If it `is_hot`, integers are written out instead,
+    which frees registers.
+    """
+
+    def __init__(self, job: Job, is_hot: bool = False) -> None:
+        self.job, self.is_hot = job, is_hot
         self.reads: list[Read] = []
         self.statements: list[str] = []
         self.definitions: list[Definition] = []
         self.locals: dict[str, str] = {}  # the C type of each parameter that the statements use by name
+        self.literals: dict[str, str] = {}  # the declarations that stand for parameters if it is hot
         self.result, self.calls_libm, self.cycles = "", False, 0.0
         self._fields: dict[str, tuple[Any, Any]] = {}
         self._names: dict[Tensor, str] = {}
@@ -100,30 +106,32 @@ class Formula:
             if dtype is not DType.INT64:
                 return self.number(stem, data.flat[0].item())
             data = data.ravel()[:1]
-        name = self.field(
+        name = self._field(
             stem, Annotated[Array, c_type(dtype)], data.ravel().view(np.uint8) if dtype is DType.BOOL else data.ravel()
         )
         self.reads.append(Read(name, dtype, data.shape))
         return name
 
     def number(self, stem: str, value: float) -> str:
-        is_float = isinstance(value, float)
-        name = self.field(stem, float if is_float else int, value if is_float else int(value))
-        self.locals[name] = "const float" if is_float else "const int32_t"
-        return name
+        if isinstance(value, float):
+            return self._parameter("const float", stem, float, value)
+        if self.is_hot:
+            return self._literal("const int32_t", stem, integer(int(value)))
+        return self._parameter("const int32_t", stem, int, int(value))
 
     def table(self, stem: str, entries: Array) -> str:
         """A pointer."""
         entries = entries.view(np.uint8) if entries.dtype == bool else entries
         element = "float" if entries.dtype == np.float32 else f"{entries.dtype}_t"
-        name = self.field(stem, Annotated[Array, element], entries)
-        self.locals[name] = f"const {element} *const"
-        return name
+        return self._parameter(f"const {element} *const", stem, Annotated[Array, element], entries)
 
     def call(self, function: Definition, stem: str, parameters: Struct, *arguments: str) -> str:
         """Of a function that first takes a pointer to its own parameters."""
-        name = self.field(stem, type(parameters), parameters)
-        self.locals[name] = f"const {parameters.definition()}"
+        declarator = f"const {parameters.definition()}"
+        if self.is_hot and not any(isinstance(value, np.ndarray) for value in parameters.values().values()):
+            name = self._literal(declarator, stem, initialiser(parameters))
+        else:
+            name = self._parameter(declarator, stem, type(parameters), parameters)
         self.definitions += [parameters.definition(), function]
         return f"{function}(&{', '.join((name, *arguments))})"
 
@@ -154,6 +162,17 @@ class Formula:
         product = f"aotc_scale_{rounding}({x}, {mantissa}, {exponent})"
         return self.let(f"aotc_saturate({product})" if rounding is Rounding.EVEN else product, cycles=18)
 
+    def saturated(self, x: str) -> str:
+        """This stage's result, from a small integer that lacks only the zero point and the clamp."""
+        low, high = self.clamp()
+        bounds = (
+            (low, high)
+            if (low, high) == self._output.type.dtype.limits
+            else map(self.number, ("low", "high"), (low, high))
+        )
+        self.cycles += 3
+        return "aotc_clamp({} + {}, {}, {})".format(x, self.number("offset", self._output.type.zero_point), *bounds)
+
     def uncentered(self, x: str) -> str:
         """This stage's result, from any int32 that lacks only the zero point and the clamp."""
         zero_point = self._output.type.zero_point
@@ -161,20 +180,34 @@ class Formula:
         self.cycles += 5
         return f"aotc_clamp({x}, {low}, {high}) + {self.number('offset', zero_point)}"
 
-    def field(self, stem: str, hint: Any, value: Any) -> str:
-        name = next(name for i in range(len(self._fields) + 1) if (name := f"{stem}{i or ''}") not in self._fields)
-        self._fields[name] = hint, value
-        return name
-
     @property
     def parameter_words(self) -> int:
         return sum(len(value.values()) if isinstance(value, Struct) else 1 for _, value in self._fields.values())
 
-    def parameters(self) -> Struct:
+    def parameters(self) -> Struct | None:
+        if not self._fields:
+            return None
         hints = [(name, hint) for name, (hint, _) in self._fields.items()]
         name = f"Formula{hashlib.sha256(repr(hints).encode()).hexdigest()[:6]}"
         kind = make_dataclass(name, hints, bases=(Struct,), frozen=True, kw_only=True, eq=False)
         return cast(Struct, kind(**{name: value for name, (_, value) in self._fields.items()}))
+
+    def _unused(self, stem: str) -> str:
+        names = (f"{stem}{index or ''}" for index in itertools.count())
+        return next(name for name in names if name not in self._fields and name not in self.literals)
+
+    def _field(self, stem: str, hint: Any, value: Any) -> str:
+        self._fields[name := self._unused(stem)] = hint, value
+        return name
+
+    def _literal(self, declarator: str, stem: str, value: str) -> str:
+        name = self._unused(stem)
+        self.literals[name] = f"{declarator} {name} = {value};"
+        return name
+
+    def _parameter(self, declarator: str, stem: str, hint: Any, value: Any) -> str:
+        self.locals[name := self._field(stem, hint, value)] = declarator
+        return name
 
     def _expression(self, op: Op, node: Node) -> str:
         writer = next((_writers[kind] for kind in type(op).__mro__ if kind in _writers), None)

@@ -5,6 +5,7 @@ import numpy as np
 from aotc.ir import DType, Node
 from aotc.kernels.code import c_type
 from aotc.kernels.formulas.formula import Formula, register_type, wrapping, writes
+from aotc.kernels.formulas.quantizer import can_use_thresholds, quantizer
 from aotc.ops.conversion import Cast, Dequantize, Quantize
 from aotc.ops.fixed_point import Multiplier, Rounding
 from aotc.ops.movement import Reinterpret
@@ -146,13 +147,18 @@ def dequantize(f: Formula, op: Dequantize, node: Node) -> str:
         centered = f"((int64_t){f.stored(x)} - {f.constant('zero_point', x.type.zero_points.astype(np.int32))})"
     else:
         centered = f.centered(x)
-    product = f"(float){centered} * {f.constant('scale', x.type.scales.astype(np.float32))}"
+    scale = f.constant("scale", x.type.scales.astype(np.float32))
+    is_simple = x.type.dtype.size == 1 and 2.0**-100 < x.type.scales.min() <= x.type.scales.max() < 2.0**100
+    product = f"aotc_dequantize_byte({centered}, {scale})" if is_simple else f"(float){centered} * {scale}"
     return product if node.output is f.job.node.output else f"aotc_rounded({product})"
 
 
 @writes(Quantize)
 def quantize(f: Formula, op: Quantize, node: Node) -> str:
     x, scale = f.stored(node.inputs[0]), np.float32(op.scale)
+    if can_use_thresholds(op):
+        function, parameters = quantizer(op, max(abs(bound - op.zero_point) for bound in f.clamp()))
+        return f.saturated(f.let(f.call(function, "quantizer", parameters, x), cycles=18))
     if op.by_reciprocal:
         steps = f"aotc_rounded({x} * {f.number('reciprocal', float(1 / scale))})"
     else:

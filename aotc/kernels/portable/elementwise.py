@@ -17,6 +17,7 @@ from aotc.ops.elementwise import Elementwise as ElementwiseOp
 from aotc.ops.tail import BiasAdd
 
 HERE = Path(__file__).parent
+_HOT_ELEMENTS = 1024  # from which a layer is worth code of its own
 _LIBM_STACK_BYTES = 640  # the sine of a huge number takes the most
 
 
@@ -27,7 +28,8 @@ class _Cursor:
     name: str
     element_t: str
     register_t: str
-    start: str
+    base: str
+    offset: str
     advances: bool
 
 
@@ -41,11 +43,13 @@ class Elementwise(Kernel):
         require(is_elementwise and len(job.node.outputs) == 1, "Every stage is elementwise.")
         self.output = output = job.node.output
         require(all(stage.output.shape == output.shape for stage in job.stages), "All stages give the same shape.")
-        self.formula = Formula(job)
+        self.is_hot = output.type.elements >= _HOT_ELEMENTS
+        self.formula = Formula(job, self.is_hot)
         self.in_place = tuple(
             x for x in self.operands[:-1] if x.shape == output.shape and x.type.nbytes == output.type.nbytes
         )
         self.loops = self._loops()
+        self.unrolling = math.gcd(self.loops[-1][0], 4) if self.is_hot and self.formula.cycles <= 16 else 1
 
     @property
     def operands(self) -> tuple[Tensor, ...]:
@@ -53,11 +57,11 @@ class Elementwise(Kernel):
 
     def cycles(self, rows: int) -> float:
         *outer, inner = (length for length, _ in self.loops)
-        per_element = self.formula.cycles + 2 * len(self.formula.reads) + 5
+        per_element = self.formula.cycles + 2 * len(self.formula.reads) + 4 / self.unrolling + (0 if self.is_hot else 4)
         return 60 + rows * (15 * len(self.operands) + math.prod(outer) * (10 + inner * per_element))
 
     def emit(self) -> Call:
-        formula = Formula(self.job)
+        formula = Formula(self.job, self.is_hot)
         counts = [formula.number("count", length) for length, _ in self.loops]
         cursors = [self._cursor(formula, index, counts) for index in range(len(formula.reads))]
         parameters = formula.parameters()
@@ -66,7 +70,8 @@ class Elementwise(Kernel):
             "aotc_" + "_".join(stage.op.name for stage in self.job.stages[:3]),
             frame_bytes=C_FRAME_BYTES + 8 * formula.parameter_words + _LIBM_STACK_BYTES * formula.calls_libm,
             is_specialised=True,
-            Params=type(parameters),
+            Params=type(parameters) if parameters else "void",
+            unrolling=self.unrolling,
             formula=formula,
             helpers=formula.definitions,
             counts=counts,
@@ -92,10 +97,9 @@ class Elementwise(Kernel):
         element_t, offset = c_type(read.dtype), ""
         own, axes = self._aligned(read), row_axes(shape)
         if read.tensor and read.shape == read.tensor.shape and self._has_same_rows(read.tensor):
-            base = f"(const {element_t} *)aotc_row(&tensors[{self.operands.index(read.tensor)}], y)"
+            base = f"aotc_row(&tensors[{self.operands.index(read.tensor)}], y)"
         else:
-            tensor = read.tensor and f"(const {element_t} *)aotc_row(&tensors[{self.operands.index(read.tensor)}], 0)"
-            base = tensor or f"p->{read.name}"
+            base = f"aotc_row(&tensors[{self.operands.index(read.tensor)}], 0)" if read.tensor else f"p->{read.name}"
             if math.prod(own[:axes]) == row_count(shape) > 1:
                 offset = "y"
             elif math.prod(own[:axes]) > 1:
@@ -103,8 +107,7 @@ class Elementwise(Kernel):
         for depth, (count, (_, moves)) in enumerate(zip(counts, self.loops, strict=True)):
             terms = [f"{offset} * {count}"] * bool(offset) + [f"i{depth}"] * (depth < len(counts) - 1)
             offset = (f"({' + '.join(terms)})" if len(terms) > 1 else "".join(terms)) if moves[index] else offset
-        start = f"{base} + {offset}" if offset else base
-        return _Cursor(read.name, element_t, register_type(read.dtype), start, self.loops[-1][1][index])
+        return _Cursor(read.name, element_t, register_type(read.dtype), base, offset, self.loops[-1][1][index])
 
     def _has_same_rows(self, x: Tensor) -> bool:
         """If not, the row rule has asked for all of it, and it is contiguous."""

@@ -21,9 +21,7 @@ class MatMulParams(Struct):
     a_starts: Int32s  # of the operands of each output matrix
     b_starts: Int32s
     height: int
-    width: int
-    depth: int
-    vectors: int  # of `width` elements in each output row
+    vectors: int  # along the last axis, in each output row
     a_zero_point: int
     b_zero_point: int
     rescale: Rescale
@@ -70,6 +68,11 @@ class PortableMatMul(Kernel):
             Params=MatMulParams,
             Rescale=Rescale,
             op=op,
+            height=output.shape[-2],
+            width=output.shape[-1],
+            depth=op.depth(self.a),
+            unrolling=4 if self.a.dtype.size == 1 else 1,
+            has_b_zero_point=self.b.zero_point != 0,
             a_t=c_type(self.a.dtype),
             b_t=c_type(self.b.dtype),
             sum_t="float" if output.dtype is DType.FLOAT32 else "int64_t" if self._is_wide else "int32_t",
@@ -81,8 +84,6 @@ class PortableMatMul(Kernel):
             a_starts=self._starts(self.a),
             b_starts=self._starts(self.b),
             height=output.shape[-2],
-            width=output.shape[-1],
-            depth=op.depth(self.a),
             vectors=math.prod(output.shape[:-1]) // row_count(output.shape),
             a_zero_point=self.a.zero_point,
             b_zero_point=self.b.zero_point,

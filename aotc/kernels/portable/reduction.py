@@ -68,6 +68,7 @@ class Reduce(Kernel):
         self.sizes = self._row_sizes(reduced)
         self.results = math.prod(self.sizes[::2])  # of each input row
         self.lanes = _LANES if self.sizes[-1] % _LANES == 0 and not isinstance(self.op, ExtremePosition) else 1
+        self.unrolling = next(each for each in (7, 5, 4, 3, 2, 1) if self.sizes[3] % each == 0)
         self.interleaves = 1 < self.steps < row_count(x.shape) and 0 in reduced and x.shape[0] > 1
         if self.steps == 1 and row_count(output.shape) == row_count(x.shape):
             self.lead = 0
@@ -78,7 +79,7 @@ class Reduce(Kernel):
             self.scratch_bytes = state_bytes * (output.elements if self.interleaves else self.results)
 
     def cycles(self, rows: int) -> float:
-        per_result = math.prod(self.sizes[1::2]) * (2 + 4 / self.lanes) + 6 + 20 / self.steps
+        per_result = math.prod(self.sizes[1::2]) * (2 + 4 / self.lanes / self.unrolling) + 6 + 20 / self.steps
         return 50 + rows * (40 + self.results * per_result)
 
     def emit(self) -> Call:
@@ -100,6 +101,9 @@ class Reduce(Kernel):
             rescale=self.rescaler.function if self.rescaler else None,
             has_blocks=blocks > 1,
             lanes=self.lanes,
+            unrolling=self.unrolling,
+            inner=inner,
+            count=count,
             carries=self.steps > 1,
             is_global=self.steps == rows,
             interleaves=self.interleaves,

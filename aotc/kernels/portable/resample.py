@@ -10,7 +10,7 @@ from aotc.ir import Array, Tensor, TensorType
 from aotc.kernels.code import C_FRAME_BYTES, Call, Int32s, Struct, c_type, define
 from aotc.kernels.contract import Job, Kernel, Stages, require
 from aotc.kernels.portable.copy import StridedCopy
-from aotc.kernels.rescaler import INT32, Rescale, Rescaler
+from aotc.kernels.rescaler import INT32, Rescale, Rescaler, initialiser
 from aotc.ops.fixed_point import Multiplier, Rounding
 from aotc.ops.rearrangement import Separable
 from aotc.ops.resample import GridSample, Interpolation, Resize, Snap, Taps, blend_bits, weight_bits
@@ -49,8 +49,6 @@ class BlendParams(Struct):
     columns: Int32s  # for each output pixel of a row, the offsets of the input pixels and then their weights
     width: int
     channels: int
-    zero_point: int
-    rescale: Rescale
 
 
 class Blend(Kernel):
@@ -89,6 +87,7 @@ class Blend(Kernel):
             rescaler = Rescaler(multiplier, Rounding.EVEN, (least, greatest), self.output, self.clamp)
         else:
             dropped, addends = self.bits, self.op.snap.offsets(self.bits) if self.bits else (0, 0)
+        stays_inside = self.op.interpolation is Interpolation.LINEAR and self.clamp == x.dtype.limits
         function = define(
             HERE / "blend.c.j2",
             "aotc_blend",
@@ -97,13 +96,16 @@ class Blend(Kernel):
             Params=BlendParams,
             Rescale=Rescale,
             element_t=c_type(x.dtype),
-            total_t="int64_t" if self.is_wide else "int32_t",
+            is_wide=self.is_wide,
+            lanes=math.gcd(x.shape[-1], 2) if self.op.interpolation is Interpolation.LINEAR else 1,
             height=self.rows.indices.shape[1],
             width=self.columns.indices.shape[1],
             dropped=dropped,
             addends=addends,
-            offset_bits=self.bits - dropped,
+            clamp=None if stays_inside else self.clamp,
+            offset=x.zero_point << (self.bits - dropped),
             rescale=rescaler.function if rescaler else None,
+            rescale_initialiser=initialiser(rescaler.parameters) if rescaler else None,
         )
         images = np.arange(x.shape[0])[:, None, None] * x.shape[1]
         parameters = BlendParams(
@@ -111,8 +113,6 @@ class Blend(Kernel):
             columns=_interleaved(self.columns.indices * x.shape[-1], self.columns.weights),
             width=len(self.columns.indices),
             channels=x.shape[-1],
-            zero_point=x.zero_point,
-            rescale=rescaler.parameters if rescaler else Rescale(low=self.clamp[0], high=self.clamp[1]),
         )
         return Call(function, parameters)
 
