@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, ClassVar, TypeVar
 
 from aotc.errors import InputError
@@ -103,6 +103,20 @@ class Op:
 
     def output_types(self, *operands: TensorType) -> tuple[TensorType, ...]:
         """Checks the restrictions, then infers."""
+        if (known := self._known_types.get(operands)) is None:
+            known = self._known_types[operands] = self._checked_types(operands)
+        return known
+
+    def output_type(self, *operands: TensorType) -> TensorType:
+        (only,) = self.output_types(*operands)
+        return only
+
+    @cached_property
+    def _known_types(self) -> dict[tuple[TensorType, ...], tuple[TensorType, ...]]:
+        """Every pass, every rule and every kernel asks again."""
+        return {}
+
+    def _checked_types(self, operands: tuple[TensorType, ...]) -> tuple[TensorType, ...]:
         try:
             self.signature().bind(*operands)
         except TypeError:
@@ -113,10 +127,6 @@ class Op:
                 raise InvalidOperandsError(f"{self.name} of {', '.join(map(str, operands))} breaks a rule: {sentence}")
         inferred = self.infer(*operands)
         return inferred if isinstance(inferred, tuple) else (inferred,)
-
-    def output_type(self, *operands: TensorType) -> TensorType:
-        (only,) = self.output_types(*operands)
-        return only
 
 
 @cache

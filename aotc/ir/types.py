@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -28,19 +29,19 @@ class DType(StrEnum):
     INT64 = "int64"
     FLOAT32 = "float32"
 
-    @property
+    @cached_property
     def numpy(self) -> np.dtype[Any]:
         return np.dtype("int8" if self is DType.INT4 else self.value)
 
-    @property
+    @cached_property
     def size(self) -> int:
         return self.numpy.itemsize
 
-    @property
+    @cached_property
     def is_integer(self) -> bool:
         return self.numpy.kind in "iu"
 
-    @property
+    @cached_property
     def limits(self) -> tuple[int, int]:
         """The least and the greatest value of any type but float32."""
         if self in (DType.BOOL, DType.INT4):

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
-from aotc.ir import Node, Op, Tensor
+from aotc.ir import DType, Node, Op, Tensor
 from aotc.kernels.code import Call
 from aotc.ops.fused import unfuse
 from aotc.ops.ranges import Ranges, output_range
@@ -85,6 +85,7 @@ class Stages:
 
     def take_clamps(self, of: Tensor) -> tuple[int, int]:
         """The bounds that any clamping stages next leave on an integer tensor."""
+        require(of.type.dtype is not DType.FLOAT32, "The result is of an integer type.")
         low, high = of.type.dtype.limits
         while stage := self.take(Clamping):
             floor, ceiling = map(int, stage[0].bounds(of.type))

@@ -44,7 +44,9 @@ class Network:
         return pick(self.rng, *choices)
 
     def zero_point(self, dtype=DType.INT8):
-        return 0 if dtype is DType.INT16 else self.pick(-128, -128, 127, 0, int(self.rng.integers(-128, 128)))
+        if dtype is DType.INT16:
+            return 0
+        return dtype.limits[0] + self.pick(0, 0, 255, 128, int(self.rng.integers(256)))
 
     def input(self, shape, dtype=DType.INT8):
         quant = Quant.per_tensor(self.rng.uniform(0.01, 0.1), self.zero_point(dtype))
@@ -68,8 +70,7 @@ class Network:
         spread = 74 * 256 ** (dtype.size - 1) * np.sqrt((weights.value.centered**2).sum() / filters + 1)
         if self.pick(True, True, True, False) if has_bias is None else has_bias:
             centring = x.type.zero_point * weights.value.centered.reshape(filters, -1).sum(1)
-            bias = (self.rng.normal(0, spread / 2, filters) + centring).astype(sums.type.dtype.numpy)
-            sums = self.builder.add(BiasAdd(), sums, Tensor.constant("bias", bias))
+            sums = self.add_bias(sums, self.rng.normal(0, spread / 2, filters) + centring)
         gain = gain or self.pick(*[1] * 12, 4, 0.3, 300, spread / 30, 1e-4, 1e-8)
         scale = sums.type.scales.mean() * spread / (50 * 256 ** (dtype.size - 1)) / gain
         if sums.type.dtype is DType.INT64:
@@ -84,11 +85,14 @@ class Network:
         requantize = Requantize(scale=float(scale), zero_point=zero_point, dtype=dtype, rounding=rounding)
         return self.activate(self.builder.add(requantize, sums), activation)
 
+    def add_bias(self, sums, bias):
+        return self.builder.add(BiasAdd(), sums, Tensor.constant("bias", bias.astype(sums.type.dtype.numpy)))
+
     def activate(self, x, activation=None):
         activation = activation or self.pick("none", "relu", "clamp")
         if activation == "clamp":
             low, high = x.type.dtype.limits
-            floor = self.pick(x.type.zero_point, int(self.rng.integers(low, 0)))
+            floor = self.pick(x.type.zero_point, int(self.rng.integers(low, (low + high + 1) // 2)))
             return self.builder.add(Clamp(low=floor, high=int(self.rng.integers((floor + high) // 2, high + 1))), x)
         return self.builder.add(Relu(), x) if activation == "relu" else x
 
@@ -109,7 +113,7 @@ class Network:
             padding = tuple(map(tuple, self.rng.integers(0, 4 if padding == "any" else 1, (2, 2)).tolist()))
         elif isinstance(padding, str):
             padding = same_padding(spatial, kernel, strides, dilations)
-        op = Conv2D(strides=strides, dilations=dilations, padding=padding, accumulator=_accumulator(x))
+        op = Conv2D(strides=strides, dilations=dilations, padding=padding, accumulator=accumulator_for(x))
         return self.linear(op, x, (filters or groups * self.pick(*CHANNELS), *kernel, x.shape[3] // groups), **choices)
 
     def depthwise(self, x, multiplier=None, **choices):
@@ -118,7 +122,7 @@ class Network:
 
     def dense(self, x, filters=None, **choices):
         return self.linear(
-            Dense(accumulator=_accumulator(x)), x, (filters or self.pick(*CHANNELS), x.shape[-1]), **choices
+            Dense(accumulator=accumulator_for(x)), x, (filters or self.pick(*CHANNELS), x.shape[-1]), **choices
         )
 
     def add(self, a, b, activation=None):
@@ -145,7 +149,7 @@ class Network:
         return self.builder.finish({f"out{index}": tensor for index, tensor in enumerate(outputs)})
 
 
-def _accumulator(x):
+def accumulator_for(x):
     return DType.INT64 if x.type.dtype is DType.INT16 else DType.INT32
 
 

@@ -7,8 +7,8 @@ from aotc.ops.movement import Concat, Pad, Reshape, Slice, Transpose
 KINDS = "pad mirror_pad slice transpose tile repeat depth_to_space space_to_depth concat gather reshape".split()  # noqa: SIM905
 
 
-def random_movement(kind, rng, dtype=DType.INT8):
-    """An operator, and the types of its operands."""
+def random_movement(kind, rng, dtype=DType.INT8, shape=None):
+    """An operator, and the types of its operands. Those that suit any shape are made for `shape`, if it is given."""
 
     def numbers(low, high, count):
         return tuple(rng.integers(low, high, count, endpoint=True).tolist())
@@ -16,8 +16,8 @@ def random_movement(kind, rng, dtype=DType.INT8):
     def tensor(shape):
         return TensorType(tuple(shape), dtype, Quant.per_tensor(0.5, 5) if dtype.is_integer else None)
 
-    rank, block = numbers(1, 5, 1)[0], numbers(1, 3, 1)[0]
-    shape, axis = numbers(1, 5, rank), numbers(-rank, rank - 1, 1)[0]
+    rank, block = len(shape) if shape else numbers(1, 5, 1)[0], numbers(1, 3, 1)[0]
+    shape, axis = shape or numbers(1, 5, rank), numbers(-rank, rank - 1, 1)[0]
     padding = tuple(numbers(0, 2, 2) if rng.random() < 0.6 else (0, 0) for _ in shape)
     batch, height, width, channels = numbers(1, 3, 4)
     match kind:

@@ -27,6 +27,16 @@ def run_emitted(emitter, inputs, **batch_options):
         return run_batch(Path(directory), interface, target, cases, **batch_options)
 
 
+def describe_difference(actual, expected):
+    """None if every bit is the same, but for which NaN a NaN is."""
+    bits = f"u{expected.itemsize}"
+    differs = (actual.view(bits) != expected.view(bits)) & ~(np.isnan(actual) & np.isnan(expected))
+    if not len(places := np.argwhere(differs)):
+        return None
+    first = tuple(places[0].tolist())
+    return f"{len(places)} of {actual.size} differ, first at {first}: {actual[first]} for {expected[first]}"
+
+
 def assert_emitted_equals_reference(emitter, graph, runs=2, seed=0, **batch_options):
     rng, reference = np.random.default_rng(seed), Reference(graph)
     inputs = [random_inputs(rng, graph) for _ in range(runs)]
@@ -35,11 +45,8 @@ def assert_emitted_equals_reference(emitter, graph, runs=2, seed=0, **batch_opti
     for case, outputs in zip(inputs, result.outputs, strict=True):
         for name, expected, raw in zip(graph.outputs, reference.run(case), outputs, strict=True):
             actual = np.frombuffer(raw, expected.dtype).reshape(expected.shape)
-            if raw != expected.tobytes() and len(places := np.argwhere(actual != expected)):
-                first = tuple(places[0].tolist())
-                wrong[name] = (
-                    f"{len(places)} of {actual.size} differ, first at {first}: {actual[first]} for {expected[first]}"
-                )
+            if difference := describe_difference(actual, expected):
+                wrong[name] = difference
     assert not wrong, "\n".join(f"{name}: {how}" for name, how in wrong.items())
     if "-O0" not in batch_options.get("cflags", ""):
         assert result.stack_bytes <= emitter.memory.stack

@@ -1,0 +1,280 @@
+"""Whole networks of any operators, in any order that their types allow."""
+
+import numpy as np
+
+from aotc.errors import InputError
+from aotc.ir import DType, State, Tensor
+from aotc.ops.activations import Logistic
+from aotc.ops.binary import Add, Mul
+from aotc.ops.conversion import Dequantize, Quantize
+from aotc.ops.indexing import Tile
+from aotc.ops.movement import Concat, Pad, Reinterpret, Reshape, Slice
+from aotc.ops.plain import Function, Unary
+from aotc.ops.reduction import Mean
+from aotc.ops.rescaling import BYTES, is_narrow
+from aotc.ops.tail import Requantize
+from tests.support import arithmetic_cases as cases
+from tests.support.differential.layers import ExtremeNetwork, need
+from tests.support.graphs import random_values
+from tests.support.movements import KINDS, random_movement
+
+_MOST_ELEMENTS = 20_000
+_SAME_SHAPE = {"strides": (1, 1), "padding": "same"}
+_FAMILIES = [*cases.ALL, cases.chain, cases.quantized_binary, cases.quantized_binary, cases.pool, cases.reduce]
+
+
+def random_network(rng, linear_share):
+    """`linear_share` of its steps are those that have tuned kernels."""
+    return _Grower(rng, wildness=rng.choice([0, 0.15, 0.5])).grow(linear_share)
+
+
+class _Grower(ExtremeNetwork):
+    """A step takes a tensor and adds a few nodes. One that breaks a restriction is undone, and another is drawn."""
+
+    def grow(self, linear_share):
+        self.states, self.tensors = [], [self.first_input()]
+        linear = [self.convolution] * 4 + [self.per_channel] * 3 + [self.fully_connected, self.residual, self.pooling]
+        linear += [self.addition, self.padded, self.separable, self.global_mean]
+        others = [self.arithmetic] * 9 + [self.movement] * 4 + [self.transposed, self.join, self.join, self.reshape]
+        others += [self.split, self.island, self.excitation, self.upsampling, self.delay, self.accumulation]
+        steps = self.pick(1, 2, 2, 3, 3, 4, 6)
+        while len(self.tensors) <= steps:
+            x = self.pick(*self.tensors, *self.tensors[-1:] * (2 * len(self.tensors)))
+            self.attempt(self.pick(*(linear if self.rng.random() < linear_share else others)), x)
+        read = {tensor for node in self.builder.nodes for tensor in node.inputs}
+        outputs = [x for x in self.tensors[1:] if x not in read or self.rng.random() < 0.1] or self.tensors[-1:]
+        if self.rng.random() < 0.04:  # an input, a state, or the same output again
+            outputs.append(self.pick(*self.tensors, *(state.current for state in self.states)))
+        return self.builder.finish({f"out{index}": x for index, x in enumerate(outputs)}, self.states)
+
+    def attempt(self, step, x):
+        lists = self.builder.inputs, self.builder.nodes, self.states
+        lengths = list(map(len, lists))
+        self.builder.origins = (f"{step.__name__}_{len(self.tensors)}",)
+        try:
+            y = step(x)
+            need(y.type.elements <= _MOST_ELEMENTS and y.type.rank <= 5)
+            self.tensors.append(y)
+        except InputError:
+            for items, length in zip(lists, lengths, strict=True):
+                del items[length:]
+
+    def first_input(self):
+        def length():
+            return self.pick(1, 2, 3, 4, 5, 6, 8, int(self.rng.integers(1, 20)))
+
+        spatial = self.pick(*[(length(), length())] * 6, (3 * length(),), (3 * length(),), (1, 3 * length()), ())
+        channels = self.pick(1, 3, self.channels(), self.channels())
+        dtype = self.pick(*[DType.INT8] * 7, DType.UINT8, DType.INT16)
+        return self.input((self.pick(*[1] * 10, 2, 3), *spatial, channels), dtype)
+
+    def result(self, x):
+        return {
+            "scale": x.type.scale * self.pick(1, 2, self.rng.uniform(0.3, 3)),
+            "zero_point": self.zero_point(x.type.dtype),
+        }
+
+    def like(self, x, other):
+        """`other`, with the type and quantization of `x`."""
+        if (other.type.dtype, other.type.quant) == (x.type.dtype, x.type.quant):
+            return other
+        need(is_narrow(x.type))
+        quant = {"scale": x.type.scale, "zero_point": x.type.zero_point}
+        is_free = other.type.dtype is x.type.dtype and self.pick(True, False)
+        return self.builder.add(Reinterpret(**quant) if is_free else Requantize(**quant, dtype=x.type.dtype), other)
+
+    def operand(self, type):
+        """An earlier tensor of this shape and element type, a constant or another input."""
+        earlier = [x for x in self.tensors if (x.shape, x.type.dtype) == (type.shape, type.dtype)]
+        if earlier and self.pick(True, True, False):
+            return self.pick(*earlier)
+        return (self.pick(True, False) and self.declare(type)) or Tensor("c", type, cases.values(self.rng, type))
+
+    def convolution(self, x):
+        return self.conv(x, groups=self.groups(x))
+
+    def per_channel(self, x, multiplier=None):
+        need(x.type.rank > 2)
+        return self.conv(x, x.shape[-1] * (multiplier or self.pick(1, 1, 1, 1, 2, 3, 8)), groups=x.shape[-1])
+
+    def separable(self, x):
+        return self.conv(self.per_channel(x, 1), kernel=(1, 1))
+
+    def fully_connected(self, x):
+        need(x.type.rank > 0)
+        if x.type.rank > 2 and self.pick(True, True, False):
+            x = self.builder.add(Reshape(shape=(x.shape[0], x.type.elements // x.shape[0])), x)
+        return self.dense(x, self.channels())
+
+    def residual(self, x):
+        need(x.type.rank > 2)
+        branch = self.conv(x, **_SAME_SHAPE) if self.pick(True, False) else x
+        groups = self.pick(1, 1, x.shape[-1]) if branch is x else 1
+        return self.add(*self.pick(list, reversed)([x, self.conv(branch, x.shape[-1], groups=groups, **_SAME_SHAPE)]))
+
+    def addition(self, x):
+        need(is_narrow(x.type))
+        other = self.operand(x.type)
+        need(is_narrow(other.type))
+        return self.add(x, other)
+
+    def pooling(self, x):
+        need(x.type.rank == 4 and is_narrow(x.type))
+        return self.pool(x)
+
+    def global_mean(self, x):
+        need(x.type.rank > 2 and is_narrow(x.type))
+        op = Mean(axes=tuple(range(1, x.type.rank - 1)), keep_dims=self.pick(True, False), **self.result(x))
+        return self.builder.add(op, x)
+
+    def padded(self, x):
+        need(x.type.rank > 2)
+        spatial = map(tuple, self.rng.integers(0, 4, (x.type.rank - 2, 2)).tolist())
+        op = Pad(padding=((0, 0), *spatial, self.pick((0, 0), (0, 0), (0, 3))), value=self.pick(None, None, None, 1))
+        return self.pick(self.convolution, self.per_channel)(self.builder.add(op, x))
+
+    def arithmetic(self, x):
+        family = self.pick(*_FAMILIES)
+        for _ in range(12):  # a family draws its element type and rank, which may not be those of x
+            try:
+                y = self.builder.add(*family(_CaseOn(self, x)))
+            except InputError:
+                continue
+            return self.activate(y) if is_narrow(y.type) and self.pick(True, False, False) else y
+        return need(False)
+
+    def movement(self, x):
+        need(x.type.rank > 0)
+        op, types = random_movement(self.pick(*(kind for kind in KINDS if kind != "concat")), self.rng, shape=x.shape)
+        return self.builder.add(op, x, *map(self.operand, types[1:]))
+
+    def reshape(self, x):
+        need(x.type.rank > 0)
+        count, (first, *rest) = x.type.elements, x.shape
+        shapes = [
+            (count,),
+            (count // x.shape[-1], x.shape[-1]),
+            (first, 1, *rest),
+            (1, count // x.shape[-1], x.shape[-1]),
+        ]
+        shapes += [(1, count // 6, 2, 3), (first, count // first // 4, 1, 4), (*x.shape, 1)]
+        return self.builder.add(Reshape(shape=self.pick(*shapes)), x)
+
+    def part(self, x, axis, start, length):
+        def along(value, others):
+            return (*others[:axis], value, *others[axis + 1 :])
+
+        return self.builder.add(Slice(starts=along(start, (0,) * x.type.rank), shape=along(length, x.shape)), x)
+
+    def axis(self, x):
+        need(x.type.rank > 0)
+        return self.pick(*range(x.type.rank), min(1, x.type.rank - 1), x.type.rank - 1)
+
+    def join(self, x):
+        axis = self.axis(x)
+
+        def rest(tensor):
+            return tensor.shape[:axis], tensor.shape[axis + 1 :], tensor.type.rank
+
+        parts = [x, self.operand(x.type), *(each for each in self.tensors if rest(each) == rest(x))]
+        parts += [self.conv(x, x.shape[-1], **_SAME_SHAPE)] if x.type.rank > 2 and self.pick(True, False) else []
+        chosen = [self.like(x, parts[index]) for index in self.rng.permutation(len(parts))[: self.pick(1, 2, 2, 3)]]
+        return self.builder.add(Concat(axis=axis), *self.pick(chosen, [x, *chosen], [*chosen, x]))
+
+    def split(self, x):
+        """Both parts go on."""
+        axis = self.axis(x)
+        need(x.shape[axis] > 1)
+        cut = int(self.rng.integers(1, x.shape[axis]))
+        head, tail = self.part(x, axis, 0, cut), self.part(x, axis, cut, x.shape[axis] - cut)
+        self.tensors.append(head)
+        return tail
+
+    def island(self, x):
+        """8 bits become a table, so that even a transcendental function is exact."""
+        need(is_narrow(x.type))
+        function = self.pick(*(Function if x.type.dtype in BYTES else cases.EXACT_FUNCTIONS))
+        real = self.builder.add(Unary(function=function, alpha=0.3, beta=0.4), self.builder.add(Dequantize(), x))
+        return self.builder.add(Quantize(dtype=x.type.dtype, **self.result(x)), real)
+
+    def excitation(self, x):
+        """Squeeze-and-excitation, or the swish."""
+        need(x.type.rank > 2 and is_narrow(x.type))
+        gate = x
+        if self.pick(True, True, False):
+            mean = self.builder.add(Mean(axes=tuple(range(1, x.type.rank - 1)), keep_dims=True), x)
+            gate = self.dense(mean, x.shape[-1])
+        return self.builder.add(
+            Mul(**self.result(x)), *self.pick(list, reversed)([x, self.builder.add(Logistic(), gate)])
+        )
+
+    def upsampling(self, x):
+        """As Keras writes it: with tiles, or with slices."""
+        need(x.type.rank > 2)
+        count, (batch, length, *rest) = self.pick(2, 3), x.shape
+        if length <= 4 and self.pick(True, False):
+            steps = [self.part(x, 1, index, 1) for index in range(length)]
+            return self.builder.add(Concat(axis=1), *(step for step in steps for _ in range(count)))
+        wide = self.builder.add(Reshape(shape=(batch, length, 1, *rest)), x)
+        tiled = self.builder.add(Tile(repeats=(1, 1, count, *[1] * len(rest))), wide)
+        return self.builder.add(Reshape(shape=(batch, length * count, *rest)), tiled)
+
+    def state(self, type):
+        initial = self.pick(random_values(self.rng, type), np.zeros(type.shape, type.dtype.numpy))
+        return Tensor(f"state{len(self.states)}", type), initial
+
+    def delay(self, x):
+        """A window over this run's values and earlier ones, as in a streaming model, or just the last run's."""
+        need(x.type.scales.size == 1)
+        axis = self.axis(x)
+        past, initial = self.state(x.type.with_shape((*x.shape[:axis], self.pick(1, 2, 5), *x.shape[axis + 1 :])))
+        if past.type == x.type and self.pick(True, False):
+            self.states.append(State(past, x, initial))
+            return past
+        window = self.builder.add(Concat(axis=axis), past, x)
+        self.states.append(State(past, self.part(window, axis, x.shape[axis], past.shape[axis]), initial))
+        return window
+
+    def accumulation(self, x):
+        need(is_narrow(x.type))
+        total, initial = self.state(x.type)
+        y = self.builder.add(Add(scale=x.type.scale, zero_point=x.type.zero_point), *self.pick((total, x), (x, total)))
+        self.states.append(State(total, y, initial))
+        return self.pick(y, y, total)
+
+
+class _CaseOn(cases.Case):
+    """Has a family of arithmetic cases take `x` as its first operand, and others from the network."""
+
+    def __init__(self, grower, x):
+        self.rng, self.builder, self.grower, self.x = grower.rng, grower.builder, grower, x
+        self.has_type = self.has_operand = False
+
+    def _own(self, dtype):
+        return "uint8" if dtype == "int8" and self.x.type.dtype is DType.UINT8 else dtype
+
+    def shape(self):
+        need(self.x.type.rank > 0)
+        return self.x.shape
+
+    def type(self, shape, dtype, reach=8):
+        if self.has_type:
+            return super().type(shape, self._own(dtype), reach)
+        need(self._own(dtype) == self.x.type.dtype and len(shape) == self.x.type.rank)
+        self.has_type = True
+        return self.x.type
+
+    def result(self, dtype, reach=8):
+        need(dtype in cases.NARROW or dtype == "uint8")
+        result = super().result(self._own(dtype), reach)
+        is_near = self.x.type.is_per_tensor and self._own(dtype) == self.x.type.dtype and self.rng.random() < 0.8
+        return result | {"scale": self.grower.result(self.x)["scale"]} if is_near else result
+
+    def input(self, type):
+        if self.has_operand or type.dtype is not self.x.type.dtype:
+            return self.operand(type)
+        self.has_operand = True
+        return self.x
+
+    def operand(self, type):
+        return self.grower.operand(type)

@@ -1,0 +1,136 @@
+"""A trial is a generated graph, compiled under generated options, with inputs and the outputs that they must give."""
+
+import re
+from collections import Counter
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from aotc import BudgetError, InputError, Options
+from aotc.api.importing import read_model
+from aotc.api.pipeline import build
+from aotc.ir import DType
+from aotc.ops.fused import stages_of
+from aotc.ops.reference import Reference
+from aotc.ops.window import Layout
+from aotc.options import GOALS
+from aotc.passes.layout import convert_layout
+from aotc.targets.cores import TARGETS
+from tests.support import arithmetic_cases, tflite_stateful
+from tests.support.differential.networks import random_network
+from tests.support.graphs import pick, random_inputs
+from tests.support.layout_graphs import random_nchw_graph
+
+
+def _recurrent(rng):
+    batch, steps, depth, units = rng.integers(1, [4, 6, 20, 20]).tolist()
+    dtype = pick(rng, "int8", "int16")
+    if pick(rng, True, False):
+        return tflite_stateful.svdf(rng, (batch, depth), units, pick(rng, 1, 2), steps + 1, dtype).graph()
+    options = {"cell_power": int(rng.integers(-15, -9)), "cell_clip": pick(rng, 0, 0.4, 10)}
+    return tflite_stateful.lstm(rng, (batch, steps, depth), units, dtype, **options).graph()
+
+
+def random_graph(rng, linear_share):
+    draw = rng.random()
+    if draw < 0.02:
+        return _recurrent(rng)
+    if draw < 0.06:
+        return random_nchw_graph(int(rng.integers(2**32)))
+    if draw < 0.06 + (1 - linear_share) / 6:
+        return arithmetic_cases.draw(pick(rng, *arithmetic_cases.ALL), rng, may_clamp=True)
+    graph = random_network(rng, linear_share)
+    return convert_layout(graph, Layout.NCHW) if rng.random() < 0.1 else graph
+
+
+def random_options(rng, graph):
+    def sometimes(share, **options):
+        return options if rng.random() < share else {}
+
+    edges = {}
+    for edge in ("input", "output"):
+        edges |= sometimes(0.1, **{f"{edge}_type": pick(rng, "int8", "uint8", "float32")})
+        edges |= sometimes(0.08, **{f"{edge}_layout": pick(rng, "nchw", "nchw", "nhwc")})
+    edges |= sometimes(0.03, input_mean="120.5", input_std="40")
+    try:
+        read_model(graph, Options(**edges))
+    except InputError:  # such as int8 for a model that has no 8-bit tensor there
+        edges = {}
+    activations = sum(tensor.type.nbytes for tensor in (*graph.inputs, *graph.outputs.values()))
+    weights = sum(x.type.nbytes for node in graph.nodes for x in node.inputs if x.is_constant)
+    return (
+        edges
+        | {"optimize": pick(rng, *GOALS, "ram", "speed")}
+        | (sometimes(0.25 * (len(graph.inputs) == 1), stream_input=True) or sometimes(0.15, keep_input=True))
+        | sometimes(0.1, ram_limit=int(activations * rng.uniform(0.5, 2) + 1000))
+        | sometimes(0.05, flash_limit=int(weights * rng.uniform(1, 3) + 5000))
+        | sometimes(0.05, weights_section=".rodata.weights", kernels_section=".text.hot")
+    )
+
+
+def _build_within_limits(graph, options):
+    """A limit that is refused is raised to the least that the refusal offers, which must then be met."""
+    raised = set()
+    while True:
+        try:
+            built = build(graph, Options(**options))
+        except BudgetError as error:
+            memory, least = re.search(r"bytes of (RAM|flash)\. The least .*? ([\d,]+):", str(error)).groups()
+            assert memory not in raised, f"refused the limit that it had offered: {error}"
+            raised.add(memory)
+            options = options | {f"{memory.lower()}_limit": int(least.replace(",", ""))}
+            continue
+        memory = built.signature.memory
+        assert memory.ram <= options.get("ram_limit", np.inf)
+        assert memory.flash_estimate <= options.get("flash_limit", np.inf)
+        return built
+
+
+def random_trial(core, seed):
+    """The host also runs models that were compiled for other cores, through their portable twins."""
+    rng = np.random.default_rng([seed, *core.encode()])
+    graph = random_graph(rng, pick(rng, 0.1, 0.3, 0.7) if core == "host" else pick(rng, 0.4, 0.9, 1))
+    target = pick(rng, *TARGETS) if core == "host" and rng.random() < 0.15 else core
+    return Trial(core, seed, graph, random_options(rng, graph) | {"target": target})
+
+
+class Trial:
+    def __init__(self, core, seed, graph, options):
+        self.core, self.seed, self.graph, self.name = core, seed, graph, f"m{seed}"
+        self.options, self.rng = {"target": core, "name": self.name} | options, np.random.default_rng(seed)
+
+    @cached_property
+    def built(self):
+        return _build_within_limits(self.graph, self.options)
+
+    @cached_property
+    def runs(self):
+        """The inputs of each run in a sequence, and its outputs by the reference of the graph as imported."""
+        graph = self.built.graph
+        reference, inputs = Reference(graph), [random_inputs(self.rng, graph) for _ in range(3 + bool(graph.states))]
+        for array, tensor in zip(inputs[1], graph.inputs, strict=True):
+            if tensor.type.dtype in (DType.INT8, DType.UINT8, DType.INT16):  # the greatest sums
+                array[self.rng.random(array.shape) < pick(self.rng, 0.9, 1)] = pick(self.rng, *tensor.type.dtype.limits)
+        return [(each, reference.run(each)) for each in inputs]
+
+    @cached_property
+    def reached(self):
+        """What it exercises, as (kind, name)."""
+        built, choices = self.built, self.built.program.lowered.choices
+        kernels = [choice.portable if self.core == "host" else choice.best for choice in choices]
+        forms = [(name, [(node.op, node.input_types) for node in each.nodes]) for name, each in built.history.items()]
+        return Counter(
+            {
+                *(("kernel", type(kernel).__name__) for kernel in kernels),
+                *(("variant", kernel.name) for kernel in kernels),
+                *(("pass", name) for (_, before), (name, after) in pairwise(forms) if before != after),
+                *(("operator", op.name) for node in self.graph.nodes for op in stages_of(node.op)),
+                *(("option", name) for name in self.options),
+                (
+                    "schedule",
+                    "in bands" if len(built.program.plan.steps) > len(built.program.lowered.tasks) else "whole",
+                ),
+                ("outputs", "varied" if any(len(np.unique(y)) > 2 for y in self.runs[0][1]) else "flat"),
+            }
+        )

@@ -1,0 +1,62 @@
+"""Generated graphs and options through every pass, plan and core. `./dev soak` runs long; AOTC_SEED picks others."""
+
+import os
+
+import pytest
+
+from aotc.api.pipeline import PASSES
+from aotc.kernels.catalogue import PORTABLE, kernels_in
+from aotc.targets import tuned_kernels
+from aotc.targets.cores import find_target
+from tests.support.differential import bundle
+from tests.support.differential.campaign import run_trials
+from tests.support.differential.trials import Trial
+from tests.support.fuzz import is_soaking
+from tests.support.handwritten import require_tools_for
+from tests.support.passes import graph_of
+
+# How many trials to run: quickly, and when soaking.
+COUNTS = {
+    "host": (70, 5000),
+    **dict.fromkeys(["cortex-m0plus", "cortex-m4", "cortex-m55", "rv32imc", "rv32imc-zve32x"], (8, 400)),
+    **dict.fromkeys(["cortex-m3", "cortex-m7", "cortex-m33", "cortex-m85", "rv32imac"], (0, 50)),
+}
+
+
+def kernels_of(core):
+    factories = kernels_in(PORTABLE) if core == "host" else tuned_kernels(find_target(core))
+    return {getattr(factory, "func", factory).__name__ for factory in factories} - {"Custom"}
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("core", [core for core in COUNTS if COUNTS[core][is_soaking()]])
+def test_generated_models_equal_the_reference(core):
+    count = COUNTS[core][is_soaking()]
+    first = int(os.environ.get("AOTC_SEED", 0)) * 100_000
+    faults, reached = run_trials(core, range(first, first + count))
+    print(*(f"{times:5} {kind} {name}" for (kind, name), times in sorted(reached.items())), sep="\n")
+    assert not faults, "\n\n".join(f"random_trial({core!r}, {seed}): {fault}" for seed, fault in faults.items())
+    assert reached["outputs", "varied"] > reached["outputs", "flat"]
+    if core == "host" and is_soaking():
+        assert not {name for name in kernels_of(core) if not reached["kernel", name]}
+        assert not {each.__name__ for each in PASSES if not reached["pass", each.__name__]}
+
+
+@pytest.mark.parametrize(
+    ("core", "misbehaviour", "verdict"),
+    [
+        ("host", "((char *)arena)[@_ARENA_BYTES] = 0;", "heap-buffer-overflow"),
+        ("host", "*(char *)@_output0(arena) ^= 1;", "differ"),
+        ("cortex-m4", "((char *)arena)[-1] = 0;", "wrote outside"),
+        ("cortex-m4", "volatile char deep[@_STACK_BYTES]; deep[0] = 1, (void)deep[0];", "the stack took"),
+        ("rv32imc", '__asm__ volatile("lw zero, 1(%0)" : : "r"(arena));', "misaligned"),
+    ],
+)
+def test_a_fault_is_found_and_laid_to_the_right_model(core, misbehaviour, verdict):
+    require_tools_for(find_target(core))
+    graph = graph_of("input %x: int8[2,3]  %y = relu(%x)  output %y")
+    innocent, guilty = (Trial(core, seed, graph, {}) for seed in (0, 1))
+    files, code = guilty.built.fit.emitter.files, misbehaviour.replace("@_o", "m1_o").replace("@", "M1")
+    files["m1.c"] = f"#define M1_YIELD() {{ {code} }}\n{files['m1.c']}"
+    faults = bundle.run_bundle([innocent, guilty], find_target(core), cflags="-fsanitize=address" * (core == "host"))
+    assert list(faults) == [1] and verdict in faults[1]
