@@ -76,8 +76,7 @@ class _Bundle:
     def _sharing(self, text, trial, seen):
         """A definition that an earlier model has word for word becomes another name for that one."""
         name, offset_type = trial.name, re.search(r"_OFFSET (\w+)", text)[1]
-        unused = rf"^#if {'' if self.is_native else '!'}{name.upper()}_TUNED\n(?:(?!^#else).)*?^#endif$"
-        text = re.sub(unused, "", text, flags=re.M | re.S)
+        unbuilt = f"#if {'' if self.is_native else '!'}{name.upper()}_TUNED"
 
         def share(match):
             defined = match[1] or match[2]
@@ -85,7 +84,8 @@ class _Bundle:
             first = seen.setdefault((anonymous, offset_type), defined)
             return match[0] if first == defined else f"#define {defined} {first}"
 
-        return _FUNCTION.sub(share, text)
+        sections = re.split(r"(?m)^(?=#if !?\w+_TUNED$)", text)
+        return "".join(each if each.startswith(unbuilt) else _FUNCTION.sub(share, each) for each in sections)
 
     def suspects(self):
         """A crash or a deep stack is also laid to the innocent, so each of these has to run again alone."""
