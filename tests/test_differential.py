@@ -10,7 +10,7 @@ from aotc.targets import tuned_kernels
 from aotc.targets.cores import find_target
 from tests.support.differential import bundle
 from tests.support.differential.campaign import run_trials
-from tests.support.differential.trials import Trial
+from tests.support.differential.trials import Trial, kernel_label
 from tests.support.fuzz import is_soaking
 from tests.support.handwritten import require_tools_for
 from tests.support.passes import graph_of
@@ -25,7 +25,7 @@ COUNTS = {
 
 def kernels_of(core):
     factories = kernels_in(PORTABLE) if core == "host" else tuned_kernels(find_target(core))
-    return {getattr(factory, "func", factory).__name__ for factory in factories} - {"Custom"}
+    return set(map(kernel_label, factories)) - {"portable.Custom()"}
 
 
 @pytest.mark.soak

@@ -110,7 +110,7 @@ class _Bundle:
         except ToolError as error:
             return {trial.seed: str(error) for trial in trials}
         if done.returncode:
-            return {trial.seed: excerpt(done.stdout) for trial in trials}
+            return {trial.seed: excerpt(done.stdout) or "a trap: undefined behaviour, or a crash" for trial in trials}
         outputs, readings = BytesIO((self.work / "outputs").read_bytes()), iter(meter.readings() if meter else ())
         verdicts = {trial.seed: list(_faults(trial, outputs, meter and readings)) for trial in trials}
         return {seed: faults[0] for seed, faults in verdicts.items() if faults}

@@ -2,17 +2,16 @@
 
 import traceback
 from collections import Counter
-from unittest import mock
 
-from aotc.plan import packing
 from aotc.targets.cores import find_target
 from tests.support.differential.bundle import run_bundle
 from tests.support.differential.trials import random_trial
 from tests.support.handwritten import require_tools_for
 
 _SANITIZERS = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
-# Unoptimised, the sanitizers see every access, and the build takes a third of the time.
-_HOST_BUILDS = [{"cflags": f"{level} {_SANITIZERS}"} for level in (*["-O0"] * 9, "-O2")]
+# Unoptimised, the sanitizers see every access. With their checks as calls and traps, the build takes far less time.
+_QUICKLY = "-O0 --param asan-instrumentation-with-call-threshold=0 -fsanitize-undefined-trap-on-error"
+_HOST_BUILDS = [{"cc": "gcc", "cflags": f"{flags} {_SANITIZERS}"} for flags in (*[_QUICKLY] * 19, "-O2")]
 _CORE_BUILDS = [{}, {"cflags": "-Os", "vlen": 256}, {"cc": "clang"}, {"cflags": "-O1", "vlen": 1024}]
 BUNDLE = 50
 
@@ -27,8 +26,7 @@ def run_trials(core, seeds):
         for seed in seeds[start : start + BUNDLE]:
             trial = random_trial(core, seed)
             try:
-                with mock.patch.object(packing, "_MAX_ATTEMPTS", 8):  # any placement must be right, so search less
-                    reached += trial.reached
+                reached += trial.reached
                 assert trial.built.files
                 trials.append(trial)
             except Exception:

@@ -25,11 +25,15 @@ _FAMILIES = [*cases.ALL, cases.chain, cases.quantized_binary, cases.quantized_bi
 
 def random_network(rng, linear_share):
     """`linear_share` of its steps are those that have tuned kernels."""
-    return _Grower(rng, wildness=rng.choice([0, 0.15, 0.5])).grow(linear_share)
+    grower = _TallGrower if rng.random() < 0.1 + linear_share / 3 else _Grower
+    return grower(rng, wildness=rng.choice([0, 0.15, 0.5])).grow(linear_share)
 
 
 class _Grower(ExtremeNetwork):
     """A step takes a tensor and adds a few nodes. One that breaks a restriction is undone, and another is drawn."""
+
+    step_counts = (1, 2, 2, 3, 3, 4, 6)
+    recency = 2  # how many times likelier a step is to take the latest tensor than any earlier one
 
     def grow(self, linear_share):
         self.states, self.tensors = [], [self.first_input()]
@@ -37,9 +41,9 @@ class _Grower(ExtremeNetwork):
         linear += [self.addition, self.padded, self.separable, self.global_mean]
         others = [self.arithmetic] * 9 + [self.movement] * 4 + [self.transposed, self.join, self.join, self.reshape]
         others += [self.split, self.island, self.excitation, self.upsampling, self.delay, self.accumulation]
-        steps = self.pick(1, 2, 2, 3, 3, 4, 6)
+        steps = self.pick(*self.step_counts)
         while len(self.tensors) <= steps:
-            x = self.pick(*self.tensors, *self.tensors[-1:] * (2 * len(self.tensors)))
+            x = self.pick(*self.tensors, *self.tensors[-1:] * (self.recency * len(self.tensors)))
             self.attempt(self.pick(*(linear if self.rng.random() < linear_share else others)), x)
         read = {tensor for node in self.builder.nodes for tensor in node.inputs}
         outputs = [x for x in self.tensors[1:] if x not in read or self.rng.random() < 0.1] or self.tensors[-1:]
@@ -135,7 +139,7 @@ class _Grower(ExtremeNetwork):
 
     def arithmetic(self, x):
         family = self.pick(*_FAMILIES)
-        for _ in range(12):  # a family draws its element type and rank, which may not be those of x
+        for _ in range(40):  # a family draws its element type and rank, which may not be those of x
             try:
                 y = self.builder.add(*family(_CaseOn(self, x)))
             except InputError:
@@ -241,6 +245,24 @@ class _Grower(ExtremeNetwork):
         y = self.builder.add(Add(scale=x.type.scale, zero_point=x.type.zero_point), *self.pick((total, x), (x, total)))
         self.states.append(State(total, y, initial))
         return self.pick(y, y, total)
+
+
+class _TallGrower(_Grower):
+    """The layers of real models on images of many rows, for the narrowest kernels and for depth-first schedules."""
+
+    step_counts, recency = (2, 3, 4, 5), 12
+
+    def first_input(self):
+        height, width = self.rng.integers([6, 2], [26, 13]).tolist()
+        return self.input((1, height, width, self.pick(1, 3, 3, self.channels())))
+
+    def channels(self):
+        return self.pick(4, 8, 12, 16, 24, 32, int(self.rng.integers(1, 30)))
+
+    def conv(self, x, filters=None, kernel=None, groups=1, **choices):
+        usual = {"strides": self.pick((1, 1), (1, 1), (1, 1), (2, 2)), "dilations": (1, 1)}
+        kernel = kernel or self.pick((3, 3), (3, 3), (3, 3), (3, 3), (1, 1), (5, 5))
+        return super().conv(x, filters, kernel, groups, **usual | choices)
 
 
 class _CaseOn(cases.Case):

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from functools import cached_property
 from itertools import pairwise
+from unittest import mock
 
 import numpy as np
 
@@ -11,11 +12,15 @@ from aotc import BudgetError, InputError, Options
 from aotc.api.importing import read_model
 from aotc.api.pipeline import build
 from aotc.ir import DType
+from aotc.kernels import selection
+from aotc.kernels.catalogue import PORTABLE, kernels_in
+from aotc.kernels.selection import applicable
 from aotc.ops.fused import stages_of
 from aotc.ops.reference import Reference
 from aotc.ops.window import Layout
 from aotc.options import GOALS
 from aotc.passes.layout import convert_layout
+from aotc.plan import packing
 from aotc.targets.cores import TARGETS
 from tests.support import arithmetic_cases, tflite_stateful
 from tests.support.differential.networks import random_network
@@ -52,6 +57,7 @@ def random_options(rng, graph):
     for edge in ("input", "output"):
         edges |= sometimes(0.1, **{f"{edge}_type": pick(rng, "int8", "uint8", "float32")})
         edges |= sometimes(0.08, **{f"{edge}_layout": pick(rng, "nchw", "nchw", "nhwc")})
+        edges |= sometimes(0.04, **{f"{edge}_type": "float32", f"{edge}_layout": "nchw"})
     edges |= sometimes(0.03, input_mean="120.5", input_std="40")
     try:
         read_model(graph, Options(**edges))
@@ -92,17 +98,43 @@ def random_trial(core, seed):
     rng = np.random.default_rng([seed, *core.encode()])
     graph = random_graph(rng, pick(rng, 0.1, 0.3, 0.7) if core == "host" else pick(rng, 0.4, 0.9, 1))
     target = pick(rng, *TARGETS) if core == "host" and rng.random() < 0.15 else core
-    return Trial(core, seed, graph, random_options(rng, graph) | {"target": target})
+    return Trial(core, seed, graph, random_options(rng, graph) | {"target": target}, draws_kernels=rng.random() < 0.5)
+
+
+def kernel_label(factory):
+    """Such as "armv7em.DspMatrix(pixels=2)"."""
+    kind, keywords = getattr(factory, "func", factory), getattr(factory, "keywords", {})
+    tile = ", ".join(f"{name}={getattr(value, '__name__', value)}" for name, value in keywords.items())
+    return f"{kind.__module__.split('.')[2]}.{kind.__name__}({tile})"
 
 
 class Trial:
-    def __init__(self, core, seed, graph, options):
+    """One that `draws_kernels` takes any tuned kernel that applies: each has to be right even where it is slow."""
+
+    def __init__(self, core, seed, graph, options, draws_kernels=False):
         self.core, self.seed, self.graph, self.name = core, seed, graph, f"m{seed}"
         self.options, self.rng = {"target": core, "name": self.name} | options, np.random.default_rng(seed)
+        self.draws_kernels, self._labels = draws_kernels, {}
+        self._order = self.rng.permutation(1000)
 
     @cached_property
     def built(self):
-        return _build_within_limits(self.graph, self.options)
+        """Any placement has to be right, so the search for a good one is cut short."""
+        with (
+            mock.patch.object(selection, "applicable", self._applicable),
+            mock.patch.object(packing, "_MAX_ATTEMPTS", 8),
+        ):
+            return _build_within_limits(self.graph, self.options)
+
+    def _applicable(self, factories, job):
+        """Notes which factory made each kernel."""
+        is_drawn = self.draws_kernels and factories is not kernels_in(PORTABLE)
+        for index in self._order[self._order < len(factories)] if is_drawn else range(len(factories)):
+            for kernel in applicable([factories[index]], job):
+                self._labels[kernel] = kernel_label(factories[index])
+                yield kernel
+                if is_drawn:
+                    return
 
     @cached_property
     def runs(self):
@@ -122,8 +154,7 @@ class Trial:
         forms = [(name, [(node.op, node.input_types) for node in each.nodes]) for name, each in built.history.items()]
         return Counter(
             {
-                *(("kernel", type(kernel).__name__) for kernel in kernels),
-                *(("variant", kernel.name) for kernel in kernels),
+                *(("kernel", self._labels[kernel]) for kernel in kernels),
                 *(("pass", name) for (_, before), (name, after) in pairwise(forms) if before != after),
                 *(("operator", op.name) for node in self.graph.nodes for op in stages_of(node.op)),
                 *(("option", name) for name in self.options),
