@@ -2,10 +2,13 @@ from pathlib import Path
 
 import flatbuffers
 import numpy as np
+import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 from tests.support.fuzz import FLOATS, INTEGERS, compiling, fuzz, mutate
 from tests.support.tflite_seeds import seed_models
+
+pytestmark = pytest.mark.soak
 
 EXPORT = Path(__file__).parent / "tflite" / "exports" / "float_fallback_island.tflite"
 C_TOKENS = [*b'/* */ // { }; , 0x - 999 ff 00 " u'.split(), b"\r\n", b"\0", b"\xff\xfe"]
