@@ -48,6 +48,9 @@ _LAYERS = [
     ("TILE", [[1, 2, 1, 2]], {}, None),
     ("CONCATENATION", [_ITSELF], {"axis": 1}, None),
     ("GATHER", [_INDICES], {"axis": 1}, None),
+    ("GATHER_ND", [_INDICES], {}, None),
+    ("DYNAMIC_UPDATE_SLICE", [{"data": np.ones((1, 2, 3, 1), np.int8), "scale": 0.1}, [0, 1, 0, 1]], {}, None),
+    ("CUMSUM", [1], {"reverse": True}, 0.3),
     ("SPACE_TO_BATCH_ND", [[2, 2], [[0, 0], [0, 1]]], {}, None),
 ]
 

@@ -11,6 +11,9 @@ import numpy as np
 from aotc.errors import InputError
 from aotc.ir import Array, DType, Quant, Shape, TensorType
 
+# The 16x8 quantizer gives a scale of 0 to what is always 0, such as a recurrent layer's first state.
+_SCALE_OF_ZEROS = 2.0**-149
+
 
 @dataclass(frozen=True, eq=False)
 class StoredTensor:
@@ -38,8 +41,15 @@ class StoredTensor:
     @cached_property
     def quant(self) -> Quant | None:
         """Converters leave scales on float tensors, zero scales on plain integers, and any axis on a vector."""
+        if self.dtype is DType.INT16 and self.scales == (0,):
+            return Quant.per_tensor(_SCALE_OF_ZEROS)
         if not self.dtype.is_integer or not any(self.scales):
             return None
+        if not all(0 <= scale < math.inf for scale in self.scales):
+            raise InputError(
+                f"The converter misquantized {self.name!r}: a scale is not a positive, finite number. Check the "
+                "representative dataset for NaNs, and give a recurrent model a fixed batch size."
+            )
         points = self.zero_points or (0,)
         axis = self.quantized_axis if len(self.shape) > 1 else 0
         return Quant.per_axis(self.scales, points[0] if len(points) == 1 else points, axis)

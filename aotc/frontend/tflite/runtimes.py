@@ -6,25 +6,19 @@ layers round once where Micro's round twice.
 
 from aotc.frontend.tflite.records import Model, Operator
 
+_NEVER_IN_MICRO = "GELU ONE_HOT POW RANGE RANK REDUCE_ANY REDUCE_PROD RELU_0_TO_1 RELU_N1_TO_1 SELECT SIGN TILE TOPK_V2"
 # Operators that Micro has no kernel for, each with the types of first input that it lacks; None is all of them.
 MISSING_FROM_MICRO: dict[str, tuple[str, ...] | None] = {
-    **dict.fromkeys(
-        [
-            "GELU",
-            "POW",
-            "RANGE",
-            "RANK",
-            "REDUCE_PROD",
-            "REDUCE_ANY",
-            "RELU_0_TO_1",
-            "RELU_N1_TO_1",
-            "SELECT",
-            "SIGN",
-            "TILE",
-        ]
-    ),
+    **dict.fromkeys(_NEVER_IN_MICRO.split()),
     **dict.fromkeys(["EXP", "LOG", "SQRT"], ("int8", "int16")),
+    **dict.fromkeys(["REDUCE_MAX", "REDUCE_MIN"], ("int16",)),
     **dict.fromkeys(["CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"], ("uint8",)),
+}
+# The operands that Micro wants stored in the file. With an open batch size, the model computes them from a shape.
+CONSTANT_IN_MICRO = {
+    "FILL": (0,),
+    "STRIDED_SLICE": (1, 2, 3),
+    **dict.fromkeys(["BROADCAST_TO", "PAD", "PADV2", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "TRANSPOSE"], (1,)),
 }
 
 
@@ -33,5 +27,9 @@ def needs_litert(model: Model) -> bool:
 
 
 def _is_missing(operator: Operator) -> bool:
-    elements = MISSING_FROM_MICRO.get(operator.code, ())
+    elements, constants = MISSING_FROM_MICRO.get(operator.code, ()), CONSTANT_IN_MICRO.get(operator.code, ())
+    if operator.code in ("ARG_MAX", "ARG_MIN"):
+        return any(output.element == "int64" for output in operator.outputs)
+    if any(each and index in constants and not each.contents for index, each in enumerate(operator.inputs)):
+        return True
     return elements is None or operator.input_element(0) in elements

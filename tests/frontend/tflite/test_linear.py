@@ -158,3 +158,16 @@ def test_asymmetric_int8_filters_are_refused():
     model.subgraph.tensors[1].quantization.zeroPoint[0] = 5
     with pytest.raises(InputError, match="zero point of 0"):
         model.graph()
+
+
+def test_an_input_that_is_always_zero_may_have_a_scale_of_zero():
+    model = dense(np.random.default_rng(0), WIDE, (1, 4), 3, (1, 3), has_bias=False)
+    model.subgraph.tensors[0].quantization.scale[0] = 0
+    assert_matches(model, steps=[[np.zeros((1, 4), np.int16)]])
+
+
+def test_an_infinite_scale_is_the_converter_s_fault():
+    model = dense(np.random.default_rng(0), WIDE, (1, 4), 3, (1, 3))
+    model.subgraph.tensors[1].quantization.scale[0] = np.inf
+    with pytest.raises(InputError, match=r"misquantized.*fixed batch size"):
+        model.graph()

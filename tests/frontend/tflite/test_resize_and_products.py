@@ -73,3 +73,11 @@ def test_transposed_convolution(dtype, rng, source, size, strides, padding, acti
     options = {"stride_h": int(strides[0]), "stride_w": int(strides[1]), "fused_activation_function": activation}
     model.op("TRANSPOSE_CONV", inputs, model.tensor(*quantization(rng, dtype), shape=shape), padding=padding, **options)
     assert_matches(model)
+
+
+def test_a_transposed_convolution_whose_shape_is_an_input_takes_the_stored_one():
+    model, rng = TfliteModel(), np.random.default_rng(0)
+    weights = model.constant(random_array(rng, (2, 3, 3, 2), "int8"), 0.01)
+    inputs = [model.input((4,), "int32"), weights, model.input((1, 2, 3, 2), scale=0.1)]
+    model.op("TRANSPOSE_CONV", inputs, model.tensor(scale=0.3, shape=(1, 4, 6, 2)), stride_h=2, stride_w=2)
+    assert_matches(model, steps=[[np.int32([1, 4, 6, 2]), random_array(rng, (1, 2, 3, 2), "int8")]])

@@ -3,7 +3,7 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from aotc.frontend.tflite.layer import converters
-from aotc.frontend.tflite.runtimes import MISSING_FROM_MICRO
+from aotc.frontend.tflite.runtimes import CONSTANT_IN_MICRO, MISSING_FROM_MICRO
 from aotc.frontend.tflite.versions import newest_version
 from tests.support.tflite_models import TfliteModel, assert_matches, random_array, run_litert, run_micro
 
@@ -14,19 +14,36 @@ def test_micro_cannot_run_what_is_said_to_be_missing(code):
     shape = (1, 1) if code == "FULLY_CONNECTED" else (1, 1, 1, 1)
     inputs, data = [model.input(shape, dtype, 0.1)], np.ones(shape, dtype)
     inputs += [model.constant(data, 0.1)] * (dtype == "uint8")
+    inputs += [model.constant([1])] * (dtype == "int16")
     options = {"stride_h": 1, "stride_w": 1} if "CONV" in code else {}
     model.op(code, inputs, model.like(inputs[0], shape), **options)
     with pytest.raises(RuntimeError):
         list(run_micro(model, [[data]]))
 
 
+@pytest.mark.parametrize("code", CONSTANT_IN_MICRO)
+def test_micro_cannot_run_with_these_operands_computed(code, capfd):
+    model = TfliteModel()
+    x = model.input((1, 1, 1, 1), "float32")
+    computed = model.input({"PAD": (4, 2), "RES": (2,)}.get(code[:3], (4,)), "int32")
+    operands = (
+        [computed, model.input((), "float32")] if code == "FILL" else [x] + [computed] * len(CONSTANT_IN_MICRO[code])
+    )
+    options = {"begin_mask": 0} if code == "STRIDED_SLICE" else {}
+    model.op(code, operands, model.like(x, (1, 1, 1, 1)), **options)
+    with pytest.raises(RuntimeError):
+        list(run_micro(model, [[]]))
+    assert "Non-constant" in capfd.readouterr().err
+
+
 @pytest.mark.parametrize(
-    ("dtype", "tiled", "runtime"), [("int8", 0, run_micro), ("int8", 1, run_litert), ("uint8", 0, run_litert)]
+    ("dtype", "tiled", "runtime"),
+    [("int8", 0, run_micro), ("int8", 1, run_litert), ("uint8", 0, run_litert), ("int16", 1, run_litert)],
 )
 def test_dense_rounds_as_the_runtime_that_can_run_the_model(dtype, tiled, runtime):
-    model, weights = TfliteModel(), random_array(np.random.default_rng(0), (64, 2), dtype) // 32
+    model, weights = TfliteModel(), random_array(np.random.default_rng(0), (64, 2), dtype.replace("16", "8")) // 32
     inputs = [model.input((64, 2), dtype, 0.0317), model.constant(weights, 0.0123)]
-    y = model.op("FULLY_CONNECTED", inputs, model.tensor(dtype, 0.00171))
+    y = model.op("FULLY_CONNECTED", inputs, model.tensor(dtype, 0.00171 * (3 if dtype == "int16" else 1)))
     if tiled:
         model.op("TILE", [y, model.constant([1, 2])], model.like(y))
     assert_matches(model, runtime)

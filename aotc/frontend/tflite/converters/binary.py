@@ -6,11 +6,12 @@ import numpy as np
 
 from aotc.errors import InputError
 from aotc.frontend.tflite.layer import Layer, converts
-from aotc.ir import DType, Tensor
+from aotc.ir import DType, Tensor, TensorType
 from aotc.ops.binary import Add, Div, Mul, Prelu, QuantizedBinary, SquaredDifference, Sub
 from aotc.ops.conversion import Cast
 from aotc.ops.plain import Arithmetic, Compare, Maximum, Minimum, Operation, Relation, Select
 from aotc.ops.rescaling import NARROW
+from aotc.ops.scan import CumSum
 from aotc.ops.tail import Requantize
 
 _QUANTIZED: dict[str, type[QuantizedBinary]] = {
@@ -48,10 +49,28 @@ def add_n(layer: Layer) -> Tensor:
         return layer.as_declared(functools.reduce(add, terms))
     if not first.is_per_tensor or any(term.type != first for term in terms) or len(terms) > 14:
         raise InputError("In int8, it takes at most 14 inputs, all with the same shape and quantization.")
-    # TFLite Micro, the one runtime that has this in int8, takes the zero point off once more than there are terms.
-    total = functools.reduce(add, (layer.add(Cast(dtype=DType.INT32), term) for term in terms))
+    total = functools.reduce(add, (_centered(layer, term) for term in terms))
+    return _finish_total(layer, total, first)
+
+
+@converts("CUMSUM")
+def cumsum(layer: Layer) -> Tensor:
+    x, exclusive, reverse = layer.input(), bool(layer.option("exclusive")), bool(layer.option("reverse"))
+    op = CumSum(axis=layer.integer(1), exclusive=exclusive, reverse=reverse)
+    if x.type.dtype is not DType.INT8 or not x.type.is_per_tensor:
+        return layer.as_declared(layer.add(op, x))
+    return _finish_total(layer, layer.add(op, _centered(layer, x)), x.type)
+
+
+def _centered(layer: Layer, x: Tensor) -> Tensor:
+    stored, zero_point = layer.add(Cast(dtype=DType.INT32), x), scalar(x.type.zero_point, DType.INT32)
+    return layer.add(Arithmetic(operation=Operation.SUB), stored, zero_point)
+
+
+def _finish_total(layer: Layer, total: Tensor, term: TensorType) -> Tensor:
+    """TFLite Micro, the one runtime that has these sums in int8, starts them from minus the terms' zero point."""
     widened = layer.add(Arithmetic(operation=Operation.MUL), total, scalar(2**19, DType.INT32))
-    meaning = Cast(dtype=DType.INT32, scale=first.scale / 2**19, zero_point=(len(terms) + 1) * first.zero_point << 19)
+    meaning = Cast(dtype=DType.INT32, scale=term.scale / 2**19, zero_point=term.zero_point << 19)
     output = layer.output_quant()
     result = layer.add(Requantize(scale=output.scale, zero_point=output.zero_point), layer.add(meaning, widened))
     return layer.as_declared(result)

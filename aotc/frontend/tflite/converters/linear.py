@@ -37,8 +37,19 @@ def fully_connected(layer: Layer) -> Tensor:
         raise InputError(f"Its weights {weights.type} do not fit its input {x.type}.")
     if not layer.option("keep_num_dims"):
         x = layer.reshape(x, (x.type.elements // weights.shape[1], weights.shape[1]))
-    sums = layer.add(Dense(accumulator=accumulator(layer, x, _BIAS)), x, weights)
-    return finish_sums(layer, sums, _BIAS, Rounding.EVEN if layer.context.follows_litert else Rounding.DOUBLE)
+    rounds_once = layer.context.follows_litert
+    width = DType.INT32 if rounds_once and _sums_fit_int32(layer, x, weights) else accumulator(layer, x, _BIAS)
+    sums = layer.add(Dense(accumulator=width), x, weights)
+    return finish_sums(layer, sums, _BIAS, Rounding.EVEN if rounds_once else Rounding.DOUBLE)
+
+
+def _sums_fit_int32(layer: Layer, x: Tensor, weights: Tensor) -> bool:
+    """For any 16-bit input. Only such sums can be rounded once."""
+    if not (weights.is_constant and weights.type.dtype.is_integer):
+        return False
+    bias = np.abs(layer.constant(_BIAS).astype(np.float64)).max() if layer.has_input(_BIAS) else 0
+    reach = 2.0**15 + np.abs(x.type.zero_points).max()
+    return bool(np.abs(weights.value.centered).sum(1).max() * reach + bias < 2**31)
 
 
 def _convolve(layer: Layer, weights: Tensor, sums: DType) -> Tensor:
@@ -64,8 +75,10 @@ def finish_sums(layer: Layer, sums: Tensor, bias_index: int, rounding: Rounding 
     """Adds the bias if there is one, requantizes to the layer's output, and applies the fused activation."""
     output = layer.output_quant()
     if layer.has_input(bias_index):
-        bias = Tensor.constant(layer.stored_input(bias_index).name, layer.constant(bias_index).ravel())
-        sums = layer.add(BiasAdd(), sums, bias)
+        bias = layer.constant(bias_index).ravel()
+        if bias.dtype == np.int64 and sums.type.dtype is DType.INT32 and (bias.astype(np.int32) == bias).all():
+            bias = bias.astype(np.int32)
+        sums = layer.add(BiasAdd(), sums, Tensor.constant(layer.stored_input(bias_index).name, bias))
         _check_bias_scale(layer.stored_input(bias_index), sums, output.scale)
     requantize = Requantize(
         scale=output.scale,

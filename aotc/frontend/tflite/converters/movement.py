@@ -52,19 +52,22 @@ def shuffle_blocks(layer: Layer) -> Tensor:
 
 @converts("CONCATENATION")
 def concatenation(layer: Layer) -> Tensor:
-    return _join(layer, layer.inputs, layer.option("axis"))
+    return _join_as_declared(layer, layer.inputs, layer.option("axis"))
 
 
 @converts("PACK", ignoring=["values_count"])
 def pack(layer: Layer) -> Tensor:
     axis = layer.option("axis")
-    return _join(layer, [with_unit_axis(layer, part, axis) for part in layer.inputs], axis)
+    return _join_as_declared(layer, [with_unit_axis(layer, part, axis) for part in layer.inputs], axis)
 
 
-def _join(layer: Layer, parts: Sequence[Tensor], axis: int) -> Tensor:
+def _join_as_declared(layer: Layer, parts: Sequence[Tensor], axis: int) -> Tensor:
     if layer.output().dtype is DType.UINT8 and any(part.type.quant != layer.output().quant for part in parts):
         raise InputError("Its uint8 parts have different scales. Convert the model to int8.")
-    parts = [layer.as_declared(part) for part in parts]
+    return join(layer, [layer.as_declared(part) for part in parts], axis)
+
+
+def join(layer: Layer, parts: Sequence[Tensor], axis: int) -> Tensor:
     return parts[0] if len(parts) == 1 else layer.add(Concat(axis=axis), *parts)
 
 

@@ -28,7 +28,9 @@ def batch_matmul(layer: Layer) -> Tensor:
 
 @converts("TRANSPOSE_CONV")
 def transpose_conv(layer: Layer) -> Tensor:
-    shape, weights, x, bias_index = layer.integers(0), layer.input(1), layer.input(2), 3
+    """TFLite Micro goes by the output's stored shape, which is all there is if the operand is no constant."""
+    shape = layer.integers(0) if layer.input(0).is_constant or layer.output().open_axes else layer.output().shape
+    weights, x, bias_index = layer.input(1), layer.input(2), 3
     if len(shape) != 4 or weights.type.rank != 4:
         raise InputError("Its output and its weights must have four axes.")
     if x.type.dtype is not DType.UINT8 and weights.type.zero_points.any():

@@ -1,4 +1,4 @@
-"""Operators that take parts of a tensor. All but the gathers are slices."""
+"""Operators that take regular parts of a tensor."""
 
 import itertools
 from collections.abc import Sequence
@@ -7,7 +7,6 @@ from aotc.errors import InputError
 from aotc.frontend.tflite.converters.shape import checked_axis
 from aotc.frontend.tflite.layer import Layer, converts
 from aotc.ir import Tensor
-from aotc.ops.indexing import Gather
 from aotc.ops.movement import Slice
 
 _ALL = slice(None)
@@ -75,16 +74,6 @@ def unpack(layer: Layer) -> list[Tensor]:
     return [layer.reshape(part, x.shape[:axis] + x.shape[axis + 1 :]) for part in parts]
 
 
-@converts("GATHER")
-def gather(layer: Layer) -> Tensor:
-    return layer.add(Gather(axis=layer.option("axis")), layer.input(0), layer.input(1))
-
-
-@converts("EMBEDDING_LOOKUP")
-def embedding_lookup(layer: Layer) -> Tensor:
-    return layer.add(Gather(), layer.input(1), layer.input(0))
-
-
 def take(layer: Layer, x: Tensor, picks: Sequence[slice]) -> Tensor:
     """`x[*picks]`, as in numpy."""
     if len(picks) > x.type.rank:
@@ -97,8 +86,12 @@ def take(layer: Layer, x: Tensor, picks: Sequence[slice]) -> Tensor:
     return layer.add(Slice(starts=starts, shape=shape, steps=() if set(steps) == {1} else steps), x)
 
 
+def take_along(layer: Layer, x: Tensor, axis: int, pick: slice) -> Tensor:
+    return take(layer, x, [*[_ALL] * axis, pick])
+
+
 def _split(layer: Layer, x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
     if sum(sizes) != x.shape[axis]:
         raise InputError(f"Parts of {list(sizes)} do not add up to axis {axis} of {x.type}. Export the model again.")
     edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return [take(layer, x, [*[_ALL] * axis, slice(start, end)]) for start, end in edges]
+    return [take_along(layer, x, axis, slice(start, end)) for start, end in edges]
