@@ -9,7 +9,7 @@ _SPELLINGS = {
     "affine": ("", "BatchNormalization"),
     "arg_max": ("ARG_MAX TOPK_V2", "ArgMax"),
     "arg_min": ("ARG_MIN", "ArgMin"),
-    "arithmetic": ("ADD ADD_N DIV FLOOR_DIV FLOOR_MOD MUL POW SUB", "Add Div Mul Pow Sub"),
+    "arithmetic": ("ADD ADD_N DIV FLOOR_DIV FLOOR_MOD LOCAL_RESPONSE_NORMALIZATION MUL POW SUB", "Add Div Mul Pow Sub"),
     "average_pool": ("AVERAGE_POOL_2D", "AveragePool ms.QLinearAveragePool"),
     "cast": ("CAST", "Cast CastLike"),
     "clamp": ("RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1", "Clip Relu"),

@@ -152,14 +152,18 @@ def run_micro(model, steps):
         yield [interpreter.get_output(index).copy() for index in range(len(model.subgraph.outputs))]
 
 
-def run_litert(model, steps):
+def run_litert(model, steps, kernels=litert.OpResolverType.BUILTIN_REF):
     """The outputs of LiteRT's reference kernels for consecutive runs."""
-    interpreter = _litert(model.contents())
+    interpreter = _litert(model.contents(), kernels=kernels)
     for inputs in steps:
         for tensor, data in zip(model.subgraph.inputs, inputs, strict=True):
             interpreter.set_tensor(tensor, data)
         interpreter.invoke()
         yield [interpreter.get_tensor(tensor) for tensor in model.subgraph.outputs]
+
+
+def run_optimized_litert(model, steps):
+    return run_litert(model, steps, litert.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
 
 
 def assert_matches(model, runtime=run_micro, *, steps=2, atol=0):
@@ -179,10 +183,10 @@ def assert_matches(model, runtime=run_micro, *, steps=2, atol=0):
     return graph
 
 
-def _litert(contents, keep_all=False):
+def _litert(contents, keep_all=False, kernels=litert.OpResolverType.BUILTIN_REF):
     interpreter = litert.Interpreter(
         model_content=contents,
-        experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF,
+        experimental_op_resolver_type=kernels,
         experimental_preserve_all_tensors=keep_all,
     )
     interpreter.allocate_tensors()

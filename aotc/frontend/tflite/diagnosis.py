@@ -46,7 +46,7 @@ def why_unsupported(code: str) -> str:
         )
     if code.startswith(_SIGNAL_PROCESSING):
         return "Audio features are the firmware's job. Export the model from its features on."
-    if code == "CUSTOM:TFLite_Detection_PostProcess":
+    if code.startswith(("CUSTOM:TFLite_Detection_PostProcess", "NON_MAX_SUPPRESSION")):
         return "Decoding boxes is the firmware's job. Export the detector without it, to give raw boxes and scores."
     if code.startswith("CUSTOM:"):
         return (
@@ -55,6 +55,14 @@ def why_unsupported(code: str) -> str:
         )
     if code == "WHILE":
         return "Loops are not supported. A recurrent Keras layer becomes one unless it is unrolled:" + cures.UNROLL
+    if code.endswith(("LSTM", "RNN")):
+        return "This fused form is not supported. Unroll the recurrent layer:" + cures.UNROLL
+    if code.startswith("CONV_3D"):
+        return "The converter leaves it in float. Use Conv2D on each frame, then Conv1D over time."
+    if code.startswith(("RANDOM_", "MULTINOMIAL")):
+        return "Random numbers are the firmware's job. Export the model for inference, with any noise as an input."
+    if code == "FAKE_QUANT":
+        return "It only imitates quantization. Convert with converter.optimizations = [tf.lite.Optimize.DEFAULT]."
     if code == "IF":
         return "Branches are not supported. Compute both sides, and choose between them with tf.where."
     if code == "DENSIFY":

@@ -6,14 +6,15 @@ layers round once where Micro's round twice.
 
 from aotc.frontend.tflite.records import Model, Operator
 
-_NEVER_IN_MICRO = "GELU ONE_HOT POW RANGE RANK REDUCE_ANY REDUCE_PROD RELU_0_TO_1 RELU_N1_TO_1 SELECT SIGN TILE TOPK_V2"
+_NEVER_IN_MICRO = "GELU LOCAL_RESPONSE_NORMALIZATION ONE_HOT POW RANGE RANK REDUCE_ANY REDUCE_PROD RELU_0_TO_1 RELU_N1_TO_1 SELECT SIGN TILE TOPK_V2"
 # Operators that Micro has no kernel for, each with the types of first input that it lacks; None is all of them.
 MISSING_FROM_MICRO: dict[str, tuple[str, ...] | None] = {
     **dict.fromkeys(_NEVER_IN_MICRO.split()),
     **dict.fromkeys(["EXP", "LOG", "SQRT"], ("int8", "int16")),
     **dict.fromkeys(["REDUCE_MAX", "REDUCE_MIN"], ("int16",)),
-    **dict.fromkeys(["CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"], ("uint8",)),
+    **dict.fromkeys(["CAST", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"], ("uint8",)),
 }
+_MISSING_OUTPUTS = {"ARG_MAX": "int64", "ARG_MIN": "int64", "SELECT_V2": "int32"}
 # The operands that Micro wants stored in the file. With an open batch size, the model computes them from a shape.
 CONSTANT_IN_MICRO = {
     "FILL": (0,),
@@ -28,8 +29,10 @@ def needs_litert(model: Model) -> bool:
 
 def _is_missing(operator: Operator) -> bool:
     elements, constants = MISSING_FROM_MICRO.get(operator.code, ()), CONSTANT_IN_MICRO.get(operator.code, ())
-    if operator.code in ("ARG_MAX", "ARG_MIN"):
-        return any(output.element == "int64" for output in operator.outputs)
+    if any(_MISSING_OUTPUTS.get(operator.code) == output.element for output in operator.outputs):
+        return True
+    if operator.code == "SPACE_TO_BATCH_ND" and any(0 in output.open_axes for output in operator.outputs):
+        return True  # Micro takes the stored batch size of 1 for the truth, and gives wrong answers
     if any(each and index in constants and not each.contents for index, each in enumerate(operator.inputs)):
         return True
     return elements is None or operator.input_element(0) in elements

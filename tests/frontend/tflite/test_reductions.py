@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.quantization import quantization, shapes
-from tests.support.tflite_models import TfliteModel, assert_matches, rngs, run_litert, run_micro
+from tests.support.tflite_models import TfliteModel, assert_matches, rngs, run_litert, run_micro, run_optimized_litert
 
 few = settings(max_examples=20)
 
@@ -81,3 +81,21 @@ def test_normalisation(code, result, options, rng, classes, reach):
     x = model.input((2, 50, classes), *quantization(rng, result[0], reach))
     model.op(code, [x], model.tensor(*result), **options)
     assert_matches(model)
+
+
+@pytest.mark.parametrize(
+    ("code", "options", "runtime"),
+    [
+        ("SOFTMAX", {"beta": 1.0}, run_micro),
+        ("SOFTMAX", {"beta": 0.3}, run_micro),
+        ("LOG_SOFTMAX", {}, run_micro),
+        ("L2_NORMALIZATION", {"fused_activation_function": 0}, run_micro),
+        # LiteRT's reference kernel leaves out the last neighbour, unlike TensorFlow and its own usual kernel.
+        ("LOCAL_RESPONSE_NORMALIZATION", {"radius": 2, "bias": 1.5, "alpha": 0.3, "beta": 0.75}, run_optimized_litert),
+        ("LOCAL_RESPONSE_NORMALIZATION", {"radius": 9, "bias": 1.0, "alpha": 1.0, "beta": 0.5}, run_optimized_litert),
+    ],
+)
+def test_normalisation_in_float(code, options, runtime):
+    model = TfliteModel()
+    model.op(code, [model.input((1, 2, 3, 7), "float32")], model.tensor("float32"), **options)
+    assert_matches(model, runtime, atol=1e-6)

@@ -37,8 +37,9 @@ def fully_connected(layer: Layer) -> Tensor:
         raise InputError(f"Its weights {weights.type} do not fit its input {x.type}.")
     if not layer.option("keep_num_dims"):
         x = layer.reshape(x, (x.type.elements // weights.shape[1], weights.shape[1]))
-    rounds_once = layer.context.follows_litert
-    width = DType.INT32 if rounds_once and _sums_fit_int32(layer, x, weights) else accumulator(layer, x, _BIAS)
+    width, rounds_once = accumulator(layer, x, _BIAS), layer.context.follows_litert
+    if rounds_once and width is DType.INT64 and _sums_fit_int32(layer, x, weights):
+        width = DType.INT32
     sums = layer.add(Dense(accumulator=width), x, weights)
     return finish_sums(layer, sums, _BIAS, Rounding.EVEN if rounds_once else Rounding.DOUBLE)
 
