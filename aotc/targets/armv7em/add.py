@@ -1,11 +1,10 @@
 """Addition of two int8 tensors of one shape, by a plane that rounds once."""
 
-from aotc.ir import DType
-from aotc.kernels.code import Call, Definition, define
+from aotc.ir import Tensor
+from aotc.kernels.code import Call, Definition, Struct, define
 from aotc.kernels.contract import Job, require
 from aotc.kernels.portable.add import AddParams, PortableAdd
-from aotc.targets.armv7em import clamp
-from aotc.targets.armv7em.linear import HERE
+from aotc.targets.armv7em.linear import HERE, Entry
 from aotc.targets.assembly import Function, Register
 from aotc.targets.thumb import THUMB2, at, post_increment
 
@@ -17,22 +16,24 @@ class DspAdd(PortableAdd):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         require(self.addition.narrow_plane, "A plane in 32 bits gives the addition's results.")
-        self.clamps = (self.addition.low, self.addition.high) != DType.INT8.limits
+        self.entry = Entry(self.addition.output, (self.addition.low, self.addition.high))
+
+    @property
+    def operands(self) -> tuple[Tensor, ...]:
+        return self.addition.a, self.addition.output, self.addition.b
 
     def cycles(self, rows: int) -> float:
-        return 40 + rows * (40 + self.row_length * (7.3 + self.clamps * clamp.CYCLES_PER_BYTE))
+        return self.entry.cycles(rows) + rows * (50 + 7.3 * self.row_length)
 
     def emit(self) -> Call:
-        function = define(
-            HERE / "add.c.j2",
-            "aotc_dsp_add",
-            frame_bytes=64,
-            is_specialised=True,
-            Params=AddParams,
-            add_row=_add_row(self.row_length, self.adder.parameters.shift),
-            clamp=clamp.clamp_row(DType.INT8) if self.clamps else None,
-        )
-        return Call(function, AddParams(sum=self.adder.parameters, row_length=self.row_length))
+        parameters = AddParams(sum=self.adder.parameters, row_length=self.row_length)
+        return call_on_rows(self.entry, _add_row(self.row_length, parameters.sum.shift), parameters)
+
+
+def call_on_rows(entry: Entry, add_row: Definition, parameters: Struct) -> Call:
+    """`tensors` is an operand, the output, then the other operand."""
+    driver = define(HERE / "add_rows.c.j2", f"{add_row}_rows", frame_bytes=16, Params=type(parameters), add_row=add_row)
+    return entry.call(driver, [], parameters)
 
 
 def _add_row(length: int, shift: int) -> Definition:

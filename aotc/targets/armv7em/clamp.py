@@ -2,11 +2,11 @@
 
 from aotc.ir import DType
 from aotc.kernels.code import Definition
+from aotc.targets.armv7em.frames import SUFFIXES
 from aotc.targets.assembly import Function, Register
 from aotc.targets.thumb import THUMB2, at, post_increment
 
 CYCLES_PER_BYTE = 2.8
-SUFFIXES = {1: "b", 2: "h", 4: ""}  # of loads and stores, by their bytes
 
 
 def clamp_row(dtype: DType) -> Definition:

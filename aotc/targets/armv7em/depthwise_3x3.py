@@ -4,24 +4,28 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aotc.ir import Array
+from aotc.ir import Array, DType
 from aotc.kernels.code import Call, Int32s, Struct, define
 from aotc.kernels.contract import Job, require, required
-from aotc.kernels.geometry import Geometry
 from aotc.ops.linear import Conv2D
 from aotc.targets.armv7em import sliding
 from aotc.targets.armv7em.frames import REACH
-from aotc.targets.armv7em.linear import CALL_CYCLES, DRIVER_FRAME_BYTES, HERE, DspLinear, as_words, function_type
-from aotc.targets.armv7em.sliding import DOUBLED, SIZE, Slide
-from aotc.targets.armv7em.tails import GREATEST_SHIFT, Formula, Residue, cheapest_tail, fit_high_lines, is_constant
+from aotc.targets.armv7em.linear import DRIVER_FRAME_BYTES, HERE, DspLinear, as_words, function_type, starting_sums
+from aotc.targets.armv7em.products import Packing
+from aotc.targets.armv7em.sliding import SIZE, Slide
+from aotc.targets.armv7em.tails import cheapest_tail, fixed_tail
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class DspSlidingParams(Struct):
-    geometry: Geometry
+    height: int
+    stride_y: int
+    dilation_y: int
+    pad_top: int
     weights: Int32s
     words: int
-    padding_value: int
+    padding_word: int
+    padding_words: int
 
 
 class DspDepthwise3x3(DspLinear):
@@ -34,56 +38,54 @@ class DspDepthwise3x3(DspLinear):
         require(layer.is_depthwise and layer.filters == g.channels, "Each channel has one filter of its own.")
         require(g.kernel_height == g.kernel_width == SIZE, "The window is 3x3.")
         require(g.dilation_x == 1 and g.stride_x <= 2, "Neighbouring windows share a column.")
-        tail, self.words, self.tail_cycles = self._fused() or self._separate()
-        self.slide = Slide(g.width, g.out_width, g.channels, g.stride_x, g.pad_left, layer.input.type.zero_point, tail)
-        require(self.slide.written_columns * g.channels <= REACH, "Offsets reach the columns.")
-        self.scratch_bytes = g.width * g.channels if g.pad_top or g.pad_bottom else 0
+        has_nibbles = layer.weight_dtype is DType.INT4 and Packing.NIBBLES.holds(layer.weights)
+        # The bias is chosen to end in the last tap, so that one register holds both.
+        last_taps = layer.matrix[:, -1] - layer.folded_bias.astype(np.int64)
+        tail = None if has_nibbles else fixed_tail(self.stairs, 8 if layer.has_int8_weights else 7, last_taps)
+        tail = tail or cheapest_tail(self.stairs, np.full(layer.filters, sliding.scale_bits(has_nibbles)))
+        self.tail = required(tail, "A high-word formula gives the results.")
+        pixel_bytes, padding = g.channels * self.dtype.size, layer.input.type.zero_point
+        self.slide = Slide(
+            g.width, g.out_width, pixel_bytes, g.stride_x, g.pad_left, padding, self.tail.formula, has_nibbles
+        )
+        require(self.slide.written_columns * pixel_bytes <= REACH, "Offsets reach the columns.")
+        self.scratch_bytes = -(-g.width * pixel_bytes // 8) * 8 if g.pad_top or g.pad_bottom else 0
         self.extra_flash_bytes = self.slide.code_bytes
 
-    def _fused(self) -> tuple[int, Array, int] | None:
-        """Scaling each channel's weights lets all share one shift, and the bias is chosen to end in the last tap."""
-        stairs, most_bits = self.stairs, 8 if self.layer.has_int8_weights else 7
-        exponent = int(stairs.exponent[~is_constant(stairs)].max(initial=-31))
-        shift = min(most_bits - 1 - exponent, GREATEST_SHIFT)
-        if shift < 1:
-            return None
-        scale_bits = np.clip(shift + 1 + stairs.exponent, 0, most_bits) * ~is_constant(stairs)
-        taps, biases = self._tap_words(scale_bits), self.layer.folded_bias.astype(np.int64) << scale_bits
-        offsets = [Residue(value, 16) for value in (taps[:, -1] - biases).tolist()]
-        lines = fit_high_lines(stairs, scale_bits, np.full(len(taps), shift), offsets, [Residue()] * len(taps))
-        if not lines:
-            return None
-        constants = np.array(lines)
-        constants[:, 0] += biases
-        return shift, as_words(taps[:, :-1], constants), 2
-
-    def _separate(self) -> tuple[Formula, Array, int]:
-        scale_bits = np.full(self.layer.filters, DOUBLED)
-        tail = required(cheapest_tail(self.stairs, scale_bits), "A high-word formula gives the requantized sums.")
-        words = as_words(self._tap_words(scale_bits), self.biases(tail, scale_bits)[:, None], tail.constants)
-        return tail.formula, words, tail.cycles
-
-    def _tap_words(self, scale_bits: Array) -> Array:
-        taps = self.layer.matrix.astype(np.int64) << scale_bits[:, None]
-        halves = np.pad(taps[:, [0, 3, 1, 4, 2, 5, 6, 7, 8]], ((0, 0), (0, 1)))
-        return halves.astype("<i2", order="C").view("<i4")
-
     def cycles(self, rows: int) -> float:
-        return CALL_CYCLES + rows * (70 + self.slide.cycles(self.tail_cycles)) + self.clamping_cycles(rows)
+        return self.entry.cycles(rows) + rows * (70 + self.slide.cycles)
 
     def emit(self) -> Call:
+        g, words = self.geometry, self._packed()
         parameters = DspSlidingParams(
-            geometry=self.geometry, weights=self.words.ravel(), words=self.words.size, padding_value=self.slide.padding
+            height=g.height,
+            stride_y=g.stride_y,
+            dilation_y=g.dilation_y,
+            pad_top=g.pad_top,
+            weights=words.ravel(),
+            words=words.size,
+            padding_word=int(self.padding(4).view(np.int32)[0]),
+            padding_words=self.scratch_bytes // 4,
         )
         driver = define(
             HERE / "sliding_rows.c.j2",
             "aotc_dsp_sliding_rows",
             frame_bytes=DRIVER_FRAME_BYTES,
             Params=DspSlidingParams,
-            Geometry=Geometry,
             slide_t=function_type("aotc_slide_function", sliding.PARAMETERS),
         )
-        return self.call(driver, [self.slide.definition()], parameters)
+        return self.entry.call(driver, [self.slide.definition()], parameters)
+
+    def _packed(self) -> Array:
+        """`[channel, word]`."""
+        tail, taps = self.tail, self.layer.matrix.astype(np.int64)
+        pairs, scaled = taps[:, [0, 3, 1, 4, 2, 5, 6, 7]], taps[:, -1:] << tail.scale_bits[:, None]
+        if self.slide.has_nibbles:
+            words = Packing.NIBBLES.pack(pairs.reshape(-1, 2))
+        else:
+            words = Packing.HALFWORDS.pack((pairs << tail.scale_bits[:, None]).reshape(-1, 2))
+        last_tap = [] if self.slide.is_fused else [scaled]
+        return as_words(words, *last_tap, starting_sums(self.layer, tail)[:, None], tail.constants)
 
 
 KERNELS = [DspDepthwise3x3]

@@ -1,5 +1,6 @@
 """Idioms for functions that need more values than there are registers."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -8,6 +9,12 @@ from aotc.targets.thumb import SP, at
 
 LOW = tuple(f"r{number}" for number in range(8))  # a load between these has a 16-bit form
 REACH = 4096  # of a load's or a store's offset
+SUFFIXES = {1: "b", 2: "h", 4: ""}  # of loads and stores, by their bytes
+
+
+def hashed_name(stem: str, shape: object) -> str:
+    """For a function that depends on more than its name could spell out."""
+    return f"{stem}_{hashlib.sha256(repr(shape).encode()).hexdigest()[:6]}"
 
 
 def new_slot(asm: Function) -> Address:

@@ -10,44 +10,47 @@ from aotc.targets.assembly import Function, Register
 from aotc.targets.thumb import at
 
 FILTERS = 4
+NIBBLE_BITS = 4
 
 
 class Packing(StrEnum):
     """How the weights of one step are stored. A step is two neighbouring values of a patch."""
 
+    NIBBLES = "nibbles"  # each halfword holds all four filters
     # Each halfword is 256 * odd filter + even filter. The word as it is gives 256 * odd sum + even sum.
     MERGED = "merged"
     BYTES = "bytes"  # the same places, but each filter is extended on its own
     HALFWORDS = "halfwords"
 
     @property
-    def words(self) -> int:
-        return FILTERS if self is Packing.HALFWORDS else FILTERS // 2
+    def filters_per_word(self) -> int:
+        return {Packing.NIBBLES: 4, Packing.HALFWORDS: 1}.get(self, 2)
+
+    @property
+    def extends(self) -> int:
+        """The instructions that take one word apart."""
+        return {Packing.NIBBLES: 8, Packing.MERGED: 1, Packing.BYTES: 2, Packing.HALFWORDS: 0}[self]
 
     def scale_bits(self, filters: int) -> Array:
         """By how much each filter's sum comes out shifted."""
-        return np.arange(filters) % 2 * (8 if self is Packing.MERGED else 0)
+        return np.resize({Packing.NIBBLES: [NIBBLE_BITS], Packing.MERGED: [0, 8]}.get(self, [0]), filters)
 
     def holds(self, weights: Array) -> bool:
-        """`weights[filter, value]`, with both counts even."""
-        if self is Packing.HALFWORDS:
-            return True
-        are_bytes = weights.min() >= -128 and weights.max() <= 127
-        return bool(are_bytes and (self is Packing.BYTES or _merged(weights).min() >= -(2**15)))
+        """`weights[filter, value]`, with an even number of filters."""
+        limit = 2 ** (16 // self.filters_per_word - 1)
+        fits = weights.min(initial=0) >= -limit and weights.max(initial=0) < limit
+        return bool(fits and (self is not Packing.MERGED or self._halves(weights).min(initial=0) >= -(2**15)))
 
-    def pack(self, weights: Array) -> Array:
+    def pack(self, weights: Array, filters: int = FILTERS) -> Array:
         """From `[filter, value]` to the words `[tile, word]` in reading order."""
-        halves = {
-            Packing.MERGED: _merged(weights),
-            Packing.BYTES: _merged(weights & 255),
-            Packing.HALFWORDS: weights,
-        }[self]
-        steps = halves.reshape(len(weights) // FILTERS, self.words, -1, 2).transpose(0, 2, 1, 3)
-        return np.ascontiguousarray(steps).astype("<i2").reshape(len(steps), -1).view("<i4")
+        tiles, words, steps = len(weights) // filters, filters // self.filters_per_word, weights.shape[1] // 2
+        halves = self._halves(weights).reshape(tiles, words, steps, 2).transpose(0, 2, 1, 3)
+        return halves.astype("<i2", order="C").view("<i4").reshape(tiles, steps * words)
 
-
-def _merged(weights: Array) -> Array:
-    return np.asarray(256 * weights[1::2].astype(np.int32) + weights[0::2])
+    def _halves(self, weights: Array) -> Array:
+        count, bits = self.filters_per_word, 16 // self.filters_per_word
+        fields = weights.astype(np.int32) & (-1 if self is Packing.MERGED else (1 << bits) - 1)
+        return np.asarray(sum(fields[index::count] << bits * index for index in range(count)))
 
 
 @dataclass(frozen=True)
@@ -56,10 +59,17 @@ class Block:
 
     pixels: int
     packing: Packing
+    filters: int = FILTERS
+    is_wide: bool = False  # a sum is a low register and a high one
 
     @property
     def steps(self) -> int:
         return 2 // self.pixels
+
+    @property
+    def words(self) -> int:
+        """Of weights, in a step."""
+        return self.filters // self.packing.filters_per_word
 
     @property
     def patch_bytes(self) -> int:
@@ -67,19 +77,29 @@ class Block:
 
     @property
     def weight_bytes(self) -> int:
-        return 4 * self.steps * self.packing.words
+        return 4 * self.steps * self.words
+
+    @property
+    def bias_words(self) -> int:
+        """Of one filter."""
+        return 1 + self.is_wide
+
+    @property
+    def sum_registers(self) -> int:
+        """Of one filter."""
+        return self.pixels * self.bias_words
 
     @property
     def spare_registers(self) -> int:
-        return 4 if self.pixels == 2 else 6
+        return 4 if self.sum_registers == 2 else 6
 
     @property
     def weight_registers(self) -> int:
-        return self.spare_registers - 2 - (self.packing is Packing.BYTES)
+        return self.spare_registers - 2 - (self.packing.extends > 1)
 
     @property
-    def _extends(self) -> int:
-        return self.steps * {Packing.MERGED: 2, Packing.BYTES: 4, Packing.HALFWORDS: 0}[self.packing]
+    def _arithmetic(self) -> int:
+        return self.steps * self.words * self.packing.extends + 2 * self.filters
 
     @property
     def _loads(self) -> int:
@@ -88,12 +108,12 @@ class Block:
     @property
     def cycles(self) -> int:
         runs_of_loads = -(-self.weight_bytes // 4 // self.weight_registers)
-        return self._loads + runs_of_loads + self._extends + 2 * FILTERS
+        return self._loads + runs_of_loads + self._arithmetic
 
     @property
     def code_bytes(self) -> int:
         """When all loads are narrow."""
-        return 2 * self._loads + 4 * (self._extends + 2 * FILTERS)
+        return 2 * self._loads + 4 * self._arithmetic
 
 
 class Start(Enum):
@@ -104,9 +124,19 @@ class Start(Enum):
     NOTHING = auto()
 
 
+def extend_nibbles(asm: Function, word: Register, index: int, into: Register) -> None:
+    """A nibble of each half, times 16. The indices must come as 3, 1, 2, 0, since the word changes on the way."""
+    if index == 2:
+        asm("lsl", word, word, NIBBLE_BITS)
+        asm("and", word, word, "#0xf0f0f0f0")
+    asm("sxtb16", into, word, *["ror #8"] * (index // 2))
+    if index % 2:
+        asm("bic", into, into, "#0x000f000f")
+
+
 @dataclass(frozen=True)
 class Accumulation:
-    """Emits blocks. `sums[filter][pixel]` gain the products; `spare` are low registers."""
+    """Emits blocks. `sums[filter]` gain the products; `spare` are low registers."""
 
     asm: Function
     block: Block
@@ -117,7 +147,7 @@ class Accumulation:
 
     def emit(self, index: int, *, weights_offset: int = 0, load: str = "ldr", start: Start = Start.SUMS) -> None:
         asm, block = self.asm, self.block
-        words = [(step, word) for step in range(block.steps) for word in range(block.packing.words)]
+        words = [(step, word) for step in range(block.steps) for word in range(block.words)]
         offset = weights_offset + index * block.weight_bytes
         with asm.scope():
             values = asm.take_many("values", 2, among=self.spare)
@@ -139,14 +169,22 @@ class Accumulation:
             self._multiply(word, taps, values, start)
             return
         with asm.scope():
-            odd = taps
+            extended = taps if packing is Packing.MERGED else asm.take("extended_taps", among=self.spare)
+            if packing is Packing.NIBBLES:
+                for filter in (3, 1, 2, 0):
+                    extend_nibbles(asm, taps, filter, extended)
+                    self._multiply(filter, extended, values, start)
+                return
             if packing is Packing.BYTES:
-                asm("sxtb16", odd := asm.take("odd_taps", among=self.spare), taps, "ror #8")
-            self._multiply(2 * word + 1, odd, values, start)
+                asm("sxtb16", extended, taps, "ror #8")
+            self._multiply(2 * word + 1, extended, values, start)
         asm("sxtb16", taps, taps)
         self._multiply(2 * word, taps, values, start)
 
     def _multiply(self, filter: int, taps: Register, values: list[Register], start: Start) -> None:
+        if self.block.is_wide:
+            self.asm("smlald", *self.sums[filter], *values, taps)
+            return
         for total, pair in zip(self.sums[filter], values, strict=True):
             if start is Start.NOTHING:
                 self.asm("smuad", total, pair, taps)

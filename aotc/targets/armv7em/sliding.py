@@ -3,17 +3,24 @@
 Each column of three inputs is loaded once, and goes into the sums of all the windows that cover it.
 """
 
-import hashlib
 from dataclasses import dataclass
 
 from aotc.kernels.code import Definition
-from aotc.targets.armv7em.frames import add_constant, branch_unless_at, caller_slots, load_words, new_slot
-from aotc.targets.armv7em.tails import Formula, requantize
+from aotc.targets.armv7em.frames import (
+    SUFFIXES,
+    add_constant,
+    branch_unless_at,
+    caller_slots,
+    hashed_name,
+    load_words,
+    new_slot,
+)
+from aotc.targets.armv7em.products import NIBBLE_BITS, extend_nibbles
+from aotc.targets.armv7em.tails import Formula, Method
 from aotc.targets.assembly import Address, Function, Register
 from aotc.targets.thumb import THUMB2, at
 
 SIZE = 3
-DOUBLED = 1  # the scale bits that go with a `Formula`
 PARAMETERS = (
     "const int8_t *upper",
     "const int8_t *middle",
@@ -26,25 +33,31 @@ _UNROLLED_COLUMNS = 13
 _COLUMN_BYTES = 52
 
 
+def scale_bits(has_nibbles: bool) -> int:
+    """Of the weights, unless the method is the fixed one. Double rounding wants the sums doubled."""
+    return NIBBLE_BITS if has_nibbles else 1
+
+
 @dataclass(frozen=True)
 class Slide:
     """A channel's constants are a word for each column of the upper two taps, the lower taps, then its tail's.
 
-    The third lower tap is in the low half of a word. Given a `shift`, that whole word is also the bias, and the tail
-    is a multiplier and an addend. Given a `Formula`, the bias follows with a multiplier and a control.
+    The third lower tap is in the low half of a word. With the fixed method that whole word is also the bias, which
+    otherwise follows it. Nibbles put the first four words into one.
     """
 
     width: int
     out_width: int
-    channels: int
+    pixel_bytes: int
     stride: int
     pad_left: int
     padding: int  # the value
-    tail: int | Formula
+    formula: Formula
+    has_nibbles: bool
 
     @property
     def is_fused(self) -> bool:
-        return not isinstance(self.tail, Formula)
+        return self.formula.method is Method.FIXED
 
     @property
     def columns(self) -> range:
@@ -69,12 +82,13 @@ class Slide:
     def code_bytes(self) -> int:
         return 80 + _COLUMN_BYTES * self.written_columns
 
-    def cycles(self, tail_cycles: int) -> float:
+    @property
+    def cycles(self) -> float:
         """For one row."""
         looped, period = self.looped
-        output = 10 + (2 if self.is_fused else 2 + tail_cycles)
+        output = 10 + self.formula.cycles + 2 * (not self.is_fused)
         columns = 5 * min(self.width, self.columns.stop) + (10 * len(looped) / period + 5 if looped else 0)
-        return 30 + self.channels * (26 + columns + self.out_width * output)
+        return 30 + self.pixel_bytes / self.formula.dtype.size * (26 + columns + self.out_width * output)
 
     def definition(self) -> Definition:
         return _Writer(self).definition()
@@ -82,8 +96,8 @@ class Slide:
 
 class _Writer:
     def __init__(self, shape: Slide) -> None:
-        self.shape = shape
-        name = f"aotc_slide_{shape.width}x{shape.channels}_{hashlib.sha256(repr(shape).encode()).hexdigest()[:6]}"
+        self.shape, self.size = shape, shape.formula.dtype.size
+        name = hashed_name(f"aotc_slide_{shape.width}x{shape.pixel_bytes // self.size}", shape)
         self.asm = asm = Function(THUMB2, name, PARAMETERS, "One row of a 3x3 depthwise convolution.")
         *self.rows, self.out = asm.arguments
         self.weights, self.weights_end = caller_slots(asm)
@@ -106,8 +120,8 @@ class _Writer:
                 elif column == looped.start:
                     self._loop(looped, period)
             for row in self.rows:
-                add_constant(asm, row, 1 - self.row_position * shape.channels)
-            add_constant(asm, self.out, 1 - self.out_position * shape.channels)
+                add_constant(asm, row, self.size - self.row_position * shape.pixel_bytes)
+            add_constant(asm, self.out, self.size - self.out_position * shape.pixel_bytes)
             asm("ldr", weights := asm.take("weights"), self.weights)
             branch_unless_at(asm, weights, self.weights_end, next_channel)
         return asm.definition()
@@ -117,26 +131,29 @@ class _Writer:
         with asm.scope():
             weights, spare = asm.take("weights"), [*asm.take_many("constant", 2), *self.partial]
             passing = spare[: len(self.constants)]
-            registers = [*self.upper_taps, *self.lower_taps, *passing]
+            taps = [*self.upper_taps, self.lower_taps[0]]
+            registers = [*taps[: 1 if self.shape.has_nibbles else None], self.lower_taps[1], *passing]
             asm("ldr", weights, self.weights)
             load_words(asm, registers, weights)
             for register, slot in zip(passing, self.constants, strict=True):
                 asm("str", register, slot)
             asm("add", weights, weights, 4 * len(registers))
             asm("str", weights, self.weights)
+            for index in (3, 1, 2, 0) * self.shape.has_nibbles:
+                extend_nibbles(asm, taps[0], index, taps[index])
 
     def _loop(self, columns: range, period: int) -> None:
         asm, shape = self.asm, self.shape
         with asm.scope():
             asm("mov", end := asm.take("end"), self.rows[0])
-            add_constant(asm, end, len(columns) * shape.channels)
+            add_constant(asm, end, len(columns) * shape.pixel_bytes)
             asm("str", end, self.end)
         with asm.loop() as top:
             for column in columns[:period]:
                 self._column(column)
             for row in self.rows:
-                add_constant(asm, row, period * shape.channels)
-            add_constant(asm, self.out, period // shape.stride * shape.channels)
+                add_constant(asm, row, period * shape.pixel_bytes)
+            add_constant(asm, self.out, period // shape.stride * shape.pixel_bytes)
             branch_unless_at(asm, self.rows[0], self.end, top)
         self.row_position, self.out_position = len(columns), len(columns) // shape.stride
 
@@ -158,7 +175,7 @@ class _Writer:
                 asm(f"smlab{'bt'[tap % 2]}", sums[tap + 1], single, self.lower_taps[tap // 2], sums[tap + 1])
             asm.release(*dict.fromkeys([pair, single]))
             if SIZE - 1 in outputs:
-                self._store(total, at(self.out, (outputs[SIZE - 1] - self.out_position) * shape.channels))
+                self._store(total, at(self.out, (outputs[SIZE - 1] - self.out_position) * shape.pixel_bytes))
 
     def _bias(self) -> Register:
         return self.lower_taps[1] if self.shape.is_fused else self.partial[0]
@@ -176,19 +193,15 @@ class _Writer:
             return padding, padding
         upper, middle, lower = values = asm.take_many("value", SIZE)
         for value, row in zip(values, self.rows, strict=True):
-            asm("ldrsb", value, at(row, (column - self.row_position) * shape.channels))
+            asm(f"ldrs{SUFFIXES[self.size]}", value, at(row, (column - self.row_position) * shape.pixel_bytes))
         asm("pkhbt", upper, upper, middle, "lsl #16")
         asm.release(middle)
         return upper, lower
 
     def _store(self, total: Register, address: Address) -> None:
-        asm, tail = self.asm, self.shape.tail
+        asm, formula = self.asm, self.shape.formula
         multiplier, control = asm.take("multiplier"), asm.take("control")
         asm("ldr", multiplier, self.constants[-2])
         asm("ldr", control, self.constants[-1])
-        if isinstance(tail, Formula):
-            requantize(asm, tail, total, multiplier, control, DOUBLED)
-        else:
-            asm("smmla", total, total, multiplier, control)
-            asm("ssat", total, 8, total, f"asr #{tail}")
-        asm("strb", total, address)
+        formula.requantize(asm, total, multiplier, control, scale_bits(self.shape.has_nibbles))
+        asm(formula.store, total, address)

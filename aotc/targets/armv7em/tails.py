@@ -1,24 +1,85 @@
-"""Requantization in three to six instructions, from the high word of one product. Clamps are left to `clamp`."""
+"""Requantization in two to six instructions, from the high word of one product. Clamps are left to `clamp`."""
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from aotc.ir import Array
+from aotc.ir import Array, DType
 from aotc.kernels.congruence import first_in_window
 from aotc.kernels.staircase import Staircase
-from aotc.ops.fixed_point import Rounding
+from aotc.ops.fixed_point import Multiplier, Rounding
+from aotc.targets.armv7em.frames import SUFFIXES
 from aotc.targets.assembly import Function, Register
 
-GREATEST_SHIFT = 22  # of a high word, which leaves room for the output's bits above it
+_GREATEST_SHIFT = 22  # of a high word, which leaves room for the output's bits above it
 _INT32 = range(-(2**31), 2**31)
 
 
-class Formula(StrEnum):
+class Method(StrEnum):
     LINE = "line"  # one rounding: (high(x * multiplier) + control) >> control's low byte
-    DOUBLE = "double"  # TFLite's two roundings; control holds a shift, and above it twice the zero point plus one
+    FIXED = "fixed"  # the same, with one shift for all channels, which the saturation makes
+    DOUBLE = "double"  # TFLite's two roundings
+    REDUCED = "reduced"  # the one rounding of TFLite's 16x8 kernels
+
+
+@dataclass(frozen=True)
+class Formula:
+    method: Method
+    dtype: DType
+    is_rectified: bool  # it saturates at 0, not at the type's least value
+    shift: int = 0  # of the fixed method
+
+    @classmethod
+    def of(cls, method: Method, stairs: Staircase, shift: int = 0) -> Self:
+        return cls(method, stairs.dtype, is_rectified(stairs), shift)
+
+    def __str__(self) -> str:
+        return "_".join([self.method, *[self.dtype] * (self.dtype is not DType.INT8), *["relu"] * self.is_rectified])
+
+    @property
+    def cycles(self) -> int:
+        return {Method.LINE: 3, Method.FIXED: 2, Method.DOUBLE: 6, Method.REDUCED: 4}[self.method]
+
+    @property
+    def store(self) -> str:
+        return f"str{SUFFIXES[self.dtype.size]}"
+
+    def requantize(
+        self,
+        asm: Function,
+        total: Register,
+        multiplier: Register,
+        control: Register,
+        scale_bits: int,
+        high: Register | None = None,
+    ) -> None:
+        """In place, leaving the flags alone. `high` is the upper word of a 64-bit sum."""
+        if self.method in (Method.LINE, Method.FIXED):
+            asm("smmla", total, total, multiplier, control)
+            if self.method is Method.LINE:
+                asm("asr", total, total, control)
+            self._saturate(asm, total, self.shift)
+            return
+        if high:
+            with asm.scope():
+                asm("umull", asm.take("unwanted"), total, total, multiplier)
+            asm("mla", total, high, multiplier, total)
+        elif self.method is Method.REDUCED:
+            asm("smmul", total, total, multiplier)
+        else:
+            if scale_bits != 1:
+                asm("asr" if scale_bits else "lsl", total, total, abs(scale_bits - 1), note="twice the sum")
+            asm("smmulr", total, total, multiplier)
+            asm("add", total, total, total, "asr #31", note="ties go away from zero")
+        asm("asr", total, total, control)
+        asm("add", total, total, control, "asr #8")
+        self._saturate(asm, total, 1)
+
+    def _saturate(self, asm: Function, total: Register, shift: int) -> None:
+        bits = 8 * self.dtype.size - self.is_rectified
+        asm("usat" if self.is_rectified else "ssat", total, bits, total, *[f"asr #{shift}"] * bool(shift))
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +87,7 @@ class Tail:
     """A channel's accumulator holds `(sum << scale_bits) + offset`, with the bias in the sum."""
 
     formula: Formula
+    scale_bits: Array
     offsets: Array
     multipliers: Array
     controls: Array
@@ -34,10 +96,6 @@ class Tail:
     def constants(self) -> Array:
         """`[channel, 2]`, as `requantize` takes them."""
         return np.stack([self.multipliers, self.controls], axis=1)
-
-    @property
-    def cycles(self) -> int:
-        return 3 if self.formula is Formula.LINE else 6
 
 
 class Residue(NamedTuple):
@@ -55,50 +113,90 @@ class HighLine(NamedTuple):
     addend: int
 
 
-def requantize(
-    asm: Function, formula: Formula, total: Register, multiplier: Register, control: Register, scale_bits: int = 0
-) -> None:
-    if formula is Formula.LINE:
-        asm("smmla", total, total, multiplier, control)
-        asm("asr", total, total, control)
-        asm("ssat", total, 8, total)
-        return
-    if scale_bits != 1:
-        asm("asr" if scale_bits else "lsl", total, total, abs(scale_bits - 1), note="twice the sum")
-    asm("smmulr", total, total, multiplier)
-    asm("add", total, total, total, "asr #31", note="ties go away from zero")
-    asm("asr", total, total, control)
-    asm("add", total, total, control, "asr #8")
-    asm("ssat", total, 8, total, "asr #1")
+def control_word(zero_point: Array | int, shift: Array) -> Array:
+    """For the double and the reduced method. The shift leaves twice the result."""
+    return np.asarray((2 * zero_point + 1) * 256 + shift)
+
+
+def is_rectified(stairs: Staircase) -> bool:
+    return (stairs.low, stairs.high) == (0, stairs.dtype.limits[1])
 
 
 def cheapest_tail(stairs: Staircase, scale_bits: Array) -> Tail | None:
-    return line_tail(stairs, scale_bits) or double_tail(stairs, scale_bits)
+    """For sums of 32 bits."""
+    return _line_tail(stairs, scale_bits) or _literal_tail(stairs, scale_bits)
 
 
-def line_tail(stairs: Staircase, scale_bits: Array) -> Tail | None:
+def shared_tail(stairs: Staircase, scale_bits: Array) -> Tail | None:
+    """One whose constants are the same for all channels."""
+    tail = _literal_tail(stairs, scale_bits)
+    return tail if tail and not np.ptp(tail.constants, axis=0).any() else None
+
+
+def wide_tail(stairs: Staircase, scale_bits: Array) -> Tail | None:
+    """For sums of 64 bits."""
+    return _reduced_tail(stairs, scale_bits) if stairs.rounding is Rounding.REDUCED and not stairs.may_wrap else None
+
+
+def fixed_tail(stairs: Staircase, most_bits: int, low_halves: Array) -> Tail | None:
+    """Scaling each channel's sum by up to `most_bits` lets all share one shift.
+
+    Each offset ends in the 16 bits of `low_halves`, once those are scaled like the sum.
+    """
     if not stairs.is_provable:
         return None
-    shifts = np.minimum(scale_bits - 1 - stairs.exponent, GREATEST_SHIFT)
-    shifts = np.where(is_constant(stairs), 8, shifts)
-    any_offset, shift_in_addend = [Residue()] * len(shifts), [Residue(shift, 8) for shift in shifts.tolist()]
-    lines = fit_high_lines(stairs, scale_bits, shifts, any_offset, shift_in_addend) if shifts.min() >= 0 else None
-    return Tail(Formula.LINE, *np.array(lines).T) if lines else None
-
-
-def double_tail(stairs: Staircase, scale_bits: Array) -> Tail | None:
-    if stairs.rounding is not Rounding.DOUBLE or not stairs.is_provable:
+    varies = ~_is_constant(stairs)
+    shift = min(most_bits - 1 - int(stairs.exponent[varies].max(initial=-31)), _GREATEST_SHIFT)
+    if shift < 1:
         return None
-    reach = np.maximum(-stairs.least_sum, stairs.greatest_sum) << np.maximum(scale_bits, 1)
-    is_regular = (stairs.exponent < 0) & (reach < 2**31)
-    if not (is_regular | is_constant(stairs)).all():
+    scale_bits = np.clip(shift + 1 + stairs.exponent, 0, most_bits) * varies
+    offsets = [Residue(value, 16) for value in (low_halves << scale_bits).tolist()]
+    lines = _fit_high_lines(stairs, scale_bits, np.full(len(offsets), shift), offsets, [Residue()] * len(offsets))
+    return Tail(Formula.of(Method.FIXED, stairs, shift), scale_bits, *np.array(lines).T) if lines else None
+
+
+def _line_tail(stairs: Staircase, scale_bits: Array) -> Tail | None:
+    if not stairs.is_provable:
+        return None
+    shifts = np.minimum(scale_bits - 1 - stairs.exponent, _GREATEST_SHIFT)
+    shifts = np.where(_is_constant(stairs), 8, shifts)
+    any_offset, shift_in_addend = [Residue()] * len(shifts), [Residue(shift, 8) for shift in shifts.tolist()]
+    lines = _fit_high_lines(stairs, scale_bits, shifts, any_offset, shift_in_addend) if shifts.min() >= 0 else None
+    return Tail(Formula.of(Method.LINE, stairs), scale_bits, *np.array(lines).T) if lines else None
+
+
+def _literal_tail(stairs: Staircase, scale_bits: Array) -> Tail | None:
+    """One that rounds just as the model does, and so needs no proof beyond the range of the sums."""
+    if stairs.may_wrap or stairs.rounding is Rounding.EVEN:
+        return None
+    if stairs.rounding is Rounding.REDUCED:
+        return _reduced_tail(stairs, scale_bits) if (_reach(stairs, scale_bits) < 2**31).all() else None
+    is_regular = (stairs.exponent < 0) & (_reach(stairs, np.maximum(scale_bits, 1)) < 2**31)
+    if not (is_regular | _is_constant(stairs)).all():
         return None
     zero_points = np.where(is_regular, stairs.zero_point, _ends(stairs)[:, 0])
-    controls = (2 * zero_points + 1) * 256 + np.where(is_regular, -stairs.exponent - 1, 0)
-    return Tail(Formula.DOUBLE, np.zeros_like(controls), stairs.mantissa * is_regular, controls)
+    controls = control_word(zero_points, np.where(is_regular, -stairs.exponent - 1, 0))
+    formula = Formula.of(Method.DOUBLE, stairs)
+    return Tail(formula, scale_bits, np.zeros_like(controls), stairs.mantissa * is_regular, controls)
 
 
-def is_constant(stairs: Staircase) -> Array:
+def _reduced_tail(stairs: Staircase, scale_bits: Array) -> Tail | None:
+    """The multiplier of 15 bits moves left as far as it takes to leave twice the result in the high word."""
+    mantissa = Multiplier(stairs.mantissa, stairs.exponent).reduced_mantissa
+    shifts = np.where(mantissa == 0, 32, 14 - stairs.exponent + scale_bits)
+    multipliers = mantissa << np.maximum(32 - shifts, 0)
+    if shifts.min() < 16 or (_reach(stairs, scale_bits) * multipliers).max() >= 2**62:
+        return None
+    controls = control_word(stairs.zero_point, np.maximum(shifts - 32, 0))
+    return Tail(Formula.of(Method.REDUCED, stairs), scale_bits, np.zeros_like(controls), multipliers, controls)
+
+
+def _reach(stairs: Staircase, scale_bits: Array) -> Array:
+    """The greatest magnitude of each channel's scaled sum, as a float."""
+    return np.asarray(np.maximum(-stairs.least_sum, stairs.greatest_sum) * 2.0**scale_bits)
+
+
+def _is_constant(stairs: Staircase) -> Array:
     return np.asarray(np.ptp(_ends(stairs), axis=1) == 0)
 
 
@@ -106,7 +204,7 @@ def _ends(stairs: Staircase) -> Array:
     return stairs.evaluate(np.stack([stairs.least_sum, stairs.greatest_sum], axis=1))
 
 
-def fit_high_lines(
+def _fit_high_lines(
     stairs: Staircase, scale_bits: Array, shifts: Array, offsets: list[Residue], addends: list[Residue]
 ) -> list[HighLine] | None:
     """For each channel an exact line with this shift, whose offset and addend end in the given bits.
@@ -115,12 +213,12 @@ def fit_high_lines(
     some multiple of the multiplier lands among the constants that the staircase allows.
     """
     exact_shifts = 32 + shifts - scale_bits
-    dropped_bits = np.where(is_constant(stairs), 32, 31 - stairs.exponent - exact_shifts)
+    dropped_bits = np.where(_is_constant(stairs), 32, 31 - stairs.exponent - exact_shifts)
     if dropped_bits.min() < 0:
         return None
     multipliers = (stairs.mantissa + ((1 << dropped_bits) >> 1)) >> dropped_bits
     least, greatest = stairs.fit(multipliers, exact_shifts)
-    least = np.where(is_constant(stairs), _ends(stairs)[:, 0] - stairs.zero_point << exact_shifts, least)
+    least = np.where(_is_constant(stairs), _ends(stairs)[:, 0] - stairs.zero_point << exact_shifts, least)
     lines = []
     for channel, multiplier in enumerate(multipliers.tolist()):
         bits, zero = int(scale_bits[channel]), stairs.zero_point << int(exact_shifts[channel])

@@ -1,53 +1,58 @@
-"""The micro-kernel of any depthwise convolution: four channels at a time, with the taps found through a table."""
+"""The micro-kernel of any depthwise convolution: a word of channels at a time, with the taps found through a table."""
 
 from dataclasses import dataclass
 
 from aotc.kernels.code import Definition
-from aotc.targets.armv7em.frames import add_constant, branch_unless_at, caller_slots, load_words, new_slot, spill
-from aotc.targets.armv7em.tails import Formula, requantize
+from aotc.targets.armv7em.frames import (
+    SUFFIXES,
+    add_constant,
+    branch_unless_at,
+    caller_slots,
+    load_words,
+    new_slot,
+    spill,
+)
+from aotc.targets.armv7em.tails import Formula
+from aotc.targets.armv7em.tap_table import PARAMETERS
 from aotc.targets.assembly import Function, Register
 from aotc.targets.thumb import THUMB2, at, post_increment
 
-LANES = 4
 SCALE_BITS = 1  # the weights are doubled, as double rounding wants the sums
-PARAMETERS = (
-    "const int32_t *weights",
-    "const int8_t *const *taps",
-    "int8_t *out",
-    "int pixels",
-    "int whole_channels",
-    "int skip",
-)
 _UNROLLED_TAPS = 26  # stay under 1 KB of code
 _ROUND_TAPS = 8
 
 
 @dataclass(frozen=True)
 class Taps:
-    """Tap t of channel c is `taps[t][c]`, and the next pixel's is `skip` further than the last channel's.
+    """The weights are, for each word of channels and then for each channel left over: the biases, 16-bit weights,
+    then each channel's multiplier and control.
 
-    The weights are, for each tile of four channels and then for each channel left over: the biases, 16-bit weights,
-    then each channel's multiplier and control. Weights come as a word of two taps for each channel, and an odd last
-    tap as a halfword for each.
+    Weights come as a word of two taps for each channel, and an odd last tap as a halfword for each.
     """
 
     count: int
     formula: Formula
-    out_step: int  # from one channel's output to the next
+    out_step: int  # in bytes, from one channel's output to the next
     has_tiles: bool
     loose_channels: int
 
     @property
     def name(self) -> str:
-        words = [f"aotc_taps_{self.count}", self.formula, *[f"every{self.out_step}"] * (self.out_step > 1)]
+        words = [f"aotc_taps_{self.count}", str(self.formula), f"every{self.out_step}"]
         return "_".join(
             words + ["loose"] * (not self.has_tiles) + [f"plus{self.loose_channels}"] * bool(self.loose_channels)
         )
 
-    def cycles(self, channels: int, tail_cycles: int) -> float:
+    @property
+    def lanes(self) -> int:
+        return 4 // self.formula.dtype.size
+
+    def cycles(self, channels: int) -> float:
         """For one pixel."""
-        tile = 30 + 19 * (self.count // 2) + 11 * (self.count % 2) + LANES * (tail_cycles + 1)
-        return 14 + channels // LANES * tile + self.loose_channels * (20 + tail_cycles + 4.5 * self.count)
+        (pair, single), tail = (19, 11) if self.lanes == 4 else (11, 6), self.formula.cycles
+        misalignment = 1.1 * self.count * bool(self.loose_channels)
+        tile = 14 + pair * (self.count // 2) + single * (self.count % 2) + self.lanes * (tail + 5) + misalignment
+        return 14 + channels // self.lanes * tile + self.loose_channels * (20 + tail + 4.5 * self.count)
 
     def definition(self) -> Definition:
         return _Writer(self).definition()
@@ -55,10 +60,10 @@ class Taps:
 
 class _Writer:
     def __init__(self, shape: Taps) -> None:
-        self.shape = shape
+        self.shape, self.size = shape, shape.formula.dtype.size
         self.asm = asm = Function(THUMB2, shape.name, PARAMETERS, "A depthwise convolution of a run of pixels.")
         self.weights, self.table, out, pixels = asm.arguments
-        self.whole_channels, self.skip = caller_slots(asm)
+        self.whole_bytes, self.skip = caller_slots(asm)
         self.out, self.pixels = spill(asm, out), spill(asm, pixels)
         self.first_weights, self.end, self.last_round = new_slot(asm), new_slot(asm), new_slot(asm)
         self.offset = asm.take("offset")
@@ -70,11 +75,11 @@ class _Writer:
         with asm.loop() as next_pixel:
             if self.shape.has_tiles:
                 with asm.scope():
-                    asm("ldr", channels := asm.take("channels"), self.whole_channels)
-                    self._channels_until(channels, LANES)
+                    asm("ldr", channels := asm.take("channels"), self.whole_bytes)
+                    self._channels_until(channels, self.shape.lanes)
             if self.shape.loose_channels:
                 with asm.scope():
-                    asm("mov", channels := asm.take("channels"), self.shape.loose_channels)
+                    asm("mov", channels := asm.take("channels"), self.shape.loose_channels * self.size)
                     self._channels_until(channels, 1)
             asm("ldr", left := asm.take("pixels"), self.pixels)
             asm("ldr", skip := asm.take("skip"), self.skip)
@@ -122,14 +127,20 @@ class _Writer:
                 load_words(self.asm, values, self.table, 4 * tap)
                 load_words(self.asm, taps, self.weights, nbytes)
                 for value in values:
-                    self.asm("ldr" if len(sums) == LANES else "ldrsb", value, at(value, self.offset))
-                if len(sums) < LANES:
-                    for value, half in zip(values, "bt", strict=False):
-                        self.asm(f"smlab{half}", sums[0], value, taps[0], sums[0])
+                    self.asm("ldr" if len(sums) > 1 else f"ldrs{SUFFIXES[self.size]}", value, at(value, self.offset))
+                if len(sums) <= 2:
+                    self._halves(sums, values, taps)
                 else:
                     (self._two_taps if len(values) == 2 else self._one_tap)(sums, values, taps)
                 nbytes += 4 * len(taps)
         return nbytes
+
+    def _halves(self, sums: list[Register], values: list[Register], taps: list[Register]) -> None:
+        """For values that are 16 bits as they are loaded."""
+        for lane, total in enumerate(sums):
+            for tap, value in enumerate(values):
+                word, half = divmod(lane * len(values) + tap, 2)
+                self.asm(f"smla{'bt'[lane]}{'bt'[half]}", total, value, taps[word], total)
 
     def _two_taps(self, sums: list[Register], values: list[Register], taps: list[Register]) -> None:
         asm, (first, second) = self.asm, values
@@ -150,7 +161,7 @@ class _Writer:
     def _finish(self, sums: list[Register], nbytes: int) -> None:
         """Leaves the flags to say whether the last channel is done."""
         asm = self.asm
-        asm("add", self.offset, self.offset, len(sums))
+        asm("add", self.offset, self.offset, len(sums) * self.size)
         asm("ldr", out := asm.take("out"), self.out)
         for first in range(0, len(sums), 2):
             with asm.scope():
@@ -161,7 +172,7 @@ class _Writer:
                     asm("ldr", end := asm.take("end"), self.end)
                     asm("cmp", self.offset, end)
                 for total, multiplier, control in zip(batch, constants[::2], constants[1::2], strict=True):
-                    requantize(asm, self.shape.formula, total, multiplier, control, SCALE_BITS)
-                    asm("strb", total, post_increment(out, self.shape.out_step))
+                    self.shape.formula.requantize(asm, total, multiplier, control, SCALE_BITS)
+                    asm(self.shape.formula.store, total, post_increment(out, self.shape.out_step))
         asm("str", out, self.out)
         asm("add", self.weights, self.weights, nbytes + 8 * len(sums))

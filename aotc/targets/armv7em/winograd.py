@@ -8,14 +8,14 @@ from aotc.ir import Array
 from aotc.kernels.code import Call, Int8s, Int32s, Struct, define
 from aotc.kernels.contract import Job, require, required
 from aotc.kernels.geometry import Geometry
+from aotc.kernels.linear import pad_to_multiple
 from aotc.kernels.winograd import POSITIONS, SCALE_BITS, winograd
 from aotc.ops.linear import Conv2D
 from aotc.targets.armv7em import winograd_transforms as transforms
 from aotc.targets.armv7em.frames import REACH
-from aotc.targets.armv7em.linear import CALL_CYCLES, DRIVER_FRAME_BYTES, HERE, DspLinear, as_words, function_type
+from aotc.targets.armv7em.linear import DRIVER_FRAME_BYTES, HERE, DspLinear, as_words, function_type, starting_sums
 from aotc.targets.armv7em.products import FILTERS
 from aotc.targets.armv7em.tails import cheapest_tail
-from aotc.targets.armv7em.widen import in_widened_order
 
 _COLUMNS = 2 * transforms.TILES
 
@@ -38,31 +38,31 @@ class DspWinograd(DspLinear):
         super().__init__(job)
         self.winograd = job.shared(winograd)
         geometry, channels, filters = self.geometry, self.geometry.channels, self.layer.filters
-        require(channels % 4 == filters % FILTERS == 0, "The channels and the filters are multiples of 4.")
+        require(channels >= 4, "The channels fill a word.")
         require(4 * max(transforms.record_bytes(channels), filters) <= REACH, "Offsets reach four records or outputs.")
         require(geometry.out_width >= _COLUMNS, f"The output is at least {_COLUMNS} pixels wide.")
-        self.scale_bits = np.full(filters, SCALE_BITS)
-        tail = cheapest_tail(self.stairs, self.scale_bits)
-        self.tail = required(tail, "A high-word formula gives the requantized sums.")
+        tail = cheapest_tail(self.stairs, np.full(filters, SCALE_BITS))
+        self.tail = required(tail, "A high-word formula gives the results.")
         self.multiply = transforms.Multiply(channels, filters, self.tail.formula)
         self.span = (_COLUMNS + 2) * channels
         self.edges = bool(geometry.pad_left) + bool(geometry.pad_right)
         self.scratch_bytes = POSITIONS * transforms.record_bytes(channels) + 4 * self.span * bool(self.edges)
-        self.extra_flash_bytes = self.winograd.extra_flash_bytes
+        weight_bytes = -(-filters // FILTERS) * POSITIONS * self.multiply.blocks * transforms.BLOCK.weight_bytes
+        self.extra_flash_bytes = weight_bytes - self.layer.weights.size
 
     def cycles(self, rows: int) -> float:
-        group = 380 + 90 * self.geometry.channels + self.multiply.cycles(self.tail.cycles)
+        group = 380 + 360 * -(-self.geometry.channels // 4) + self.multiply.cycles
         row = -(-self.geometry.out_width // _COLUMNS) * group + self.edges * (300 + 5 * self.span)
-        return CALL_CYCLES + -(-rows // 2) * row + self.clamping_cycles(rows)
+        return self.entry.cycles(rows) + -(-rows // 2) * row
 
     def emit(self) -> Call:
         channels, weights = self.geometry.channels, self._packed()
         parameters = DspWinogradParams(
             geometry=self.geometry,
             record_bytes=transforms.record_bytes(channels),
-            weights=weights.ravel(),
+            weights=weights,
             words=weights.size,
-            padding=np.full(self.span, self.layer.input.type.zero_point, np.int8),
+            padding=self.padding(self.span),
         )
         driver = define(
             HERE / "winograd_rows.c.j2",
@@ -74,12 +74,16 @@ class DspWinograd(DspLinear):
             multiply_t=function_type("aotc_winograd_multiply_function", transforms.MULTIPLY_PARAMETERS),
         )
         parts = [transforms.transform(channels, adds) for adds in (True, False)]
-        return self.call(driver, [*parts, self.multiply.definition()], parameters)
+        return self.entry.call(driver, [*parts, self.multiply.definition()], parameters)
 
     def _packed(self) -> Array:
-        words = transforms.BLOCK.packing.pack(in_widened_order(self.winograd.weights).reshape(self.layer.filters, -1))
-        constants = np.column_stack([self.biases(self.tail, self.scale_bits), self.tail.constants])
-        return as_words(words, constants.reshape(len(words), -1))
+        filters = self.layer.filters
+        weights = pad_to_multiple(transforms.in_record_order(self.winograd.weights).reshape(filters, -1), FILTERS)
+        products = transforms.BLOCK.packing.pack(weights)
+        constants = np.column_stack([starting_sums(self.layer, self.tail), self.tail.constants])
+        padded = pad_to_multiple(constants, FILTERS)
+        words = as_words(products, padded.reshape(len(products), -1)).ravel()
+        return words[: words.size - padded.size + constants.size]
 
 
 KERNELS = [DspWinograd]

@@ -5,6 +5,9 @@ Scratch has a record for each of the 16 positions: both tiles' transformed chann
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from aotc.ir import Array
 from aotc.kernels.code import Definition
 from aotc.kernels.winograd import POSITIONS, SCALE_BITS
 from aotc.targets.armv7em.frames import (
@@ -19,8 +22,8 @@ from aotc.targets.armv7em.frames import (
     spill,
 )
 from aotc.targets.armv7em.products import FILTERS, Accumulation, Block, Packing, Start
-from aotc.targets.armv7em.tails import Formula, requantize
-from aotc.targets.assembly import Address, Function, Register
+from aotc.targets.armv7em.tails import Formula
+from aotc.targets.assembly import Address, Function, Label, Register
 from aotc.targets.thumb import THUMB2, at
 
 TILES = 2
@@ -32,11 +35,25 @@ _ROUND_BLOCKS = 8
 # For each position in a row of four: the operation, and the two columns of the tile that it takes.
 _COMBINATIONS = (("ssub16", 0, 2), ("sadd16", 1, 2), ("ssub16", 2, 1), ("ssub16", 1, 3))
 
-Halves = list[Register]  # the even channels of a word, and the odd
+Halves = list[Register]  # the odd channels of a word, and the even
 
 
 def record_bytes(channels: int) -> int:
-    return 2 * TILES * channels + _SUMS_BYTES
+    return 2 * TILES * (channels + -channels % 4) + _SUMS_BYTES
+
+
+def in_record_order(weights: Array) -> Array:
+    """Along the last axis. A last word that would not be full starts earlier, and has zeros for what it repeats."""
+    channels = weights.shape[-1]
+    places = np.arange(channels + -channels % 4)
+    places[-4:] = np.where(np.arange(4) < -channels % 4, channels, np.arange(channels - 4, channels))
+    order = places.reshape(-1, 4)[:, [1, 3, 0, 2]].ravel()[: 2 * _blocks(channels)]
+    return np.concatenate([weights, np.zeros_like(weights[..., :1])], axis=-1)[..., order]
+
+
+def _blocks(channels: int) -> int:
+    """The odd channels of a word come first, so that one more channel than whole words costs only one block."""
+    return -(-channels // 4) * 2 - (channels % 4 == 1)
 
 
 def transform(channels: int, adds: bool) -> Definition:
@@ -45,7 +62,7 @@ def transform(channels: int, adds: bool) -> Definition:
     summary = f"Transforms the {word} of two rows of six pixels."
     asm = Function(THUMB2, f"aotc_winograd_{word}_{channels}", TRANSFORM_PARAMETERS, summary)
     upper, lower, records = asm.arguments
-    asm("mov", words := asm.take("words"), channels // 4)
+    asm("mov", words := asm.take("words"), -(-channels // 4))
     with counted_loop(asm, words):
         columns = _two_columns(asm, (upper, lower), 0, channels, adds)
         for tile in range(TILES):
@@ -59,6 +76,11 @@ def transform(channels: int, adds: bool) -> Definition:
             asm.release(*columns.pop(0), *columns.pop(0))
         for pointer, step in ((upper, 4), (lower, 4), (records, 8 * TILES)):
             asm("add", pointer, pointer, step)
+        if channels % 4:
+            asm("cmp", words, 2)
+            asm("itt", "eq", note="the last word overlaps")
+            for row in (upper, lower):
+                asm("subeq", row, -channels % 4)
     return asm.definition()
 
 
@@ -81,12 +103,15 @@ def _combine_rows(asm: Function, upper: Register, lower: Register, adds: bool) -
             asm("ssub16", half, half, extended)
             asm.release(extended)
     asm.release(lower)
-    return [even, odd]
+    return [odd, even]
 
 
 @dataclass(frozen=True)
 class Multiply:
-    """The weights are, for each four filters: blocks by position, then each filter's bias, multiplier and control."""
+    """The weights are, for each four filters: blocks by position, then each filter's bias, multiplier and control.
+
+    Filters that only fill up the last four have blocks, but none of the rest.
+    """
 
     channels: int
     filters: int
@@ -94,16 +119,17 @@ class Multiply:
 
     @property
     def blocks(self) -> int:
-        return self.channels // 2
+        return _blocks(self.channels)
 
     @property
     def rounds(self) -> int:
         """Of an inner loop, which takes all but the first few blocks of a long position."""
         return (self.blocks - 1) // _ROUND_BLOCKS if self.blocks > 2 * _ROUND_BLOCKS else 0
 
-    def cycles(self, tail_cycles: int) -> float:
-        position = self.blocks * BLOCK.cycles + 16 + 8 * self.rounds
-        return 40 + self.filters * (POSITIONS * position / FILTERS + 16 + TILES * (50 + 4 * tail_cycles))
+    @property
+    def cycles(self) -> float:
+        products = -(-self.filters // FILTERS) * POSITIONS * (self.blocks * BLOCK.cycles + 16 + 8 * self.rounds)
+        return 40 + products + self.filters * (16 + TILES * (50 + 4 * self.formula.cycles))
 
     def definition(self) -> Definition:
         return _Writer(self).definition()
@@ -120,15 +146,16 @@ class _Writer:
         self.end, self.round_end = new_slot(asm), new_slot(asm)
 
     def definition(self) -> Definition:
-        asm = self.asm
+        asm, done = self.asm, self.asm.label()
         with asm.loop() as next_filters:
             self._mark_end(self.end, POSITIONS * self.pitch)
             with asm.loop() as next_position:
                 self._position()
                 branch_unless_at(asm, self.record, self.end, next_position)
             add_constant(asm, self.record, -POSITIONS * self.pitch)
-            self._finish()
+            self._finish(done)
             branch_unless_at(asm, self.weights, self.weights_end, next_filters)
+        asm.place(done)
         return asm.definition()
 
     def _mark_end(self, slot: Address, distance: int) -> None:
@@ -151,6 +178,7 @@ class _Writer:
                 asm("add", self.record, self.record, self._blocks(accumulation, _ROUND_BLOCKS, Start.SUMS))
                 branch_unless_at(asm, self.record, self.round_end, next_round)
             passed = 0
+        passed += self.pitch - _SUMS_BYTES - shape.blocks * BLOCK.patch_bytes
         for index, total in enumerate(total for each in sums for total in each):
             asm("str", total, at(self.record, passed + 4 * index))
         asm("add", self.record, self.record, passed + _SUMS_BYTES)
@@ -162,7 +190,7 @@ class _Writer:
         self.asm("add", self.weights, self.weights, count * BLOCK.weight_bytes)
         return count * BLOCK.patch_bytes
 
-    def _finish(self) -> None:
+    def _finish(self, done: Label) -> None:
         asm = self.asm
         self._mark_end(self.end, _SUMS_BYTES)
         with asm.scope():
@@ -177,6 +205,10 @@ class _Writer:
                         self._store_tile(tile, self._output_transform(tile), outs, multiplier, control)
                 for pointer, step in ((self.weights, 12), (self.record, 4 * TILES), *((out, 1) for out in outs)):
                     asm("add", pointer, pointer, step)
+                if self.shape.filters % FILTERS:
+                    asm("ldr", multiplier, self.weights_end)
+                    asm("cmp", self.weights, multiplier)
+                    asm("beq", done)
                 branch_unless_at(asm, self.record, self.end, next_filter)
             for out, slot in zip(outs, self.outs, strict=True):
                 asm("str", out, slot)
@@ -221,5 +253,5 @@ class _Writer:
         """The upper row goes last, so that a band with no lower row can give the same pointer for both."""
         for row in (1, 0):
             for column, total in enumerate(sums[row], 2 * tile):
-                requantize(self.asm, self.shape.formula, total, multiplier, control, SCALE_BITS)
+                self.shape.formula.requantize(self.asm, total, multiplier, control, SCALE_BITS)
                 self.asm("strb", total, at(outs[row], column * self.shape.filters))

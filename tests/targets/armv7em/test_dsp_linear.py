@@ -3,54 +3,85 @@ from functools import partial
 import numpy as np
 import pytest
 
+from aotc.ir import DType
 from aotc.kernels.contract import NotApplicableError
 from aotc.ops.fixed_point import Rounding
-from aotc.targets.armv7em import depthwise, depthwise_3x3, matrix, winograd
+from aotc.targets.armv7em import depthwise, depthwise_3x3, matrix, pool, winograd
 from aotc.targets.armv7em.products import Packing
-from aotc.targets.armv7em.tails import Formula
-from tests.support.graphs import Network, conv_layer, dense_layer, depthwise_layer, layers
+from aotc.targets.armv7em.tails import Method
+from tests.support.graphs import Network, conv_layer, dense_layer, depthwise_layer, layers, pool_layer
 from tests.support.kernel_tester import check_kernels, job_of
 
 TARGET = "cortex-m4"
 PLAIN_3X3 = {"kernel": (3, 3), "strides": (1, 1), "dilations": (1, 1)}
 SIGNED = {"activation": "none", "rounding": Rounding.DOUBLE, "gain": 1}  # no line is exact for these
+MATRICES = (conv_layer, conv_layer, dense_layer)
 
 
-def sized(rng, shape, layer=Network.conv, **choices):
+def sized(rng, shape, layer=Network.conv, dtype=DType.INT8, **choices):
     net = Network(rng)
-    return net.finish(layer(net, net.input((1, *shape)), **choices))
+    return net.finish(layer(net, net.input((1, *shape), dtype), **choices))
+
+
+def methods(formulas):
+    return {each.method for each in formulas}
 
 
 def test_matrix_kernels_equal_the_reference():
-    graphs = layers(1, 50, (conv_layer, conv_layer, dense_layer), residual=False)
+    graphs = layers(1, 50, MATRICES, residual=False)
     graphs[:0] = layers(2, 4, (conv_layer, dense_layer), residual=False, weight_zero_point=-77)
     graphs[:0] = layers(3, 3, (dense_layer,), filters=10, per_channel=False, **SIGNED)
-    kernels = check_kernels(matrix.KERNELS, TARGET, graphs, cases_per_kernel=40)
+    graphs[:0] = layers(4, 3, (conv_layer,), residual=False, weight_dtype=DType.INT4)
+    kernels = check_kernels(matrix.KERNELS, TARGET, graphs, cases_per_kernel=44)
     shapes = [kernel.multiply for kernel in kernels]
-    assert {(each.block.pixels, each.block.packing) for each in shapes} == {(n, p) for n in (1, 2) for p in Packing}
-    assert {each.formula for each in shapes} == set(Formula)
-    assert {each.shares_tail for each in shapes} == {kernel.is_direct for kernel in kernels} == {False, True}
-    assert {each.last_filters for each in shapes} == {1, 2, 3, 4}
-    assert {kernel.stairs.clamps_to_type for kernel in kernels} == {False, True}
-    assert any(kernel.layer.groups > 1 for kernel in kernels)
+    blocks = {(each.block.pixels, each.block.packing) for each in shapes if each.block}
+    assert blocks == {(pixels, packing) for pixels in (1, 2) for packing in Packing}
+    assert methods(each.formula for each in shapes) == {Method.LINE, Method.DOUBLE}
+    assert {each.shares_tail for each in shapes} == {bool(each.out_skip) for each in shapes} == {False, True}
+    assert {(bool(each.block), each.slim.filters) for each in shapes if each.slim} >= {(1, 1), (1, 2), (0, 1), (0, 2)}
+    assert {each.last_filters for each in shapes} >= {3, 4}
+    assert {kernel.entry.bounds is None for kernel in kernels} == {False, True}
+    assert {(kernel.widen.is_listed, kernel.gathers) for kernel in kernels} == {(0, 0), (1, 0), (1, 1)}
+    assert {kernel.shares_columns for kernel in kernels if kernel.gathers} == {False, True}
 
 
 def test_thin_layers_on_large_images_are_unrolled():
     rng = np.random.default_rng(4)
-    cases = [(1, (3, 3), 24), (3, (3, 3), 21), (8, (1, 1), 16), (13, (1, 1), 30), (32, (1, 1), 24)]
+    cases = [(1, (3, 3), 24), (3, (3, 3), 21), (8, (1, 1), 18), (13, (1, 1), 31), (32, (1, 1), 24)]
     choices = {"strides": (1, 1), "dilations": (1, 1), "padding": "same", "gain": 1, "rounding": Rounding.DOUBLE}
     graphs = [sized(rng, (20, 23, c), kernel=kernel, filters=filters, **choices) for c, kernel, filters in cases]
     kernels = check_kernels(matrix.KERNELS, TARGET, graphs)
-    assert {kernel.block.pixels for kernel in kernels if kernel.multiply.blocks} == {1, 2}
+    unrolled = {(each.block.pixels, bool(each.multiply.slim)) for each in kernels if each.multiply.blocks}
+    assert len(unrolled) == 4
     assert any(kernel.chunk > 1 for kernel in kernels)
+
+
+def test_tall_and_deep_columns_are_looped():
+    rng, choices = np.random.default_rng(11), {"filters": 5, "dilations": (1, 1), "padding": "same", **SIGNED}
+    cases = [(1, 1, (31, 1)), (1, 37, (5, 1)), (4, 35, (4, 2)), (5, 6, (9, 3)), (3, 3, (1, 5))]
+    graphs = [sized(rng, (9, width, depth), kernel=kernel, **choices) for width, depth, kernel in cases]
+    shapes = [kernel.widen for kernel in check_kernels(matrix.KERNELS, TARGET, graphs)]
+    assert {(bool(each.looped_groups), bool(each.rounds)) for each in shapes} == {(0, 0), (1, 0), (1, 1)}
+
+
+def test_int16_sums_are_wide_only_where_the_range_needs_it():
+    rng, choices = np.random.default_rng(12), {"dtype": DType.INT16, "gain": 1}
+    long = [sized(rng, (2, 2500), Network.dense, filters=filters, **choices) for filters in (1, 6, 7)]
+    long += [sized(rng, (3, 3, 200), filters=5, kernel=(5, 3), padding="same", **choices)]
+    short = layers(13, 24, MATRICES, channels=13, residual=False, dtype=DType.INT16)
+    kernels = check_kernels(matrix.KERNELS, TARGET, long + short, cases_per_kernel=18)
+    assert {(kernel.layer.patch_length > 2000, kernel.block.is_wide) for kernel in kernels} == {(0, 0), (1, 1)}
+    assert {kernel.multiply.formula.is_rectified for kernel in kernels} == {False, True}
 
 
 def test_depthwise_kernel_equals_the_reference():
     graphs = layers(2, 40, (depthwise_layer,))
     graphs[:0] = layers(3, 2, (depthwise_layer,), channels=6, kernel=(7, 5), gain=1)
-    shapes = [kernel.taps for kernel in check_kernels(depthwise.KERNELS, TARGET, graphs, cases_per_kernel=30)]
-    assert {each.formula for each in shapes} == set(Formula)
-    assert {each.has_tiles for each in shapes} == {each.out_step > 1 for each in shapes} == {False, True}
+    graphs[:0] = layers(4, 10, (depthwise_layer,), dtype=DType.INT16)
+    shapes = [kernel.taps for kernel in check_kernels(depthwise.KERNELS, TARGET, graphs, cases_per_kernel=36)]
+    assert methods(each.formula for each in shapes) == {Method.LINE, Method.DOUBLE, Method.REDUCED}
+    assert {each.has_tiles for each in shapes} == {each.out_step > 2 for each in shapes} == {False, True}
+    assert {(each.lanes, bool(each.loose_channels)) for each in shapes} == {(2, 0), (2, 1), (4, 0), (4, 1)}
     assert 35 in {each.count for each in shapes}
 
 
@@ -59,19 +90,28 @@ def test_3x3_depthwise_kernel_equals_the_reference():
     wide = partial(sized, layer=Network.depthwise, dilations=(1, 1), **choices)
     graphs = [wide(rng, (3, width, 5), strides=(1, step), gain=1) for width in (14, 15, 24, 29) for step in (1, 2)]
     graphs += [wide(rng, (3, width, 12), strides=(2, step), **SIGNED) for width in (6, 21, 48) for step in (1, 2)]
+    for kind in ({"dtype": DType.INT16}, {"weight_dtype": DType.INT4}):
+        graphs += [wide(rng, (4, width, 7), strides=(1, step), gain=1, **kind) for width, step in ((5, 1), (22, 2))]
+    graphs += [wide(rng, (3, 4, 5), strides=(1, 1), weight_dtype=DType.INT4, activation="relu", gain=1)]
     graphs += layers(6, 2, (depthwise_layer,), weight_zero_point=100, **choices)
     graphs += layers(7, 40, (depthwise_layer,), **choices)
     shapes = [kernel.slide for kernel in check_kernels(depthwise_3x3.KERNELS, TARGET, graphs, cases_per_kernel=36)]
     assert len({(each.is_fused, each.stride, bool(each.looped[0])) for each in shapes}) == 8
+    assert methods(each.formula for each in shapes) == set(Method)
+    assert any(each.has_nibbles for each in shapes)
 
 
 def test_winograd_equals_the_reference():
     rng = np.random.default_rng(8)
-    graphs = [sized(rng, (3, 5, channels), filters=4, **SIGNED, **PLAIN_3X3) for channels in (36, 64, 100)]
-    graphs += layers(9, 120, (conv_layer,), residual=False, groups=1, **PLAIN_3X3)
-    kernels = check_kernels(winograd.KERNELS, TARGET, graphs, cases_per_kernel=14)
-    assert {kernel.tail.formula for kernel in kernels} == set(Formula)
+    sizes = (36, 4), (64, 4), (101, 4), (5, 1), (6, 6), (7, 7)
+    graphs = [sized(rng, (5, 7, channels), filters=filters, **SIGNED, **PLAIN_3X3) for channels, filters in sizes]
+    graphs += layers(9, 60, (conv_layer,), residual=False, groups=1, **PLAIN_3X3)
+    kernels = check_kernels(winograd.KERNELS, TARGET, graphs, cases_per_kernel=16)
+    assert methods(kernel.tail.formula for kernel in kernels) == {Method.LINE, Method.DOUBLE}
     assert {kernel.multiply.rounds > 0 for kernel in kernels} == {False, True}
+    assert (
+        len({each.multiply.channels % 4 for each in kernels}) == len({each.layer.filters % 4 for each in kernels}) == 4
+    )
 
 
 @pytest.mark.parametrize("choices", [{"strides": (2, 2)}, {"dilations": (2, 2)}, {"kernel": (3, 1)}, {"groups": 2}])
@@ -83,6 +123,6 @@ def test_winograd_refuses_other_windows(choices):
 
 @pytest.mark.parametrize("build", [{"cflags": "-O0"}, {"cc": "clang", "cflags": "-Os"}], ids=["O0", "clang"])
 def test_other_builds(build):
-    kernels = [*matrix.KERNELS, *depthwise.KERNELS, *depthwise_3x3.KERNELS, *winograd.KERNELS]
-    graphs = layers(10, 60, (conv_layer, depthwise_layer), residual=False, **PLAIN_3X3)
+    kernels = [*matrix.KERNELS, *depthwise.KERNELS, *depthwise_3x3.KERNELS, *winograd.KERNELS, *pool.KERNELS]
+    graphs = layers(10, 30, (conv_layer, depthwise_layer), residual=False, **PLAIN_3X3) + layers(1, 20, (pool_layer,))
     check_kernels(kernels, "cortex-m33", graphs, cases_per_kernel=2, **build)
