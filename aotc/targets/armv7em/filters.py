@@ -32,6 +32,19 @@ class Filters:
         """The filters of a group that are in tiles of four."""
         return int(self.weights.shape[1]) - self.slim
 
+    @property
+    def tiles(self) -> int:
+        return -(-self.tiled // FILTERS)
+
+    @property
+    def last_filters(self) -> int:
+        return (self.tiled - 1) % FILTERS + 1
+
+    @property
+    def opening(self) -> Array:
+        """`[group, word]`: what comes before the first tile."""
+        return self.tail.constants[: len(self.weights), : 2 * self.shares_tail]
+
     def words(self, block: Block, blocks: int) -> Array:
         """`[group, word]`, for the tiles of four or for the slim one."""
         groups, filters, length = self.weights.shape
@@ -71,7 +84,7 @@ def _arrangements(layer: LinearLayer) -> Iterator[Filters]:
     may_share = stairs.is_per_tensor and pixels == 1
     are_nibbles = layer.weight_dtype is DType.INT4 and Packing.NIBBLES.holds(layer.weights)
     packings = [Packing.NIBBLES] if are_nibbles else [Packing.MERGED, Packing.BYTES, Packing.HALFWORDS]
-    repays_code = pixels * weights.shape[-1] >= _SLIM_PRODUCTS
+    repays_code = pixels > 1 and pixels * weights.shape[-1] >= _SLIM_PRODUCTS
     slim = count % FILTERS if count % FILTERS <= _SLIMMEST and repays_code and not are_nibbles else 0
     tiled = pad_to_multiple(weights[:, : count - slim], FILTERS, axis=1).reshape(-1, weights.shape[-1])
     for packing in packings:

@@ -77,7 +77,6 @@ class DspMatrix(DspLinear):
         require(pixels == 1 or not filters.is_wide, "The sums fit 32 bits.")
         self.block, column = Block(pixels, filters.packing, is_wide=filters.is_wide), column_of(layer)
         self.blocks = -(-g.kernel_width * column.length // (2 * self.block.steps))
-        self.tiles = -(-filters.tiled // FILTERS)
         self.gathers = g.kernel_width > 1 or layer.groups > 1 or bool(g.pad_left or g.pad_right)
         self.shares_columns = g.dilation_x == 1 and g.stride_x < g.kernel_width
         self.passes, self.pixel_columns = (1, g.stride_x) if self.shares_columns else (g.kernel_width, 1)
@@ -111,11 +110,11 @@ class DspMatrix(DspLinear):
         all_tiles = g.out_height * g.out_width * g.out_channels / FILTERS / block.pixels
         is_busy = all_tiles >= _TAIL_CODE_BYTES + self.blocks * block.code_bytes
         return Multiply(
-            block=block if self.tiles else None,
+            block=block if filters.tiles else None,
             slim=Block(block.pixels, Packing.HALFWORDS, filters.slim) if filters.slim else None,
             formula=filters.tail.formula,
             shares_tail=filters.shares_tail,
-            last_filters=(filters.tiled - 1) % FILTERS + 1,
+            last_filters=filters.last_filters,
             blocks=self.blocks if is_busy and self.blocks <= unrolled_blocks(block) else None,
             out_skip=(g.out_channels - g.out_channels // self.layer.groups) * self.dtype.size,
         )
@@ -124,7 +123,7 @@ class DspMatrix(DspLinear):
     def _pixel_cycles(self) -> float:
         """For a tile of pixels and one group."""
         widening = self.block.pixels * self.passes * self.pixel_columns * self.widen.cycles
-        return widening + self.multiply.cycles(self.tiles, self.blocks)
+        return widening + self.multiply.cycles(self.filters.tiles, self.blocks)
 
     @cached_property
     def _chunk_cycles(self) -> float:
@@ -166,7 +165,7 @@ class DspMatrix(DspLinear):
 
     def _parameters(self) -> DspMatrixParams:
         layer, g, shape, size = self.layer, self.geometry, self.multiply, self.dtype.size
-        parts = [self.filters.tail.constants[: layer.groups, : 2 * shape.shares_tail]]
+        parts = [self.filters.opening]
         parts += [self.filters.words(shape.block, self.blocks)] if shape.block else []
         slim = [self.filters.words(shape.slim, shape.slim_blocks(self.blocks))] if shape.slim else []
         weights = as_words(*parts, *slim)

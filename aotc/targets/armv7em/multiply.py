@@ -43,12 +43,13 @@ class Multiply:
     """The weights are, for each tile of filters: biases, blocks, then each filter's multiplier and control."""
 
     block: Block | None  # of the tiles of four filters, if there are any
-    slim: Block | None  # of a tile of one or two filters after those
     formula: Formula
     shares_tail: bool  # one multiplier and control, before the first tile, serve all filters
     last_filters: int  # that are wanted of the last tile of four
-    blocks: int | None  # all unrolled, or else None for a loop over any number
-    out_skip: int  # bytes of other groups' outputs
+    slim: Block | None = None  # of a tile of one or two filters after those
+    blocks: int | None = None  # all unrolled, or else None for a loop over any number
+    out_skip: int = 0  # bytes of other groups' outputs
+    overlap: int = 0  # if any, one more block follows the loop, and starts so many bytes early
 
     @property
     def any_block(self) -> Block:
@@ -61,7 +62,8 @@ class Multiply:
         words += [str(self.formula), *["shared"] * self.shares_tail]
         words += [f"last{self.last_filters}"] * (self.last_filters < FILTERS)
         words += [f"plus{slim.filters}"] if slim and self.block else []
-        words += [f"skip{self.out_skip}"] * bool(self.out_skip)
+        words += [f"skip{self.out_skip}"] * bool(self.out_skip) + ["of_bytes"] * block.reads_bytes
+        words += [f"overlap{self.overlap}"] * bool(self.overlap)
         return "_".join([*words, f"{self.blocks}_blocks" if self.blocks else "any"])
 
     def slim_blocks(self, blocks: int) -> int:
@@ -206,6 +208,9 @@ class _Writer:
         with asm.loop() as next_round:
             self._round(accumulation, unrolled_blocks(accumulation.block))
             branch_unless_at(asm, accumulation.patch, self.patch_end, next_round)
+        if self.shape.overlap:
+            asm("subs", accumulation.patch, self.shape.overlap)
+            self._round(accumulation, 1)
         add_constant(asm, self.weights, self._tail_bytes(accumulation.block))
 
     def _slim_loop(self, accumulation: Accumulation) -> None:

@@ -61,6 +61,7 @@ class Block:
     packing: Packing
     filters: int = FILTERS
     is_wide: bool = False  # a sum is a low register and a high one
+    reads_bytes: bool = False  # the patch is one pixel's int8 values as they are
 
     @property
     def steps(self) -> int:
@@ -73,7 +74,7 @@ class Block:
 
     @property
     def patch_bytes(self) -> int:
-        return 4 * self.steps * self.pixels
+        return 4 if self.reads_bytes else 8
 
     @property
     def weight_bytes(self) -> int:
@@ -99,7 +100,7 @@ class Block:
 
     @property
     def _arithmetic(self) -> int:
-        return self.steps * self.words * self.packing.extends + 2 * self.filters
+        return self.steps * self.words * self.packing.extends + 2 * self.filters + 2 * self.reads_bytes
 
     @property
     def _loads(self) -> int:
@@ -151,7 +152,7 @@ class Accumulation:
         offset = weights_offset + index * block.weight_bytes
         with asm.scope():
             values = asm.take_many("values", 2, among=self.spare)
-            for position, register in enumerate(values):
+            for position, register in enumerate(values[: block.patch_bytes // 4]):
                 asm(load, register, at(self.patch, index * block.patch_bytes + 4 * position))
             for first in range(0, len(words), block.weight_registers):
                 with asm.scope():
@@ -159,6 +160,9 @@ class Accumulation:
                     registers = asm.take_many("taps", len(batch), among=self.spare)
                     for position, register in enumerate(registers, first):
                         asm(load, register, at(self.weights, offset + 4 * position))
+                    if block.reads_bytes and not first:
+                        asm("sxtb16", values[1], values[0], "ror #8")
+                        asm("sxtb16", values[0], values[0])
                     for (step, word), register in zip(batch, registers, strict=True):
                         pairs = values[step * block.pixels :][: block.pixels]
                         self._multiply_word(word, register, pairs, Start.SUMS if step else start)

@@ -6,7 +6,7 @@ import pytest
 from aotc.ir import DType
 from aotc.kernels.contract import NotApplicableError
 from aotc.ops.fixed_point import Rounding
-from aotc.targets.armv7em import depthwise, depthwise_3x3, matrix, pool, winograd
+from aotc.targets.armv7em import dense, depthwise, depthwise_3x3, matrix, pool, winograd
 from aotc.targets.armv7em.products import Packing
 from aotc.targets.armv7em.tails import Method
 from tests.support.graphs import Network, conv_layer, dense_layer, depthwise_layer, layers, pool_layer
@@ -43,6 +43,16 @@ def test_matrix_kernels_equal_the_reference():
     assert {kernel.entry.bounds is None for kernel in kernels} == {False, True}
     assert {(kernel.widen.is_listed, kernel.gathers) for kernel in kernels} == {(0, 0), (1, 0), (1, 1)}
     assert {kernel.shares_columns for kernel in kernels if kernel.gathers} == {False, True}
+
+
+def test_dense_layers_are_read_in_place():
+    rng = np.random.default_rng(14)
+    graphs = [sized(rng, (length,), Network.dense, DType.INT16, gain=1) for length in (4, 7, 3001, 3002)]
+    graphs += layers(15, 2, (dense_layer,), weight_dtype=DType.INT4, channels=70) + layers(16, 30, (dense_layer,))
+    kernels = check_kernels(dense.KERNELS, TARGET, graphs, cases_per_kernel=20)
+    assert {kernel.scratch_bytes for kernel in kernels} == {0}
+    assert {kernel.multiply.overlap for kernel in kernels} == {0, 1, 2, 3, 4, 6}
+    assert {(each.block.is_wide, each.block.reads_bytes) for each in kernels} == {(0, 0), (1, 0), (0, 1)}
 
 
 def test_thin_layers_on_large_images_are_unrolled():
