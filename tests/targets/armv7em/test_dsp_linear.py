@@ -32,7 +32,8 @@ def test_matrix_kernels_equal_the_reference():
     graphs[:0] = layers(2, 4, (conv_layer, dense_layer), residual=False, weight_zero_point=-77)
     graphs[:0] = layers(3, 3, (dense_layer,), filters=10, per_channel=False, **SIGNED)
     graphs[:0] = layers(4, 3, (conv_layer,), residual=False, weight_dtype=DType.INT4)
-    kernels = check_kernels(matrix.KERNELS, TARGET, graphs, cases_per_kernel=44)
+    graphs[:0] = [sized(np.random.default_rng(n), (7, 6, 7), filters=n, **SIGNED, **PLAIN_3X3) for n in (1, 2, 5, 10)]
+    kernels = check_kernels(matrix.KERNELS, TARGET, graphs, cases_per_kernel=46)
     shapes = [kernel.multiply for kernel in kernels]
     blocks = {(each.block.pixels, each.block.packing) for each in shapes if each.block}
     assert blocks == {(pixels, packing) for pixels in (1, 2) for packing in Packing}
