@@ -29,7 +29,6 @@ class Access(NamedTuple):
 
 
 WORD = Access("ldr", "str", 4, range(-255, 256))
-TWO_WORDS = Access("ldrd", "strd", 8, range(-1020, 1021, 4))
 WORDS = Access("vldrw.u32", "vstrw.32", 16, range(-508, 509, 4))
 BYTES = {  # by the number of lanes
     1: Access("ldrb", "strb", 1, range(-255, 256)),
@@ -37,6 +36,11 @@ BYTES = {  # by the number of lanes
     8: Access("vldrb.s16", "vstrb.16", 8, range(-127, 128)),
     16: Access("vldrb.u8", "vstrb.8", 16, range(-127, 128)),
 }
+HALFWORDS = {
+    4: Access("vldrh.s32", "vstrh.32", 8, range(-254, 255, 2)),
+    8: Access("vldrh.u16", "vstrh.16", 16, range(-254, 255, 2)),
+}
+ELEMENTS = {1: BYTES, 2: HALFWORDS}  # by their size
 
 
 def bytes_access(lanes: int, is_aligned: bool) -> Access:

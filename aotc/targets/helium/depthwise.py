@@ -10,9 +10,10 @@ from aotc.kernels.contract import Job, require
 from aotc.kernels.linear import LinearKernel, LinearLayer
 from aotc.ops.linear import Conv
 from aotc.targets.assembly import Register
-from aotc.targets.helium.builder import WORDS, Routine, bytes_access
+from aotc.targets.helium.builder import WORDS, Routine
 from aotc.targets.helium.scaling import Finisher, Tail, as_bytes, scaling_of
 from aotc.targets.helium.sweep import Sweep, Walk
+from aotc.targets.helium.weights import Packing, WeightReader
 from aotc.targets.helium.windows import STRIP_BUDGETS, channel_windows
 
 
@@ -43,7 +44,7 @@ class Sums:
         raise NotImplementedError
 
     def finish(self) -> Register:
-        """The results, as bytes."""
+        """The results, ready to store."""
         raise NotImplementedError
 
     def _load(self, role: str) -> Register:
@@ -74,8 +75,7 @@ class WordSums(Sums):
     def finish(self) -> Register:
         for total in self.totals:
             self.finisher.scale(total)
-        self.finisher.to_halfwords(*self.totals)
-        self.finisher.to_bytes(self.totals[0])
+        self.finisher.to_elements(*self.totals)
         return self.totals[0]
 
 
@@ -102,7 +102,8 @@ class HalfwordSums(Sums):
 
     @classmethod
     def check(cls, layer: LinearLayer) -> None:
-        require(layer.weights.min() > -128, "Two products fit 16 bits.")
+        are_bytes = layer.input.type.dtype.size == 1 and np.abs(layer.weights).max() < 128
+        require(are_bytes, "Two products fit 16 bits.")
         reach = np.abs(layer.folded_bias.astype(np.int64)) + 128 * np.abs(layer.matrix).sum(axis=1)
         unit = cls.unit(layer.geometry.taps)
         require(unit > 1 and reach.max() + 2**15 <= (2**15 - 1) * unit, "A coarse sum fits 16 bits.")
@@ -159,17 +160,19 @@ _SUMS: dict[int, type[Sums]] = {kind.lanes: kind for kind in (HalfwordSums, Word
 
 
 @cache
-def depthwise_routine(walk: Walk, tail: Tail, lanes: int) -> Routine:
+def depthwise_routine(walk: Walk, tail: Tail, packing: Packing, lanes: int) -> Routine:
     summary = f"Sums {walk.taps} taps for each of a pixel's {walk.channels} channels, {lanes} at a time."
     sweep = Sweep("aotc_depthwise", summary, walk, lanes, walk.has_many_taps)
     asm = sweep.asm
     sums = _SUMS[lanes](sweep, Finisher(asm, tail, sweep.constants))
+    reader = WeightReader(asm, sweep.constants, packing, lanes)
     with sweep.pixels(), sweep.tiles(window_step=lanes):
         sums.start()
         for tap in sweep.taps():
             sweep.load_tap(tap, inputs := asm.vector("inputs"))
-            asm.load(bytes_access(lanes, is_aligned=True), sweep.constants, weights := asm.vector("weights"))
+            reader.load(weights := asm.vector("weights"), tap)
             sums.add(tap, inputs, weights)
+        reader.finish(walk.taps)
         sweep.store(sums.finish())
     return asm.finish()
 
@@ -184,13 +187,14 @@ class HeliumDepthwise(LinearKernel):
         layer, self.scaling, self.sums = self.layer, job.shared(scaling_of), _SUMS[lanes]
         require(layer.is_depthwise, "The layer is depthwise.")
         self.sums.check(layer)
-        self.windows = channel_windows(self.geometry, lanes, layer.input.type.zero_point, strip_budget)
+        x, self.packing = layer.input.type, Packing.of(layer)
+        self.windows = channel_windows(self.geometry, lanes, x.dtype.size, x.zero_point, strip_budget)
         self.scratch_bytes = self.windows.scratch_bytes
         self.tail = self.scaling.tail(may_be_scalar=False)
 
     @property
     def routine(self) -> Routine:
-        return depthwise_routine(self.windows.walk, self.tail, self.sums.lanes)
+        return depthwise_routine(self.windows.walk, self.tail, self.packing, self.sums.lanes)
 
     def cycles(self, rows: int) -> float:
         return self.windows.cycles(rows, self.routine)
@@ -198,9 +202,9 @@ class HeliumDepthwise(LinearKernel):
     def emit(self) -> Call:
         layer, filters = self.layer, self.windows.walk.tiles(self.sums.lanes)
         initial = self.sums.initial(layer.folded_bias.astype(np.int64)[filters], self.geometry.taps)
-        weights = self.windows.in_tap_order(layer.weights)[filters].swapaxes(1, 2).reshape(len(filters), -1)
+        weights = self.windows.in_tap_order(layer.weights)[filters, :, 0]
         scales = [part for quarter in self.sums.quarters for part in self.scaling.lanes(self.tail, filters[:, quarter])]
-        tiles = np.hstack([*initial, as_bytes(weights, np.int8), *scales])
+        tiles = np.hstack([*initial, *self.packing.pack(list(np.moveaxis(weights, 2, 0))), *scales])
         return self.windows.call(self.routine, np.concatenate([self.scaling.header(self.tail), tiles.ravel()]))
 
 

@@ -67,8 +67,7 @@ def finish_routine(channels: int, tail: Tail) -> Routine:
     with asm.hardware_loop(channels, masked_lanes=SUM_LANES), asm.stepping(constants, 0):
         asm.load(WORDS, totals, sums := asm.vector("sums"))
         finisher.scale(sums)
-        finisher.to_halfwords(sums)
-        finisher.to_bytes(sums)
+        finisher.to_elements(sums)
         asm.store(BYTES[SUM_LANES], out, sums)
     return asm.finish()
 

@@ -51,10 +51,9 @@ def average_routine(walk: Walk, tail: Tail, origin: int) -> Routine:
             asm("vsub.i16", total, total, origins)
         for side, each in zip("bt", sums, strict=True):
             asm(f"vmovl{side}.s16", each, total)
-            with asm.stepping(sweep.constants, 0):
-                finisher.scale(each)
-        finisher.to_halfwords(*sums)
-        finisher.to_bytes(sums[0])
+        with asm.stepping(sweep.constants, 0):
+            finisher.scale(*sums)
+        finisher.to_elements(*sums)
         sweep.store(sums[0])
     return asm.finish()
 
@@ -83,7 +82,7 @@ class HeliumMaxPool(_HeliumPool):
     def __init__(self, job: Job, lanes: int, strip_budget: int | None) -> None:
         super().__init__(job)
         self._read(MaxPool)
-        self.windows = channel_windows(self.geometry, lanes, -128, strip_budget)
+        self.windows = channel_windows(self.geometry, lanes, 1, -128, strip_budget)
         self.scratch_bytes = self.windows.scratch_bytes
         self.routine = max_routine(self.windows.walk, lanes, *self.clamp)
 
@@ -102,7 +101,7 @@ class HeliumAveragePool(_HeliumPool):
         require(all((count == size).all() for count, size in counts), "Every window divides by its full size.")
         require(taps <= _MAX_AVERAGED_TAPS, "A window's sum fits 16 bits.")
         origin, self.scaling = pool_average(op, self.input, self.output, taps, self.clamp)
-        self.windows = channel_windows(self.geometry, _AVERAGE_LANES, origin, strip_budget)
+        self.windows = channel_windows(self.geometry, _AVERAGE_LANES, 1, origin, strip_budget)
         self.scratch_bytes = self.windows.scratch_bytes
         self.tail = self.scaling.tail(may_be_scalar=True)
         self.routine = average_routine(self.windows.walk, self.tail, origin)

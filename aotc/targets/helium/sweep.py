@@ -1,14 +1,14 @@
 """The loops that every windowed micro-kernel has: over a run of pixels, and over each one's channels in tiles."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
 from aotc.ir import Array
 from aotc.targets.assembly import Register
-from aotc.targets.helium.builder import BYTES, LOW, Builder, bytes_access
+from aotc.targets.helium.builder import ELEMENTS, LOW, VECTOR_BYTES, WORDS, Access, Builder
 from aotc.targets.thumb import at
 
 MAX_UNROLLED_TAPS = 25
@@ -23,12 +23,17 @@ class Walk:
     out_step: int
     taps: int
     tap_step: int
-    is_aligned: bool  # whether every tap starts at a word
+    size: int  # of an element
+    abreast: int  # the pixels in a trip: 1, or 2 with one from each half of the run
     row_taps: int | None = None  # if given, `in` is a table of rows, in each of which a window has so many taps
 
     @property
     def has_many_taps(self) -> bool:
         return self.taps > MAX_UNROLLED_TAPS
+
+    def load(self, lanes: int) -> Access:
+        """A whole vector that is aligned to a word can take longer steps."""
+        return WORDS if lanes * self.size == VECTOR_BYTES and self.tap_step % 4 == 0 else ELEMENTS[self.size][lanes]
 
     def tiles(self, lanes: int) -> Array:
         """The channel of each `[tile, lane]`. Lanes past the end repeat the last."""
@@ -43,32 +48,37 @@ class Sweep:
         source = "const int8_t *const *rows" if walk.row_taps else "const int8_t *in"
         self.asm = asm = Builder(name, [source, "int8_t *out", "int pixels", "const void *constants"], summary)
         self.walk, self.lanes, self._has_inner_loop = walk, lanes, has_inner_loop
-        self._source, self._out, self._pixels, self.constants = asm.arguments
+        self._source, out, self._pixels, self.constants = asm.arguments
         self._tile_count, self._is_ragged = -(-walk.channels // lanes), walk.channels % lanes != 0
-        self.window = self._tap = self._source
+        self.windows, self._outs, self._tap = [self._source], [out], self._source
         if walk.row_taps:
             self._tap = asm.take("tap", among=LOW)
-            self.window = asm.constant("offset", 0)
+            self.windows = [asm.constant("offset", 0)]
+        if walk.abreast == 2:
+            self._split_run()
 
     @contextmanager
     def pixels(self) -> Iterator[None]:
         asm, is_innermost = self.asm, self._tile_count == 1 and not self._has_inner_loop
         with (
             asm.hardware_loop(self._pixels) if is_innermost else asm.counted_loop(self._pixels),
-            asm.stepping(self.window, self.walk.pixel_step),
-            asm.stepping(self._out, self.walk.out_step),
+            self.stepping_windows(self.walk.pixel_step),
+            self._stepping(self._outs, self.walk.out_step),
             asm.stepping(self.constants, 0),
         ):
             yield
 
+    def stepping_windows(self, nbytes: int) -> AbstractContextManager[None]:
+        return self._stepping(self.windows, nbytes)
+
     @contextmanager
     def tiles(self, window_step: int) -> Iterator[None]:
-        """The body ends with `store`."""
+        """The windows move on by so many elements. The body ends with `store`."""
         asm = self.asm
         with asm.scope():
             if self._is_ragged or self._has_inner_loop:
                 self._channels_left = asm.constant("channels_left", self.walk.channels)
-            with self._tile_loop(), asm.stepping(self.window, window_step):
+            with self._tile_loop(), self.stepping_windows(window_step * self.walk.size):
                 yield
 
     def taps(self) -> Iterator[int]:
@@ -85,16 +95,18 @@ class Sweep:
         asm, walk = self.asm, self.walk
         if walk.row_taps and index % walk.row_taps == 0:
             asm("ldr", self._tap, at(self._source, 4 * (index // walk.row_taps)))
-            asm("add", self._tap, self._tap, self.window)
+            asm("add", self._tap, self._tap, *self.windows)
         ends_row = walk.row_taps and (index + 1) % walk.row_taps == 0
         with asm.stepping(self._tap, 0 if ends_row else walk.tap_step):
-            asm.load(bytes_access(self.lanes, walk.is_aligned), self._tap, vector)
+            asm.load(walk.load(self.lanes), self._tap, vector)
 
-    def store(self, results: Register) -> None:
+    def store(self, *results: Register) -> None:
+        """A vector for each pixel."""
         asm = self.asm
         if self._is_ragged:
             asm.mask(self.lanes, self._channels_left)
-        asm.store(BYTES[self.lanes], self._out, results, is_masked=self._is_ragged)
+        for out, each in zip(self._outs, results, strict=True):
+            asm.store(ELEMENTS[self.walk.size][self.lanes], out, each, is_masked=self._is_ragged)
         if self._is_ragged and not self._has_inner_loop and self._tile_count > 1:
             asm("sub", self._channels_left, self._channels_left, self.lanes)
 
@@ -102,3 +114,22 @@ class Sweep:
         if self._has_inner_loop:
             return self.asm.counted_loop(self._channels_left, self._tile_count, self.lanes)
         return self.asm.hardware_loop(self._tile_count)
+
+    def _split_run(self) -> None:
+        """The halves of an odd run share its middle pixel, which is computed twice."""
+        asm, walk = self.asm, self.walk
+        self.windows.append(asm.take("other_in", among=LOW[1::2]))  # which leaves the even registers for sums
+        self._outs.append(asm.take("other_out", among=LOW[1::2]))
+        with asm.scope():
+            asm("lsr", half := asm.take("half"), self._pixels, 1)
+            asm("sub", self._pixels, self._pixels, half)
+            for (first, other), step in (self.windows, walk.pixel_step), (self._outs, walk.out_step):
+                asm.set(other, step)
+                asm("mla", other, other, half, first)
+
+    @contextmanager
+    def _stepping(self, pointers: Sequence[Register], nbytes: int) -> Iterator[None]:
+        with ExitStack() as stack:
+            for pointer in pointers:
+                stack.enter_context(self.asm.stepping(pointer, nbytes))
+            yield

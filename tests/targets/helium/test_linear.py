@@ -1,9 +1,11 @@
 """The matrix and depthwise kernels, in QEMU."""
 
+import itertools
+
 import numpy as np
 import pytest
 
-from aotc.ir import Quant, Tensor
+from aotc.ir import DType, Quant, Tensor
 from aotc.kernels.contract import NotApplicableError
 from aotc.kernels.linear import LinearKernel
 from aotc.ops.fixed_point import Rounding
@@ -12,6 +14,7 @@ from aotc.ops.tail import BiasAdd, Requantize
 from aotc.targets.helium import depthwise, matrix
 from aotc.targets.helium.depthwise import HalfwordSums, HeliumDepthwise
 from aotc.targets.helium.scaling import Method
+from aotc.targets.helium.windows import Runs, Sequence, Strips
 from tests.support.graphs import Network, branching_network, conv_layer, dense_layer, depthwise_layer, layers
 from tests.support.kernel_tester import check_kernels, job_of
 from tests.support.running import assert_compiles_exactly
@@ -26,13 +29,31 @@ def one_layer(seed, shape, kind, **choices):
 
 def test_matrix_kernels_equal_the_reference():
     graphs = layers(1, 80, (conv_layer, conv_layer, dense_layer), residual=False)
-    kernels = check_kernels(matrix.KERNELS, TARGET, graphs, 25)
-    assert {kernel.product.is_looped for kernel in kernels} == {False, True}
+    kernels = check_kernels(matrix.KERNELS, TARGET, graphs, 16)
+    assert {(kernel.product.walk.abreast, kernel.product.is_looped) for kernel in kernels} == set(
+        itertools.product((1, 2), (False, True))
+    )
+    assert {type(kernel.windows) for kernel in kernels} == {Runs, Strips, Sequence}
     assert {kernel.product.tail.is_scalar for kernel in kernels} == {False, True}
 
 
 def test_depthwise_kernels_equal_the_reference():
     check_kernels(depthwise.KERNELS, TARGET, layers(2, 200, (depthwise_layer,)), 12)
+
+
+@pytest.mark.parametrize(
+    ("choices", "factories"),
+    [
+        ({"dtype": DType.INT16}, [*matrix.KERNELS, *depthwise.KERNELS[3:]]),
+        ({"weight_dtype": DType.INT4}, [*matrix.KERNELS, *depthwise.KERNELS[1:]]),
+        ({"weight_zero_point": 127}, [*matrix.KERNELS[:3], *depthwise.KERNELS[3:]]),
+        ({"weight_zero_point": -128}, [*matrix.KERNELS[:3], *depthwise.KERNELS[3:]]),
+    ],
+    ids=["16x8", "int4", "weights_below_zero", "weights_above_zero"],
+)
+def test_other_types(choices, factories):
+    graphs = layers(3, 120, (conv_layer, depthwise_layer, depthwise_layer, dense_layer), residual=False, **choices)
+    check_kernels(factories, TARGET, graphs, 5)
 
 
 def test_large_and_wide_layers():
@@ -42,6 +63,8 @@ def test_large_and_wide_layers():
         one_layer(2, (1, 2, 3, 300), "conv", filters=5, kernel=(2, 2), padding="same", **plain),
         one_layer(3, (1, 4, 40, 6), "conv", filters=8, kernel=(3, 3), strides=(1, 2), dilations=(1, 6), groups=2),
         one_layer(4, (2, 5000), "dense", filters=7),
+        one_layer(5, (1, 41, 1, 5), "conv", filters=7, kernel=(3, 1), strides=(2, 1), dilations=(4, 1), padding="same"),
+        one_layer(6, (1, 2, 3, 40), "conv", filters=9, kernel=(3, 3), padding="same", weight_zero_point=9, **plain),
         *(
             one_layer(seed, shape, "depthwise", multiplier=multiplier, kernel=kernel, padding=padding, **plain)
             for seed, (shape, multiplier, kernel, padding) in enumerate(
@@ -54,6 +77,7 @@ def test_large_and_wide_layers():
                     ((1, 4, 3, 3), 8, (3, 3), "same"),
                     ((1, 4, 3, 2), 21, (2, 2), "same"),
                     ((1, 3, 3, 16), 1, (1, 1), "valid"),
+                    ((1, 37, 1, 5), 3, (7, 1), "same"),
                 ]
             )
         ),
