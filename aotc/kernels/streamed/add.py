@@ -1,16 +1,15 @@
-"""Drives a micro-kernel that adds one row of two int8 tensors by a plane, in 32-bit arithmetic."""
+"""An addition or subtraction of int8 tensors by a plane, in 32-bit arithmetic."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from aotc.kernels.code import Call, Definition, Struct, define
 from aotc.kernels.contract import Job, required
-from aotc.kernels.portable.add import PortableAdd
-from aotc.kernels.streamed.base import HERE
+from aotc.kernels.streamed.binary import BinaryParams, StreamedBinary
+from aotc.ops.binary import Additive
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class RowSum(Struct):
-    length: int
+class PlaneParams(BinaryParams):
     low: int
     high: int
     of_a: int
@@ -19,22 +18,16 @@ class RowSum(Struct):
     shift: int
 
 
-MICRO_PARAMETERS = (f"const {RowSum.definition()} *p", "const int8_t *a", "const int8_t *b", "int8_t *out")
+PLANE_FIELDS = ("low", "high", "of_a", "of_b", "addend", "shift")
 
 
-class StreamedAdd(PortableAdd):
-    """The micro-kernel takes `MICRO_PARAMETERS`, and must work in place."""
+class StreamedAdd(StreamedBinary):
+    computes = (Additive,)
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        addition = self.addition
-        plane = required(addition.narrow_plane, "One rounding of a 32-bit total gives the addition's results.")
-        self.parameters = RowSum(length=self.row_length, low=addition.low, high=addition.high, **plane._asdict())
+        self.plane = required(self.binary.addition.narrow_plane, "One rounding of a 32-bit total gives the results.")
 
-    def micro_kernel(self) -> Definition:
-        raise NotImplementedError
-
-    def emit(self) -> Call:
-        add_row = self.micro_kernel()
-        driver = define(HERE / "add.c.j2", "aotc_add", frame_bytes=64, is_specialised=True, Sum=RowSum, add_row=add_row)
-        return Call(driver, self.parameters)
+    def parameters(self, **common: Any) -> BinaryParams:
+        low, high = self.binary.clamp
+        return PlaneParams(low=low, high=high, **self.plane._asdict(), **common)

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aotc.ir import DType, TensorType
+from aotc.ir import TensorType
 from aotc.kernels.contract import require
 from aotc.kernels.rescaler import Bounds
-from aotc.kernels.staircase import Staircase
+from aotc.kernels.streamed.rescaling import uniform_staircase
 from aotc.ops.fixed_point import Multiplier, Rounding
 from aotc.ops.pool import AveragePool
 from aotc.targets.helium.scaling import Scaling
@@ -20,17 +20,6 @@ class Average(NamedTuple):
 
     origin: int
     scaling: Scaling
-
-
-def uniform_scaling(
-    multiplier: Multiplier, rounding: Rounding, zero_point: int, sums: Bounds, clamp: Bounds
-) -> Scaling:
-    """For one channel, which stands for all."""
-    mantissa, exponent, least, greatest = (
-        np.asarray(each, np.int64).reshape(1) for each in (multiplier.mantissa, multiplier.exponent, *sums)
-    )
-    may_wrap = rounding is Rounding.DOUBLE and multiplier.may_wrap(max(map(abs, sums)))
-    return Scaling(Staircase(mantissa, exponent, rounding, DType.INT8, zero_point, *clamp, least, greatest, may_wrap))
 
 
 def sum_bounds(count: int, origin: int) -> Bounds:
@@ -46,4 +35,5 @@ def pool_average(op: AveragePool, x: TensorType, output: TensorType, count: int,
         require(1 < count <= _MAX_DIVISOR, "A reciprocal divides exactly.")
         origin = zero_point = -128 * op.ties_up
         multiplier = Multiplier(np.array(2**31 // count + 1), np.array(0))
-    return Average(origin, uniform_scaling(multiplier, op.rounding, zero_point, sum_bounds(count, origin), clamp))
+    stairs = uniform_staircase(multiplier, op.rounding, sum_bounds(count, origin), zero_point, clamp)
+    return Average(origin, Scaling(stairs))

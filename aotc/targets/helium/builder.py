@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -151,6 +151,12 @@ class Builder(Function):
             yield
             self("subs", counter, counter, step)
             self("bgt", top)
+
+    @contextmanager
+    def repeated(self, trips: int) -> Iterator[None]:
+        """A loop that may hold a hardware loop."""
+        with self.scope(), self.counted_loop(self.constant("left", trips), trips) if trips > 1 else nullcontext():
+            yield
 
     def finish(self) -> Routine:
         """The name gets a hash of the code, so that layers share it exactly when they can."""

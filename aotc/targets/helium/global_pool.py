@@ -9,12 +9,13 @@ from aotc.kernels.code import Call, define
 from aotc.kernels.contract import Job, Kernel, Stages, Traversal, require
 from aotc.kernels.geometry import Geometry
 from aotc.kernels.rescaler import Bounds
+from aotc.kernels.streamed.rescaling import uniform_staircase
 from aotc.ops.fixed_point import Multiplier, Rounding
 from aotc.ops.pool import AveragePool, Pool
 from aotc.ops.reduction import ReduceMax, Reduction, Summing
-from aotc.targets.helium.averages import Average, pool_average, sum_bounds, uniform_scaling
+from aotc.targets.helium.averages import Average, pool_average, sum_bounds
 from aotc.targets.helium.builder import BYTES, WORDS, Builder, Routine
-from aotc.targets.helium.scaling import SUM_LANES, Finisher, Tail
+from aotc.targets.helium.scaling import SUM_LANES, Finisher, Scaling, Tail
 from aotc.targets.helium.windows import ROW_CYCLES, STEP_CYCLES, Constants
 from aotc.targets.thumb import VECTOR
 
@@ -86,10 +87,12 @@ def _fold(op: Op, node: Node, clamp: Bounds) -> _Fold:
     if isinstance(op, AveragePool):
         average = pool_average(op, x, output, count, clamp)
     elif isinstance(op, Summing):
-        sums = sum_bounds(count, x.zero_point)
-        average = Average(x.zero_point, uniform_scaling(op.multiplier(x), op.rounding, output.zero_point, sums, clamp))
+        stairs = uniform_staircase(
+            op.multiplier(x), op.rounding, sum_bounds(count, x.zero_point), output.zero_point, clamp
+        )
+        average = Average(x.zero_point, Scaling(stairs))
     else:
-        unchanged = uniform_scaling(Multiplier.of(1), Rounding.DOUBLE, 0, sum_bounds(1, 0), clamp)
+        unchanged = Scaling(uniform_staircase(Multiplier.of(1), Rounding.DOUBLE, sum_bounds(1, 0), 0, clamp))
         return _Fold("vmax.s32", -128, Average(0, unchanged))
     return _Fold("vadd.i32", -average.origin * count, average)
 

@@ -7,6 +7,7 @@ to even, together they are ONNX's one.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Self
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from aotc.kernels.linear import linear_layer
 from aotc.kernels.staircase import Staircase
 from aotc.kernels.streamed.base import TileParams
 from aotc.targets.assembly import Register
+from aotc.targets.riscv import at
 from aotc.targets.zve32x.vectors import RoundingMode, VectorRoutine, group_size, lanes_at
 
 
@@ -32,19 +34,31 @@ class Scaling:
     stairs: Staircase
     form: Form
 
+    @classmethod
+    def exact(cls, stairs: Staircase) -> Self:
+        reach = int(max(-stairs.least_sum.min(), stairs.greatest_sum.max()))
+        candidates = (each for form in Form if reach << (each := cls(stairs, form)).lift < 2**31)
+        exact = next((each for each in candidates if stairs.is_exactly(each.evaluate)), None)
+        return required(exact, "A fractional multiplication and a right shift give the layer's results.")
+
+    @property
+    def lift(self) -> int:
+        """The left shift of every sum that makes all multipliers fractions. Rounding to odd needs two bits more."""
+        return max(int(self.stairs.exponent.max()) + 2 * (self.form is Form.TIES_EVEN), 0)
+
     @property
     def shift(self) -> Array:
-        return np.asarray(np.clip(-self.stairs.exponent, 0, 31))
+        return np.asarray(np.clip(self.lift - self.stairs.exponent, 0, 31))
 
     def cycles(self, lanes: int) -> float:
         """For one vector of outputs, store included."""
-        words = 4 if self.form is Form.TIES_AWAY else 2
+        words = (4 if self.form is Form.TIES_AWAY else 2) + (self.lift > 0)
         bytes_ = 1 if self.stairs.clamps_to_type else 3
         return words * group_size(lanes, 32) + 2 * group_size(lanes, 16) + bytes_ * group_size(lanes, 8)
 
     def evaluate(self, sums: Array) -> Array:
         """What the instructions compute from `sums[channel, i]`, but for saturating."""
-        product, shift = sums * self.stairs.mantissa[:, None], self.shift[:, None]
+        product, shift = (sums << self.lift) * self.stairs.mantissa[:, None], self.shift[:, None]
         half = 1 << shift >> 1
         if self.form is Form.TIES_EVEN:
             high = product >> 31 | (product & 2**31 - 1 != 0)
@@ -72,21 +86,20 @@ def _by_block(table: Array, blocks: Sequence[Array]) -> Array:
 
 def exact_scaling(job: Job) -> Scaling:
     """For `Job.shared`."""
-    stairs = required(job.shared(linear_layer).staircase, "The sums are requantized.")
-    candidates = (Scaling(stairs, form) for form in Form)
-    exact = next((each for each in candidates if stairs.is_exactly(each.evaluate)), None)
-    return required(exact, "A fractional multiplication and a right shift give the layer's results.")
+    return Scaling.exact(required(job.shared(linear_layer).staircase, "The sums are requantized."))
 
 
 class Finisher:
     """Turns groups of sums into bytes, in place. Its methods take registers in the scope that they are called in."""
 
-    def __init__(self, asm: VectorRoutine, scaling: Scaling, parameters: Register) -> None:
+    def __init__(self, asm: VectorRoutine, scaling: Scaling, parameters: Register, offset: int = 0) -> None:
+        """`TileParams` are at this offset from `parameters`."""
         self.asm, self.form, self.is_per_tensor = asm, scaling.form, scaling.stairs.is_per_tensor
+        self._lift = scaling.lift
         names = ["zero_point"]
         names += ["multiplier", "shift"] if self.is_per_tensor else []
         names += [] if scaling.stairs.clamps_to_type else ["low", "high"]
-        self.fields = asm.fields(parameters, TileParams, names)
+        self.fields = {name: asm.load(name, at(parameters, offset + TileParams.offset_of(name))) for name in names}
         self._operand = "x" if self.is_per_tensor else "v"
         asm.rounding(RoundingMode.NEAREST_UP)
 
@@ -110,6 +123,8 @@ class Finisher:
         if self.form is Form.TIES_EVEN:
             asm.rounding(RoundingMode.ODD)
         for total in sums:
+            if self._lift:
+                asm("vsll.vi", total, total, self._lift)
             asm(f"vsmul.v{self._operand}", total, total, multipliers)
             if self.form is Form.TIES_AWAY:
                 with asm.scope():
@@ -117,12 +132,28 @@ class Finisher:
                     asm("vadd.vv", total, total, signs)
 
     def narrow(self, sums: Sequence[Register], shifts: Register) -> None:
+        self._to_halfwords(sums, shifts)
+        self.to_bytes(sums)
+
+    def scale_uniformly(self, sums: Register) -> None:
+        """To halfwords, by the one multiplier. Another finisher may have changed the rounding mode."""
+        if self.form is not Form.TIES_EVEN:
+            self.asm.rounding(RoundingMode.NEAREST_UP)
+        self.multiply([sums], self.fields["multiplier"])
+        self._to_halfwords([sums], self.fields["shift"])
+
+    def _to_halfwords(self, sums: Sequence[Register], shifts: Register) -> None:
         asm = self.asm
         asm.elements(16)
         if self.form is Form.TIES_EVEN:
             asm.rounding(RoundingMode.NEAREST_EVEN)
         for total in sums:
             asm(f"vnclip.w{self._operand}", total, total, shifts)
+
+    def to_bytes(self, sums: Sequence[Register]) -> None:
+        """From halfwords, which lack the zero point."""
+        asm = self.asm
+        for total in sums:
             asm("vsadd.vx", total, total, self.fields["zero_point"])
         asm.elements(8)
         for total in sums:

@@ -63,6 +63,7 @@ def test_large_and_wide_layers():
         one_layer(2, (1, 2, 3, 300), "conv", filters=5, kernel=(2, 2), padding="same", **plain),
         one_layer(3, (1, 4, 40, 6), "conv", filters=8, kernel=(3, 3), strides=(1, 2), dilations=(1, 6), groups=2),
         one_layer(4, (2, 5000), "dense", filters=7),
+        one_layer(7, (1, 2, 5, 700), "conv", filters=6, kernel=(1, 1), padding="valid", **plain),
         one_layer(5, (1, 41, 1, 5), "conv", filters=7, kernel=(3, 1), strides=(2, 1), dilations=(4, 1), padding="same"),
         one_layer(6, (1, 2, 3, 40), "conv", filters=9, kernel=(3, 3), padding="same", weight_zero_point=9, **plain),
         *(

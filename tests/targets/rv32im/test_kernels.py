@@ -1,5 +1,7 @@
+from aotc.ops.binary import Add, Sub
 from aotc.targets.rv32im import add, dense, depthwise, matrix
 from tests.support import graphs
+from tests.support.binary_layers import EVERY_REPETITION, binary_layer, repetitions
 from tests.support.kernel_tester import check_kernels
 
 TARGET = "rv32imc"
@@ -15,4 +17,5 @@ def test_depthwise_kernel_equals_the_reference():
 
 
 def test_adds_equal_the_reference():
-    check_kernels(add.KERNELS, TARGET, graphs.layers(3, 16, [graphs.add_layer]), 16)
+    cases = graphs.layers(1, 24, [binary_layer], kinds=(Add, Sub))
+    assert repetitions(check_kernels(add.KERNELS, TARGET, cases, 20)) == EVERY_REPETITION

@@ -1,18 +1,16 @@
-"""The pool, addition and table kernels, in QEMU."""
+"""The pool kernels, in QEMU."""
 
 import numpy as np
 import pytest
 
 from aotc.kernels.contract import NotApplicableError
-from aotc.ops.activations import HardSwish
 from aotc.ops.fixed_point import Rounding, divide_away
 from aotc.ops.pool import AveragePool, MaxPool
 from aotc.ops.reduction import Mean, ReduceMax, Sum
 from aotc.targets.helium import pool
 from aotc.targets.helium.averages import pool_average
-from aotc.targets.helium.elementwise import HeliumAdd, HeliumLookUp
 from aotc.targets.helium.global_pool import HeliumGlobalPool
-from tests.support.graphs import Network, add_layer, layers, pool_layer
+from tests.support.graphs import Network, layers, pool_layer
 from tests.support.kernel_tester import check_kernels, job_of
 
 TARGET = "cortex-m55"
@@ -23,20 +21,12 @@ def graph_of(op, shape, seed=0):
     return net.finish(net.builder.add(op, net.input(shape)))
 
 
-def test_additions():
-    check_kernels([HeliumAdd], TARGET, layers(1, 20, [add_layer]), 20)
-
-
-def test_tables():
-    shapes = [(1, 3, 5, 7), (1, 1), (1, 2, 32), (1, 300)]
-    check_kernels([HeliumLookUp], TARGET, [graph_of(HardSwish(scale=0.03, zero_point=-99), each) for each in shapes])
-
-
 def test_window_pools():
     even, padding = {"rounding": Rounding.EVEN}, ((1, 1), (1, 1))
     special = [
         (MaxPool(size=(6, 6), strides=(1, 2), padding=padding), (1, 7, 9, 19)),
         (MaxPool(size=(2,)), (1, 9, 32)),
+        (AveragePool(size=(3,), strides=(2,)), (1, 41, 7)),
         (AveragePool(size=(2, 2), **even), (1, 6, 6, 16)),
         (AveragePool(size=(2, 2), ties_up=True), (1, 6, 6, 8)),
         (AveragePool(size=(3, 2), scale=0.002, zero_point=9, **even), (1, 6, 6, 5)),

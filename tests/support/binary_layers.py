@@ -1,0 +1,41 @@
+"""Generated layers for the kernels that compute rows of elementwise arithmetic."""
+
+import numpy as np
+
+from aotc.ir import DType, Quant, Tensor, TensorType
+from aotc.ops.activations import HardSwish
+from aotc.ops.binary import Additive
+from aotc.ops.fixed_point import Rounding
+from tests.support.graphs import Network, random_values
+
+
+def binary_layer(rng, kinds, dtype=DType.INT8):
+    """Either operand may be a constant, or repeat. Scales in simple ratios make ties, and multipliers above 1."""
+    net = Network(rng)
+    kind, x = net.pick(*kinds), net.image(dtype=dtype)
+    shape = net.pick(x.shape, x.shape, x.shape[1:], x.shape[2:], x.shape[3:], (1, 1, 1, x.shape[3]), ())
+    if net.pick(True, False) or not shape:
+        type = TensorType(shape, dtype, Quant.per_tensor(net.pick(2.0**-7, x.type.scale), net.zero_point(dtype)))
+        other = Tensor("constant", type, random_values(rng, type))
+    else:
+        other = net.input(shape, dtype)
+    if issubclass(kind, Additive):
+        scale = max(x.type.scale, other.type.scale) * net.pick(1, 2, 0.1, *rng.uniform(0.5, 2.5, 3))
+    else:
+        scale = x.type.scale * other.type.scale * 256 ** (dtype.size - 1) * net.pick(0.4, 64, *rng.uniform(20, 200, 3))
+    op = kind(scale=float(scale), zero_point=net.zero_point(dtype), rounding=net.pick(Rounding.DOUBLE, Rounding.EVEN))
+    return net.finish(net.activate(net.builder.add(op, *net.pick((x, other), (x, other), (other, x)))))
+
+
+def table_layers():
+    networks = [(Network(np.random.default_rng(0)), shape) for shape in [(1, 3, 5, 7), (1, 1), (1, 2, 32), (1, 300)]]
+    op = HardSwish(scale=0.03, zero_point=-99)
+    return [net.finish(net.builder.add(op, net.input(shape))) for net, shape in networks]
+
+
+def repetitions(kernels):
+    """Which of the operands repeat, for each way that occurred."""
+    return {kernel.binary.repeats for kernel in kernels}
+
+
+EVERY_REPETITION = {(False, False), (True, False), (False, True)}
