@@ -13,7 +13,7 @@ def binary_layer(rng, kinds, dtype=DType.INT8):
     """Either operand may be a constant, or repeat. Scales in simple ratios make ties, and multipliers above 1."""
     net = Network(rng)
     kind, x = net.pick(*kinds), net.image(dtype=dtype)
-    shape = net.pick(x.shape, x.shape, x.shape[1:], x.shape[2:], x.shape[3:], (1, 1, 1, x.shape[3]), ())
+    shape = net.pick(x.shape, x.shape[1:], x.shape[2:], x.shape[3:], x.shape[3:], (1, 1, 1, x.shape[3]), ())
     if net.pick(True, False) or not shape:
         type = TensorType(shape, dtype, Quant.per_tensor(net.pick(2.0**-7, x.type.scale), net.zero_point(dtype)))
         other = Tensor("constant", type, random_values(rng, type))
@@ -24,7 +24,7 @@ def binary_layer(rng, kinds, dtype=DType.INT8):
     else:
         scale = x.type.scale * other.type.scale * 256 ** (dtype.size - 1) * net.pick(0.4, 64, *rng.uniform(20, 200, 3))
     op = kind(scale=float(scale), zero_point=net.zero_point(dtype), rounding=net.pick(Rounding.DOUBLE, Rounding.EVEN))
-    return net.finish(net.activate(net.builder.add(op, *net.pick((x, other), (x, other), (other, x)))))
+    return net.finish(net.activate(net.builder.add(op, *net.pick((x, other), (other, x)))))
 
 
 def table_layers():

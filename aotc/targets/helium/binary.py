@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from aotc.ir import Array, DType, Tensor
+from aotc.ir import DType, Tensor
 from aotc.kernels.code import Definition, Int8s
-from aotc.kernels.contract import Job, require, required
+from aotc.kernels.contract import Job, require
 from aotc.kernels.staircase import Staircase
+from aotc.kernels.streamed.add import PlaneParams, StreamedAdd
 from aotc.kernels.streamed.binary import MICRO_PARAMETERS, BinaryParams, StreamedBinary
 from aotc.kernels.streamed.rescaling import uniform_staircase
 from aotc.ops.binary import Additive, Mul, Prelu
@@ -20,7 +21,6 @@ from aotc.targets.helium.builder import ELEMENTS, Builder, Routine
 from aotc.targets.helium.scaling import SUM_LANES, Finisher, Scaling, clamp_bytes
 from aotc.targets.thumb import at
 
-_LOW_BITS = 12  # of a wide plane's terms, which leaves the rest within 32 bits
 _Combine = Callable[[Register, Register], None]  # from a vector of each operand to results in the first
 
 
@@ -30,27 +30,23 @@ class ScaledParams(BinaryParams):
 
 
 class _HeliumBinary(StreamedBinary):
-    def prepare(self, asm: Builder, constants: Register) -> _Combine:
-        """Emits what comes before the loops. `constants` points to `scalings`."""
+    def prepare(self, asm: Builder, parameters: Register) -> _Combine:
+        """Emits what comes before the loops. Each trip reads on from where this leaves `parameters`."""
         raise NotImplementedError
-
-    def scalings(self) -> Array | None:
-        return None
 
     @cached_property
     def routine(self) -> Routine:
         binary, size = self.binary, self.binary.output.type.dtype.size
         asm = Builder(f"aotc_{binary.op.name}_row", MICRO_PARAMETERS, f"A row of {self.runs} by {self.period}.")
-        constants, a, b, out = asm.arguments
-        asm("ldr", constants, at(constants, ScaledParams.offset_of("scalings")))
-        combine, access, nbytes = self.prepare(asm, constants), ELEMENTS[size][SUM_LANES], self.period * size
+        parameters, a, b, out = asm.arguments
+        combine, access, nbytes = self.prepare(asm, parameters), ELEMENTS[size][SUM_LANES], self.period * size
         with (
             asm.repeated(self.runs),
             asm.stepping(a, 0 if binary.repeats[0] else nbytes),
             asm.stepping(b, 0 if binary.repeats[1] else nbytes),
             asm.stepping(out, nbytes),
             asm.hardware_loop(self.period, masked_lanes=SUM_LANES),
-            asm.stepping(constants, 0),
+            asm.stepping(parameters, 0),
         ):
             asm.load(access, a, results := asm.vector("a"))
             asm.load(access, b, others := asm.vector("b"))
@@ -64,57 +60,26 @@ class _HeliumBinary(StreamedBinary):
     def micro_kernel(self) -> Definition:
         return self.routine.definition
 
-    def parameters(self, **common: Any) -> BinaryParams:
-        return ScaledParams(scalings=self.scalings(), **common)
 
+class HeliumAdd(StreamedAdd, _HeliumBinary):
+    def prepare(self, asm: Builder, parameters: Register) -> _Combine:
+        def field(name: str) -> Register:
+            asm("ldr", register := asm.take(name), at(parameters, PlaneParams.offset_of(name)))
+            return register
 
-class _Terms:
-    """`a * of_a + b * of_b + addend`, with its constants in registers."""
-
-    def __init__(self, asm: Builder, of_a: int, of_b: int, addend: int) -> None:
-        self.asm, self.of_a = asm, asm.vector("of_a")
+        of_a = asm.vector("of_a")
         with asm.scope():
-            asm("vdup.32", self.of_a, asm.constant("of_a", of_a))
-        self.of_b, self.addend = asm.constant("of_b", of_b), asm.constant("addend", addend)
+            asm("vdup.32", of_a, field("of_a"))
+        of_b, addend, to_top = map(field, ("of_b", "addend", "shift"))
+        asm("rsb", to_top, to_top, 24)
+        from_top = asm.constant("from_top_byte", 2**7)
 
-    def evaluate(self, a: Register, b: Register) -> None:
-        """Into `a`."""
-        self.asm("vmlas.s32", a, self.of_a, self.addend)
-        self.asm("vmla.s32", a, b, self.of_b)
-
-
-class HeliumAdd(_HeliumBinary):
-    """By a plane. A wide one is summed in two parts, of which the lower only carries into the upper."""
-
-    computes = (Additive,)
-
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        addition = self.binary.addition
-        self.plane = plane = required(addition.narrow_plane or addition.wide_plane, "One rounding gives the results.")
-        self.is_wide = addition.narrow_plane is None
-        reach = 128 * (abs(plane.of_a) + abs(plane.of_b) + 2**_LOW_BITS * 3) + abs(plane.addend)
-        fits = plane.shift >= _LOW_BITS and reach >> _LOW_BITS < 2**31
-        require(fits or not self.is_wide, "The upper part fits int32.")
-
-    def prepare(self, asm: Builder, constants: Register) -> _Combine:
-        plane, low_bits = self.plane, _LOW_BITS * self.is_wide
-        factors = plane.of_a, plane.of_b, plane.addend
-        upper = _Terms(asm, *(each >> low_bits for each in factors))
-        lower = _Terms(asm, *(each % 2**low_bits for each in factors)) if self.is_wide else None
-        to_top, from_top = asm.constant("to_top_byte", 24 + low_bits - plane.shift), asm.constant("from_top_byte", 2**7)
-
-        def combine(sums: Register, others: Register) -> None:
-            if lower:
-                asm("vmov", carries := asm.vector("carries"), sums)
-                lower.evaluate(carries, others)
-                asm("vshr.s32", carries, carries, low_bits)
-            upper.evaluate(sums, others)
-            if lower:
-                asm("vadd.i32", sums, sums, carries)
-            asm("vqshl.s32", sums, to_top, note="saturates")
-            asm("vqdmulh.s32", sums, sums, from_top)
-            clamp_bytes(asm, sums, *self.binary.clamp)
+        def combine(a: Register, b: Register) -> None:
+            asm("vmlas.s32", a, of_a, addend)
+            asm("vmla.s32", a, b, of_b)
+            asm("vqshl.s32", a, to_top, note="to the top byte, saturating")
+            asm("vqdmulh.s32", a, a, from_top)
+            clamp_bytes(asm, a, *self.binary.clamp)
 
         return combine
 
@@ -138,8 +103,9 @@ class _Scaled(_HeliumBinary):
         """Into `a`. It scales by the last staircase first."""
         raise NotImplementedError
 
-    def prepare(self, asm: Builder, constants: Register) -> _Combine:
-        finishers = [Finisher(asm, tail, constants) for _, tail in self.terms]
+    def prepare(self, asm: Builder, parameters: Register) -> _Combine:
+        asm("ldr", parameters, at(parameters, ScaledParams.offset_of("scalings")))
+        finishers = [Finisher(asm, tail, parameters) for _, tail in self.terms]
         zero_points = [_zero_point(asm, x) for x in (self.binary.a, self.binary.b)]
 
         def combine(a: Register, b: Register) -> None:
@@ -151,9 +117,10 @@ class _Scaled(_HeliumBinary):
 
         return combine
 
-    def scalings(self) -> Array:
+    def parameters(self, **common: Any) -> BinaryParams:
         lanes = (part for each, tail in reversed(self.terms) for part in each.lanes(tail, np.zeros(SUM_LANES, int)))
-        return np.concatenate([*(each.header(tail) for each, tail in self.terms), *lanes])
+        headers = (each.header(tail) for each, tail in self.terms)
+        return ScaledParams(scalings=np.concatenate([*headers, *lanes]), **common)
 
 
 def _zero_point(asm: Builder, x: Tensor) -> Register | None:

@@ -139,7 +139,7 @@ class _Writer:
                     asm(f"vaddva.{self.element}", total, inputs)
 
     def _multiply(self, pairs: Sequence[_Pair], results: Sequence[Register]) -> None:
-        """One pass. The first weights of each pair are loaded during the pair before, so loads and products alternate."""
+        """One pass. A pair's first weights are loaded during the pair before, so loads and products alternate."""
         asm, product = self.asm, self.product
         self.first, self.second = asm.vector("weights"), asm.vector("weights")
         self.weights.load(self.first, 0, product.lengths[0])

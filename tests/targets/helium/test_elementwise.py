@@ -1,27 +1,19 @@
 """The kernels for two operands and for tables, in QEMU."""
 
 from aotc.ir import DType
-from aotc.kernels.selection import applicable
 from aotc.ops.binary import Add, Mul, Prelu, Sub
 from aotc.targets.helium.binary import HeliumAdd, HeliumMul, HeliumPrelu, HeliumStagedAdd
 from aotc.targets.helium.table import HeliumLookUp
 from tests.support.binary_layers import EVERY_REPETITION, binary_layer, repetitions, table_layers
-from tests.support.graphs import add_layer, layers
-from tests.support.kernel_tester import check_kernels, job_of
+from tests.support.graphs import layers
+from tests.support.kernel_tester import check_kernels
 
 TARGET = "cortex-m55"
 
 
 def test_additions():
-    graphs = layers(1, 24, [binary_layer], kinds=(Add, Sub))
+    graphs = layers(1, 30, [binary_layer], kinds=(Add, Sub))
     assert repetitions(check_kernels([HeliumAdd, HeliumStagedAdd], TARGET, graphs, 20)) == EVERY_REPETITION
-
-
-def test_a_wide_plane():
-    def is_wide(graph):
-        return any(kernel.is_wide for kernel in applicable([HeliumAdd], job_of(graph)))
-
-    check_kernels([HeliumAdd], TARGET, [next(filter(is_wide, layers(3, 400, [add_layer])))])
 
 
 def test_products():
