@@ -18,6 +18,7 @@ from aotc.emit_c.source import Settings
 from aotc.errors import InputError
 from aotc.ir import Graph, verify
 from aotc.options import Group, Options
+from aotc.passes.broadcasts import defer_broadcasts
 from aotc.passes.channels import prune_channels, settle_constant_channels
 from aotc.passes.folding import fold_constants, remove_dead_code
 from aotc.passes.fusion import fuse_padding, fuse_tails
@@ -36,6 +37,7 @@ __all__ = ["PASSES", "Build", "Model", "Pass", "build", "import_model", "resolve
 Pass = Callable[[Graph], Graph]
 PASSES: tuple[Pass, ...] = (
     fold_constants,
+    defer_broadcasts,
     convert_layout,
     remove_dead_code,
     unwrap_sequences,

@@ -9,7 +9,7 @@ from aotc.frontend.onnx.reals import Emitter, Real, Target
 from aotc.ir import Array, Quant, Shape, Tensor
 from aotc.ops.binary import Affine
 from aotc.ops.linear import Dense, Linear
-from aotc.ops.plain import Arithmetic, Operation
+from aotc.ops.plain import Operation
 from aotc.ops.tail import BiasAdd
 
 _ONE, _ZERO = np.ones(()), np.zeros(())
@@ -36,9 +36,11 @@ def affine(
         for operation, constant, neutral in ((Operation.MUL, gains, 1), (Operation.ADD, offsets, 0)):
             if constant.size > 1 or constant.item() != neutral:
                 operand = Tensor.constant(emitter.name, constant.astype(np.float32))
-                result = emitter.add(Arithmetic(operation=operation), result, operand)
+                result = emitter.arithmetic(operation, result, operand)
         return emitter.reshape(result, shape)
 
+    if shape == x.shape and (gains == 1).all() and not offsets.any():
+        return x
     floats = in_float or multiply_and_add
     if x.stored and shape == x.shape and is_finite and (sums := _into_sums(emitter, x.stored, gains, offsets)):
         return Real.of_stored(emitter, sums)

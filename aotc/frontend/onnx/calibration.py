@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,17 +10,20 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import ModelProto
+from onnx import GraphProto, ModelProto, TensorProto
 
 from aotc.errors import InputError, ToolError
 from aotc.frontend.data import Cases, Data, read_cases
+from aotc.frontend.limits import check_limits
 from aotc.frontend.onnx.importer import import_model, is_quantized
+from aotc.frontend.onnx.layer import array_of
 from aotc.frontend.onnx.model import input_types, opset_of, read_model
 from aotc.ir import Array, Graph, Shape, Tensor
 from aotc.ops.reference import evaluate
 
 _PER_CHANNEL_OPSET = 13
 _CASES_COMPARED = 32
+_MASK = -1e4  # the mildest that is in common use
 
 
 def calibrate(contents: bytes, path: Path, input_shapes: Mapping[str, Shape], data: Data) -> tuple[Graph, list[str]]:
@@ -28,6 +32,7 @@ def calibrate(contents: bytes, path: Path, input_shapes: Mapping[str, Shape], da
     if is_quantized(model):
         raise InputError("This model is already quantized. Leave --calibrate out.")
     inputs = [Tensor(name, type) for name, type in input_types(model, input_shapes).items()]
+    check_limits(Graph(tuple(inputs), (), {}))
     cases = read_cases(data, inputs)
     if not all(np.isfinite(array).all() for array in cases.arrays):
         raise InputError("The calibration data holds NaN or infinity. Give only typical inputs.")
@@ -39,6 +44,7 @@ def calibrate(contents: bytes, path: Path, input_shapes: Mapping[str, Shape], da
         _quantize(runtime, folder / "float.onnx", feeds, folder / "quantized.onnx")
         quantized = (folder / "quantized.onnx").read_bytes()
     graph = import_model(read_model(quantized, None), {})
+    check_limits(graph)
     actual = [evaluate(graph, cases.case(index)) for index in compared]
     by_output = zip(graph.outputs, zip(*actual, strict=True), zip(*expected, strict=True), strict=True)
     return graph, [_error(name, np.stack(got), np.stack(want), cases) for name, got, want in by_output]
@@ -54,7 +60,7 @@ def _onnx_runtime() -> Iterator[tuple[Any, Path]]:
     level = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
             yield onnxruntime, Path(folder)
     except Exception as error:  # its errors have no base class of their own
         raise InputError(f"ONNX Runtime cannot quantize this model: {error}") from None
@@ -68,6 +74,8 @@ def _with_shapes(model: ModelProto, inputs: list[Tensor]) -> ModelProto:
     del model.graph.input[:], model.graph.value_info[:]
     model.graph.input.extend(onnx.helper.make_tensor_value_info(x.name, kinds[x.name], x.shape) for x in inputs)
     model.ir_version = max(model.ir_version, 7)  # before that, initializers had to be inputs too
+    for node in model.graph.node:
+        node.name = node.name or node.output[0]  # the quantizer knows nodes by their names
     for output in model.graph.output:
         output.type.tensor_type.ClearField("shape")
     if opset_of(model) < _PER_CHANNEL_OPSET:
@@ -84,7 +92,7 @@ def _simplify(runtime: Any, model: ModelProto, result: Path) -> Any:
 
 
 def _quantize(runtime: Any, source: Path, feeds: list[dict[str, Array]], result: Path) -> None:
-    quantization, remaining = runtime.quantization, iter(feeds)
+    quantization, remaining, graph = runtime.quantization, iter(feeds), onnx.load(source).graph
 
     class Reader:
         def get_next(self) -> dict[str, Array] | None:
@@ -99,8 +107,21 @@ def _quantize(runtime: Any, source: Path, feeds: list[dict[str, Array]], result:
         activation_type=quantization.QuantType.QInt8,
         weight_type=quantization.QuantType.QInt8,
         # By default it passes over some operators, whose neighbours would then have to run in float.
-        op_types_to_quantize=sorted({node.op_type for node in onnx.load(source).graph.node} - {"Shape", "Constant"}),
+        op_types_to_quantize=sorted({node.op_type for node in graph.node} - {"Shape", "Constant"}),
+        nodes_to_exclude=_masked(graph),
     )
+
+
+def _masked(graph: GraphProto) -> list[str]:
+    """The nodes from an attention mask to its softmax. No scale spans both the scores and the mask's infinities."""
+    constants = ((each.name, array_of(each)) for each in graph.initializer if each.data_type == TensorProto.FLOAT)
+    unbounded = {name for name, data in constants if data.min(initial=0) <= _MASK}
+    nodes = []
+    for node in graph.node:
+        if node.op_type in ("Add", "Where", "Softmax") and not unbounded.isdisjoint(node.input):
+            nodes.append(node.name)
+            unbounded.update(node.output if node.op_type != "Softmax" else [])
+    return nodes
 
 
 def _error(name: str, actual: Array, expected: Array, cases: Cases) -> str:

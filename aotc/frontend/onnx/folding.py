@@ -4,26 +4,32 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from onnx import NodeProto
+from onnx import AttributeProto, NodeProto
 
-from aotc.errors import InputError
+from aotc.frontend.budget import BudgetedBuilder
 from aotc.ir import Array
-from aotc.ir.types import MAX_ELEMENTS
 
-# All give results no larger than their operands allow, or are held to that in `_largest_result`.
-FOLDABLE = frozenset(
-    """Abs Add And Cast CastLike Ceil Clip Concat Div Equal Exp Expand Flatten Floor Gather Greater GreaterOrEqual Less
-    LessOrEqual Log Max Min Mod Mul Neg Not Or Pow QuantizeLinear Range Reciprocal ReduceMax ReduceMin ReduceProd
-    ReduceSum Reshape Round ScatterND Slice Split Sqrt Squeeze Sub Tile Transpose Unsqueeze Where""".split()  # noqa: SIM905
+_BROADCASTING = frozenset(
+    "Add And Clip Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul Or Pow Sub Where Xor".split()  # noqa: SIM905
 )
+_NO_LARGER = frozenset(
+    """Abs Cast CastLike Ceil CumSum Exp Flatten Floor GatherElements Log Neg Not QuantizeLinear Reciprocal ReduceL2
+    ReduceMax ReduceMin ReduceProd ReduceSum Reshape Round ScatterND Slice Split Sqrt Squeeze Transpose Trilu
+    Unsqueeze""".split()  # noqa: SIM905
+)
+FOLDABLE = _BROADCASTING | _NO_LARGER | {"Concat", "Expand", "Gather", "Range", "Tile"}
 
 
-def fold(node: NodeProto, opset: int, operands: Sequence[Array | None]) -> list[Array]:
+def fold(builder: BudgetedBuilder, node: NodeProto, opset: int, operands: Sequence[Array | None]) -> list[Array]:
     from onnx.reference import ReferenceEvaluator  # slow to load, and many models have nothing to fold
 
     feeds = {name: data for name, data in zip(node.input, operands, strict=True) if data is not None}
-    if _largest_result(node.op_type, [data for data in operands if data is not None]) > MAX_ELEMENTS:
-        raise InputError(f"It makes a constant of more than {MAX_ELEMENTS:,} elements.")
+    given = [data for data in operands if data is not None]
+    element_bytes = 8 if node.op_type.startswith("Cast") else max(each.itemsize for each in given)
+    builder.allow_constant(_elements(node, given), element_bytes, max(each.size for each in given))
+    if node.op_type in ("Squeeze", "Unsqueeze"):  # the evaluator fails on the older form, with axes as an attribute
+        axes = tuple(map(int, given[1].ravel() if given[1:] else _attribute(node, "axes").ints))
+        return [np.squeeze(given[0], axes or None) if node.op_type == "Squeeze" else np.expand_dims(given[0], axes)]
     if node.op_type == "QuantizeLinear":
         opset = max(opset, 19)  # the evaluator's older versions are missing, and meant the same
     try:
@@ -33,10 +39,25 @@ def fold(node: NodeProto, opset: int, operands: Sequence[Array | None]) -> list[
         raise ValueError(str(error)) from None
 
 
-def _largest_result(op_type: str, operands: list[Array]) -> float:
-    if op_type == "Range":
-        start, limit, step = (float(each.item()) for each in operands)
-        return (limit - start) / step
-    if op_type in ("Expand", "Tile"):
-        return math.prod(operands[1].ravel().tolist(), start=operands[0].size if op_type == "Tile" else 1)
-    return max((each.size for each in operands), default=0)
+def _attribute(node: NodeProto, name: str) -> AttributeProto:
+    return next((each for each in node.attribute if each.name == name), AttributeProto())
+
+
+def _elements(node: NodeProto, operands: list[Array]) -> int:
+    """At least as many as the result has."""
+    x = operands[0]
+    match node.op_type:
+        case "Range":
+            start, limit, step = (float(each.item()) for each in operands)
+            return max(math.ceil((limit - start) / step), 0)
+        case "Expand":
+            return math.prod(np.broadcast_shapes(x.shape, tuple(map(int, operands[1].ravel()))))
+        case "Tile":
+            return math.prod((max(int(count), 1) for count in operands[1].ravel()), start=x.size)
+        case "Concat":
+            return sum(each.size for each in operands)
+        case "Gather":
+            return x.size // max(x.shape[_attribute(node, "axis").i], 1) * operands[1].size
+        case code if code in _BROADCASTING:
+            return math.prod(np.broadcast_shapes(*(each.shape for each in operands)))
+    return max(each.size for each in operands)

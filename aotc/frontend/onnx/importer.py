@@ -1,31 +1,34 @@
 """From a model to a graph: runs each node's converter, and reports all that fail at once."""
 
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import onnx
-from onnx import GraphProto, ModelProto, NodeProto
+from onnx import GraphProto, ModelProto, NodeProto, TypeProto
 
 from aotc.errors import InputError
+from aotc.frontend.budget import BudgetedBuilder
 from aotc.frontend.onnx import converters as _registered  # noqa: F401
 from aotc.frontend.onnx.folding import FOLDABLE, fold
+from aotc.frontend.onnx.functions import DEFINED_BY_OTHERS, definition
 from aotc.frontend.onnx.layer import Layer, Operand, array_of, attributes_of, code_of, converter_for
 from aotc.frontend.onnx.model import input_types, opset_of, running_order
 from aotc.frontend.onnx.reals import Emitter, Real
 from aotc.frontend.problems import Problems
-from aotc.ir import DType, Graph, GraphBuilder, Shape, Tensor, TensorType
+from aotc.ir import DType, Graph, Shape, Tensor, TensorType
 from aotc.ops.movement import Reinterpret
 
 _DYNAMIC = "Dynamic quantization keeps activations in float. Use quantize_static, or --calibrate on the float model."
-_RECURRENT = "ONNX has no quantized form of it. Export the cell unrolled, or convert the model to TFLite."
+_POSTPROCESSING = "Export the model without its post-processing, and do that in the firmware or with --plugin."
 _ADVICE = {
     **dict.fromkeys(["DynamicQuantizeLinear", "ConvInteger", "MatMulInteger"], _DYNAMIC),
-    **dict.fromkeys(["LSTM", "GRU", "RNN"], _RECURRENT),
+    **dict.fromkeys(["NonMaxSuppression", "NonZero", "TopK"], _POSTPROCESSING),
     **dict.fromkeys(["Loop", "Scan"], "Control flow is not supported. Export the model with its loops unrolled."),
 }
-_WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "LSTM", "GRU", "RNN")
 _UNSUPPORTED = "The operator is not supported. Build the layer from others, or define it with --plugin."
 
 
@@ -61,7 +64,7 @@ def _quantized_inputs(graph: Graph) -> dict[str, TensorType]:
 class Importer:
     def __init__(self, model: ModelProto, types: Mapping[str, TensorType]) -> None:
         self.model, self.opset = model, opset_of(model)
-        self.builder, self.problems = GraphBuilder(), Problems()
+        self.builder, self.problems = BudgetedBuilder(), Problems()
         self.values: dict[str, Operand] = {}
         self.failed: set[str] = set()  # tensors that are missing for a reason already noted
         for name, type in types.items():
@@ -69,57 +72,86 @@ class Importer:
             self.values[name] = Real.of_floats(Emitter(self.builder, name), x) if type.dtype is DType.FLOAT32 else x
 
     def graph(self) -> Graph:
-        self._convert_graph(self.model.graph)
-        self.problems.raise_any()
-        outputs = {str(output.name): self._output(output.name) for output in self.model.graph.output}
+        try:
+            self._convert_graph(self.model.graph)
+            self.problems.raise_any()
+            outputs = {str(output.name): self._output(output.name) for output in self.model.graph.output}
+        except RecursionError:
+            raise InputError("Hundreds of layers in a row are not quantized. Quantize the whole model.") from None
         return self.builder.finish(outputs).without_dead_nodes()
 
     def _output(self, name: str) -> Tensor:
-        value = self._lookup(name)
+        value = _lookup(self.values, name)
         if isinstance(value, np.ndarray):
             return Tensor.constant(name, value)
         return value.floats if isinstance(value, Real) else value
-
-    def _lookup(self, name: str) -> Operand:
-        if name not in self.values:
-            raise InputError(f"Nothing computes the tensor {name!r}. Export the model again.")
-        return self.values[name]
 
     def _convert_graph(self, graph: GraphProto) -> None:
         self.values.update({tensor.name: array_of(tensor) for tensor in graph.initializer})
         for node in _needed(graph):
             code, name = code_of(node.domain, node.op_type), str(node.name or node.output[0])
             try:
-                results = self._convert(node, code, name)
-                self.values.update(zip(node.output, results, strict=False))
+                if not is_supported(code):
+                    raise InputError(_ADVICE.get(code, _UNSUPPORTED))
+                if self.failed.isdisjoint(node.input):
+                    self._convert(node, name, self.opset, self.values)
             except InputError as error:
                 self.problems.add(code, name, str(error))
-            except (ValueError, IndexError, ArithmeticError) as error:
+            except (ValueError, TypeError, IndexError, ArithmeticError) as error:
                 self.problems.add(code, name, f"It is not valid ONNX ({error}). Check --input-shape, or export again.")
             self.failed.update(name for name in node.output if name and name not in self.values)
 
-    def _convert(self, node: NodeProto, code: str, name: str) -> Sequence[Operand]:
-        converter = converter_for(code)
-        if not (converter or code in FOLDABLE or code == "If"):
-            raise InputError(_ADVICE.get(code, _UNSUPPORTED))
-        if not self.failed.isdisjoint(node.input):
-            return []
-        operands = tuple(self._lookup(each) if each else None for each in node.input)
+    def _convert(self, node: NodeProto, name: str, opset: int, values: dict[str, Operand]) -> None:
+        """Adds the node's results to `values`."""
+        code, operands = (
+            code_of(node.domain, node.op_type),
+            tuple(_lookup(values, x) if x else None for x in node.input),
+        )
         constants = [each for each in operands if each is None or isinstance(each, np.ndarray)]
-        if code in FOLDABLE and len(constants) == len(operands):
-            return fold(node, self.opset, constants)
         names, count = tuple(map(str, node.input)), len(node.output)
-        layer = Layer(self.builder, name, code, code, self.opset, operands, names, attributes_of(node), count)
-        if code == "If":
+        with np.errstate(all="ignore"):  # what is not finite is refused where it matters
+            layer = Layer(self.builder, name, code, code, opset, operands, names, attributes_of(node), count)
+            if code in FOLDABLE and len(constants) == len(operands):
+                results: Sequence[Operand] = fold(self.builder, node, opset, constants)
+            else:
+                results = self._results(node, layer)
+        values.update(zip(node.output, map(_simplest, results), strict=False))
+
+    def _results(self, node: NodeProto, layer: Layer) -> Sequence[Operand]:
+        if converter := converter_for(layer.code):
+            result = converter.convert(layer)
+            _check_attributes(node, layer, converter.ignored_attributes)
+            return result if isinstance(result, Sequence) else [result]
+        if layer.code == "If":
             branch = layer.attribute("then_branch" if layer.constant(0).item() else "else_branch", GraphProto())
             self._convert_graph(branch)
-            return [self._lookup(output.name) for output in branch.output]
-        if converter is None:
+            return [_lookup(self.values, output.name) for output in branch.output]
+        if layer.code not in DEFINED_BY_OTHERS:
             raise InputError("It is supported only on constants. Build the layer from others, or use --plugin.")
-        result = converter.convert(layer)
-        _check_attributes(node, layer, converter.ignored_attributes)
-        results = result if isinstance(result, Sequence) else [result]
-        return [_simplest(each) for each in results]
+        body = definition(node, layer.opset, list(map(_type_of, layer.operands)))
+        values = {name: each for name, each in zip(body.input, layer.operands, strict=False) if each is not None}
+        absent = set(body.input) - values.keys()
+        for inner in body.node:
+            inner.input[:] = ["" if name in absent else name for name in inner.input]
+            self._convert(inner, layer.name, opset_of(body), values)
+        return [values[name] for name in itertools.takewhile(values.__contains__, body.output)]
+
+
+def is_supported(code: str) -> bool:
+    return bool(converter_for(code)) or code in FOLDABLE or code in DEFINED_BY_OTHERS or code == "If"
+
+
+def _lookup(values: Mapping[str, Operand], name: str) -> Operand:
+    if name not in values:
+        raise InputError(f"Nothing computes the tensor {name!r}. Export the model again.")
+    return values[name]
+
+
+def _type_of(x: Operand | None) -> TypeProto:
+    if x is None:
+        return TypeProto()
+    dtype = x.dtype if isinstance(x, np.ndarray) else (DType.FLOAT32 if isinstance(x, Real) else x.type.dtype).numpy
+    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(dtype), x.shape)
 
 
 def _simplest(value: Operand) -> Operand:

@@ -10,7 +10,7 @@ from onnx import NodeProto, TensorProto
 
 from aotc.errors import InputError
 from aotc.frontend.onnx.reals import Emitter, Real
-from aotc.ir import Array, DType, GraphBuilder, Shape, Tensor
+from aotc.ir import Array, DType, Shape, Tensor
 
 # A constant of any ONNX type and shape, a float tensor, or any other tensor. An integer one keeps the quantization
 # that it was made with, so that dequantizing it with the same costs nothing.
@@ -83,8 +83,6 @@ def attributes_of(node: NodeProto) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Layer(Emitter):
-    builder: GraphBuilder
-    name: str
     operator: str  # as in the file
     code: str  # what is being converted: that, or an operator that stands for part of it
     opset: int
@@ -99,6 +97,10 @@ class Layer(Emitter):
         result = _converters[code].convert(replace(self, code=code, operands=operands))
         assert not isinstance(result, Sequence)
         return result
+
+    def real_for(self, code: str, *operands: Operand | None) -> Real:
+        """As `standing_for`, where the result is float."""
+        return replace(self, operands=(self.standing_for(code, *operands),)).real()
 
     def has(self, index: int) -> bool:
         """An optional input may be missing, or empty."""

@@ -5,16 +5,16 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import onnx
-import onnx.inliner
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from aotc.errors import InputError, unknown
-from aotc.frontend.onnx.layer import code_of, converter_for, dtype_of
+from aotc.frontend.limits import MAX_FILE_BYTES, MAX_RECORDS, check_count
+from aotc.frontend.onnx.functions import every_node, inline_functions
+from aotc.frontend.onnx.layer import dtype_of
 from aotc.ir import Shape, TensorType
 
 OLDEST_OPSET = 10
-_MAX_EXTERNAL_BYTES = 256 << 20
 
 
 def read_model(contents: bytes, path: Path | None) -> ModelProto:
@@ -26,18 +26,15 @@ def read_model(contents: bytes, path: Path | None) -> ModelProto:
         raise InputError("This ONNX file is truncated or damaged. Export or download it again.")
     if opset_of(model) < OLDEST_OPSET:
         raise InputError(f"Opset {opset_of(model)} has no quantization. Export with opset {OLDEST_OPSET} or later.")
-    model = _inline_functions(model)
-    budget = _MAX_EXTERNAL_BYTES
-    for tensor in _tensors(model.graph):
-        if tensor.data_location == TensorProto.EXTERNAL:
-            tensor.raw_data = _external_data(tensor, path, budget)
-            budget -= len(tensor.raw_data)
-            tensor.ClearField("external_data")
-            tensor.ClearField("data_location")
+    graph = model.graph
+    for what, records in {"nodes": graph.node, "constants": graph.initializer, "functions": model.functions}.items():
+        check_count(what, len(records), MAX_RECORDS)
+    model = inline_functions(model)
+    _load_external_data(model.graph, path)
     return model
 
 
-def opset_of(model: ModelProto) -> int:
+def opset_of(model: ModelProto | FunctionProto) -> int:
     versions = (entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
     return int(next(versions, onnx.defs.onnx_opset_version()))
 
@@ -85,29 +82,29 @@ def _shape(value: ValueInfoProto, symbols: Mapping[str, int]) -> Shape:
     return tuple(shape)
 
 
-def _inline_functions(model: ModelProto) -> ModelProto:
-    """A function whose name has a converter, as a custom operator's may, stays a single node."""
-    for function in [each for each in model.functions if converter_for(code_of(each.domain, each.name))]:
-        model.functions.remove(function)
-    if not model.functions:
-        return model
-    calls = {(f.domain, f.name): [(node.domain, node.op_type) for node in f.node] for f in model.functions}
-    try:
-        graphlib.TopologicalSorter(calls).prepare()
-        return onnx.inliner.inline_local_functions(model)
-    except (graphlib.CycleError, RuntimeError, onnx.checker.ValidationError) as error:
-        raise InputError(f"The model's functions cannot be inlined ({error.args[0]}). Export it again.") from None
-
-
 def _tensors(graph: GraphProto) -> Iterator[TensorProto]:
     yield from graph.initializer
-    for attribute in (attribute for node in graph.node for attribute in node.attribute):
-        yield attribute.t
-        if attribute.HasField("g"):
-            yield from _tensors(attribute.g)
+    for attribute in (attribute for node in every_node(graph.node) for attribute in node.attribute):
+        yield from (attribute.t, *attribute.g.initializer)
 
 
-def _external_data(tensor: TensorProto, model_path: Path | None, budget: int) -> bytes:
+def _load_external_data(graph: GraphProto, model_path: Path | None) -> None:
+    tensors = [each for each in _tensors(graph) if each.data_location == TensorProto.EXTERNAL]
+    places = [_place_of(tensor, model_path) for tensor in tensors]
+    check_count("bytes of weights in other files", sum(length for _, _, length in places), MAX_FILE_BYTES)
+    for tensor, (file, offset, length) in zip(tensors, places, strict=True):
+        try:
+            with file.open("rb") as stream:
+                stream.seek(offset)
+                tensor.raw_data = stream.read(length)
+        except OSError as error:
+            raise InputError(f"Its weights file {file.name!r} cannot be read: {error.strerror}.") from None
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+
+
+def _place_of(tensor: TensorProto, model_path: Path | None) -> tuple[Path, int, int]:
+    """The file, the offset and the length."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = str(entries.get("location", ""))
     try:
@@ -116,12 +113,8 @@ def _external_data(tensor: TensorProto, model_path: Path | None, budget: int) ->
             raise InputError(f"Its weights are in {location!r}, outside its folder. Save them beside the model.")
         offset, size = int(entries.get("offset", 0)), file.stat().st_size
         length = int(entries.get("length", size - offset))
-        if not (file.is_file() and 0 <= offset <= offset + length <= size):
-            raise InputError(f"Its weights file {location!r} is truncated. Export or download both files again.")
-        if length > budget:
-            raise InputError(f"Its weights are over the limit of {_MAX_EXTERNAL_BYTES >> 20} MB.")
-        with file.open("rb") as stream:
-            stream.seek(offset)
-            return stream.read(length)
-    except (OSError, ValueError, TypeError):
+    except (OSError, ValueError, TypeError, RuntimeError):
         raise InputError(f"Its weights file {location!r} cannot be read. Copy it beside the model.") from None
+    if not (file.is_file() and 0 <= offset <= offset + length <= size):
+        raise InputError(f"Its weights file {location!r} is truncated. Export or download both files again.")
+    return file, offset, length

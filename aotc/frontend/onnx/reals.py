@@ -12,11 +12,14 @@ from typing import Self
 import numpy as np
 
 from aotc.errors import InputError
+from aotc.frontend.budget import BudgetedBuilder
+from aotc.frontend.limits import MAX_TOTAL_ELEMENTS, check_count
 from aotc.frontend.onnx.bounds import Samples
-from aotc.ir import Array, DType, GraphBuilder, Op, Quant, Shape, Tensor, TensorType
+from aotc.ir import Array, DType, Node, Op, Quant, Shape, Tensor, TensorType
 from aotc.ops.conversion import Dequantize, Quantize
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.movement import Reinterpret, Reshape
+from aotc.ops.plain import Arithmetic, Operation
 from aotc.ops.reference import apply
 from aotc.ops.rescaling import BYTES, is_narrow
 from aotc.ops.tail import Requantize
@@ -54,7 +57,7 @@ class Target:
 class Emitter:
     """Adds nodes in the name of one layer."""
 
-    builder: GraphBuilder
+    builder: BudgetedBuilder
     name: str
 
     def add(self, op: Op, *inputs: Tensor) -> Tensor:
@@ -62,13 +65,22 @@ class Emitter:
         return only
 
     def add_node(self, op: Op, *inputs: Tensor) -> tuple[Tensor, ...]:
-        if all(tensor.is_constant for tensor in inputs):
-            return tuple(Tensor(inputs[0].name, v.type, v.data) for v in apply(op, *(t.value for t in inputs)))
-        names = [self.name] * len(op.output_types(*(tensor.type for tensor in inputs)))
-        return self.builder.add_node(op, inputs, names, origins=[self.name]).outputs
+        types = [tensor.type for tensor in inputs]
+        results = op.output_types(*types)
+        if not all(tensor.is_constant for tensor in inputs):
+            return self.builder.append(
+                Node(op, inputs, tuple(Tensor(self.name, type) for type in results), (self.name,))
+            ).outputs
+        check_count("multiplications of constants", op.multiplications(*types), MAX_TOTAL_ELEMENTS)
+        for type in results:
+            self.builder.allow_constant(type.elements, type.dtype.size, max(each.elements for each in types))
+        return tuple(Tensor(inputs[0].name, v.type, v.data) for v in apply(op, *(t.value for t in inputs)))
 
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
         return x if x.shape == shape else self.add(Reshape(shape=shape), x)
+
+    def arithmetic(self, operation: Operation, a: Tensor, b: Tensor) -> Tensor:
+        return self.add(Arithmetic(operation=operation), a, b)
 
     def requantize(self, x: Tensor, target: Target) -> Tensor:
         if x.type == target.type(x.shape):

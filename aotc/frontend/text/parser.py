@@ -4,10 +4,11 @@ import re
 from dataclasses import replace
 
 from aotc.errors import unknown
+from aotc.frontend.budget import BudgetedBuilder
 from aotc.frontend.text.attributes import read_int, read_record
 from aotc.frontend.text.tensors import format_type, read_contents, read_type
 from aotc.frontend.text.tokens import VERSION, Cursor, Token
-from aotc.ir import Array, Graph, GraphBuilder, Node, Op, State, Tensor, TensorType, operators, verify
+from aotc.ir import Array, Graph, Node, Op, State, Tensor, TensorType, operators, verify
 from aotc.ops.fused import Fused
 
 
@@ -25,7 +26,7 @@ def parse(text: str) -> Graph:
 class _Parser:
     def __init__(self, cursor: Cursor) -> None:
         self.cursor = cursor
-        self.builder = GraphBuilder()
+        self.builder = BudgetedBuilder()
         self.tensors: dict[tuple[str, str], Tensor] = {}
         self.outputs: dict[str, Tensor] = {}
         self.states: dict[Tensor, State] = {}
@@ -66,12 +67,12 @@ class _Parser:
     def _constant(self) -> None:
         token, type = self._declaration()
         self.cursor.expect("=")
-        self._define(token, type, read_contents(self.cursor, type))
+        self._define(token, type, read_contents(self.cursor, type, self.builder))
 
     def _state(self) -> None:
         current = self._define(*self._declaration())
         self.cursor.expect("=")
-        self.states[current] = State(current, current, read_contents(self.cursor, current.type))
+        self.states[current] = State(current, current, read_contents(self.cursor, current.type, self.builder))
 
     def _next(self) -> None:
         token, current = self.cursor.next, self._operand()
@@ -97,7 +98,7 @@ class _Parser:
         op, operands = self._pipeline()
         with cursor.blaming(start):
             types = op.output_types(*(operand.type for operand in operands))
-        declared = cursor.series(lambda: read_type(cursor)) if cursor.accept(":") else types
+        declared = cursor.series(lambda: read_type(cursor, self.builder)) if cursor.accept(":") else types
         origins = cursor.series(cursor.string) if cursor.accept("from") else []
         if not len(results) == len(declared) == len(types):
             raise cursor.error(f"{op.name} needs {len(types)} name(s) here, and as many types.", results[0])
@@ -134,7 +135,7 @@ class _Parser:
     def _declaration(self) -> tuple[Token, TensorType]:
         token = self._name()
         self.cursor.expect(":")
-        return token, read_type(self.cursor)
+        return token, read_type(self.cursor, self.builder)
 
     def _name(self) -> Token:
         return self.cursor.take("tensor", "a %name")

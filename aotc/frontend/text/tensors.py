@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from aotc.errors import InputError
+from aotc.frontend.budget import BudgetedBuilder
 from aotc.frontend.text.attributes import (
     format_value,
     read_bytes,
@@ -36,10 +37,11 @@ class _Quantization:
             quant.axis,
         )
 
-    def applied_to(self, plain: TensorType) -> TensorType:
+    def applied_to(self, plain: TensorType, budget: BudgetedBuilder) -> TensorType:
         if self.axis is not None and not 0 <= self.axis < plain.rank:
             raise InputError(f"{plain} has no axis {self.axis}.")
         count = 1 if self.axis is None else plain.shape[self.axis]
+        budget.allow_constant(count, 16)
         scales = self.scale if isinstance(self.scale, tuple) else (self.scale,) * count
         points = self.zero_point if isinstance(self.zero_point, tuple) else (self.zero_point,) * count
         return TensorType(plain.shape, plain.dtype, Quant(scales, points, self.axis))
@@ -59,7 +61,8 @@ class _Random:
         is_float = type.dtype is DType.FLOAT32
         least, greatest = (-1, 1) if is_float else type.dtype.limits
         low, high = least if self.low is None else self.low, greatest if self.high is None else self.high
-        spread: Array = low + fractions * (high - low + (not is_float))
+        with np.errstate(all="ignore"):
+            spread: Array = low + fractions * (high - low + (not is_float))
         return spread if is_float else np.floor(spread)
 
 
@@ -67,14 +70,14 @@ def format_type(type: TensorType) -> str:
     return f"{type} {format_value(_Quantization.of(type.quant))}" if type.quant else str(type)
 
 
-def read_type(cursor: Cursor) -> TensorType:
+def read_type(cursor: Cursor, budget: BudgetedBuilder) -> TensorType:
     with cursor.blaming(cursor.next):
         dtype = read_value(cursor, DType)
         plain = TensorType(tuple(cursor.enclosed("[]", lambda: read_int(cursor))), dtype)
         if cursor.next.text != "{":
             return plain
         quantization: _Quantization = read_record(cursor, _Quantization, "{}", "Quantization")
-        return quantization.applied_to(plain)
+        return quantization.applied_to(plain, budget)
 
 
 def format_contents(data: Array) -> str:
@@ -87,7 +90,7 @@ def format_contents(data: Array) -> str:
     return numbers[0] if is_uniform else f"[{', '.join(numbers)}]"
 
 
-def read_contents(cursor: Cursor, type: TensorType) -> Array:
+def read_contents(cursor: Cursor, type: TensorType, budget: BudgetedBuilder) -> Array:
     start, dtype = cursor.next, type.dtype
     read_number = read_float if dtype is DType.FLOAT32 else read_int
 
@@ -96,6 +99,9 @@ def read_contents(cursor: Cursor, type: TensorType) -> Array:
             return [read_number(cursor)]
         return [number for item in cursor.enclosed("[]", lambda: read_nested(depth + 1)) for number in item]
 
+    if start.text not in ("base64", "["):
+        with cursor.blaming(start):
+            budget.allow_constant(type.elements, 8 if start.text == "random" else dtype.size)
     if cursor.accept("base64"):
         raw = read_bytes(cursor)
         if len(raw) != type.nbytes:

@@ -1,10 +1,12 @@
 """The words of the text form, and a cursor over them whose errors give line and column."""
 
+import bisect
 import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 from aotc.errors import InputError
@@ -98,8 +100,8 @@ class Cursor:
         return self.error(f"Expected {description}, but found {self.next}.", self.next)
 
     def error(self, message: str, token: Token) -> ParseError:
-        line = self._text.count("\n", 0, token.offset) + 1
-        column = token.offset - self._text.rfind("\n", 0, token.offset)
+        line = bisect.bisect(self._line_starts, token.offset)
+        column = token.offset - self._line_starts[line - 1] + 1
         return ParseError(f"line {line}, column {column}: {message}")
 
     @contextmanager
@@ -111,6 +113,11 @@ class Cursor:
             raise
         except InputError as error:
             raise self.error(str(error), token) from None
+
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        """Errors must be cheap, since they are also how an alternative is ruled out."""
+        return [0, *(match.end() for match in re.finditer("\n", self._text))]
 
     def _token_from(self, offset: int) -> Token:
         space = _SPACE.match(self._text, offset)

@@ -4,6 +4,9 @@ import math
 from collections.abc import Iterator
 
 from aotc.ir import Graph, Node, Permutation, Relayout, Tensor
+from aotc.ops.indexing import BlockShuffle
+from aotc.ops.linear import Dense
+from aotc.ops.matmul import MatMul
 from aotc.ops.movement import Reshape, Transpose
 from aotc.ops.window import Layout
 from aotc.passes.layout.sweep import image_rank, layout_of
@@ -19,6 +22,8 @@ def find_layout(graph: Graph, tensor: Tensor, assumed: Layout) -> Layout | None:
         agreeing = [layout for layout in Layout if True in verdicts[layout]]
         if not agreeing and any(None in each for each in verdicts.values()):
             return None
+        if not agreeing and _reaches_a_last_axis(graph, tensor):
+            return Layout.NHWC
     else:
         axes: dict[Tensor, int | None] = {}
         list(_verdicts(graph, axes, from_layers=True))
@@ -43,9 +48,26 @@ def _verdicts(graph: Graph, axes: dict[Tensor, int | None], from_layers: bool = 
                 if from_layers:
                     axes[tensor] = layout.channel_axis(tensor.type.rank) if moves else None
             continue
+        if from_layers and _has_channels_last(node) and (not known or isinstance(node.op, BlockShuffle)):
+            axes[node.output] = node.output.type.rank - 1
+            continue
         for index, axis in known:
             found = dict.fromkeys(node.outputs) if axis is None else _follow(node, index, axis)
             axes.update(found | {tensor: axes[tensor] for tensor in found if axes.get(tensor) is not None})
+
+
+def _has_channels_last(node: Node) -> bool:
+    is_product = isinstance(node.op, Dense | MatMul) and node.inputs[1].is_constant
+    return isinstance(node.op, BlockShuffle) or (is_product and node.inputs[0].type.rank > 1)
+
+
+def _reaches_a_last_axis(graph: Graph, tensor: Tensor) -> bool:
+    """As the features of a sequence do that goes straight to a dense layer."""
+    axes: dict[Tensor, int | None] = {tensor: tensor.type.rank - 1}
+    list(_verdicts(graph, axes))
+    return any(
+        _has_channels_last(node) and axes.get(node.inputs[0]) == node.inputs[0].type.rank - 1 for node in graph.nodes
+    )
 
 
 def _other_layout(node: Node, layout: Layout) -> Relayout | None:

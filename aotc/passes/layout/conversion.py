@@ -1,17 +1,12 @@
 """The search for the places where transposes cost least."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
-
-import numpy as np
 
 from aotc.ir import Graph, Node, Op, Permutation, Tensor
-from aotc.ops.linear import Linear
 from aotc.ops.movement import Reshape, Transpose
-from aotc.ops.tail import BiasAdd
 from aotc.ops.window import Layout
-from aotc.passes.layout.sweep import Sweep, layout_of, reads_whole_pixels
-from aotc.passes.rewrite import Rewriter, rewrite
+from aotc.passes.layout.shuffles import absorb_shuffles
+from aotc.passes.layout.sweep import Sweep, layout_of
 
 _REACH = 8  # how many nodes back from a transpose a better place for it is sought
 
@@ -35,7 +30,7 @@ def convert_layout(
         trial = Sweep(graph, desired, forced | {node: permutation})
         if trial.bytes_moved < best.bytes_moved:
             best, forced[node] = trial, permutation
-    return rewrite(best.graph, _shuffle_filters)
+    return absorb_shuffles(best.graph)
 
 
 def _earlier_places(graph: Graph, tensor: Tensor, permutation: Permutation) -> Iterator[tuple[Node, Permutation]]:
@@ -49,35 +44,3 @@ def _earlier_places(graph: Graph, tensor: Tensor, permutation: Permutation) -> I
                 yield node, ()
             elif not isinstance(node.op, Reshape):
                 yield from ((node, each) for each in (permutation, ()) if len(each) in (0, node.inputs[0].type.rank))
-
-
-def _shuffle_filters(rewriter: Rewriter, node: Node) -> Tensor | None:
-    """Where a transpose only reorders the results of a layer's filters, the layer gives that order itself."""
-    if not isinstance(node.op, Transpose):
-        return None
-    x, chain = node.inputs[0], list[Node]()
-    while (layer := rewriter.private_producer(chain[0].inputs[0] if chain else x)) and _is_by_element(layer):
-        chain.insert(0, layer)
-    if not (layer and isinstance(layer.op, Linear) and reads_whole_pixels(layer.op, *(t.shape for t in layer.inputs))):
-        return None
-    weights = layer.inputs[1]
-    sources = np.arange(x.type.elements).reshape(x.shape).transpose(node.op.permutation).reshape(-1, weights.shape[0])
-    order, biases = sources[0], [bias for step in chain for bias in step.inputs[1:]]
-    if weights.data is None or weights.type.quant is None or any(bias.shape != order.shape for bias in biases):
-        return None
-    if not np.array_equal(sources, np.arange(sources.size).reshape(sources.shape)[:, order % len(order)]):
-        return None
-    shuffled = Tensor(weights.name, replace(weights.type, quant=weights.type.quant.take(order)), weights.data[order])
-    result = rewriter.add(layer.op, layer.inputs[0], shuffled, name=layer.output.name, origins=layer.origins)
-    for step in chain:
-        if not isinstance(step.op, Reshape):
-            biases = [Tensor.constant(bias.name, bias.value.data[order]) for bias in step.inputs[1:]]
-            op = BiasAdd() if biases else step.op
-            result = rewriter.add(op, result, *biases, name=step.output.name, origins=step.origins)
-    return rewriter.add(Reshape(shape=node.output.shape), result, name=node.output.name)
-
-
-def _is_by_element(node: Node) -> bool:
-    if isinstance(node.op, BiasAdd):
-        return node.inputs[1].is_constant and node.op.is_on_last_axis(node.output.type)
-    return isinstance(node.op, Reshape) or (node.op.elementwise and len(node.inputs) == 1)

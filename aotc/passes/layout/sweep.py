@@ -58,6 +58,7 @@ class Sweep:
         self._builder.inputs = list(graph.inputs)
         self._views: dict[Tensor, View] = {}
         self._copies: dict[tuple[Tensor, Runs], Tensor] = {}
+        self._reshapes: dict[tuple[Tensor, Shape], Tensor] = {}
         for node in graph.nodes:
             self._builder.origins = node.origins
             self._views.update(zip(node.outputs, self._convert(node), strict=True))
@@ -165,7 +166,9 @@ class Sweep:
         return self._reshape(copy, view.shape, view)
 
     def _reshape(self, x: Tensor, shape: Shape, view: View) -> Tensor:
-        return x if x.shape == shape else self._move(Reshape(shape=shape), x, view)
+        if x.shape != shape and (x, shape) not in self._reshapes:
+            self._reshapes[x, shape] = self._move(Reshape(shape=shape), x, view)
+        return self._reshapes.get((x, shape), x)
 
     def _move(self, op: Op, x: Tensor, view: View) -> Tensor:
         if x.is_constant:

@@ -78,11 +78,14 @@ class View:
         return by_axis
 
     def stored_order(self) -> Permutation | None:
-        """The permutation that puts the axes in the order in which they are stored, if there is one."""
+        """The permutation that puts the axes in the order in which they are stored, if there is one.
+
+        An axis may be shuffled within itself.
+        """
         if self.axes is not None:
             return inverse(self.axes)
         by_axis = self.runs_by_axis()
-        if by_axis is None or any(len(runs) > 1 for runs in by_axis):
+        if by_axis is None or not all(map(_is_together, by_axis)):
             return None
         outermost_first = iter(sorted((a for a, runs in enumerate(by_axis) if runs), key=lambda a: -by_axis[a][0][1]))
         return tuple(next(outermost_first) if runs else axis for axis, runs in enumerate(by_axis))
@@ -104,6 +107,10 @@ class View:
             places = np.add.outer(places, np.arange(run.length) * run.stride).ravel()
         runs = _merged([*(run for runs in by_axis[:-1] for run in runs), Run(length, 1)])
         return replace(self, runs=runs, axes=None), np.argsort(places).tolist()
+
+
+def _is_together(runs: Runs) -> bool:
+    return len(_merged(sorted(runs, key=lambda run: -run.stride))) <= 1
 
 
 def _merged(runs: Iterable[Run]) -> Runs:

@@ -7,7 +7,6 @@ import numpy as np
 from aotc.errors import InputError
 from aotc.frontend.onnx.layer import Layer, converts
 from aotc.ir import Array
-from aotc.ir.types import MAX_ELEMENTS
 
 
 @converts("Constant")
@@ -22,8 +21,7 @@ def constant(layer: Layer) -> Array:
 @converts("ConstantOfShape")
 def constant_of_shape(layer: Layer) -> Array:
     shape, value = layer.integers(0), layer.attribute("value", np.zeros(1, np.float32))
-    if math.prod(shape) > MAX_ELEMENTS:
-        raise InputError(f"It makes a constant of more than {MAX_ELEMENTS:,} elements.")
+    layer.builder.allow_constant(abs(math.prod(shape)), value.itemsize)
     return np.full(shape, value.item(), value.dtype)
 
 

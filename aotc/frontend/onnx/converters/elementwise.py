@@ -54,18 +54,6 @@ def gelu(layer: Layer) -> Operand:
     return plainly(layer, Unary(function=function), layer.real())
 
 
-@converts("Swish", "Mish")
-def self_gated(layer: Layer) -> Operand:
-    x = layer.real()
-    if layer.code == "Mish":
-        gate = layer.standing_for("Tanh", layer.standing_for("Softplus", x))
-    else:
-        gate = layer.standing_for(
-            "Sigmoid", layer.standing_for("Mul", x, np.array(layer.attribute("alpha", 1.0), np.float32))
-        )
-    return layer.standing_for("Mul", x, gate)
-
-
 @converts("Relu", "Clip")
 def clip(layer: Layer) -> Operand:
     low, high = (
@@ -106,7 +94,8 @@ def arithmetic(layer: Layer) -> Operand:
     floats = layer.add(op, a.floats, b.floats)
     if floats.is_constant:
         return Real.of_floats(layer, floats)
-    if not (a.narrow and b.narrow) and (terms := _affine_terms(layer.code, a, b)):
+    is_integer_layer = a.narrow and b.narrow and layer.code in _IN_INTEGERS
+    if not is_integer_layer and (terms := _affine_terms(layer.code, a, b)):
         return affine(layer, *terms, lambda: floats)
 
     def in_integers(target: Target) -> Tensor | None:
@@ -152,10 +141,11 @@ def _power(layer: Layer) -> Operand:
     return plainly(layer, Arithmetic(operation=Operation.POW), x, exponent)
 
 
-@converts("Sum")
+@converts("Sum", "Mean")
 def sum_of_tensors(layer: Layer) -> Operand:
     operands: list[Operand] = [*layer.values()]
-    return functools.reduce(functools.partial(layer.standing_for, "Add"), operands)
+    total = functools.reduce(functools.partial(layer.standing_for, "Add"), operands)
+    return total if layer.code == "Sum" else layer.standing_for("Div", total, np.array(len(operands), np.float32))
 
 
 @converts("Max", "Min", "And", "Or")
@@ -166,6 +156,10 @@ def extremum(layer: Layer) -> Operand:
 
 @converts("Where")
 def where(layer: Layer) -> Operand:
+    condition = layer.tensor(0).data
+    if condition is not None and (condition == condition.flat[0]).all():
+        shape = np.broadcast_shapes(*(layer.operand(index).shape for index in range(3)))
+        return layer.standing_for("Expand", layer.operand(1 if condition.flat[0] else 2), np.array(shape, np.int64))
     return combined(layer, [layer.value(1), layer.value(2)], functools.partial(layer.add, Select(), layer.tensor(0)))
 
 
@@ -177,16 +171,12 @@ def compare(layer: Layer) -> Operand:
     return plainly(layer, Compare(relation=_RELATIONS[layer.code]), a, b)
 
 
+@converts("IsNaN")
+def is_not_a_number(layer: Layer) -> Operand:
+    x = layer.real()
+    return np.zeros(x.shape, bool) if x.stored else plainly(layer, Compare(relation=Relation.NOT_EQUAL), x, x)
+
+
 @converts("Not")
 def negate(layer: Layer) -> Operand:
     return plainly(layer, Compare(relation=Relation.EQUAL), layer.tensor(), Tensor.constant("false", np.array(False)))
-
-
-@converts("BatchNormalization", ignoring=["momentum"])
-def batch_normalization(layer: Layer) -> Real:
-    x = layer.real()
-    gains, offsets, mean, variance = (
-        layer.constant(index).astype(np.float64).reshape(-1, *[1] * (len(x.shape) - 2)) for index in range(1, 5)
-    )
-    gains = gains / np.sqrt(variance + layer.attribute("epsilon", 1e-5))
-    return affine(layer, x, gains, offsets - mean * gains)

@@ -15,7 +15,7 @@ from aotc.ir import Array, DType, Quant, Tensor
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.linear import Conv1D, Conv2D, Dense, Linear
 from aotc.ops.matmul import MatMul
-from aotc.ops.plain import Arithmetic, Operation
+from aotc.ops.plain import Operation
 from aotc.ops.rescaling import BYTES
 from aotc.ops.tail import BiasAdd
 from aotc.ops.transposed import ConvTranspose
@@ -96,7 +96,7 @@ def _two_bytes_of(weights: Tensor) -> Iterator[Tensor]:
 def _sums(layer: Layer, op: Linear, x: Tensor, weights: Tensor) -> Real:
     if weights.type.dtype is DType.FLOAT32:  # a layer that the quantizer passed over
         parts = [_sums(layer, op, x, part).floats for part in _two_bytes_of(weights)]
-        return Real.of_floats(layer, layer.add(Arithmetic(operation=Operation.ADD), *parts))
+        return Real.of_floats(layer, layer.arithmetic(Operation.ADD, *parts))
     if x.type.dtype is DType.INT16:
         magnitudes = np.abs(weights.value.centered) if weights.is_constant else np.full(weights.shape, 255)
         if magnitudes.reshape(len(magnitudes), -1).sum(1).max() * (2**15 + abs(x.type.zero_point)) >= 2**30:
@@ -143,7 +143,7 @@ def gemm(layer: Layer) -> Operand:
     if addend.constant is not None:
         return add_constant(layer, result, beta * _exact_values(addend))
     addend = addend if beta == 1 else multiply_by_constant(layer, addend, np.array(beta))
-    return Real.of_floats(layer, layer.add(Arithmetic(operation=Operation.ADD), result.floats, addend.floats))
+    return Real.of_floats(layer, layer.arithmetic(Operation.ADD, result.floats, addend.floats))
 
 
 @converts("MatMul")
@@ -163,10 +163,17 @@ def _product(layer: Layer, a: Real, b: Real) -> Real:
             return _sums(layer, Dense(), x, weights)
 
     def in_integers(target: Target) -> Tensor | None:
-        if not (a.narrow and b.narrow and {a.narrow.type.dtype, b.narrow.type.dtype, target.dtype} <= {*BYTES}):
+        left, right = (x.narrow_or_finer() if x.constant is None else x.narrow for x in (a, b))
+        if not (left and right and target.dtype in BYTES):
             return None
-        op = MatMul(scale=target.scale, zero_point=target.zero_point, rounding=Rounding.EVEN)
-        return layer.add(op, *filter(None, (layer.as_dtype(x, target.dtype) for x in (a.narrow, b.narrow))))
+        if left.type.dtype in BYTES and right.type.dtype in BYTES:
+            op = MatMul(scale=target.scale, zero_point=target.zero_point, rounding=Rounding.EVEN)
+            return layer.add(op, *filter(None, (layer.as_dtype(x, target.dtype) for x in (left, right))))
+        op, left, right = (
+            MatMul(scale=target.scale / 128, rounding=Rounding.REDUCED),
+            *map(layer.in_16_bits, (left, right)),
+        )
+        return layer.requantize(layer.add(op, left, right), target) if accepts(op, left, right) else None
 
     floats = layer.add(MatMul(), a.floats, b.floats)
     return Real(layer, floats.shape, lambda: floats, in_integers)

@@ -1,5 +1,6 @@
 """Operators that move elements. They work on whichever form of a tensor is wanted: float, or any quantization."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,10 +11,10 @@ import numpy as np
 from aotc.errors import InputError
 from aotc.frontend.onnx.layer import Layer, Operand, axis_within, converts
 from aotc.frontend.onnx.reals import Real, Target, combined, rearranged
-from aotc.ir import DType, Op, Permutation, Shape, Tensor
+from aotc.ir import Array, DType, Op, Permutation, Shape, Tensor
 from aotc.ops.indexing import DepthToSpace, Gather, Mirror, MirrorPad, SpaceToDepth, Tile
 from aotc.ops.movement import Concat, Pad, Slice, Transpose
-from aotc.ops.window import Layout
+from aotc.ops.window import Layout, Padding
 
 _Value = TypeVar("_Value", bound=Real | Tensor)
 
@@ -82,8 +83,11 @@ def transpose(layer: Layer) -> Operand:
 
 @converts("Concat")
 def concat(layer: Layer) -> Operand:
-    op = Concat(axis=layer.attribute("axis", 0))
-    return combined(layer, layer.values(), lambda *parts: layer.add(op, *parts) if parts[1:] else parts[0])
+    return _joined(layer, layer.values(), layer.attribute("axis", 0))
+
+
+def _joined(layer: Layer, parts: list[Real | Tensor], axis: int) -> Real | Tensor:
+    return combined(layer, parts, functools.partial(layer.add, Concat(axis=axis))) if parts[1:] else parts[0]
 
 
 def _sliced(layer: Layer, x: _Value, ranges: dict[int, range]) -> _Value:
@@ -130,10 +134,25 @@ def gather(layer: Layer) -> Operand:
 def gather_nd(layer: Layer) -> Operand:
     """With constant indices, as PyTorch exports its advanced indexing."""
     x, indices = layer.value(0), layer.constant(1)
-    outer, inner = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
-    flat = np.ravel_multi_index(tuple(np.moveaxis(indices % outer, -1, 0)), outer)
-    rows = reshaped(layer, x, (-1, *inner))
-    return layer.standing_for("Gather", rows, np.asarray(flat, np.int32))
+    rows = reshaped(layer, x, (-1, *x.shape[indices.shape[-1] :]))
+    return layer.standing_for("Gather", rows, _flat(indices, x.shape))
+
+
+@converts("ScatterND")
+def scatter_nd(layer: Layer) -> Operand:
+    """With constant indices, as PyTorch exports an assignment to a slice: a choice among old and new elements."""
+    x, indices = layer.value(0), layer.constant(1)
+    old, new = (reshaped(layer, each, (-1, *x.shape[indices.shape[-1] :])) for each in (x, layer.value(2)))
+    layer.builder.allow_constant(old.shape[0], 4)
+    sources = np.arange(old.shape[0], dtype=np.int32)
+    sources[_flat(indices, x.shape).ravel()] = old.shape[0] + np.arange(new.shape[0])
+    chosen = layer.standing_for("Gather", _joined(layer, [old, new], 0), sources)
+    return layer.standing_for("Reshape", chosen, np.array(x.shape))
+
+
+def _flat(indices: Array, shape: Shape) -> Array:
+    outer = shape[: indices.shape[-1]]
+    return np.asarray(np.ravel_multi_index(tuple(np.moveaxis(indices % outer, -1, 0)), outer), np.int32)
 
 
 @converts("Pad")
@@ -143,12 +162,14 @@ def pad(layer: Layer) -> Operand:
     given = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
     x = _sliced(layer, x, {axis: range(max(-a, 0), x.shape[axis] + min(b, 0)) for axis, (a, b) in given.items()})
     padding = tuple((max(a, 0), max(b, 0)) for a, b in (given.get(axis, (0, 0)) for axis in range(len(x.shape))))
-    mirror = layer.choice("mode", {"constant": None, "reflect": Mirror.REFLECT, "edge": Mirror.EDGE})
+    mode = layer.choice("mode", {name: name for name in ("constant", "reflect", "edge", "wrap")})
     value = float(layer.constant(2).item()) if layer.has(2) else layer.attribute("value", 0.0)
     if not any(map(any, padding)):
         return x
-    if mirror:
-        return _moved(layer, x, MirrorPad(padding=padding, mode=mirror))
+    if mode == "wrap":
+        return _wrapped(layer, x, padding)
+    if mode != "constant":
+        return _moved(layer, x, MirrorPad(padding=padding, mode=Mirror(mode)))
 
     def with_constant(tensor: Tensor) -> Tensor:
         is_quantized = isinstance(x, Real) and tensor.type.dtype is not DType.FLOAT32
@@ -158,6 +179,15 @@ def pad(layer: Layer) -> Operand:
     if isinstance(x, Real) and x.narrow and value:  # the input's own quantization may not hold the value
         x = replace(x, stored=None, in_integers=x.quantized)
     return _moved(layer, x, with_constant)
+
+
+def _wrapped(layer: Layer, x: Real | Tensor, padding: Padding) -> Real | Tensor:
+    for axis, (length, (before, after)) in enumerate(zip(x.shape, padding, strict=True)):
+        if max(before, after) > length:
+            raise InputError("It wraps around more than once, which is not supported.")
+        ranges = filter(None, (range(length - before, length), range(length), range(after)))
+        x = _joined(layer, [_sliced(layer, x, {axis: each}) for each in ranges], axis)
+    return x
 
 
 @converts("Tile", "Expand")

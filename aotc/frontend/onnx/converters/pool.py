@@ -2,11 +2,13 @@
 
 import functools
 import itertools
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from aotc.errors import InputError
+from aotc.frontend.limits import check_count
 from aotc.frontend.onnx.converters.window import read_window
 from aotc.frontend.onnx.layer import MICROSOFT, Layer, Operand, converts
 from aotc.frontend.onnx.reals import Real, Target, blended, rearranged
@@ -16,6 +18,8 @@ from aotc.ops.movement import Pad, Slice
 from aotc.ops.plain import Maximum
 from aotc.ops.pool import AveragePool, MaxPool
 from aotc.ops.window import Layout, Window
+
+_MOST_TAPS = 4096
 
 
 @converts("MaxPool", ignoring=["storage_order"])
@@ -33,6 +37,7 @@ def max_pool(layer: Layer) -> Operand:
 
 
 def _greatest_of_taps(layer: Layer, x: Tensor, window: Window) -> Tensor:
+    check_count("positions in a max pool that is dilated or in float", math.prod(window.size), _MOST_TAPS)
     shape = (*x.shape[:2], *window.positions(x.shape[2:]))
     if any(map(any, window.padding)):
         least = -np.inf if x.type.dtype is DType.FLOAT32 else x.type.dtype.limits[0]

@@ -82,9 +82,8 @@ def cast(layer: Layer) -> Operand:
     return Real.of_floats(layer, result) if dtype is DType.FLOAT32 else result
 
 
-def _quantized(layer: Layer, result: Operand, index: int, like: int = 0) -> Tensor:
+def _quantized(layer: Layer, result: Real, index: int, like: int = 0) -> Tensor:
     """With the scale at `index` and the zero point after it, whose type defaults to that of the input `like`."""
-    assert isinstance(result, Real)
     return result.quantized(_target(layer, index, layer.tensor(like).type.dtype))
 
 
@@ -104,20 +103,20 @@ def _bias(layer: Layer, index: int, x: Real, weights: Real) -> Real | None:
 @converts("QLinearConv")
 def linear_conv(layer: Layer) -> Tensor:
     x, weights = _dequantized(layer, 0), _dequantized(layer, 3, axis=0)
-    return _quantized(layer, layer.standing_for("Conv", x, weights, _bias(layer, 8, x, weights)), 6)
+    return _quantized(layer, layer.real_for("Conv", x, weights, _bias(layer, 8, x, weights)), 6)
 
 
 @converts("QLinearMatMul", f"{MICROSOFT}.QLinearAdd", f"{MICROSOFT}.QLinearMul")
 def linear_binary(layer: Layer) -> Tensor:
     code = layer.code.split("QLinear")[1]
-    return _quantized(layer, layer.standing_for(code, _dequantized(layer, 0), _dequantized(layer, 3, axis=-1)), 6)
+    return _quantized(layer, layer.real_for(code, _dequantized(layer, 0), _dequantized(layer, 3, axis=-1)), 6)
 
 
 @converts(f"{MICROSOFT}.QGemm")
 def gemm(layer: Layer) -> Operand:
     x, weights = _dequantized(layer, 0), _dequantized(layer, 3, axis=0 if layer.attribute("transB", 0) else 1)
     scaling_bias_too = replace(layer, attributes=layer.attributes | {"beta": layer.attribute("alpha", 1.0)})
-    result = scaling_bias_too.standing_for("Gemm", x, weights, _bias(layer, 6, x, weights))
+    result = scaling_bias_too.real_for("Gemm", x, weights, _bias(layer, 6, x, weights))
     return _quantized(layer, result, 7) if layer.has(7) else result
 
 
@@ -129,11 +128,11 @@ def linear_unary(layer: Layer) -> Operand:
     layout, rank = Layout.NHWC if layer.attribute("channels_last", 0) else Layout.NCHW, len(x.shape)
     channels_first = transposed(layer, x, layout.permutation_to(Layout.NCHW, rank)) if layout is Layout.NHWC else x
     layer = replace(layer, opset=layer.attribute("opset", layer.opset))
-    result = _quantized(layer, layer.standing_for(layer.code.split("QLinear")[1], channels_first), 3)
+    result = _quantized(layer, layer.real_for(layer.code.split("QLinear")[1], channels_first), 3)
     return transposed(layer, result, Layout.NCHW.permutation_to(layout, rank)) if layout is Layout.NHWC else result
 
 
 @converts(f"{MICROSOFT}.QLinearConcat")
 def linear_concat(layer: Layer) -> Tensor:
     parts = [_dequantized(layer, index) for index in range(2, len(layer.operands), 3)]
-    return _quantized(layer, layer.standing_for("Concat", *parts), 0, like=2)
+    return _quantized(layer, layer.real_for("Concat", *parts), 0, like=2)

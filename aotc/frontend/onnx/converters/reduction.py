@@ -1,16 +1,14 @@
-"""Reductions, and the normalisations that are built on them."""
+"""Reductions, and softmax."""
 
 from dataclasses import replace
-
-import numpy as np
 
 from aotc.frontend.onnx.converters.movement import reshaped
 from aotc.frontend.onnx.layer import Layer, Operand, axis_within, converts
 from aotc.frontend.onnx.reals import Real, Target, accepts, rearranged
-from aotc.ir import DType, Op, Shape, Tensor
+from aotc.ir import DType, Shape, Tensor
 from aotc.ops.conversion import Dequantize
 from aotc.ops.fixed_point import Rounding
-from aotc.ops.plain import Arithmetic, Function, Operation, Unary
+from aotc.ops.plain import Function, Operation, Unary
 from aotc.ops.reduction import ArgMax, ArgMin, Mean, ReduceMax, ReduceMin, Sum
 from aotc.ops.rescaling import BYTES
 from aotc.ops.softmax import Softmax
@@ -45,8 +43,23 @@ def summing(layer: Layer) -> Operand:
         )
         return layer.add(rescaling, source) if source and accepts(rescaling, source) else None
 
-    floats = layer.add(op, x.floats)
+    # A result that stays float is taken in 16 bits, so that the much larger input need not be converted.
+    finely = None
+    if x.narrow and x.narrow.type.dtype in BYTES and not x.narrow.is_constant:
+        count = op.count(x.narrow.type)
+        finely = in_integers(
+            Target(DType.INT16, x.narrow.type.scale * (max(count, 128) if layer.code == "ReduceSum" else 1) / 128)
+        )
+    floats = layer.add(Dequantize(), finely) if finely else layer.add(op, x.floats)
     return Real(layer, floats.shape, lambda: floats, in_integers)
+
+
+@converts("ReduceL1", "ReduceL2", "ReduceSumSquare")
+def norm(layer: Layer) -> Operand:
+    x = layer.real()
+    terms = layer.standing_for("Abs", x) if layer.code == "ReduceL1" else layer.standing_for("Mul", x, x)
+    total = layer.standing_for("ReduceSum", terms, *layer.operands[1:])
+    return layer.standing_for("Sqrt", total) if layer.code == "ReduceL2" else total
 
 
 @converts("ReduceMax", "ReduceMin", "GlobalMaxPool")
@@ -84,34 +97,11 @@ def _softmax(layer: Layer, x: Real, axis: int) -> Real:
     def in_float() -> Tensor:
         if finely := in_integers(_FINE_PROBABILITY):
             return layer.add(Dequantize(), finely)
-        below = _combine(layer, "sub", x.floats, layer.add(ReduceMax(axes=(axis,), keep_dims=True), x.floats))
+        below = layer.arithmetic(Operation.SUB, x.floats, layer.add(ReduceMax(axes=(axis,), keep_dims=True), x.floats))
         exponentials = layer.add(Unary(function=Function.EXP), below)
         total = layer.add(Sum(axes=(axis,), keep_dims=True), exponentials)
         if layer.code == "Softmax":
-            return _combine(layer, "div", exponentials, total)
-        return _combine(layer, "sub", below, layer.add(Unary(function=Function.LOG), total))
+            return layer.arithmetic(Operation.DIV, exponentials, total)
+        return layer.arithmetic(Operation.SUB, below, layer.add(Unary(function=Function.LOG), total))
 
     return Real(layer, x.shape, in_float, in_integers)
-
-
-@converts("LayerNormalization", "InstanceNormalization", ignoring=["stash_type"])
-def normalization(layer: Layer) -> Real:
-    """Its variance is known only at run time, so it runs in float."""
-    x, by_channel = layer.real().floats, layer.code == "InstanceNormalization"
-    first = 2 if by_channel else axis_within(layer.attribute("axis", -1), x.type.rank)
-    mean: Op = Mean(axes=tuple(range(first, x.type.rank)), keep_dims=True)
-    centered = _combine(layer, "sub", x, layer.add(mean, x))
-    variance = layer.add(mean, layer.add(Unary(function=Function.SQUARE), centered))
-    epsilon = Tensor.constant("epsilon", np.array(layer.attribute("epsilon", 1e-5), np.float32))
-    inverse = layer.add(Unary(function=Function.RSQRT), _combine(layer, "add", variance, epsilon))
-    result = _combine(layer, "mul", centered, inverse)
-    for index, operation in ((1, "mul"), (2, "add")):
-        if layer.has(index):
-            operand = layer.tensor(index)
-            shape = operand.shape + (1,) * (x.type.rank - 2) * by_channel
-            result = _combine(layer, operation, result, layer.reshape(operand, shape))
-    return Real.of_floats(layer, result)
-
-
-def _combine(layer: Layer, operation: str, a: Tensor, b: Tensor) -> Tensor:
-    return layer.add(Arithmetic(operation=Operation(operation)), a, b)

@@ -1,0 +1,96 @@
+"""The step that layer, instance, group and RMS normalisation have in common."""
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from aotc.ir import (
+    Array,
+    DType,
+    Op,
+    Permutation,
+    Quant,
+    Relayout,
+    RowSpans,
+    Shape,
+    TensorType,
+    Value,
+    requires,
+    row_count,
+)
+from aotc.ir.rows import row_axes
+from aotc.ops.fixed_math import inverse_sqrt
+from aotc.ops.fixed_point import saturate, shift_right_to_even
+from aotc.ops.rescaling import BYTES
+
+ROOT_BITS = 4  # fractional bits of a deviation, which the variance has twice over
+
+
+@dataclass(frozen=True, kw_only=True)
+class Standardize(Op):
+    """`(x - mean) / sqrt(variance + epsilon)` over `axes`, in int16. Unless `centered`, the mean is taken to be 0.
+
+    The sums are exact. The output's scale is the least power of two that holds any result.
+    """
+
+    name = "standardize"
+    axes: Shape
+    epsilon: float = 0.0
+    centered: bool = True
+
+    @requires("The input is int8 or uint8 with one scale, and `axes` names some of its axes, in order.")
+    def _axes_exist(self, x: TensorType) -> bool:
+        exist = self.axes and self.axes == tuple(axis for axis in range(x.rank) if axis in self.axes)
+        return x.dtype in BYTES and x.is_per_tensor and bool(exist)
+
+    @requires("The axes are neighbours, or are two such runs of which one is last.")
+    def _is_nested_simply(self, x: TensorType) -> bool:
+        return len(self.loops(x)) == 4
+
+    @requires("Each mean is of at most 2**18 elements, and `epsilon` is from 0 to 2**16 squared steps.")
+    def _variance_fits(self, x: TensorType) -> bool:
+        return self.count(x) <= 2**18 and self.epsilon >= 0 and math.sqrt(self.epsilon) <= 256 * x.scale
+
+    def loops(self, x: TensorType) -> Shape:
+        """The input's shape with neighbours merged, so that the second and the fourth axis are those to go over."""
+        long_axes = [axis for axis in reversed(range(x.rank)) if x.shape[axis] > 1]
+        lengths: list[int] = []
+        for is_reduced, run in itertools.groupby(long_axes, lambda axis: axis in self.axes):
+            lengths += [1] * (not lengths and not is_reduced) + [math.prod(x.shape[axis] for axis in run)]
+        if len(lengths) == 2:
+            lengths[1:1] = [1, 1]
+        return (1,) * (4 - len(lengths)) + tuple(reversed(lengths))
+
+    def count(self, x: TensorType) -> int:
+        return math.prod(x.shape[axis] for axis in self.axes)
+
+    def fraction_bits(self, x: TensorType) -> int:
+        """No result is greater than the square root of the count."""
+        return 15 - (self.count(x).bit_length() + 1) // 2
+
+    def stored_epsilon(self, x: TensorType) -> int:
+        return max(round((math.sqrt(self.epsilon) / x.scale * self.count(x)) ** 2 * 4**ROOT_BITS), 1)
+
+    def infer(self, x: TensorType) -> TensorType:
+        return TensorType(x.shape, DType.INT16, Quant.per_tensor(2.0 ** -self.fraction_bits(x)))
+
+    def evaluate(self, x: Value) -> Array:
+        count, values = self.count(x.type), x.centered
+        total = values.sum(self.axes, keepdims=True) * self.centered
+        variance = count * np.square(values).sum(self.axes, keepdims=True) - total * total
+        variance = (variance << 2 * ROOT_BITS) + self.stored_epsilon(x.type)
+        dropped = sum(variance >> 2 * pairs >= 2**31 for pairs in range(16))
+        inverse = inverse_sqrt(variance >> 2 * dropped)
+        shift = 31 - inverse.exponent + dropped - ROOT_BITS - self.fraction_bits(x.type)
+        return saturate(shift_right_to_even((count * values - total) * inverse.mantissa, shift), DType.INT16)
+
+    def rows_needed(self, x: TensorType) -> tuple[RowSpans, ...] | None:
+        is_within_rows = all(axis >= row_axes(x.shape) for axis in self.axes)
+        return (RowSpans.same(row_count(x.shape)),) if is_within_rows else None
+
+    def relayout(self, permutation: Permutation, x: TensorType) -> Relayout | None:
+        moved = replace(self, axes=tuple(sorted(map(permutation.index, self.axes))))
+        fits = moved._is_nested_simply(x.with_shape([x.shape[axis] for axis in permutation]))
+        return Relayout(moved, (permutation,), (permutation,)) if fits else None
