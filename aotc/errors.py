@@ -1,7 +1,8 @@
 """The errors that users are meant to see. Each message names the cause and the cure."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import ClassVar
 
 EXIT_OUTPUTS_DIFFER = 1
@@ -35,3 +36,12 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     closest = difflib.get_close_matches(name.lower(), choices, n=1)
     hint = f" Did you mean {closest[0]!r}?" if closest else ""
     return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+@contextmanager
+def naming(subject: object) -> Iterator[None]:
+    """Starts the message of any InputError with what it is about, such as a file's path."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{subject}: {error}") from None

@@ -2,20 +2,22 @@
 
 import os
 import re
+import reprlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, Self
 
-from aotc.errors import InputError, unknown
-from aotc.records import read_table
+from aotc.errors import InputError, naming, unknown
+from aotc.records import read_versioned
 
 Several = tuple[str, ...]  # of a flag that may be repeated
 
 CONFIG_NAME = "aotc.toml"
 CONFIG_VERSION = 1
 GOALS = ("balanced", "speed", "ram", "size")
+_KINDS = {Several: "a list of strings", bool: "true or false", int | None: "a whole number", int | str | None: "a size"}
 # NAME.h goes on the include path, where it would hide a standard header.
 _RESERVED_NAMES = re.compile(
     "aotc(_.*)?|assert|complex|ctype|errno|features|fenv|float|inttypes|limits|locale|math|memory|setjmp|signal|"
@@ -115,10 +117,9 @@ class Options:
             path = next(filter(Path.is_file, candidates), None)
         if path is None:
             return cls()
-        try:
-            return cls().updated_from_file(_read_config(Path(path)), Path(path))
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
+        table = read_versioned(Path(path), CONFIG_VERSION, is_optional=True)
+        with naming(path):
+            return cls().updated_from_file(table, Path(path))
 
     def updated(self, values: Mapping[str, Any]) -> Self:
         known = [each.name for each in fields(self)]
@@ -140,7 +141,7 @@ class Options:
         changed: dict[str, Any] = {}
         for each in fields(self):
             value, kind = getattr(self, each.name), each.metadata["metavar"]
-            if value and (kind in ("FILE", "DIR") or (kind == "BOARD" and value.lower().endswith(".toml"))):
+            if value and (kind in ("FILE", "DIR") or (kind == "BOARD" and re.search(r"[./\\]", value))):
                 changed[each.name] = change(Path(value)) if each.type != Several else [change(Path(v)) for v in value]
         return replace(self, **changed)
 
@@ -154,7 +155,7 @@ def parse_bytes(size: int | str | None) -> int | None:
         return None
     if not (
         match := re.fullmatch(
-            r"(\d+(?:\.\d+)?) *(?:([KM])I?)?B?", re.sub(r"_|,(?=\d{3})", "", str(size).strip().upper())
+            r"(\d{1,15}(?:\.\d+)?) *(?:([KM])I?)?B?", re.sub(r"_|,(?=\d{3})", "", str(size).strip().upper())
         )
     ):
         raise InputError(f"{size!r} is not a size. Write bytes, or a number with K or M, such as 24K.")
@@ -181,24 +182,7 @@ def _as_flag_text(value: Any, hint: Any) -> Any:
 
 
 def _check_type(name: str, value: Any, hint: Any) -> None:
-    is_list = hint == Several
-    if not (
-        isinstance(value, tuple) and all(isinstance(v, str) for v in value) if is_list else isinstance(value, hint)
-    ):
-        kind = (
-            "a list of strings"
-            if is_list
-            else "true or false"
-            if hint is bool
-            else "a number"
-            if "int" in str(hint)
-            else "a string"
-        )
-        raise InputError(f"The option {name!r} must be {kind}, not {value!r}.")
-
-
-def _read_config(path: Path) -> dict[str, Any]:
-    table = read_table(path)
-    if (version := table.pop("version", CONFIG_VERSION)) != CONFIG_VERSION:
-        raise InputError(f"It is of version {version!r}, and this aotc reads version {CONFIG_VERSION}. Upgrade aotc.")
-    return table
+    if not isinstance(value, tuple if hint == Several else hint) or isinstance(value, bool) != (hint is bool):
+        raise InputError(f"The option {name!r} must be {_KINDS.get(hint, 'a string')}, not {reprlib.repr(value)}.")
+    if any("\0" in text for text in (value if hint == Several else [value]) if isinstance(text, str)):
+        raise InputError(f"The option {name!r} holds a null character.")

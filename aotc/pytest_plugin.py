@@ -9,11 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from aotc.errors import AotcError, InputError, unknown
+from aotc.errors import AotcError, unknown
 from aotc.options import Options
-from aotc.records import read_versioned
+from aotc.rigs import read_rig
 
-_RIG_VERSION = 1
 _DEFAULT_BOARD = "mps2-an386"
 
 
@@ -43,9 +42,9 @@ def aotc_device(request: pytest.FixtureRequest) -> Iterator[Options]:
 def _devices(config: pytest.Config) -> dict[str, Options]:
     project = Options.load()
     if flag := config.getoption("aotc_rig"):
-        devices = _read_rig(Path(flag), project)
+        devices = read_rig(Path(flag), project)
     elif setting := config.getini("aotc_rig"):
-        devices = _read_rig(config.rootpath / setting, project)
+        devices = read_rig(config.rootpath / setting, project)
     else:
         devices = {
             "default": project if project.board or project.target else project.updated({"board": _DEFAULT_BOARD})
@@ -54,20 +53,6 @@ def _devices(config: pytest.Config) -> dict[str, Options]:
     for name in set(chosen) - set(devices):
         raise unknown("device", name, devices)
     return {name: devices[name] for name in chosen}
-
-
-def _read_rig(path: Path, project: Options) -> dict[str, Options]:
-    """Each device is a table of options, which override the project's."""
-    tables = read_versioned(path, _RIG_VERSION).get("devices")
-    if not tables or not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
-        raise InputError(f"{path} needs a [devices.NAME] table for each device.")
-    devices = {}
-    for name, table in tables.items():
-        try:
-            devices[name] = project.updated_from_file(table, path)
-        except InputError as error:
-            raise InputError(f"{path}, device {name!r}: {error}") from None
-    return devices
 
 
 def _reserved(port: str | None) -> AbstractContextManager[object]:

@@ -1,25 +1,33 @@
 """Reads TOML and JSON files into dataclasses, checking every key and type."""
 
 import json
+import reprlib
 import tomllib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import MISSING, fields, is_dataclass
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
-from aotc.errors import InputError, unknown
+from aotc.errors import InputError, naming, unknown
 
 _Record = TypeVar("_Record")
+_MAX_BYTES = 16 << 20
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", tuple: "a list"}
 
 
-def read_table(path: Path) -> dict[str, Any]:
-    """TOML or JSON, also as Windows editors save it: with a byte order mark, or in UTF-16. Errors omit the path."""
+def decode_text(contents: bytes, errors: str = "strict") -> str:
+    """UTF-8, or Unicode as Windows saves it: with a byte order mark, or in UTF-16."""
+    return contents.decode("utf-16" if contents[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors)
+
+
+def _read_table(path: Path) -> dict[str, Any]:
+    """TOML or JSON. Errors omit the path."""
     try:
-        contents = path.read_bytes()
-        text = contents.decode("utf-16" if contents[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        with path.open("rb") as file:
+            if len(contents := file.read(_MAX_BYTES + 1)) > _MAX_BYTES:
+                raise InputError(f"It is over {_MAX_BYTES >> 20} MB, which is too large for a file of settings.")
+        text = decode_text(contents)
         return dict(json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text))
     except OSError as error:
         raise InputError(f"It cannot be read: {error.strerror}.") from None
@@ -32,28 +40,22 @@ def read_table(path: Path) -> dict[str, Any]:
         raise InputError(f"It is damaged: {error}.") from None
 
 
-def read_versioned(path: Path, version: int) -> dict[str, Any]:
-    """A file's table less its `version` key, which must be the one that this release reads."""
-    with _naming(path):
-        data = read_table(path)
-    if (found := data.pop("version", None)) != version:
-        problem = "has no version" if found is None else f"has version {found!r}"
-        raise InputError(f"{path} {problem}, and this release of aotc reads version = {version}.")
+def read_versioned(path: Path, version: int, key: str = "version", *, is_optional: bool = False) -> dict[str, Any]:
+    """A file's table less its version, which must be the one that this release reads."""
+    with naming(path):
+        data = _read_table(path)
+        found = data.pop(key, version if is_optional else None)
+        if type(found) is int and found > version:
+            raise InputError(f"It is of version {found}, and this aotc reads version {version}. Upgrade aotc.")
+        if type(found) is not int or found != version:
+            raise InputError(f"It must state its format at the top: {key} = {version}")
     return data
 
 
 def to_record(kind: type[_Record], data: Mapping[str, Any], path: Path, /, **given: object) -> _Record:
     """Builds the dataclass `kind` from what was read from `path`. The fields in `given` are not the file's to set."""
-    with _naming(path):
+    with naming(path):
         return _record(kind, data, "", given)
-
-
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def _record(kind: type[_Record], data: Mapping[str, Any], prefix: str, given: Mapping[str, object]) -> _Record:
@@ -79,6 +81,8 @@ def _convert(hint: Any, value: Any, key: str) -> Any:
         return {name: _convert(get_args(hint)[1], item, f"{key}.{name}") for name, item in value.items()}
     if kind is tuple and isinstance(value, list):
         return tuple(_convert(get_args(hint)[0], item, f"{key}[{index}]") for index, item in enumerate(value))
+    if type(value) is int and not 0 <= value < 1 << 63:
+        raise InputError(f"{key} is negative or far too large.")
     if type(value) is kind or (kind is float and type(value) is int):
         return value
-    raise InputError(f"{key} must be {_KINDS.get(kind, 'a table')}, not {value!r}.")
+    raise InputError(f"{key} must be {_KINDS.get(kind, 'a table')}, not {reprlib.repr(value)}.")

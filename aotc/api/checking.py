@@ -1,7 +1,6 @@
 """The gate for a change to a model: right outputs, within limits, and no worse than a saved baseline."""
 
 import json
-import tempfile
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -14,6 +13,7 @@ from aotc.api.saving import save_bytes
 from aotc.api.verifying import Verification, choose_cases, verify_build
 from aotc.device import connect
 from aotc.device.image import Image
+from aotc.device.process import scratch_directory
 from aotc.errors import InputError
 from aotc.frontend.data import Data
 from aotc.options import Options, parse_bytes
@@ -100,9 +100,9 @@ def _read_baseline(path: Path) -> Measurement:
 def _linked_sizes(built: Build) -> tuple[int, int]:
     """Of the user's image, or else of aotc's for the board itself, even if an emulator stood in for that."""
     board = board_of(built.options)
-    with tempfile.TemporaryDirectory(prefix="aotc-") as work:
+    with scratch_directory() as work:
         linkable = board if board.is_bare_metal else stand_in(board.target)
-        image = Image.read(Path(built.options.elf or connect.build(firmware_of(built), linkable, Path(work))[0]))
+        image = Image.read(Path(built.options.elf or connect.build(firmware_of(built), linkable, work)[0]))
     return image.flash_bytes, image.ram_bytes
 
 

@@ -59,6 +59,7 @@ def interface_of(build: Build) -> Interface:
         signature.name,
         tuple(port.nbytes for port in signature.inputs),
         tuple(port.nbytes for port in signature.outputs),
+        signature.steps,
         stateful=bool(program.graph.states),
         feeds=tuple(feeds),
     )
@@ -78,8 +79,8 @@ def require_fit(board: Board, builds: Sequence[Build], *, agent: bool = True, ex
     """Models share one arena. The size of their code is known only to the linker, which has the last word on flash."""
     memories = [build.signature.memory for build in builds]
     ram = max(m.arena for m in memories) + max(m.state for m in memories) + max(m.stack for m in memories)
-    if (ram := ram + extra_ram + agent * _AGENT_RAM_BYTES) > board.ram.bytes:
-        raise does_not_fit(board, "RAM", ram, board.ram.bytes)
+    if ram > (room := board.ram.bytes - extra_ram - agent * _AGENT_RAM_BYTES):
+        raise does_not_fit(board, "RAM", board.ram.bytes + ram - room, board.ram.bytes, f"--ram-limit {max(room, 0)}")
     if sum(memory.constants for memory in memories) > board.flash.bytes:
         raise does_not_fit(board, "flash", sum(memory.flash_estimate for memory in memories), board.flash.bytes)
 
@@ -96,7 +97,8 @@ def open_device(build: Build) -> Iterator[tuple[Agent, Setup]]:
         what = describe_fault(board.target.architecture, fault.pc, fault.cause, setup.image if setup else None)
         if setup is None:
             raise ToolError(f"The device is halted by an earlier fault: {what}. Reset it.") from None
-        where = "outside the model" if fault.step is None else f"in layer {layer_of(build, fault.step)!r}"
+        is_in_a_step = fault.step < build.signature.steps
+        where = f"in layer {layer_of(build, fault.step)!r}" if is_in_a_step else "outside the model"
         raise ToolError(f"The device faulted {where}: {what}.") from None
 
 

@@ -1,63 +1,73 @@
 """Writes generated files into a folder that may also hold the user's own."""
 
+import hashlib
 import json
 import os
-import tempfile
 from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from aotc.api.saving import save_all
 from aotc.emit_c.text import GENERATED_MARK
 from aotc.errors import InputError
+from aotc.records import read_versioned, to_record
 
-_RECORD_VERSION = 1
+_VERSION_KEY, _VERSION = "format_version", 1
 
 
-def write_generated(directory: Path, files: Mapping[str, str], owner: str) -> None:
-    """All of `files` or none, then removes those that the same `owner` wrote last time and did not write now.
+@dataclass(frozen=True)
+class _Record:
+    """What aotc last wrote."""
+
+    files: tuple[str, ...] = ()
+    editable: dict[str, str] = field(default_factory=dict)  # the digest of each, as it was written
+
+
+def write_generated(
+    directory: Path, files: Mapping[str, str], owner: str, editable: Mapping[str, str] | None = None
+) -> tuple[Path, ...]:
+    """All of the files or none, then removes those that the same `owner` wrote last time and did not write now.
 
     A file is only ever replaced or removed if aotc wrote it: it is in the record, or it says so at its top.
+    One of `editable` becomes the user's once they change it. Those that have are left alone, and returned.
     """
-    record = f".aotc-{owner}.json"
-    earlier = _recorded(directory / record)
-    for name in files:
-        if (directory / name).exists() and name not in earlier and not _is_marked(directory / name):
-            raise InputError(
-                f"{directory / name} is in the way, and aotc did not write it. Move it, or write elsewhere."
-            )
-    listing = json.dumps({"format_version": _RECORD_VERSION, "files": sorted(files)}, indent=2) + "\n"
+    record, editable = directory / f".aotc-{owner}.json", editable or {}
     try:
-        _write_all(directory, {**files, record: listing})
-        for name in earlier - set(files):
-            (directory / name).unlink(missing_ok=True)
+        earlier = _read_record(record)
+        for path in (directory / name for name in files if name not in earlier.files):
+            if path.exists() and not _is_marked(path):
+                raise InputError(f"{path} is in the way, and aotc did not write it. Move it, or write elsewhere.")
+        present = {name: _digest_of_file(directory / name) for name in (*editable, *earlier.editable)}
+        unedited = {name for name, digest in present.items() if digest in (None, earlier.editable.get(name))}
+        digests = {name: _digest(text.encode()) for name, text in editable.items()}
+        kept = [name for name in editable if name not in unedited and present[name] != digests[name]]
+        now = _Record(tuple(sorted(files)), digests | {name: earlier.editable.get(name, "") for name in kept})
+        texts = {**files, **{name: text for name, text in editable.items() if name not in kept}}
+        texts[record.name] = json.dumps({_VERSION_KEY: _VERSION} | asdict(now), indent=2) + "\n"
+        save_all(directory, {name: text.encode() for name, text in texts.items()})
+        for name in {*earlier.files, *unedited} - texts.keys():
+            if directory.resolve() in Path(os.path.realpath(directory / name)).parents:  # anyone can write a record
+                (directory / name).unlink(missing_ok=True)
     except OSError as error:
         raise InputError(
             f"Cannot write to {directory}: {error.strerror}. Make room, or choose another folder."
         ) from None
+    return tuple(directory / name for name in kept)
 
 
-def _write_all(directory: Path, files: Mapping[str, str]) -> None:
-    """A file that would not change is left alone, so that a build does not recompile it."""
-    directory.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".aotc-", dir=directory) as staging:
-        moves = []
-        for number, (name, text) in enumerate(files.items()):
-            path, contents = directory / name, text.encode()
-            if not (path.is_file() and path.read_bytes() == contents):
-                path.parent.mkdir(parents=True, exist_ok=True)
-                moves.append((Path(staging, str(number)), path))
-                moves[-1][0].write_bytes(contents)
-        for staged, path in moves:
-            staged.replace(path)
-
-
-def _recorded(record: Path) -> set[str]:
-    """Only paths that stay inside the folder: the record may have come from anywhere."""
+def _read_record(path: Path) -> _Record:
     try:
-        names = json.loads(record.read_bytes())["files"]
-        inside = record.parent.resolve()
-        return {name for name in names if inside in Path(os.path.realpath(inside / name)).parents}
-    except (OSError, ValueError, LookupError, TypeError):
-        return set()
+        return to_record(_Record, read_versioned(path, _VERSION, _VERSION_KEY), path) if path.is_file() else _Record()
+    except InputError as error:
+        raise InputError(f"{error} Or delete it, with the files that aotc generated beside it.") from None
+
+
+def _digest(contents: bytes) -> str:
+    return hashlib.sha256(contents.replace(b"\r\n", b"\n")).hexdigest()  # Git may have changed the line endings
+
+
+def _digest_of_file(path: Path) -> str | None:
+    return _digest(path.read_bytes()) if path.is_file() else None
 
 
 def _is_marked(path: Path) -> bool:

@@ -29,7 +29,7 @@ from aotc.passes.sequences import unwrap_sequences
 from aotc.passes.signed import make_signed
 from aotc.passes.tables import tabulate
 from aotc.passes.transposed import expand_transposed_convs
-from aotc.targets.boards import find_board
+from aotc.targets.boards import find_board, shipped_names
 from aotc.targets.cores import TARGETS, Target, find_target
 
 __all__ = ["PASSES", "Build", "Model", "Pass", "build", "import_model", "resolve_target", "run_passes"]
@@ -107,6 +107,8 @@ def resolve_target(options: Options) -> Target:
         return target
     if options.target is None:
         raise InputError(f"Say which core to compile for with --target, or in aotc.toml: {', '.join(TARGETS)}.")
+    if options.target in shipped_names():
+        raise InputError(f"{options.target} is a board, not a core. Give it with --board.")
     return find_target(options.target)
 
 

@@ -1,6 +1,5 @@
 """Measures what each of the user's layers costs."""
 
-import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from aotc.api.report import write_report
 from aotc.device.batch import run_batch
 from aotc.device.meter.timing import TIMINGS
 from aotc.device.model import Case
+from aotc.device.process import scratch_directory
 from aotc.device.templates import write_files
 from aotc.errors import InputError, ToolError
 from aotc.frontend.data import Data, generate_cases, read_cases
@@ -79,17 +79,17 @@ def profile_build(built: Build, case: Case) -> Profile:
 
         def step_through() -> list[float]:
             agent.load(case)
-            return [agent.run(step, step + 1).ticks / setup.ticks_per_unit for step in range(agent.steps)]
+            return [agent.run(step, step + 1).ticks / setup.ticks_per_unit for step in range(agent.model.steps)]
 
         return Profile(setup.place, setup.counter, _by_layer(built, agent.uninterrupted(step_through)))
 
 
 def _modelled_steps(built: Build, case: Case) -> Sequence[int]:
     options = built.options
-    with tempfile.TemporaryDirectory(prefix="aotc-") as sources:
-        write_files(Path(sources), built.files)
+    with scratch_directory() as sources:
+        write_files(sources, built.files)
         result = run_batch(
-            Path(sources),
+            sources,
             interface_of(built),
             built.target,
             [case],

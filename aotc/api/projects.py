@@ -1,10 +1,7 @@
 """Generates a firmware project around one or more models."""
 
-import hashlib
-import json
 import re
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,15 +9,12 @@ from typing import Any
 from aotc.api.devices import board_of, interface_of, require_fit
 from aotc.api.generated import write_generated
 from aotc.api.pipeline import Model, build
-from aotc.api.saving import save_bytes
 from aotc.device.project import project_files
 from aotc.errors import InputError
 from aotc.formats import ProjectFormat, find_format
 from aotc.ir import Graph
 from aotc.options import Options
-from aotc.records import read_versioned
-
-_EDITABLE_RECORD, _RECORD_VERSION = ".aotc-editable.json", 1
+from aotc.records import decode_text
 
 
 @dataclass(frozen=True)
@@ -29,6 +23,7 @@ class Project:
     names: tuple[str, ...]  # of the models, as the C has them
     arena_bytes: int  # shared by them all
     kept: tuple[Path, ...]  # the user's own files, which aotc would otherwise have changed
+    notes: tuple[str, ...]
 
 
 def project(
@@ -40,7 +35,7 @@ def project(
     **overrides: Any,
 ) -> Project:
     """A model can be given as (name, model). Otherwise a lone one takes the option `name`, and others their file's."""
-    options, directory = (options or Options()).updated(overrides), Path(output)
+    options = (options or Options()).updated(overrides)
     layout, board = find_format(ProjectFormat, format), board_of(options)
     builds = [build(model, replace(options, name=name)) for name, model in _named(models, options)]
     require_fit(board, builds, extra_ram=sum(built.signature.memory.state for built in builds))
@@ -49,14 +44,32 @@ def project(
         if clash := {name.lower() for name in sources} & {name.lower() for name in built.files}:
             raise InputError(f"Two models would both write {min(clash)}. Name them apart, as in NAME=model.tflite.")
         sources |= built.files
+    linked = list(map(Path, options.link))
+    sources |= _linked_sources([path for path in linked if path.suffix == ".c"], sources)
+    notes = [f"{built.options.name}: {note}" for built in builds for note in built.notes]
+    notes += [f"Add {path} to the build file: only C is copied in." for path in linked if path.suffix != ".c"]
     files = project_files(layout, board, list(map(interface_of, builds)), sources, options.cflags)
-    write_generated(directory, files.generated, owner="firmware-project")
     return Project(
         board.name,
         tuple(built.options.name for built in builds),
         max(built.signature.memory.arena for built in builds),
-        kept=_write_editable(directory, files.editable),
+        kept=write_generated(Path(output), files.generated, "firmware-project", files.editable),
+        notes=tuple(notes),
     )
+
+
+def _linked_sources(link: Sequence[Path], taken: Collection[str]) -> dict[str, str]:
+    """The C of custom operators is copied in, with the headers beside it that it includes."""
+    sources, pending = dict[str, str](), list(link)
+    for path in pending:
+        if not path.is_file():
+            raise InputError(f"{path}, which was to be linked, is not a file.")
+        if path.name in taken or path.name in sources:
+            raise InputError(f"The project would hold two files named {path.name}. Rename {path}.")
+        sources[path.name] = text = decode_text(path.read_bytes(), "replace")
+        included = (path.with_name(name) for name in re.findall(r'#\s*include\s*"([\w.-]+\.h)"', text))
+        pending += [header for header in included if header.is_file() and header not in pending]
+    return sources
 
 
 def _named(models: Model | Sequence[Model | tuple[str, Model]], options: Options) -> list[tuple[str, Model]]:
@@ -73,29 +86,3 @@ def _name_after(model: Model, index: int) -> str:
     stem = str(index) if isinstance(model, Graph) else Path(model).stem
     name = "_".join(re.findall(r"[A-Za-z0-9]+", stem))[:48]
     return name if name[:1].isalpha() else f"model_{name}"
-
-
-def _digest(contents: bytes) -> str:
-    return hashlib.sha256(contents.replace(b"\r\n", b"\n")).hexdigest()  # Git may have changed the line endings
-
-
-def _write_editable(directory: Path, files: Mapping[str, str]) -> tuple[Path, ...]:
-    """Writes each file unless the user has made it their own, and returns those that they have."""
-    written: dict[str, Any] = {}
-    with suppress(InputError):
-        written = read_versioned(directory / _EDITABLE_RECORD, _RECORD_VERSION)
-    kept = []
-    for name, text in files.items():
-        path, wanted = directory / name, _digest(text.encode())
-        present = _digest(path.read_bytes()) if path.is_file() else None
-        if present not in (None, wanted, written.get(name)):
-            kept.append(path)
-            continue
-        if present != wanted:
-            save_bytes(path, text.encode())
-        written[name] = wanted
-    for name in {"src/main.c", "src/main.cpp"} - files.keys():  # two mains would not link
-        if (path := directory / name).is_file() and _digest(path.read_bytes()) == written.pop(name, None):
-            path.unlink()
-    save_bytes(directory / _EDITABLE_RECORD, json.dumps({"version": _RECORD_VERSION} | written, indent=2).encode())
-    return tuple(kept)

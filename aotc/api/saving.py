@@ -1,4 +1,4 @@
-"""Writes single files whole or not at all."""
+"""Writes files whole or not at all."""
 
 import io
 import tempfile
@@ -11,15 +11,38 @@ from aotc.errors import InputError
 from aotc.ir import Array
 
 
+def save_all(directory: Path, files: Mapping[str, bytes]) -> None:
+    """All of them or none. A file that would not change is left alone, so that a build does not recompile it."""
+    directory.mkdir(parents=True, exist_ok=True)
+    changed = [name for name, contents in files.items() if not _holds(directory / name, contents)]
+    with tempfile.TemporaryDirectory(prefix=".aotc-", dir=directory) as staging:
+        moves = {Path(staging, str(number)): directory / name for number, name in enumerate(changed)}
+        for staged, name in zip(moves, changed, strict=True):
+            staged.write_bytes(files[name])
+        for path in moves.values():
+            path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            _move(moves)
+        except (KeyboardInterrupt, SystemExit):  # stopping now would leave old files among the new
+            _move(moves)
+            raise
+
+
+def _holds(path: Path, contents: bytes) -> bool:
+    return path.is_file() and path.stat().st_size == len(contents) and path.read_bytes() == contents
+
+
+def _move(moves: Mapping[Path, Path]) -> None:
+    for staged in filter(Path.exists, moves):
+        staged.replace(moves[staged])
+
+
 def save_bytes(path: Path, contents: bytes) -> None:
     try:
         if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
             path.write_bytes(contents)
             return
-        (path := path.resolve()).parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".aotc-", dir=path.parent) as staging:
-            Path(staging, "file").write_bytes(contents)
-            Path(staging, "file").replace(path)
+        save_all(path.resolve().parent, {path.resolve().name: contents})
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Make room, or choose another path.") from None
 

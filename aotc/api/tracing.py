@@ -11,8 +11,8 @@ from aotc.api.pipeline import Build
 from aotc.device.agent import Agent
 from aotc.device.protocol import Region
 from aotc.emit_c.program import Write
-from aotc.ir import Array, Tensor
-from aotc.ops.reference import Reference
+from aotc.ir import Array, Tensor, Value
+from aotc.ops.reference import Reference, apply
 
 # For models in which a float layer calls the C library, whose functions are not correctly rounded.
 LIBM_STEPS, LIBM_RELATIVE = 1, 1e-4
@@ -61,7 +61,7 @@ def trace(build: Build, agent: Agent, sequence: Sequence[Sequence[Array]], is_ex
     reference = Reference(build.program.graph)
     cases = [[array.tobytes() for array in inputs] for inputs in sequence]
     for index, inputs in enumerate(sequence):
-        expected = dict(reference.trace(inputs))
+        expected = _with_parts(build, dict(reference.trace(inputs)))
 
         def attempt(index: int = index, expected: Mapping[Tensor, Array] = expected) -> Culprit | None:
             agent.rewind(cases[:index])
@@ -71,6 +71,15 @@ def trace(build: Build, agent: Agent, sequence: Sequence[Sequence[Array]], is_ex
         if culprit := agent.uninterrupted(attempt):
             return culprit
     return None
+
+
+def _with_parts(build: Build, values: dict[Tensor, Array]) -> dict[Tensor, Array]:
+    """Where a fused node is computed in parts, the graph has no tensors for what passes between them."""
+    for node in (choice.node for choice in build.program.lowered.choices):
+        if not values.keys() >= set(node.outputs):
+            operands = (each.value if each.is_constant else Value(each.type, values[each]) for each in node.inputs)
+            values |= {each: result.data for each, result in zip(node.outputs, apply(node.op, *operands), strict=True)}
+    return values
 
 
 def _step_through(build: Build, agent: Agent, expected: Mapping[Tensor, Array], is_exact: bool) -> Culprit | None:

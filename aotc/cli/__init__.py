@@ -9,10 +9,10 @@ from typing import Annotated
 import typer
 
 import aotc
-from aotc.cli.common import say
 from aotc.cli.help import PlainHelpCommand
+from aotc.cli.terminal import say
 
-_EXIT_INTERRUPTED, _EXIT_TERMINATED = 130, 143
+_EXIT_SIGNALLED = 128  # plus the signal's number, as a shell reports it
 
 
 def _show_version(is_asked: bool) -> None:
@@ -46,11 +46,16 @@ def application() -> typer.Typer:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(_EXIT_TERMINATED))  # unwinds, so that nothing is left behind
+    for ending in (each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")):
+        if signal.getsignal(ending) is signal.SIG_DFL:  # nohup has one ignored
+            signal.signal(ending, lambda number, _: sys.exit(_EXIT_SIGNALLED + number))  # unwinds, and so cleans up
     try:
         application()(prog_name="aotc")
     except aotc.AotcError as error:
         say(f"error: {error}", is_error=True)
         sys.exit(error.exit_code)
+    except OSError as error:  # such as a full disk under the standard output
+        say(f"error: {error.strerror or error}{f': {error.filename}' if error.filename else ''}.", is_error=True)
+        sys.exit(aotc.ToolError.exit_code)
     except KeyboardInterrupt:
-        sys.exit(_EXIT_INTERRUPTED)
+        sys.exit(_EXIT_SIGNALLED + signal.SIGINT)

@@ -3,8 +3,8 @@
 from dataclasses import asdict
 
 import aotc
-from aotc.cli.common import JsonFlag, say
-from aotc.cli.devices import say_json, say_table
+from aotc.cli.common import JsonFlag
+from aotc.cli.terminal import say, say_json, say_table
 
 
 def command(as_json: JsonFlag = False) -> None:

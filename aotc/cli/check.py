@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import aotc
-from aotc.cli.common import JsonFlag, ModelArgument, say, with_options
-from aotc.cli.devices import RUNNING, InputFiles, Junit, JunitFile, progress_bar, say_json, say_table
+from aotc.cli.common import RUNNING, InputFiles, JsonFlag, JunitFile, ModelArgument, with_options
+from aotc.cli.junit import Junit
+from aotc.cli.terminal import progress_bar, say, say_json, say_table
 from aotc.errors import EXIT_OUTPUTS_DIFFER, BudgetError, InputError
 from aotc.options import Options
 

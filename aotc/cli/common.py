@@ -1,8 +1,7 @@
-"""What the commands share: flags derived from `Options`, and the terminal."""
+"""What the commands share: flags derived from `Options`, and a few others."""
 
 import functools
 import inspect
-import re
 from collections.abc import Callable
 from dataclasses import Field, fields
 from pathlib import Path
@@ -10,14 +9,23 @@ from typing import Annotated, Any
 
 import typer
 
-from aotc.options import CONFIG_NAME, Group, Options
+from aotc.options import CONFIG_NAME, GOALS, Group, Options
 
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A .tflite, .onnx or .aotc file.")]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 ReportFile = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Write an HTML page on where the RAM, flash and cycles go.")
 ]
+InputFiles = Annotated[
+    list[Path] | None,
+    typer.Option("--input", "-i", metavar="FILE", help="An .npz file, or an .npy, CSV or raw file for each input."),
+]
+IndependentFlag = Annotated[
+    bool, typer.Option("--independent", help="Reset a model's state before each case, instead of running a sequence.")
+]
+JunitFile = Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Write a JUnit XML report.")]
 COMPILING = (Group.MODEL, Group.CODE, Group.MEMORY)
+RUNNING = (*COMPILING, Group.BUILD, Group.LINK)
 
 Command = Callable[..., None]
 
@@ -60,12 +68,18 @@ def _flag(field: Field[Any]) -> Any:
         *filter(None, [details["short"]]),
         help=details["help"],
         metavar=details["metavar"] or None,
+        autocompletion=_completer(field.name) if field.name in ("target", "board", "optimize") else None,
         rich_help_panel=details["group"].value,
         show_default=field.default if isinstance(field.default, str) and field.default else False,
     )
     return Annotated[kinds.get(field.type, str) | None, flag]
 
 
-def say(text: str, *, is_error: bool = False) -> None:
-    """Prints plain text. Control characters, which a model's names may hold, are shown instead of obeyed."""
-    typer.echo(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", text), err=is_error)
+def _completer(option: str) -> Callable[[], list[str]]:
+    def values() -> list[str]:
+        from aotc.targets.boards import shipped_names
+        from aotc.targets.cores import TARGETS
+
+        return {"target": list(TARGETS), "board": shipped_names(), "optimize": list(GOALS)}[option]
+
+    return values

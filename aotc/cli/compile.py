@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 import aotc
-from aotc.cli.common import COMPILING, JsonFlag, ModelArgument, ReportFile, say, with_options
-from aotc.cli.devices import say_json
+from aotc.cli.common import COMPILING, JsonFlag, ModelArgument, ReportFile, with_options
+from aotc.cli.terminal import progress_bar, say, say_json
 from aotc.formats import LibraryFormat
 from aotc.options import Group, Options
 
@@ -27,7 +27,8 @@ def command(
 
     Example: aotc compile model.tflite --target cortex-m4 --name net -o generated
     """
-    compiled = aotc.compile(model, output, options, format=format, agent=agent, report=report)
+    with progress_bar("Compiling"):
+        compiled = aotc.compile(model, output, options, format=format, agent=agent, report=report)
     if as_json:
         say_json(asdict(compiled))
         return

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 import aotc
-from aotc.cli.common import COMPILING, JsonFlag, ModelArgument, say, with_options
-from aotc.cli.devices import say_json
+from aotc.cli.common import COMPILING, JsonFlag, ModelArgument, with_options
+from aotc.cli.terminal import progress_bar, say, say_json
 from aotc.options import Options
 
 
@@ -22,7 +22,8 @@ def command(
 
     Example: aotc explain model.tflite conv2d_1 --target cortex-m4
     """
-    explanation = aotc.explain(model, layer, options)
+    with progress_bar("Compiling"):
+        explanation = aotc.explain(model, layer, options)
     if as_json:
         say_json(asdict(explanation))
     else:

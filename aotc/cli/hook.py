@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import aotc
-from aotc.cli.common import say
+from aotc.cli.terminal import say
 from aotc.formats import HookFormat
 
 

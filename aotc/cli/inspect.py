@@ -5,8 +5,8 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import aotc
-from aotc.cli.common import COMPILING, JsonFlag, ModelArgument, say, with_options
-from aotc.cli.devices import progress_bar, say_json, say_table
+from aotc.cli.common import COMPILING, JsonFlag, ModelArgument, with_options
+from aotc.cli.terminal import progress_bar, say, say_json, say_table
 from aotc.options import Options
 
 if TYPE_CHECKING:

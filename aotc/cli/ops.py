@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from aotc.cli.common import JsonFlag, say
-from aotc.cli.devices import say_json
+from aotc.cli.common import JsonFlag
+from aotc.cli.terminal import say, say_json
 
 
 def command(

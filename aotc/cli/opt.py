@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from aotc.cli.common import ModelArgument, with_options
-from aotc.errors import InputError
 from aotc.options import Group, Options
 
 
@@ -26,12 +25,10 @@ def command(
     Example: aotc opt model.onnx --passes convert_layout,fuse_tails
     """
     from aotc.api.optimizing import optimize
+    from aotc.api.saving import save_bytes
 
     text = optimize(model, list(filter(None, passes.split(","))), options, tuple(layout or ()))
     if output is None:
         typer.echo(text, nl=False)
-        return
-    try:
-        output.write_bytes(text.encode())
-    except OSError as error:
-        raise InputError(f"Cannot write {output}: {error.strerror}.") from None
+    else:
+        save_bytes(output, text.encode())

@@ -3,8 +3,8 @@
 from dataclasses import asdict
 
 import aotc
-from aotc.cli.common import JsonFlag, ModelArgument, ReportFile, say, with_options
-from aotc.cli.devices import RUNNING, InputFiles, progress_bar, say_json, say_table
+from aotc.cli.common import RUNNING, InputFiles, JsonFlag, ModelArgument, ReportFile, with_options
+from aotc.cli.terminal import progress_bar, say, say_json, say_table
 from aotc.options import Options
 
 

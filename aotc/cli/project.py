@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 import aotc
-from aotc.cli.common import COMPILING, JsonFlag, say, with_options
-from aotc.cli.devices import say_json
+from aotc.cli.common import COMPILING, JsonFlag, with_options
+from aotc.cli.terminal import progress_bar, say, say_json
 from aotc.formats import ProjectFormat
 from aotc.options import Group, Options
 
@@ -26,12 +26,15 @@ def command(
 
     Example: aotc project wake=wake.tflite gesture=gesture.onnx --board nucleo-f401re --format make -o firmware
     """
-    project = aotc.project(list(map(_model, models)), output, options, format=format)
+    with progress_bar("Compiling"):
+        project = aotc.project(list(map(_model, models)), output, options, format=format)
     if as_json:
         say_json(asdict(project))
         return
     say(f"Wrote a {format} project for {project.board} to {output}. Its README.md says how to build it.")
     say(f"Models: {', '.join(project.names)}. Arena: {project.arena_bytes:,} bytes.")
+    for note in project.notes:
+        say(note)
     for path in project.kept:
         say(f"Kept your own {path}. Delete it to get a fresh one.")
 

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 import aotc
-from aotc.cli.common import JsonFlag, ModelArgument, say, with_options
-from aotc.cli.devices import RUNNING, IndependentFlag, InputFiles, progress_bar, say_json
+from aotc.cli.common import RUNNING, IndependentFlag, InputFiles, JsonFlag, ModelArgument, with_options
+from aotc.cli.terminal import progress_bar, say, say_json
 from aotc.options import Options
 
 

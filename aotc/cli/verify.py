@@ -7,8 +7,18 @@ from typing import Annotated
 import typer
 
 import aotc
-from aotc.cli.common import JsonFlag, ModelArgument, ReportFile, say, with_options
-from aotc.cli.devices import RUNNING, IndependentFlag, InputFiles, Junit, JunitFile, progress_bar, say_json
+from aotc.cli.common import (
+    RUNNING,
+    IndependentFlag,
+    InputFiles,
+    JsonFlag,
+    JunitFile,
+    ModelArgument,
+    ReportFile,
+    with_options,
+)
+from aotc.cli.junit import Junit
+from aotc.cli.terminal import progress_bar, say, say_json
 from aotc.errors import EXIT_OUTPUTS_DIFFER
 from aotc.options import Options
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import TypeVar
 
-from aotc.device.channel import Channel, SessionLostError
+from aotc.device.channel import Channel, SessionLostError, malformed_reply, reply_words
 from aotc.device.model import Case, Interface
-from aotc.device.protocol import VERSION, Overrun, Region, Request, unpack_words
+from aotc.device.protocol import MAX_CHUNK_BYTES, VERSION, Overrun, Region, Request
 from aotc.errors import ToolError
 
 _Result = TypeVar("_Result")
@@ -40,7 +40,7 @@ class Agent:
         self._history: list[Case] = []  # the inputs that made the state
         self._state_is_stale = True
         self._noise_seed = 0
-        self.steps = self._chunk = self._largest_chunk = 0
+        self._chunk = self._largest_chunk = 0
         self._greet()
 
     def infer(self, inputs: Case) -> Inference:
@@ -48,7 +48,7 @@ class Agent:
 
         def attempt() -> Inference:
             self.load(inputs)
-            report = self.run(0, self.steps)
+            report = self.run(0, self.model.steps)
             first = Region.FIRST_TENSOR + len(inputs)
             return Inference([self.read(first + i, 0, n) for i, n in enumerate(self.model.output_bytes)], report)
 
@@ -81,7 +81,7 @@ class Agent:
         fresh = self._state_is_stale
         for earlier in self._history if fresh else ():
             self._prepare(earlier, fresh)
-            self.run(0, self.steps)
+            self.run(0, self.model.steps)
             fresh = False
         self._prepare(inputs, fresh)
         self._state_is_stale = True  # until a whole inference has been run and recorded
@@ -94,18 +94,21 @@ class Agent:
             for feed in self.model.feeds:
                 if feed.step == start:
                     self._write(Region.ARENA, feed.arena_offset, self._inputs[0][feed.input_offset :][: feed.nbytes])
-            reply = self.channel.ask(Request.RUN, start, stop, max(1, self.steps // _PROGRESS_REPORTS))
-            low, high, depth, overrun = unpack_words(reply)[:4]
+            reply = self.channel.ask(Request.RUN, start, stop, max(1, self.model.steps // _PROGRESS_REPORTS))
+            low, high, depth, overrun = reply_words(reply, 4)
             ticks, stack_bytes = ticks + (high << 32 | low), max(stack_bytes, depth)
         return RunReport(ticks, stack_bytes, Overrun(overrun))
 
     def checksum(self, region: int, offset: int, count: int) -> int:
-        return unpack_words(self.channel.ask(Request.CHECKSUM, region, offset, count))[0]
+        return reply_words(self.channel.ask(Request.CHECKSUM, region, offset, count), 1)[0]
 
     def read(self, region: int, offset: int, count: int) -> bytes:
         data = bytearray()
         while len(data) < count:
-            data += self._transfer(Request.READ, region, offset + len(data), min(self._chunk, count - len(data)))
+            wanted = min(self._chunk, count - len(data))
+            if len(chunk := self._transfer(Request.READ, region, offset + len(data), wanted)) != wanted:
+                raise malformed_reply()
+            data += chunk
         return bytes(data)
 
     def _prepare(self, inputs: Case, fresh: bool) -> None:
@@ -131,17 +134,21 @@ class Agent:
         return body
 
     def _greet(self) -> None:
-        version, *rest = unpack_words(self.channel.ask(Request.HELLO, self._build_id))
+        reply = self.channel.ask(Request.HELLO, self._build_id)
+        (version,) = reply_words(reply, 1)
         if version != VERSION:
             raise ToolError(
                 f"The firmware speaks version {version} of the protocol, and this aotc speaks version {VERSION}. "
-                "Generate the firmware again with this release, and flash it."
+                + ("Upgrade aotc, or generate" if version > VERSION else "Generate")
+                + " the firmware again with this release, and flash it."
             )
-        build_id, self._largest_chunk, self.steps = rest[:3]
-        self._chunk = self._largest_chunk
+        _, build_id, largest_chunk, steps = reply_words(reply, 4)
         if build_id != self._build_id:
             raise ToolError(
                 f"The firmware is stale: it holds build {build_id:08x}, and this model with these options is build "
                 f"{self._build_id:08x}. Build and flash it again (--flash), or give the options that it was "
                 "compiled with."
             )
+        if steps != self.model.steps or not largest_chunk:
+            raise malformed_reply()
+        self._chunk = self._largest_chunk = min(largest_chunk, MAX_CHUNK_BYTES)

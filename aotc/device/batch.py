@@ -6,7 +6,6 @@ stack pointer and the callee-saved registers are checked.
 
 import re
 import struct
-import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from aotc.device.firmware import link_image
 from aotc.device.image import Image, describe_fault
 from aotc.device.meter import Meter, Reading
 from aotc.device.model import Case, Interface
-from aotc.device.process import attempt_tool
+from aotc.device.process import attempt_tool, scratch_directory
 from aotc.device.qemu import qemu_command, without_chatter
 from aotc.device.templates import TEMPLATES, render, write_files
 from aotc.device.toolchain import STRICT_C, Toolchain, find_toolchain
@@ -78,8 +77,7 @@ def run_batch(
     runs = [(_Command.RUN | _Command.RESET * (i == 0 or not sequence), case) for i, case in enumerate(cases)]
     if metered:
         runs.append((_Command.STEP | _Command.RESET, cases[0]))
-    with tempfile.TemporaryDirectory(prefix="aotc-") as directory:
-        work = Path(directory)
+    with scratch_directory() as work:
         program = _build(sources.resolve(), model, target, find_toolchain(target, cc, cflags, link), work, metered)
         records = [struct.pack("<I", command) + b"".join(case) for command, case in runs]
         (work / "inputs").write_bytes(b"".join(records) + bytes(4))

@@ -4,7 +4,7 @@ import secrets
 import time
 
 from aotc.device.link import Link
-from aotc.device.protocol import MAX_FRAME_BYTES, NO_STEP, Decoder, Frame, Reply, Request, pack_words, unpack_words
+from aotc.device.protocol import MAX_FRAME_BYTES, Decoder, Frame, Reply, Request, pack_words, unpack_words
 from aotc.errors import ToolError
 
 _FIRST_PATIENCE, _LEAST_PATIENCE = 0.25, 0.04
@@ -20,7 +20,7 @@ class FaultError(ToolError):
 
     def __init__(self, pc: int, cause: int, step: int) -> None:
         super().__init__(f"The device faulted at PC {pc:#010x}.")
-        self.pc, self.cause, self.step = pc, cause, None if step == NO_STEP else step
+        self.pc, self.cause, self.step = pc, cause, step  # the step is all ones outside a run
 
 
 class Channel:
@@ -56,7 +56,8 @@ class Channel:
                     if kind not in (Request.RUN, Request.HELLO):  # these take long for reasons of their own
                         self._learn(sent, time.monotonic() - start)
                     return _body(kind, frame)
-                if (reached := unpack_words(frame.body)[0]) > step:
+                (reached,) = reply_words(frame.body, 1)
+                if kind is Request.RUN and step < reached <= words[1]:
                     step, last_progress, repeat_at = reached, now, now + patience
         raise ToolError(self.link.trouble() or self._silence(kind, heard))
 
@@ -83,11 +84,22 @@ class Channel:
         )
 
 
+def malformed_reply() -> ToolError:
+    return ToolError("The device's reply breaks the protocol. Generate the firmware again, and flash it.")
+
+
+def reply_words(body: bytes, count: int) -> tuple[int, ...]:
+    """The first words of a reply. A later version may add more."""
+    if len(words := unpack_words(body)) < count:
+        raise malformed_reply()
+    return words[:count]
+
+
 def _body(kind: Request, frame: Frame) -> bytes:
     if frame.kind == Reply.LOST:
         raise SessionLostError("The device was reset.")
     if frame.kind == Reply.FAULT:
-        raise FaultError(*unpack_words(frame.body)[:3])
+        raise FaultError(*reply_words(frame.body, 3))
     if frame.kind != Reply.DONE:
         raise ToolError(f"The agent refused a {kind.name} request. Generate the firmware again, and flash it.")
     return frame.body

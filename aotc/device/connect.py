@@ -1,6 +1,5 @@
 """From a compiled model's sources to an agent that answers: builds, flashes or emulates, and says what it used."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
@@ -15,6 +14,7 @@ from aotc.device.image import Image
 from aotc.device.link import Link, SerialLink
 from aotc.device.model import Firmware
 from aotc.device.native import native_link
+from aotc.device.process import scratch_directory
 from aotc.device.qemu import find_qemu, install_hint, qemu_link, ticks_per_instruction
 from aotc.device.rig import PTY, Rig
 from aotc.device.templates import write_files
@@ -44,7 +44,7 @@ def connect(firmware: Firmware, board: Board, rig: Rig) -> Iterator[tuple[Agent,
         flash_command=rig.flash_command or board.flash_command,
     )
     with ExitStack() as stack:
-        work = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="aotc-")))
+        work = stack.enter_context(scratch_directory())
         link, setup = (_emulate if rig.is_emulated else _attach)(firmware, board, rig, work, stack)
         yield Agent(Channel(link, rig.timeout), firmware.model, firmware.build_id), setup
 

@@ -71,8 +71,9 @@ def link_image(
         raise
 
 
-def does_not_fit(board: Board, memory: str, needed: int, present: int) -> BudgetError:
+def does_not_fit(board: Board, memory: str, needed: int, present: int, cure: str = "") -> BudgetError:
+    cure = cure or f"--optimize {'ram' if memory == 'RAM' else 'size'}"
     return BudgetError(
         f"The firmware needs {needed:,} bytes of {memory}, and {board.name} has {present:,}: "
-        f"{needed - present:,} too few. Use a smaller model or a larger board."
+        f"{needed - present:,} too few. Try {cure}, a smaller model or a larger board."
     )

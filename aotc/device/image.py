@@ -12,6 +12,7 @@ from elftools.elf.sections import SymbolTableSection
 from aotc.errors import InputError
 from aotc.targets.cores import Architecture
 
+UNKNOWN_CAUSE = 0xFFFF_FFFF
 _ARM_EXCEPTIONS = {2: "NMI", 3: "HardFault", 4: "MemManage", 5: "BusFault", 6: "UsageFault", 7: "SecureFault"}
 _RISCV_EXCEPTIONS = {
     0: "misaligned instruction",
@@ -82,4 +83,5 @@ class Image:
 def describe_fault(architecture: Architecture, pc: int, cause: int, image: Image | None) -> str:
     names = _ARM_EXCEPTIONS if architecture is Architecture.ARM else _RISCV_EXCEPTIONS
     function = image.function_at(pc) if image else None
-    return f"{names.get(cause, f'exception {cause}')} at PC {pc:#010x}" + (f" in {function}" if function else "")
+    what = "a fault near" if cause == UNKNOWN_CAUSE else f"{names.get(cause, f'exception {cause}')} at"
+    return f"{what} PC {pc:#010x}" + (f" in {function}" if function else "")

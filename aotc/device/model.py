@@ -23,6 +23,7 @@ class Interface:
     name: str
     input_bytes: tuple[int, ...]
     output_bytes: tuple[int, ...]
+    steps: int
     stateful: bool = False
     feeds: tuple[Feed, ...] = ()  # only for a model that takes its one input row by row
 

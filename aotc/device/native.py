@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from aotc.device.link import QueueLink
-from aotc.device.process import excerpt
+from aotc.device.process import excerpt, started, stop
 from aotc.errors import ToolError
 
 
@@ -15,7 +15,7 @@ from aotc.errors import ToolError
 def native_link(program: Path) -> Iterator[QueueLink]:
     """The program's standard input and output are the link. It ends by itself when its input closes."""
     pipe = subprocess.PIPE
-    with subprocess.Popen([program], stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0) as process:
+    with started([program], stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0) as process:
 
         def write(data: bytes) -> None:
             assert process.stdin
@@ -35,5 +35,5 @@ def native_link(program: Path) -> Iterator[QueueLink]:
         try:
             yield link
         finally:
-            process.kill()
+            stop(process)
             listener.join()

@@ -1,22 +1,29 @@
-"""Runs external programs, and never leaves one behind."""
+"""Runs external programs, and leaves neither them nor their scratch files behind."""
 
+import errno
+import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from aotc.errors import InputError, ToolError
 
 Command = Sequence[str | Path]
 _SHOWN_CHARACTERS = 3000
+_SECONDS_TO_STOP = 2
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def excerpt(output: str) -> str:
     """The start and the end of a tool's output: one names the first error, the other the last."""
-    text, half = output.strip(), _SHOWN_CHARACTERS // 2
+    text, half = output.strip().expandtabs(), _SHOWN_CHARACTERS // 2
     return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:half]}\n[...]\n{text[-half:]}"
 
 
@@ -32,36 +39,55 @@ def find_program(*names: str) -> str | None:
     return next(filter(None, map(shutil.which, names)), None)
 
 
-def _cannot_start(command: Command, error: OSError) -> ToolError:
-    return ToolError(f"Cannot start {command[0]}: {error.strerror}. Check that it is installed and on the PATH.")
-
-
 def _tied_to_us(command: Command) -> Command:
     """On Linux, the kernel can end the program even if this process is killed outright."""
     setpriv = sys.platform == "linux" and find_program("setpriv")
     return [setpriv, "--pdeathsig", "KILL", *command] if setpriv and find_program(str(command[0])) else command
 
 
+@contextmanager
+def started(command: Command, **popen_options: Any) -> Iterator[subprocess.Popen[Any]]:
+    """The program runs for no longer than the block, and neither does any that it starts."""
+    own_group: dict[str, Any] = {} if sys.platform == "win32" else {"process_group": 0}
+    try:
+        process = subprocess.Popen(_tied_to_us(command), **own_group, **popen_options)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise ToolError(f"Cannot start {command[0]}: {reason}. Check that it is installed and on the PATH.") from None
+    with process:
+        try:
+            yield process
+        finally:
+            stop(process)
+
+
+def stop(process: subprocess.Popen[Any]) -> None:
+    """Asks first, so that a compiler can remove its temporary files and a programmer can let go of its probe."""
+    if process.poll() is not None:
+        return
+    if sys.platform == "win32":
+        process.kill()
+        return
+    try:
+        with suppress(OSError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, signal.SIGTERM)
+            process.wait(_SECONDS_TO_STOP)
+    finally:
+        with suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+
 def attempt_tool(
     command: Command, *, directory: Path | None = None, seconds: float | None = None
 ) -> subprocess.CompletedProcess[str]:
     """Runs a program to its end, with its error output merged into `stdout`, whatever its exit status."""
-    try:
-        return subprocess.run(
-            _tied_to_us(command) if seconds else command,
-            cwd=directory,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-            timeout=seconds,
-            check=False,
-        )
-    except subprocess.TimeoutExpired:
-        raise ToolError(f"{Path(command[0]).name} did not finish within {seconds:g} s: it seems to hang.") from None
-    except OSError as error:
-        raise _cannot_start(command, error) from None
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with started(command, cwd=directory, text=True, errors="replace", **streams) as process:
+        try:
+            output, _ = process.communicate(timeout=seconds)
+        except subprocess.TimeoutExpired:
+            raise ToolError(f"{Path(command[0]).name} did not finish within {seconds:g} s: it seems to hang.") from None
+    return subprocess.CompletedProcess(command, process.returncode, output)
 
 
 def run_tool(command: Command, *, directory: Path | None = None, seconds: float | None = None) -> str:
@@ -77,20 +103,20 @@ def background(
     command: Command, log: Path, environment: Mapping[str, str] | None = None
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Keeps a program running for the length of the block. It prints to `log`, and its input stays open."""
-    with log.open("wb") as output:
-        try:
-            process = subprocess.Popen(
-                _tied_to_us(command),
-                cwd=log.parent,
-                env=environment,
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=output,
-            )
-        except OSError as error:
-            raise _cannot_start(command, error) from None
-    with process:
-        try:
-            yield process
-        finally:
-            process.kill()
+    streams = {"stdin": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with log.open("wb") as file, started(command, cwd=log.parent, env=environment, stdout=file, **streams) as process:
+        yield process
+
+
+@contextmanager
+def scratch_directory() -> Iterator[Path]:
+    """Gone after the block. A full disk within the block becomes an error for the user."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="aotc-") as directory:
+            yield Path(directory)
+    except OSError as error:
+        if error.errno not in _NO_ROOM and "No usable temporary directory" not in str(error):
+            raise
+        raise ToolError(
+            f"Cannot write temporary files: {error.strerror}. Make room, or set TMPDIR to another folder."
+        ) from None

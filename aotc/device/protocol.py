@@ -10,7 +10,7 @@ from cobs import cobs
 VERSION = 1
 DELIMITER = b"\0"
 MAX_FRAME_BYTES = 255  # on the wire, with both delimiters
-NO_STEP = 0xFFFFFFFF
+MAX_CHUNK_BYTES = 232  # of data in one frame
 _HEADER = struct.Struct("<II")
 _CRC_BYTES = 4
 

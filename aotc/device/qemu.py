@@ -58,8 +58,10 @@ def _icount_shift(board: Board) -> int:
 @contextmanager
 def qemu_link(board: Board, elf: Path, work: Path, *, pty: bool = False) -> Iterator[SerialLink]:
     """Boots `elf`, and connects to its UART through a pseudo-terminal or a free port on the loopback interface."""
-    uart = "pty" if pty else "tcp:127.0.0.1:0,server=on,wait=on,nodelay=on"
-    command = [*qemu_command(board, elf.resolve()), "-icount", f"shift={_icount_shift(board)}", "-serial", uart]
+    backend = "pty" if pty else "socket,host=127.0.0.1,port=0,server=on,wait=on,nodelay=on"
+    # A multiplexer buffers input, which spares QEMU a change of thread for each byte. No byte is its escape character.
+    uart = ["-chardev", f"{backend},id=uart,mux=on", "-echr", "256", "-serial", "chardev:uart"]
+    command = [*qemu_command(board, elf.resolve()), "-icount", f"shift={_icount_shift(board)}", *uart]
     with background(command, log := work / "qemu.log") as process:
 
         def watch() -> None:

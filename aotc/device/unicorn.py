@@ -3,11 +3,11 @@
 import importlib.util
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from queue import SimpleQueue
 
-from aotc.device.image import Image
+from aotc.device.image import UNKNOWN_CAUSE, Image
 from aotc.device.link import POLL_SECONDS, QueueLink
 from aotc.errors import ToolError
 from aotc.targets.boards import Board
@@ -60,10 +60,11 @@ class _Emulator:
             self._core.ctl_set_cpu_model(getattr(arm_const, f"UC_CPU_ARM_CORTEX_{_ARM_MODELS[board.target.name]}"))
             self._core.reg_write(arm_const.UC_ARM_REG_SP, board.ram.origin + board.ram.bytes)
             self._core.mem_map(_SYSTEM_CONTROL, _PAGE)
-            self._pc = arm_const.UC_ARM_REG_PC
+            self._pc, *self._arguments = arm_const.UC_ARM_REG_PC, arm_const.UC_ARM_REG_R0, arm_const.UC_ARM_REG_R1
         else:
             self._core = unicorn.Uc(unicorn.UC_ARCH_RISCV, unicorn.UC_MODE_RISCV32)
             self._pc = riscv_const.UC_RISCV_REG_PC
+            self._arguments = [riscv_const.UC_RISCV_REG_A0, riscv_const.UC_RISCV_REG_A1]
         for region in (board.flash, board.ram):
             self._core.mem_map(region.origin, region.bytes + -region.bytes % _PAGE)
         for address, data in image.segments:
@@ -71,12 +72,15 @@ class _Emulator:
         self._core.mmio_map(_MAILBOX, _PAGE, self._read_mailbox, None, self._write_mailbox, None)
 
     def run(self) -> None:
-        try:
-            self._core.emu_start(self._image.entry, _MAILBOX)
-        except self._unicorn.UcError as error:
-            pc = self._core.reg_read(self._pc)
-            place = f"PC {pc:#010x} in {self._image.function_at(pc) or 'no known function'}"
-            self.link.arrivals.put(ToolError(f"The firmware faulted near {place}: {error}."))
+        """Unicorn stops at a fault, so the firmware's handler is called from here, and reports the step."""
+        handler = self._image.symbols["fault_handler"].address | self._image.entry & 1  # odd for Thumb
+        for start in (self._image.entry, handler):
+            with suppress(self._unicorn.UcError):
+                self._core.emu_start(start, _MAILBOX)
+                return
+            for register, value in zip(self._arguments, (self._core.reg_read(self._pc), UNKNOWN_CAUSE), strict=True):
+                self._core.reg_write(register, value)
+        self.link.arrivals.put(ToolError("The firmware faulted, and so did its fault handler."))
 
     def stop(self) -> None:
         self._core.emu_stop()

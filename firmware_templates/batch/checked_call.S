@@ -25,7 +25,7 @@
     mov \register, r0
     .set offset, offset + 4
     .endr
-#if defined(__ARM_FP) || defined(__ARM_FEATURE_MVE)
+#if defined(__ARM_FP) || (defined(__ARM_FEATURE_MVE) && __ARM_FEATURE_MVE)
     .irp number, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31
     ldr r0, [r3, #offset]
     vstr s\number, [r3, #offset]

@@ -18,7 +18,7 @@ __attribute__((naked)) static void fault_entry(void) {
 void systick_handler(void) __attribute__((weak, alias("fault_entry")));
 
 void reset_handler(void) {
-#if defined(__ARM_FP) || defined(__ARM_FEATURE_MVE)
+#if defined(__ARM_FP) || (defined(__ARM_FEATURE_MVE) && __ARM_FEATURE_MVE)
     CPACR |= 0xfu << 20; /* turn on the floating-point and vector units */
     __asm__ volatile("dsb\nisb" ::: "memory");
 #endif

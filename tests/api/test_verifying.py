@@ -16,6 +16,7 @@ from aotc.device.native import native_link
 from aotc.device.qemu import qemu_link
 from aotc.frontend.data import generate_cases
 from aotc.ir import DType, GraphBuilder, TensorType
+from aotc.ops.binary import Mul
 from aotc.ops.plain import Arithmetic, Function, Operation, Unary
 from aotc.ops.softmax import Softmax
 from aotc.targets.boards import find_board, shipped_boards
@@ -83,6 +84,16 @@ def test_stepping_a_sound_schedule_blames_no_layer(seed, stream_input):
     built = build(graph, aotc.Options(target="host", optimize="ram", stream_input=stream_input))
     with open_device(built) as (agent, _):
         assert trace(built, agent, [generate_cases(graph.inputs, 1).case(0)], is_exact=True) is None
+
+
+def test_a_fused_layer_that_is_computed_in_parts_is_traced():
+    net = Network(np.random.default_rng(0))
+    x = net.input((1, 4, 4, 8))
+    pointwise = net.conv(x, 8, (1, 1), (1, 1), padding="same", gain=1, activation="none")
+    graph = net.finish(net.builder.add(Mul(scale=0.1, zero_point=0), x, net.add(x, pointwise)))
+    program = build(graph, aotc.Options(target="cortex-m4")).program
+    assert len(program.lowered.choices) > len(program.graph.nodes)
+    assert verify(graph, target="cortex-m4", cases=1)
 
 
 def test_a_streamed_input_verifies():

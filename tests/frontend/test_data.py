@@ -12,8 +12,8 @@ STORED = np.arange(6, dtype=np.int8).reshape(1, 2, 3, 1)
 
 @pytest.mark.parametrize(
     ("shape", "count", "had_case_axis"),
-    [((1, 2, 3, 1), 1, False), ((2, 3, 1), 1, False), ((2, 3), 1, False), ((1, 1, 2, 3, 1), 1, True)]
-    + [(shape, 4, True) for shape in [(4, 1, 2, 3, 1), (4, 2, 3, 1), (4, 2, 3)]],
+    [((1, 2, 3, 1), 1, False), ((2, 3, 1), 1, False), ((2, 3), 1, False), ((6,), 1, False), ((1, 1, 2, 3, 1), 1, True)]
+    + [(shape, 4, True) for shape in [(4, 1, 2, 3, 1), (4, 2, 3, 1), (4, 2, 3), (4, 6)]],
 )
 def test_batch_and_case_axes_are_optional(shape, count, had_case_axis):
     cases = read_cases(np.resize(STORED, shape), [IMAGE])
@@ -30,7 +30,13 @@ def test_floats_are_quantized_with_halves_away_from_zero():
 def test_floats_on_another_scale_are_clipped_with_a_warning():
     cases = read_cases(np.full((2, 3), 255.0), [IMAGE])
     assert (cases.arrays[0] == 127).all()
-    assert cases.warnings == ("100% of the data for 'image' lies outside -59 to 68.5, and was clipped.",)
+    assert cases.warnings == ("The data for 'image' was clipped: 100% of it lies outside -59 to 68.5.",)
+
+
+@pytest.mark.parametrize(("value", "stored", "reading"), [(np.uint8(5), 0, "real"), (-100, -100, "already quantized")])
+def test_integers_of_another_type_are_read_in_the_one_way_that_fits(value, stored, reading):
+    cases = read_cases(np.full((2, 3), value), [IMAGE])
+    assert (cases.arrays[0] == stored).all() and f"read as {reading} values" in cases.warnings[0]
 
 
 @pytest.mark.parametrize("keys", [("image", "y"), ("in0", "in1"), ("arr_0", "arr_1")])
@@ -59,8 +65,9 @@ def test_labels_come_with_the_data_or_apart():
         (np.zeros((2, 4)), [IMAGE], r"shape \[1, 2, 3, 1\], and the data has \[2, 4\]"),
         (np.zeros((1, 1, 3, 2)), [IMAGE], "Transpose"),
         (np.zeros((0, 2, 3)), [IMAGE], "shape"),
-        (STORED.astype(np.uint8), [IMAGE], "uint8 from 0 to 5, and the input is int8"),
-        (STORED.astype(int) + 200, [IMAGE], "from 200 to 205"),
+        (STORED.astype(np.uint8) + 100, [IMAGE], "uint8 from 100 to 105, which fits neither"),
+        (STORED.astype(int), [IMAGE], r"could be either real values \(-59 to 68.5\) or stored ones \(int8\)"),
+        (np.array([2**40]), [INDEX], "Bring it in range"),
         (np.full((2, 3), np.nan), [IMAGE], "NaN"),
         (np.full((2, 3), "a"), [IMAGE], "real numbers"),
         (np.array([0.5]), [INDEX], "fractions"),

@@ -4,7 +4,7 @@ from aotc.device.model import Interface
 from aotc.targets.cores import Architecture
 from tests.support.tools import require
 
-INTERFACE = Interface("net", (4,), (4,), stateful=True)
+INTERFACE = Interface("net", (4,), (4,), steps=4, stateful=True)
 BUILD_ID = 0x12345678
 _HEADER = """
 #include <stdint.h>

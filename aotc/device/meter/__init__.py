@@ -1,7 +1,6 @@
 """Models the cycles that firmware would take, from the instructions that it executes in QEMU."""
 
 import re
-import tempfile
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cache
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from aotc.device.image import Image
 from aotc.device.meter.timing import TIMINGS, Instruction, Timing
-from aotc.device.process import run_tool
+from aotc.device.process import run_tool, scratch_directory
 from aotc.device.toolchain import find_gnu_tool, find_toolchain, gnu_packages
 from aotc.errors import InputError, ToolError
 from aotc.targets.cores import Architecture, Target, find_target
@@ -89,8 +88,8 @@ class Meter:
 
 @cache
 def _plugin() -> bytes:
-    with tempfile.TemporaryDirectory(prefix="aotc-") as work:
-        source, library = Path(__file__).with_name("plugin.c"), Path(work, "meter.so")
+    with scratch_directory() as work:
+        source, library = Path(__file__).with_name("plugin.c"), work / "meter.so"
         return find_toolchain(find_target("host")).link([source], library, ["-shared", "-fPIC"]).read_bytes()
 
 

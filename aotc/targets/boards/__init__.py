@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from aotc.errors import InputError, unknown
+from aotc.errors import InputError, naming, unknown
 from aotc.records import read_versioned, to_record
-from aotc.targets.cores import Architecture, Target, find_target
+from aotc.targets.cores import TARGETS, Architecture, Target, find_target
 
 _FORMAT_VERSION = 1
 _SHIPPED = Path(__file__).resolve().parent
@@ -32,7 +32,7 @@ class Region:
     bytes: int
 
     def __post_init__(self) -> None:
-        if self.origin < 0 or self.bytes <= 0 or self.origin + self.bytes > 1 << 32:
+        if not self.bytes or self.origin + self.bytes > 1 << 32:
             raise InputError(f"{self.bytes} bytes at {self.origin:#x} is not a region of a 32-bit memory map.")
 
 
@@ -67,8 +67,8 @@ class Board:
     flash_command: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if self.baud <= 0 or self.clock_hz < 0:
-            raise InputError("baud and clock_hz must be positive.")
+        if not self.baud or max(self.baud, self.clock_hz, *self.defines.values()) >= 1 << 32:
+            raise InputError("baud must be positive, and it, clock_hz and each define must fit in 32 bits.")
         if not self.port and not self.arduino:
             raise InputError("A board needs either `port`, a list of C files, or an [arduino] table.")
         if names := [name for name in self.defines if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)]:
@@ -88,13 +88,21 @@ def find_board(name: str | Path) -> Board:
     """A shipped board by its name, or the user's own by the path of its TOML file."""
     shipped = _shipped_files()
     path = shipped.get(str(name).lower(), Path(name))
-    if path.suffix.lower() != ".toml":
+    if name in TARGETS:
+        raise InputError(f"{name} is a core, not a board. Give it with --target, or choose from `aotc boards`.")
+    if path.suffix.lower() != ".toml" and not path.is_file():
         raise unknown("board", str(name), shipped)
     data = read_versioned(path, _FORMAT_VERSION)
-    if not isinstance(target := data.pop("target", None), str):
-        raise InputError(f'{path} must name its core, as in: target = "cortex-m4"')
+    with naming(path):
+        if not isinstance(core := data.pop("target", None), str):
+            raise InputError('It must name its core, as in: target = "cortex-m4"')
+        target = find_target(core)
     name = re.sub(r"[^\w.-]", "_", path.stem, flags=re.ASCII)  # it goes into comments and build files
-    return to_record(Board, data, path, name=name, directory=path.resolve().parent, target=find_target(target))
+    return to_record(Board, data, path, name=name, directory=path.resolve().parent, target=target)
+
+
+def shipped_names() -> list[str]:
+    return list(_shipped_files())
 
 
 def shipped_boards() -> list[Board]:

@@ -1,0 +1,136 @@
+"""A model's input data: read from the user's files or arrays, or generated."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from aotc.errors import InputError
+from aotc.frontend.data.files import LABEL_KEYS, MAX_DATA_BYTES, ONLY_ARRAY, Arrays, load_arrays
+from aotc.frontend.data.values import stored_values
+from aotc.ir import Array, DType, Shape, Tensor, TensorType
+
+# A file, an array, one of those for each input in order, or arrays by name.
+Data = str | Path | Array | Sequence[str | Path | Array] | Mapping[str, Array]
+
+_SMALL_INDICES = 16  # plain integers are mostly indices, for which the type's whole range would say nothing
+
+
+@dataclass(frozen=True)
+class Cases:
+    """For each input, its stored values, along a leading axis of cases."""
+
+    arrays: tuple[Array, ...]
+    had_case_axis: bool = True
+    labels: Array | None = None
+    warnings: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.arrays[0]) if self.arrays else 1
+
+    def case(self, index: int) -> list[Array]:
+        return [array[index, ...] for array in self.arrays]
+
+
+def read_cases(data: Data, inputs: Sequence[Tensor], labels: str | Path | Array | None = None) -> Cases:
+    """Floats are real values, which are quantized if the input is. Integers of the input's type are stored values."""
+    named = _named_arrays(data, inputs)
+    given = _match(named.by_name, inputs)
+    stacked = [_stack(array, tensor) for array, tensor in zip(given, inputs, strict=True)]
+    if len(counts := {len(array) for array in stacked}) > 1:
+        raise InputError(f"The inputs hold different numbers of cases: {sorted(counts)}. Give each the same number.")
+    spare = {key: array for key, array in named.by_name.items() if not any(array is each for each in given)}
+    stored = list(map(stored_values, stacked, inputs))
+    return Cases(
+        tuple(array for array, _ in stored),
+        had_case_axis=any(_has_case_axis(a, s, t) for a, s, t in zip(given, stacked, inputs, strict=True)),
+        labels=next((spare[key] for key in LABEL_KEYS if key in spare), None) if labels is None else _labels(labels),
+        warnings=(*named.notes, *(note for _, note in stored if note)),
+    )
+
+
+def generate_cases(inputs: Sequence[Tensor], count: int, seed: int = 0) -> Cases:
+    """Noise over each input's range. Of every three cases, one is gentle, and one holds only extremes."""
+    if count * sum(tensor.type.nbytes for tensor in inputs) > MAX_DATA_BYTES:
+        raise InputError(f"{count:,} cases would take more than {MAX_DATA_BYTES:,} bytes. Ask for fewer.")
+    random = np.random.default_rng(seed)
+
+    def generate(type: TensorType, index: int) -> Array:
+        if type.dtype is DType.FLOAT32:
+            return random.normal(0, (1, 0.1, 10)[index % 3], type.shape)
+        low, high = type.dtype.limits if type.quant or type.dtype.size == 1 else (0, _SMALL_INDICES - 1)
+        if index % 3 == 2:
+            return np.asarray(random.choice([low, high], type.shape))
+        if index % 3 == 1 and type.is_per_tensor:
+            return np.clip(np.rint(random.normal(type.zero_point, (high - low) / 16, type.shape)), low, high)
+        return random.integers(low, high, type.shape, endpoint=True)
+
+    types = [tensor.type for tensor in inputs]
+    return Cases(tuple(np.stack([generate(type, i).astype(type.dtype.numpy) for i in range(count)]) for type in types))
+
+
+def _named_arrays(data: Data, inputs: Sequence[Tensor] = ()) -> Arrays:
+    if isinstance(data, str | Path):
+        return load_arrays(Path(data), inputs[0] if len(inputs) == 1 else None)
+    if isinstance(data, np.ndarray | np.generic):
+        return Arrays({ONLY_ARRAY: np.asarray(data)})
+    if isinstance(data, Mapping):
+        return Arrays({key: np.asarray(array) for key, array in data.items()})
+    paired = inputs if len(data) == len(inputs) else ()
+    parts = [
+        _named_arrays(part if isinstance(part, str | Path) else np.asarray(part), paired[index : index + 1])
+        for index, part in enumerate(data)
+    ]
+    if len(parts) == 1:
+        return parts[0]
+    if any(len(part.by_name) != 1 for part in parts):
+        raise InputError("Give either one .npz file, or one file for each input, in the model's order.")
+    arrays = {f"arr_{index}": array for index, part in enumerate(parts) for array in part.by_name.values()}
+    return Arrays(arrays, tuple(note for part in parts for note in part.notes))
+
+
+def _labels(labels: str | Path | Array) -> Array:
+    named = _named_arrays(labels).by_name
+    if not (keys := list(named) if len(named) == 1 else [key for key in LABEL_KEYS if key in named]):
+        raise InputError(f"{labels} has no array named {' or '.join(LABEL_KEYS)}.")
+    return named[keys[0]]
+
+
+def _match(named: Mapping[str, Array], inputs: Sequence[Tensor]) -> list[Array]:
+    others = [key for key in named if key not in LABEL_KEYS]
+    names, numbered = [tensor.name for tensor in inputs], [f"in{index}" for index in range(len(inputs))]
+    for keys in (names, numbered):
+        if len(set(keys)) == len(keys) and named.keys() >= set(keys):
+            return [named[key] for key in keys]
+    if len(others) == len(inputs) and (len(inputs) == 1 or all(key.startswith("arr_") for key in others)):
+        return [named[key] for key in others]
+    wanted = ", ".join(f"{t.name!r} or {key} ({t.type})" for t, key in zip(inputs, numbered, strict=True))
+    raise InputError(
+        f"The data has the arrays {list(named)}, and the model needs: {wanted}. "
+        "Save an .npz file with those names, or give one file for each input."
+    )
+
+
+def _squeezed(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)
+
+
+def _stack(array: Array, tensor: Tensor) -> Array:
+    """Axes of length 1, such as the batch, may be left out, since they do not change the order of the elements.
+
+    A case may also be flat.
+    """
+    wanted, present = _squeezed(tensor.shape), (_squeezed(array.shape), _squeezed(array.shape[1:]))
+    is_flat = array.ndim <= 2 and array.shape[-1:] == (tensor.type.elements,)
+    if array.size and (wanted in present or is_flat):
+        return array.reshape(-1, *tensor.shape)
+    permuted = sorted(wanted) in map(sorted, present)
+    raise InputError(
+        f"The input {tensor.name!r} has the shape {list(tensor.shape)}, and the data has {list(array.shape)}. "
+        + ("Transpose the data to the model's order." if permuted else "Give that shape, or a stack of such cases.")
+    )
+
+
+def _has_case_axis(given: Array, stacked: Array, tensor: Tensor) -> bool:
+    return len(stacked) > 1 or given.ndim > len(tensor.shape)
