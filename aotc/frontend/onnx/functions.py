@@ -2,7 +2,7 @@
 
 import graphlib
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx
 import onnx.inliner
@@ -64,7 +64,7 @@ def definition(node: NodeProto, opset: int, types: list[TypeProto]) -> FunctionP
     context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset}
     try:
         onnx.checker.check_node(node, context)
-        schema = onnx.defs.get_schema(node.op_type, opset)
+        schema: Any = onnx.defs.get_schema(node.op_type, opset)  # its stub lacks the function bodies
         if versions := schema.context_dependent_function_opset_versions:
             text = schema.get_context_dependent_function_with_opset_version(
                 versions[-1], node.SerializeToString(), [each.SerializeToString() for each in types]
@@ -75,7 +75,7 @@ def definition(node: NodeProto, opset: int, types: list[TypeProto]) -> FunctionP
             raise InputError("It is not supported in this opset. Export with opset 18 or later.")
     except (RuntimeError, onnx.checker.ValidationError, onnx.defs.SchemaError) as error:
         raise ValueError(str(error).partition("\n")[0]) from None
-    function = FunctionProto.FromString(text)
+    function: FunctionProto = FunctionProto.FromString(text)
     values = {name: each.default_value for name, each in schema.attributes.items()} | {
         a.name: a for a in node.attribute
     }

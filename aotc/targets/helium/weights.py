@@ -28,7 +28,7 @@ class Packing(Enum):
     def pack(self, vectors: Sequence[Array]) -> list[Array]:
         """From weights `[tile, lane]` to bytes `[tile, :]`. A short vector is only filled up to a word."""
         if self is Packing.NIBBLES:
-            lows = [*vectors[1::2], 0]
+            lows = [*vectors[1::2], np.zeros_like(vectors[-1])]
             vectors = [high << 4 | low & 0xF for high, low in zip(vectors[::2], lows, strict=False)]
         dtype = np.int16 if self is Packing.HALFWORDS else np.int8
         return [pad_to_multiple(as_bytes(each, dtype), 4, axis=1) for each in vectors]

@@ -46,15 +46,17 @@ def group_normalization(layer: Layer) -> Operand:
     grouped = (x.shape[0], groups, image.shape[1] // groups, *image.shape[2:])
     op = Standardize(axes=tuple(range(2, len(grouped))), epsilon=layer.attribute("epsilon", 1e-5))
     result = reshaped(layer, _standardized(layer, reshaped(layer, image, grouped), op), x.shape)
-    return affine(layer, result, *(_by_channel(each.repeat(x.shape[1] // each.size), x) for each in (gains, offsets)))
+    gains, offsets = (_by_channel(each.repeat(x.shape[1] // each.size), x) for each in (gains, offsets))
+    return affine(layer, result, gains, offsets)
 
 
 def _before_grouping(layer: Layer, x: Real) -> Real:
     node = layer.builder.producers.get(x.narrow) if x.narrow else None
-    if node and isinstance(node.op, Reshape) and len(shape := node.inputs[0].shape) > len(x.shape):
-        if shape[0] == x.shape[0] and shape[1] % x.shape[1] == 0:
-            return Real.of_stored(layer, node.inputs[0])
-    return x
+    if not node or not isinstance(node.op, Reshape):
+        return x
+    shape = node.inputs[0].shape
+    is_grouping = len(shape) > len(x.shape) and shape[0] == x.shape[0] and shape[1] % x.shape[1] == 0
+    return Real.of_stored(layer, node.inputs[0]) if is_grouping else x
 
 
 @converts("LpNormalization")
