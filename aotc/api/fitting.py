@@ -1,24 +1,26 @@
 """Chooses kernels and a plan that meet the user's goal within the user's limits."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from aotc.emit_c.program import Program
 from aotc.emit_c.source import Emitter, Settings
 from aotc.errors import BudgetError
 from aotc.ir import Graph
-from aotc.kernels.lowering import lower
-from aotc.kernels.selection import Preferences
+from aotc.kernels.lowering import Lowered, Lowering
+from aotc.kernels.selection import Preferences, total_cycles
 from aotc.options import Options, parse_bytes
-from aotc.plan import RAM_EXPONENT, Plan, Planner
+from aotc.plan import Estimate, Plan, Planner
 from aotc.targets import tuned_kernels
 
-_NO_EXTRA_FLASH = Preferences(0, RAM_EXPONENT)
-_LEAST_SCRATCH = Preferences(0, cycles_per_held_byte=1000)
-_PREFERENCES = {"balanced": Preferences(36 << 10, RAM_EXPONENT), "speed": Preferences(1 << 40)}
+_ANY_FLASH, _SOME_EXTRA_FLASH, _NO_EXTRA_FLASH = Preferences(1 << 40), Preferences(36 << 10), Preferences(0)
+_LEANEST = Preferences(0, extra_ram_bytes=0)
 _PLANS = {"balanced": Planner.balanced, "speed": Planner.fastest, "ram": Planner.smallest, "size": Planner.fastest}
+_LEANER_SHARES = (3 / 4, 1 / 2, 1 / 4, 0)  # of the extra RAM that kernels hold
+_WORTH_PLANNING = 0.995  # of the cost: planning again takes time
 _CULPRITS = 3  # how many layers to name
 
 
@@ -31,17 +33,14 @@ class Fit:
 class _Kernels:
     """One choice of kernels, and the plans for it."""
 
-    def __init__(self, graph: Graph, settings: Settings, options: Options, preferences: Preferences | None) -> None:
-        """Without preferences it is portable C throughout, which is the least code."""
-        self.settings = settings
-        self.lowered = lower(
-            graph,
-            tuned_kernels(settings.target) if preferences else [],
-            preferences or _NO_EXTRA_FLASH,
-            streams_input=options.stream_input,
-            keeps_inputs=options.keep_input,
-        )
-        self.planner = Planner(self.lowered.problem)
+    def __init__(self, lowered: Lowered, settings: Settings) -> None:
+        self.lowered, self.settings = lowered, settings
+        self.extra_ram_bytes = max((choice.extra_ram_bytes for choice in lowered.choices), default=0)
+        self.cycles = sum(total_cycles(choice.best) for choice in lowered.choices)
+
+    @cached_property
+    def planner(self) -> Planner:
+        return Planner(self.lowered.problem)
 
     def emitter(self, plan: Plan) -> Emitter:
         return Emitter(Program(self.lowered, plan), self.settings)
@@ -57,42 +56,93 @@ class _Kernels:
         return self.emitter(self.planner.fastest_within(ram_limit - memory.state - memory.stack))
 
 
+class _Search:
+    """Preferences of None stand for portable C throughout, which is the least code."""
+
+    def __init__(self, graph: Graph, settings: Settings, options: Options) -> None:
+        @cache
+        def lowering(is_tuned: bool) -> Lowering:
+            tuned = tuned_kernels(settings.target) if is_tuned else []
+            return Lowering(graph, tuned, streams_input=options.stream_input, keeps_inputs=options.keep_input)
+
+        @cache
+        def kernels(preferences: Preferences | None) -> _Kernels:
+            return _Kernels(lowering(preferences is not None).lower(preferences or _NO_EXTRA_FLASH), settings)
+
+        self.kernels, self.goal = kernels, options.optimize
+
+    def wished(self) -> Preferences | None:
+        """For the goal, without limits."""
+        match self.goal:
+            case "size":
+                return min(_NO_EXTRA_FLASH, None, key=lambda each: self.kernels(each).fastest.memory.flash_estimate)
+            case "ram":
+                options = (_NO_EXTRA_FLASH, *self.leaner(_NO_EXTRA_FLASH))
+                return min(options, key=lambda each: self.kernels(each).planned("ram").memory.ram)
+            case "balanced":
+                return self._balanced(_SOME_EXTRA_FLASH)
+        return _ANY_FLASH
+
+    def leaner(self, preferences: Preferences) -> list[Preferences]:
+        """Layers take turns with their scratch, so holding less only helps if all of them do."""
+        extra = self.kernels(preferences).extra_ram_bytes
+        return [preferences._replace(extra_ram_bytes=share * extra) for share in _LEANER_SHARES if extra]
+
+    def planned(self, preferences: Preferences | None, ram_limit: int | None) -> Emitter:
+        """The fastest that fits, or else the smallest, with these kernels or leaner ones."""
+        if preferences is None or ram_limit is None or self.goal == "ram":
+            return self.kernels(preferences).planned(self.goal, ram_limit)
+        ample = preferences._replace(extra_ram_bytes=math.inf)
+        best = self.kernels(ample).planned(self.goal, ram_limit)
+        for lean in map(self.kernels, self.leaner(ample)):
+            if best.memory.ram > ram_limit or lean.cycles < best.program.plan.cycles:
+                plans = best, lean.planned(self.goal, ram_limit)
+                best = min(plans, key=lambda each: (max(each.memory.ram, ram_limit), each.program.plan.cycles))
+        return best
+
+    def _balanced(self, preferences: Preferences) -> Preferences:
+        """Planning is slow, so only the most promising of the leaner choices is tried, and so on from there."""
+        ample = self.kernels(preferences)
+        planned, floor = ample.planner.balanced_estimate, ample.lowered.problem.edge_bytes
+
+        def hoped_cost(leaner: Preferences) -> float:
+            lean = self.kernels(leaner)
+            live_bytes = max(floor, planned.live_bytes - ample.extra_ram_bytes + lean.extra_ram_bytes)
+            return Estimate(planned.cycles + lean.cycles - ample.cycles, live_bytes).cost
+
+        leaner = min(self.leaner(preferences), key=hoped_cost, default=preferences)
+        is_promising = hoped_cost(leaner) < _WORTH_PLANNING * planned.cost
+        if is_promising and self.kernels(leaner).planner.balanced_estimate.cost < planned.cost:
+            return self._balanced(leaner)
+        return preferences
+
+
 def fit(graph: Graph, settings: Settings, options: Options) -> Fit:
-    goal, ram_limit, flash_limit = options.optimize, parse_bytes(options.ram_limit), parse_bytes(options.flash_limit)
-    made: dict[Preferences | None, _Kernels] = {}
-
-    def kernels(preferences: Preferences | None) -> _Kernels:
-        if preferences not in made:
-            made[preferences] = _Kernels(graph, settings, options, preferences)
-        return made[preferences]
-
-    lean = [_NO_EXTRA_FLASH, _LEAST_SCRATCH, None]
-    wished = _PREFERENCES.get(goal)
-    if goal == "size":
-        wished = min(_NO_EXTRA_FLASH, None, key=lambda each: kernels(each).fastest.memory.flash_estimate)
-    if goal == "ram":
-        wished = min(_NO_EXTRA_FLASH, _LEAST_SCRATCH, key=lambda each: kernels(each).planned(goal).memory.ram)
+    ram_limit, flash_limit = parse_bytes(options.ram_limit), parse_bytes(options.flash_limit)
+    search = _Search(graph, settings, options)
+    wished = search.wished()
     if ram_limit is None and flash_limit is None:
-        return Fit(kernels(wished).planned(goal))
+        return Fit(search.planned(wished, None))
 
     def candidates() -> Iterator[Emitter]:
         """Fastest first."""
-        yield kernels(wished).planned(goal, ram_limit)
+        yield search.planned(wished, ram_limit)
         if flash_limit is not None and wished and wished.extra_flash_bytes:
-            spare = flash_limit - kernels(_NO_EXTRA_FLASH).planned(goal, ram_limit).memory.flash_estimate
+            spare = flash_limit - search.planned(_NO_EXTRA_FLASH, ram_limit).memory.flash_estimate
             for extra in (spare, spare * 3 // 4, spare // 2):
                 if 0 < extra < wished.extra_flash_bytes:
-                    yield kernels(wished._replace(extra_flash_bytes=extra)).planned(goal, ram_limit)
-        for preferences in lean:
-            yield kernels(preferences).planned(goal, ram_limit)
+                    yield search.planned(wished._replace(extra_flash_bytes=extra), ram_limit)
+        for preferences in (_NO_EXTRA_FLASH, _LEANEST, None):
+            yield search.planned(preferences, ram_limit)
             if ram_limit is None:
-                yield kernels(preferences).fastest  # it needs no tables of rows
+                yield search.kernels(preferences).fastest  # it needs no tables of rows
 
     tried = []
     for emitter in candidates():
         memory = emitter.memory
         if _is_within(memory.ram, ram_limit) and _is_within(memory.flash_estimate, flash_limit):
-            return Fit(emitter, emitter.program.plan.cycles / (kernels(wished).fastest.program.plan.cycles or 1) - 1)
+            unlimited = search.kernels(wished and Preferences(wished.extra_flash_bytes)).fastest
+            return Fit(emitter, emitter.program.plan.cycles / (unlimited.program.plan.cycles or 1) - 1)
         tried.append(emitter)
     within_ram = [each for each in tried if _is_within(each.memory.ram, ram_limit)]
     if within_ram:

@@ -4,7 +4,7 @@ from collections import Counter
 
 from aotc.api.fitting import Fit
 from aotc.ir import Graph
-from aotc.kernels.lowering import lower
+from aotc.kernels.lowering import Lowering
 from aotc.kernels.selection import Preferences
 from aotc.ops.fused import stages_of
 from aotc.ops.linear import Linear
@@ -30,7 +30,7 @@ def pruning_notes(unpruned: Graph, fit: Fit) -> list[str]:
     most = ", ".join(f"{label!r} {count} of {before[label]}" for label, count in removed.most_common(_LAYERS_NAMED))
     flash = memory.flash_estimate + _constant_bytes(unpruned) - _constant_bytes(program.graph)
     options = {"streams_input": bool(program.lowered.streamed_input), "keeps_inputs": program.lowered.keeps_inputs}
-    live_bytes = Planner(lower(unpruned, [], Preferences(0), **options).problem).balanced_live_bytes
+    live_bytes = Planner(Lowering(unpruned, [], **options).lower(Preferences(0)).problem).balanced_estimate.live_bytes
     ram = memory.ram + max(0, live_bytes - program.plan.live_bytes)
     return [
         f"Removed {removed.total():,} of {before.total():,} channels that cannot affect an output (most from {most}).",

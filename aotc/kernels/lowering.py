@@ -10,7 +10,7 @@ from aotc.errors import InputError
 from aotc.ir import Graph, RowSpans, State, Tensor, row_count
 from aotc.kernels.contract import KernelFactory, Traversal
 from aotc.kernels.rows import TensorSpans, reads_and_writes, row_bytes, traversed_rows, whole
-from aotc.kernels.selection import Choice, Preferences, select_kernels
+from aotc.kernels.selection import Choice, Preferences, Selector
 from aotc.kernels.views import Views
 from aotc.ops.ranges import analyse_ranges
 from aotc.plan import Access, Buffer, Layer, Problem
@@ -145,20 +145,19 @@ class Lowered:
                 yield buffer
 
 
-def lower(
-    graph: Graph,
-    tuned: Sequence[KernelFactory],
-    preferences: Preferences,
-    *,
-    streams_input: bool = False,
-    keeps_inputs: bool = False,
-) -> Lowered:
-    if streams_input and (len(graph.inputs) != 1 or keeps_inputs):
-        raise InputError("--stream-input needs a model with one input, and cannot be combined with --keep-input.")
-    views = Views(graph)
-    choices = select_kernels(views.computed_nodes, analyse_ranges(graph), tuned, preferences)
-    receives = [Receive(graph.inputs[0])] if streams_input else []
-    return Lowered(graph, views, [*receives, *_with_commits(choices, graph, views)], keeps_inputs)
+class Lowering:
+    def __init__(
+        self, graph: Graph, tuned: Sequence[KernelFactory], *, streams_input: bool = False, keeps_inputs: bool = False
+    ) -> None:
+        if streams_input and (len(graph.inputs) != 1 or keeps_inputs):
+            raise InputError("--stream-input needs a model with one input, and cannot be combined with --keep-input.")
+        self._graph, self._views, self._keeps_inputs = graph, Views(graph), keeps_inputs
+        self._receives = [Receive(graph.inputs[0])] if streams_input else []
+        self._selector = Selector(self._views.computed_nodes, analyse_ranges(graph), tuned)
+
+    def lower(self, preferences: Preferences) -> Lowered:
+        tasks = _with_commits(self._selector.choose(preferences), self._graph, self._views)
+        return Lowered(self._graph, self._views, [*self._receives, *tasks], self._keeps_inputs)
 
 
 def _with_commits(choices: Sequence[Choice], graph: Graph, views: Views) -> Iterator[Task]:

@@ -1,9 +1,9 @@
 """Chooses the kernel for each node."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
 from typing import NamedTuple
 
 from aotc.errors import InputError
@@ -14,8 +14,6 @@ from aotc.kernels.rows import held_bytes, traversal, traversed_rows
 from aotc.ops.fused import fuse, stages_of
 from aotc.ops.ranges import Ranges
 
-_PLAN_OVER_LAYER = 2  # a plan keeps several layers' rows at once, so it needs at least about this many times one's
-
 
 @dataclass(frozen=True, eq=False)
 class Choice:
@@ -23,6 +21,7 @@ class Choice:
 
     best: Kernel
     portable: Kernel
+    extra_ram_bytes: int = 0  # what the best one holds beyond the leanest that was on offer
 
     @property
     def node(self) -> Node:
@@ -35,8 +34,7 @@ class Choice:
 
 class Preferences(NamedTuple):
     extra_flash_bytes: int  # the most to spend on speed, over the whole model
-    ram_exponent: float = 0  # the goal is the least cycles * RAM**this
-    cycles_per_held_byte: float = 0
+    extra_ram_bytes: float = math.inf  # the most that any one layer may hold beyond its leanest kernel
 
 
 def total_cycles(kernel: Kernel) -> float:
@@ -67,54 +65,56 @@ class _Offers:
         self.tuned = [kernel for kernel in applicable(tuned, job) if traversal(kernel) in traversals]
         self.candidates = self.tuned or self.portable
 
+    @cached_property
+    def cycles(self) -> dict[Kernel, float]:
+        return {kernel: total_cycles(kernel) for kernel in self.candidates}
+
+    @cached_property
+    def extra_ram_bytes(self) -> dict[Kernel, int]:
+        """Beyond the leanest of the kernels that take the least flash, one of which is therefore always allowed."""
+        held = {kernel: held_bytes(kernel) for kernel in self.candidates}
+        leanest = min(held, key=lambda kernel: (kernel.extra_flash_bytes, held[kernel]))
+        return {kernel: max(0, nbytes - held[leanest]) for kernel, nbytes in held.items()}
+
     def choose(self, best: Kernel) -> Choice:
         """The twin shares the plan, so it should ask for no more scratch."""
-        if not self.tuned:
-            return Choice(best, best)
-        twins = [kernel for kernel in self.portable if traversal(kernel) is traversal(best)]
+        twins = [kernel for kernel in self.portable if traversal(kernel) is traversal(best)] if self.tuned else [best]
         twin = min(twins, key=lambda each: (max(each.scratch_bytes, best.scratch_bytes), total_cycles(each)))
-        return Choice(best, twin)
+        return Choice(best, twin, self.extra_ram_bytes[best])
 
 
-def select_kernels(
-    nodes: Sequence[Node], ranges: Ranges, tuned: Sequence[KernelFactory], preferences: Preferences
-) -> list[Choice]:
-    """One choice for each node, or several for a fused node that is better computed in parts."""
-    covers = [_cover(Job(node, ranges), tuned) for node in nodes]
-    if stuck := [node for node, cover in zip(nodes, covers, strict=True) if not cover]:
-        lines = "".join(f"\n  {node.label}: {describe(node)}" for node in stuck)
-        raise InputError(f"No kernel computes these layers with these types. Quantize them to int8.{lines}")
-    offers = [each for cover in covers for each in cover]
-    cost = _cost_function(offers, preferences)
-    chosen = [min(each.candidates, key=lambda kernel: (kernel.extra_flash_bytes, cost(kernel))) for each in offers]
+class Selector:
+    """Finds what applies once, and then chooses quickly under any preferences."""
 
-    def gain(index: int, kernel: Kernel) -> float:
-        return cost(chosen[index]) - cost(kernel)
+    def __init__(self, nodes: Sequence[Node], ranges: Ranges, tuned: Sequence[KernelFactory]) -> None:
+        covers = [_cover(Job(node, ranges), tuned) for node in nodes]
+        if stuck := [node for node, cover in zip(nodes, covers, strict=True) if not cover]:
+            lines = "".join(f"\n  {node.label}: {describe(node)}" for node in stuck)
+            raise InputError(f"No kernel computes these layers with these types. Quantize them to int8.{lines}")
+        self._offers = [each for cover in covers for each in cover]
 
-    def price(index: int, kernel: Kernel) -> int:
-        return kernel.extra_flash_bytes - chosen[index].extra_flash_bytes
+    def choose(self, preferences: Preferences) -> list[Choice]:
+        """One choice for each node, or several for a fused node that is better computed in parts."""
+        cycles = {kernel: count for each in self._offers for kernel, count in each.cycles.items()}
+        allowed = [
+            [kernel for kernel, extra in each.extra_ram_bytes.items() if extra <= preferences.extra_ram_bytes]
+            for each in self._offers
+        ]
+        chosen = [min(each, key=lambda kernel: (kernel.extra_flash_bytes, cycles[kernel])) for each in allowed]
 
-    budget = preferences.extra_flash_bytes
-    upgrades = [(i, kernel) for i, each in enumerate(offers) for kernel in each.candidates if price(i, kernel) > 0]
-    for index, kernel in sorted(upgrades, key=lambda upgrade: -gain(*upgrade) / price(*upgrade)):
-        if gain(index, kernel) > 0 and price(index, kernel) <= budget:
-            budget -= price(index, kernel)
-            chosen[index] = kernel
-    return [each.choose(best) for each, best in zip(offers, chosen, strict=True)]
+        def gain(index: int, kernel: Kernel) -> float:
+            return cycles[chosen[index]] - cycles[kernel]
 
+        def price(index: int, kernel: Kernel) -> int:
+            return kernel.extra_flash_bytes - chosen[index].extra_flash_bytes
 
-def _cost_function(offers: Sequence[_Offers], preferences: Preferences) -> Callable[[Kernel], float]:
-    """In cycles. A kernel that holds more than the model would need anyway pays for raising the peak."""
-    model_cycles = sum(min(map(total_cycles, each.candidates)) for each in offers)
-    needed_anyway = _PLAN_OVER_LAYER * max([1, *(min(map(held_bytes, each.candidates)) for each in offers)])
-
-    @cache
-    def cost(kernel: Kernel) -> float:
-        held = held_bytes(kernel)
-        for_peak = model_cycles * preferences.ram_exponent * math.log(max(1, held / needed_anyway))
-        return total_cycles(kernel) + for_peak + held * preferences.cycles_per_held_byte
-
-    return cost
+        budget = preferences.extra_flash_bytes
+        upgrades = [(i, kernel) for i, each in enumerate(allowed) for kernel in each if price(i, kernel) > 0]
+        for index, kernel in sorted(upgrades, key=lambda upgrade: -gain(*upgrade) / price(*upgrade)):
+            if gain(index, kernel) > 0 and price(index, kernel) <= budget:
+                budget -= price(index, kernel)
+                chosen[index] = kernel
+        return [each.choose(best) for each, best in zip(self._offers, chosen, strict=True)]
 
 
 def _cover(job: Job, tuned: Sequence[KernelFactory]) -> list[_Offers]:
@@ -127,4 +127,4 @@ def _cover(job: Job, tuned: Sequence[KernelFactory]) -> list[_Offers]:
         if could_pay or not covers:
             head, tail = (_cover(Job(fuse(part), job.ranges), tuned) for part in (stages[:cut], stages[cut:]))
             covers += [head + tail] if head and tail else []
-    return min(covers, key=lambda cover: sum(min(map(total_cycles, each.candidates)) for each in cover), default=[])
+    return min(covers, key=lambda cover: sum(min(each.cycles.values()) for each in cover), default=[])

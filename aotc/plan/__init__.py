@@ -1,14 +1,14 @@
 """The order in which rows are computed, and where each byte lives. Works on plain records of sizes, leads and costs."""
 
 from aotc.plan.checker import InvalidPlanError, check_plan
-from aotc.plan.planner import RAM_EXPONENT, Planner
+from aotc.plan.planner import Estimate, Planner
 from aotc.plan.records import ARENA_ALIGNMENT, Access, Buffer, Layer, Plan, Problem, Step
 
 __all__ = [
     "ARENA_ALIGNMENT",
-    "RAM_EXPONENT",
     "Access",
     "Buffer",
+    "Estimate",
     "InvalidPlanError",
     "Layer",
     "Plan",

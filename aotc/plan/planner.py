@@ -1,8 +1,10 @@
 """Chooses among schedules: for each amount of RAM there is a fastest way to cut the layers into segments."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,13 +13,24 @@ from aotc.plan.placement import place
 from aotc.plan.records import Buffer, Plan, Problem
 from aotc.plan.segments import Segment, SegmentFinder
 
-# The balanced plan has the least cycles * RAM**this: halving the RAM is worth 7% more cycles.
-RAM_EXPONENT = 0.1
+# The balanced plan has the least cycles * RAM**this: halving the RAM is worth 15% more cycles.
+_RAM_EXPONENT = 0.2
+_OTHER_RAM_BYTES = 1024  # the stack and the like, which no plan saves
 _MAX_BUDGETS = 400
 _MAX_TRIES_TO_FIT = 12
 _SMALLEST_CANDIDATES = 3  # packing wastes some bytes, so the fewest live bytes need not give the smallest arena
 _CROWDED = 0.7  # of the peak: a layer that needs more gains from the freedom of placing rows one by one
 _WORTH_TABLES = 0.98  # of the arena without them
+
+
+class Estimate(NamedTuple):
+    cycles: float
+    live_bytes: int
+
+    @property
+    def cost(self) -> float:
+        """What the balanced plan has least of."""
+        return self.cycles * math.pow(self.live_bytes + _OTHER_RAM_BYTES, _RAM_EXPONENT)
 
 
 @dataclass(frozen=True)
@@ -28,9 +41,9 @@ class _Schedule:
     def live_bytes(self) -> int:
         return max((segment.live_bytes for segment in self.segments), default=0)
 
-    @cached_property
-    def cycles(self) -> float:
-        return sum(segment.cycles for segment in self.segments)
+    @property
+    def estimate(self) -> Estimate:
+        return Estimate(sum(segment.cycles for segment in self.segments), self.live_bytes)
 
 
 class Planner:
@@ -50,9 +63,9 @@ class Planner:
         return self._place(self._balanced)
 
     @property
-    def balanced_live_bytes(self) -> int:
-        """A little under the balanced plan's arena, and far quicker to find."""
-        return self._balanced.live_bytes
+    def balanced_estimate(self) -> Estimate:
+        """Far quicker to find than the plan, whose arena is a little larger."""
+        return self._balanced.estimate
 
     def smallest(self) -> Plan:
         plans = map(self._place, self._frontier[:_SMALLEST_CANDIDATES])
@@ -73,7 +86,7 @@ class Planner:
 
     @property
     def _balanced(self) -> _Schedule:
-        return min(self._frontier, key=lambda each: each.cycles * each.live_bytes**RAM_EXPONENT)
+        return min(self._frontier, key=lambda each: each.estimate.cost)
 
     @cached_property
     def _frontier(self) -> list[_Schedule]:

@@ -78,6 +78,12 @@ class Problem:
     layers: Sequence[Layer]  # in an order in which they can run
 
     @cached_property
+    def edge_bytes(self) -> int:
+        """All that is given or all that is kept, whichever is more. No plan needs less."""
+        given = sum(buffer.nbytes for buffer in self.buffers if buffer.is_given)
+        return max(given, sum(buffer.nbytes for buffer in self.buffers if buffer.is_kept))
+
+    @cached_property
     def writers(self) -> Mapping[Buffer, list[tuple[int, Access]]]:
         return self._by_buffer([layer.writes for layer in self.layers])
 

@@ -1,5 +1,6 @@
 """The candidate pieces of a schedule: runs of layers that are computed together, each with its cost."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -36,7 +37,7 @@ class SegmentFinder:
     @cached_property
     def floor(self) -> int:
         """Bytes that no schedule gets below: all the inputs, all the outputs, or what one row of a layer takes."""
-        return max(int(self._passing[0]), int(self._passing[-1]), *map(_bytes_for_one_row, self.problem.layers))
+        return max([self.problem.edge_bytes, *map(_bytes_for_one_row, self.problem.layers)])
 
     def steps(self, segment: Segment) -> list[Step]:
         return self.interleaver.steps(segment.span, segment.bands)
@@ -92,7 +93,10 @@ class SegmentFinder:
     def _band_policies(self) -> list[list[int]]:
         layers, singles = self.problem.layers, self.single_layers
         cycles_per_byte = sum(each.cycles for each in singles) / max([1, *(each.live_bytes for each in singles)])
-        uniform = [[_band(layer, height) for layer in layers] for height in _UNIFORM_HEIGHTS]
+        # Bands stay in phase, so that no row waits, only if all layers share the height that suits most of them.
+        commonest = Counter(layer.row_multiple for layer in layers if layer.row_multiple > 1).most_common(1)
+        heights = sorted({*_UNIFORM_HEIGHTS, *dict(commonest)})
+        uniform = [[_band(layer, height) for layer in layers] for height in heights]
         uniform.append([1] * len(layers))  # the least RAM, whatever the kernels waste
         return uniform + [[_best_band(layer, price * cycles_per_byte) for layer in layers] for price in _RAM_PRICES]
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from aotc.kernels.contract import Kernel, Traversal
-from aotc.kernels.selection import Preferences, select_kernels
+from aotc.kernels.selection import Preferences, Selector
 from aotc.ops.ranges import analyse_ranges
 from tests.support.graphs import Network
 
@@ -29,7 +29,7 @@ class FasterForFlash(ByRows):
 def chosen(kernels, preferences):
     net = Network(np.random.default_rng(0))
     graph = net.finish(net.pool(net.input((1, 16, 8, 8)), is_global=True))
-    (choice,) = select_kernels(graph.nodes[:1], analyse_ranges(graph), kernels, preferences)
+    (choice,) = Selector(graph.nodes[:1], analyse_ranges(graph), kernels).choose(preferences)
     return type(choice.best)
 
 
@@ -37,14 +37,33 @@ def chosen(kernels, preferences):
     ("preferences", "expected"),
     [
         (Preferences(0), AllAtOnce),
-        (Preferences(0, ram_exponent=0.1), ByRows),
-        (Preferences(0, cycles_per_held_byte=1), ByRows),
+        (Preferences(0, extra_ram_bytes=15 * 8 * 8), AllAtOnce),
+        (Preferences(0, extra_ram_bytes=15 * 8 * 8 - 1), ByRows),
     ],
 )
-def test_a_kernel_pays_for_holding_its_whole_input(preferences, expected):
+def test_holding_the_whole_input_counts_as_extra_ram(preferences, expected):
     assert chosen([ByRows, AllAtOnce], preferences) is expected
 
 
 @pytest.mark.parametrize(("budget", "expected"), [(99, ByRows), (100, FasterForFlash)])
 def test_flash_buys_speed_within_the_budget(budget, expected):
     assert chosen([ByRows, FasterForFlash], Preferences(budget)) is expected
+
+
+class FasterForScratch(ByRows):
+    scratch_bytes = 64
+
+    def cycles(self, rows):
+        return 500
+
+
+@pytest.mark.parametrize(
+    ("kernels", "most", "expected"),
+    [
+        ([ByRows, FasterForScratch], 64, FasterForScratch),
+        ([ByRows, FasterForScratch], 63, ByRows),
+        ([FasterForScratch], 0, FasterForScratch),
+    ],
+)
+def test_scratch_is_capped_where_a_kernel_can_do_with_less(kernels, most, expected):
+    assert chosen(kernels, Preferences(0, extra_ram_bytes=most)) is expected
