@@ -1,0 +1,87 @@
+"""The manual's commands run, and its links lead somewhere."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from aotc import ToolError
+from tests.support.commands import aotc_command
+from tests.support.onnx_models import Net
+from tests.support.tools import require
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("examples/*/README.md"))]
+DIGITS = ROOT / "examples" / "digits"
+QUANTIZED_ONNX = ROOT / "tests" / "frontend" / "onnx" / "exports" / "pt_flatten_linear.onnx"
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def commands(block):
+    parts = (part.strip() for part in re.split("\n|&&", block.replace("\\\n", " ")))
+    return [shlex.split(part, comments=True) for part in parts if part.startswith(("aotc ", "cd "))]
+
+
+def write_readers_files(page, folder):
+    """What the manual takes its reader to have."""
+    for name in ("model.tflite", "wake.tflite"):
+        shutil.copy(DIGITS / "digits.tflite", folder / name)
+    for name in ("model.onnx", "gesture.onnx"):
+        shutil.copy(QUANTIZED_ONNX, folder / name)
+    np.save(folder / "x.npy", np.load(DIGITS / "samples.npz")["image"][0])
+
+    net = Net(opset=19)
+    model = net.model(net.node("Relu", net.node("Conv", net.input(1, 3, 8, 8), net.floats(4, 3, 3, 3))))
+    model.graph.output[0].type.tensor_type.elem_type = model.graph.input[0].type.tensor_type.elem_type
+    (folder / "float.onnx").write_bytes(model.SerializeToString())
+    np.savez(folder / "typical.npz", in0=net.floats(8, 3, 8, 8))
+
+    for plugin in (block for block in blocks(page, "python") if "class RollChannels" in block):
+        (folder / "roll.py").write_text(plugin)
+    if page.parent.parent == ROOT / "examples":
+        shutil.copytree(page.parent, folder, dirs_exist_ok=True)
+
+
+def assert_runs(arguments):
+    if "--port" in arguments:
+        # There is no board here, and one that happens to be plugged in must be left alone.
+        arguments[arguments.index("--port") + 1] = "absent-port"
+        outcome = aotc_command(*(each for each in arguments if each != "--flash"))
+        assert outcome.status == ToolError.exit_code and "absent-port" in outcome.stderr, (arguments, outcome.stderr)
+    else:
+        outcome = aotc_command(*arguments)
+        assert outcome.status == 0, (arguments, outcome.stderr)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if any(map(commands, blocks(page, "sh")))], ids=name_of)
+def test_the_commands_run(page, tmp_path, monkeypatch):
+    require("arm-none-eabi-gcc", "qemu-system-arm")
+    write_readers_files(page, tmp_path)
+    for block in blocks(page, "sh"):
+        monkeypatch.chdir(tmp_path)
+        for program, *arguments in commands(block):
+            if program == "cd":
+                monkeypatch.chdir(*arguments)
+            else:
+                assert_runs(arguments)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_the_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], anchor
