@@ -1,1 +1,1 @@
-"""Micro-kernels for RV32IM. See docs/kernels/rv32im.md."""
+"""Micro-kernels for RV32IM."""
