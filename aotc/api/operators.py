@@ -13,6 +13,7 @@ import aotc.ops  # noqa: F401
 from aotc.api import locations
 from aotc.errors import InputError
 from aotc.frontend.attributes import describe, field_hints, is_required
+from aotc.frontend.onnx.functions import DEFINED_BY_OTHERS
 from aotc.frontend.onnx.layer import converters as onnx_converters
 from aotc.frontend.spellings import onnx_codes, tflite_codes
 from aotc.frontend.text.attributes import format_value
@@ -103,14 +104,16 @@ def find_operators(name: str | None = None) -> list[OperatorInfo]:
             f"{name} is supported, but is no one operator of the IR: it is worked out when compiling, or built from "
             f"several. See {_location(converter.convert)}."
         )
-    names = {each.lower(): each for each in (*onnx_converters(), *tflite_converters(), *known)}
+    if name in DEFINED_BY_OTHERS:
+        raise InputError(f"{name} is supported, as the operators by which the ONNX standard defines it.")
+    names = {each.lower(): each for codes in (*supported_codes().values(), known) for each in codes}
     closest = difflib.get_close_matches(name.lower(), names, n=1)
     hint = f" Did you mean {names[closest[0]]!r}?" if closest else ""
     raise InputError(f"Unknown operator {name!r}.{hint} `aotc ops` lists those that are supported.")
 
 
 def supported_codes() -> dict[str, list[str]]:
-    return {"tflite": sorted(tflite_converters()), "onnx": sorted(onnx_converters())}
+    return {"tflite": sorted(tflite_converters()), "onnx": sorted({*onnx_converters(), *DEFINED_BY_OTHERS})}
 
 
 def operator_page() -> str:

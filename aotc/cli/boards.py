@@ -8,7 +8,10 @@ from aotc.cli.terminal import say, say_json, say_table
 
 
 def command(as_json: JsonFlag = False) -> None:
-    """List the boards that --board knows, and how each was tested."""
+    """List the boards that --board knows, and how each was tested.
+
+    Example: aotc boards --json
+    """
     boards = aotc.boards()
     if as_json:
         say_json({"boards": [asdict(board) for board in boards]})

@@ -9,7 +9,7 @@ from aotc.device.library import platformio_manifest
 from aotc.device.model import Interface
 from aotc.device.qemu import machine_command
 from aotc.device.templates import render
-from aotc.device.toolchain import SECTION_FLAGS, gnu_prefix, library_machine_flag, tuning_flags
+from aotc.device.toolchain import SECTION_FLAGS, core_flags, gnu_prefix, library_machine_flag, tuning_flags
 from aotc.errors import InputError
 from aotc.formats import ProjectFormat
 from aotc.targets.boards import Board
@@ -39,7 +39,8 @@ def project_files(
     directory = "lib/aotc" if format is ProjectFormat.PLATFORMIO else "generated"
     library = {**sources, **agent_files(models), **port_files(board)}
     library |= startup_files(board) if board.is_bare_metal else {}
-    core, tuning = board.target.cflags.split(), tuning_flags(cflags)
+    tuning = tuning_flags(cflags)
+    core = core_flags(board.target, tuning)
     compile_flags = [*core, *SECTION_FLAGS, "-g", "-Wall", "-Wextra"]
     link_flags = [*map(library_machine_flag, core), "-nostartfiles", "-Wl,--gc-sections"]
     needs_bin = any("{bin}" in word for word in board.flash_command)

@@ -99,12 +99,18 @@ def _find_toolchain(target: Target, cc: str | None, flags: tuple[str, ...]) -> T
         raise _no_compiler(target, cc)
     if target.architecture is Architecture.HOST:
         return Toolchain((program, *flags), link_flags=("-lm",))
-    flags = (*target.cflags.split(), *flags)
+    flags = (*core_flags(target, flags), *flags)
     return _clang(target, program, flags) if "clang" in _version(program) else _gcc(target, program, flags)
 
 
 def tuning_flags(cflags: str) -> tuple[str, ...]:
     return ("-O2", *split_words(cflags))
+
+
+def core_flags(target: Target, overrides: Sequence[str]) -> list[str]:
+    """Less those that are overridden: given two float ABIs, GCC links libraries that are for neither."""
+    replaced = {flag.partition("=")[0] for flag in overrides}
+    return [flag for flag in target.cflags.split() if flag.partition("=")[0] not in replaced]
 
 
 def library_machine_flag(flag: str) -> str:

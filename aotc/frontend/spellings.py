@@ -36,7 +36,7 @@ _SPELLINGS = {
     "logistic": ("LOGISTIC", ""),
     "lstm": ("UNIDIRECTIONAL_SEQUENCE_LSTM", ""),
     "lstm_cell": ("UNIDIRECTIONAL_SEQUENCE_LSTM", ""),
-    "matmul": ("BATCH_MATMUL", "Gemm MatMul QLinearMatMul"),
+    "matmul": ("BATCH_MATMUL", "Einsum GRU Gemm LSTM MatMul QLinearMatMul RNN"),
     "max_pool": ("MAX_POOL_2D", "MaxPool"),
     "maximum": ("LOGICAL_OR MAXIMUM", "Max Or"),
     "mean": ("MEAN", "GlobalAveragePool ReduceMean ms.QLinearGlobalAveragePool"),
@@ -58,6 +58,7 @@ _SPELLINGS = {
     "softmax": ("SOFTMAX", "Softmax ms.QLinearSoftmax"),
     "space_to_depth": ("SPACE_TO_DEPTH", "SpaceToDepth"),
     "squared_difference": ("SQUARED_DIFFERENCE", ""),
+    "standardize": ("", "GroupNormalization InstanceNormalization LayerNormalization LpNormalization RMSNormalization"),
     "sub": ("SUB", "Sub"),
     "sum": ("SUM", "ReduceSum"),
     "svdf": ("SVDF", ""),
@@ -66,8 +67,8 @@ _SPELLINGS = {
     "transpose": ("BATCH_TO_SPACE_ND SPACE_TO_BATCH_ND TRANSPOSE", "Transpose"),
     "unary": (
         "CEIL COS ELU EXP FLOOR GELU LOG NEG ROUND SIGN SIN SQRT SQUARE",
-        "Abs Ceil Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Mish Neg Reciprocal Round Sigmoid "
-        "Sign Sin Softplus Sqrt Swish Tanh ms.Gelu ms.QLinearLeakyRelu ms.QLinearSigmoid",
+        "Abs Ceil Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Neg Reciprocal Round Sigmoid "
+        "Sign Sin Softplus Sqrt Tanh ms.Gelu ms.QLinearLeakyRelu ms.QLinearSigmoid",
     ),
 }
 

@@ -62,6 +62,14 @@ def test_a_failure_is_one_message_and_leaves_earlier_output_alone(tmp_path, mode
     assert contents(tmp_path / "out") == before
 
 
+@pytest.mark.parametrize(("typed", "offered"), [("aotc ver", "verify"), ("aotc compile --board micro", "microbit")])
+def test_the_shell_can_complete(typed, offered, monkeypatch):
+    monkeypatch.setenv("_AOTC_COMPLETE", "complete_bash")
+    monkeypatch.setenv("COMP_WORDS", typed)
+    monkeypatch.setenv("COMP_CWORD", str(typed.count(" ")))
+    assert offered in aotc_command().stdout.split()
+
+
 def test_help_does_not_wait_for_the_compiler():
     command = [sys.executable, "-X", "importtime", "-m", "aotc", "compile", "--help"]
     imported = {

@@ -70,7 +70,12 @@ def assert_same_bits(folder, core, compiler, flags, *, is_tuned=True, prologue="
     write_files(folder, {name: prologue + text + proof * (name == "net.c") for name, text in built.files.items()})
     result = run_batch(folder, interface_of(built), built.target, CASES, cc=compiler, cflags=flags)
     assert result.outputs == EXPECTED
-    assert result.stack_bytes <= built.signature.memory.stack or "-O0" in flags
+    return result.stack_bytes
+
+
+def assert_same_bits_within_the_stack(folder, core, compiler, flags, **keywords):
+    stack_bytes = assert_same_bits(folder, core, compiler, flags, **keywords)
+    assert stack_bytes <= compiled(core).signature.memory.stack or "-O0" in flags
 
 
 def matrix():
@@ -84,7 +89,7 @@ def matrix():
 @pytest.mark.soak
 @pytest.mark.parametrize(("core", "compiler", "flags"), list(matrix()))
 def test_every_compiler_and_flag_gives_the_same_bits(tmp_path, core, compiler, flags):
-    assert_same_bits(tmp_path, core, compiler, flags)
+    assert_same_bits_within_the_stack(tmp_path, core, compiler, flags)
 
 
 def compilers_in_turn(rows):
@@ -109,7 +114,7 @@ def compilers_in_turn(rows):
     ),
 )
 def test_every_float_abi_gives_the_same_bits(tmp_path, compiler, core, flags, is_tuned):
-    assert_same_bits(tmp_path, core, compiler, flags, is_tuned=is_tuned)
+    assert_same_bits_within_the_stack(tmp_path, core, compiler, flags, is_tuned=is_tuned)
 
 
 def test_helium_code_is_refused_where_its_macro_is_0(tmp_path):

@@ -92,6 +92,59 @@ def test_unreadable_files_are_explained_and_nothing_is_unpickled(tmp_path):
         read_cases(tmp_path / "absent.npy", [IMAGE])
 
 
+REAL = np.array([[0.5, -1.5, 2, 3, 10.5, -20], [1, 2, 3, 4, 5, 6.5]])
+TABLE = "0.5,-1.5,2,3,10.5,-20\n1,2,3,4,5,6.5\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "contents"),
+    [
+        ("plain.csv", TABLE.encode()),
+        ("no extension", TABLE.encode()),
+        ("excel.CSV", f"a,b,c,d,e,f\n{TABLE},,,,,\n".replace("\n", "\r\n").encode("utf-8-sig")),
+        ("german.csv", f"Messung 1;;;;;\n\n{TABLE}".replace(",", ";").replace(".", ",").encode("cp1252")),
+        ("unicode.txt", TABLE.replace(",", "\t").replace("-", "\N{MINUS SIGN}").encode("utf-16")),
+        ("quoted.csv", b'"0,5","-1,5",2,3,"10,5",-20\n1,2,3,4,5,"6,5"'),
+        ("pandas.csv", b",0,1,2,3,4,5\n0,0.5,-1.5,2,3,10.5,-20\n1,1,2,3,4,5,6.5\n"),
+        ("savetxt.txt", b"# a comment\n5e-01 -1.5e+00 2.0\n3 10.5 -20\n1 2 3\n4 5 6.5\n"),
+        ("x.float32.bin", REAL.astype("<f4").tobytes()),
+        ("x.raw", (2 * REAL - 10).astype(np.int8).tobytes()),
+        ("x.int8.csv", b"-9,-13,-6,-4,11,-50\n-8,-6,-4,-2,0,3\n"),
+    ],
+)
+def test_tables_and_raw_bytes_as_people_save_them(tmp_path, name, contents):
+    (path := tmp_path / name).write_bytes(contents)
+    assert read_cases(path, [IMAGE]).arrays[0].reshape(2, 6).tolist() == (2 * REAL - 10).tolist()
+
+
+def test_a_column_of_labels_is_taken_apart(tmp_path):
+    (path := tmp_path / "x.csv").write_text("Label,a,b,c,d,e,f\n7,0.5,0,0,0,0,0\n3,0,0,0,0,0,1\n")
+    cases = read_cases(path, [IMAGE])
+    assert (cases.labels.tolist(), cases.arrays[0].ravel()[[0, -1]].tolist()) == ([7, 3], [-9, -8])
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "message"),
+    [
+        ("x.csv", b"1,2,3,4,5,6\n", r"could be either.* x\.int8\.csv"),
+        ("x.csv", b"1.5,2,3,4,5,6\n1,2,n/a,4,5,6\n", "Line 2, column 3 holds 'n/a'"),
+        ("x.csv", b"1.5,2,3,4,5,6\n1,2,3\n", "Line 2 has 3 numbers"),
+        ("x.csv", b"1,250;2;3;4;5;6\n", "decimals or thousands"),
+        ("x.csv", b"1.5,2,3,4\n", "Give a row of 6"),
+        ("x.int8.csv", b"1,2,3,4,5,300\n", "named as int8, and holds 300"),
+        ("x.bin", bytes(7), "no whole number of cases"),
+        ("x.bin", REAL.astype("<f4").tobytes(), r"look more like float32.* x\.float32\.bin"),
+        ("x.npy", b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
+        ("x", b"\x89PNG\r\n", "image file"),
+        ("x.csv", b"", "empty"),
+    ],
+)
+def test_a_doubtful_file_is_not_guessed_at(tmp_path, name, contents, message):
+    (path := tmp_path / name).write_bytes(contents)
+    with pytest.raises(InputError, match=message):
+        read_cases(path, [IMAGE])
+
+
 def test_generated_cases_repeat_and_reach_both_extremes():
     first, again, other = (generate_cases([IMAGE], 9, seed).arrays[0] for seed in (1, 1, 2))
     assert (first.shape, first.dtype, first.min(), first.max()) == ((9, 1, 2, 3, 1), np.int8, -128, 127)

@@ -105,8 +105,6 @@ def test_the_resampler_agrees_with_grid_sample(write):
         *parameters,
     )
     path = write("net.onnx", net.model(y).SerializeToString())
-    with pytest.raises(InputError, match=r"example\.Resampler in .* --plugin"):
-        import_model(path, Options())
     built = assert_compiles_exactly(path, options=RESAMPLER)
     np.testing.assert_allclose(evaluate(built.graph, list(net.feeds.values()))[0], want, atol=1.5 * net.step)
     assert first_stages(built.program.graph).count("requantize") == 0

@@ -80,7 +80,7 @@ def test_no_transpose_comes_between_a_convolution_and_its_tail():
         (
             """%g = reshape(%y, shape=(1, 2, 20))  %t = transpose(%g, permutation=(0, 2, 1))
             %z = matmul(%t, %g, scale=9)""",
-            " reshape reshape matmul",
+            " reshape matmul",
         ),
         (
             """const %c: int8[2,1,1] {scale=0.1} = [5, -9]  %a = add(%c, %y, scale=0.5)

@@ -8,6 +8,7 @@ from aotc.ops import activations, binary, conversion, plain, reduction, resample
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.matmul import MatMul
 from aotc.ops.pool import AveragePool, MaxPool
+from aotc.ops.standardization import Standardize
 from tests.support.quantization import broadcast_source, quantization
 
 NARROW = ["int8", "int8", "int16"]
@@ -228,6 +229,12 @@ def normalize(c):
     ), x
 
 
+def standardize(c):
+    x = c.input(c.type(c.shape(), c.pick(["int8", "uint8"])))
+    axes = tuple(sorted(set(c.sizes(c.pick([1, 2, 3]), 0, x.type.rank - 1))))
+    return Standardize(axes=axes, epsilon=c.pick([0.0, 1e-5, 0.5]), centered=c.flip()), x
+
+
 def resize(c):
     rank, interpolation, snap = (
         c.pick([1, 2, 2]),
@@ -279,7 +286,7 @@ ELEMENTWISE = [
     activation,
     lookup,
 ]
-ALL = [*ELEMENTWISE, reduce, global_mean, pool, normalize, resize, grid_sample, matmul]
+ALL = [*ELEMENTWISE, reduce, global_mean, pool, normalize, standardize, resize, grid_sample, matmul]
 
 
 def draw(family, rng, may_clamp=False):

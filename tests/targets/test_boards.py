@@ -29,15 +29,15 @@ def test_a_users_file_is_read_as_windows_saves_it(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("version = 1", "version = 2", "has version 2.*reads version = 1"),
-        ("version = 1", "", "has no version"),
+        ("version = 1", "version = 2", "of version 2.*reads version 1"),
+        ("version = 1", "", "must state its format"),
         ('target = "cortex-m4"', "", "must name its core"),
         ("cortex-m4", "cortex-m5", "Did you mean"),
         ("port =", "ports =", "Unknown key 'ports'. Did you mean 'port'"),
         ('["port.c"]', '"port.c"', "port must be a list"),
         ('["port.c"]', "[]", "needs either"),
         ("8192", '"8K"', "ram.bytes must be a whole number"),
-        ("8192", "-1", "not a region"),
+        ("8192", "-1", "ram.bytes is negative"),
         (", bytes = 8192", "", "'ram.bytes' is missing"),
         ("8192 }", "8192", "line 4"),
     ],

@@ -14,9 +14,7 @@ from aotc.frontend.onnx.layer import code_of, converter_for
 
 MAX_NESTING = 64
 # Operators that need no converter, since the standard defines them by others.
-DEFINED_BY_OTHERS = frozenset(
-    ["Attention", "Celu", "Mish", "ReduceLogSumExp", "Selu", "Shrink", "Softsign", "Swish", "ThresholdedRelu"]
-)
+DEFINED_BY_OTHERS = frozenset(["Attention", "Celu", "Mish", "Selu", "Shrink", "Softsign", "Swish", "ThresholdedRelu"])
 _Key = tuple[str, str, str]
 
 

@@ -23,6 +23,8 @@ class StandardizeParams(Struct):
 
 
 class Standardizing(Kernel):
+    computes = (Standardize,)
+
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self.op, (x,) = job.sole_op(Standardize), job.node.inputs

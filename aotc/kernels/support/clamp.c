@@ -6,7 +6,7 @@ AOTC_INLINE int32_t aotc_clamp(int32_t x, int32_t low, int32_t high)
 #if defined(__ARM_FEATURE_SAT)
         return (int32_t)__builtin_arm_ssat(x, 8);
 #else
-        return __builtin_expect((int8_t)x == x, 1) ? x : (x >> 31) ^ INT8_MAX;
+        return __builtin_expect((int8_t)x == x, 1) ? x : INT8_MAX ^ -(x < 0);
 #endif
     }
 #endif

@@ -109,7 +109,8 @@ def test_all_problems_are_listed_at_once():
     net = Net()
     x = net.image()
     outputs = [
-        net.node("Relu", net.node("LSTM", net.node("NonZero", x))),
+        net.node("Relu", net.node("Loop", net.node("NonZero", x))),
+        net.node("example.Unknown", x),
         net.node("AveragePool", x, kernel_shape=[2, 2], dilations=[2, 2]),
         net.node("Resize", x, "", [1.0, 1.0, 0.5, 0.5], mode="linear", antialias=1),
         net.node("Conv", x, net.input(2, 4, 1, 1)),
@@ -119,7 +120,7 @@ def test_all_problems_are_listed_at_once():
     with pytest.raises(InputError) as raised:
         net.graph(*outputs)
     lines = str(raised.value).splitlines()[1:]
-    expected = ["--plugin", "unrolled", "Dilated", "antialias", "weights are not quantized", "not valid", "more than"]
+    expected = ["processing", "unrolled", "--plugin", "Dilated", "antialias", "not quantized", "not valid", "limit"]
     assert len(lines) == len(expected)
     assert all(words in line and " in '" in line for words, line in zip(expected, lines, strict=True))
 

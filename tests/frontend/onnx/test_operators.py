@@ -6,145 +6,8 @@ import pytest
 from aotc.ir import DType
 from aotc.passes.layout import convert_layout
 from aotc.passes.tables import tabulate
+from tests.support.onnx_layers import FLOAT_LAYERS, INTEGER_LAYERS, QOPERATORS, conv
 from tests.support.onnx_models import Net
-
-MS = "com.microsoft"
-
-
-def conv(n, x=None, **attributes):
-    return n.node("Conv", x or n.image(), n.weights(5, 4, 3, 3, axis=0), n.floats(5), **attributes)
-
-
-def batch_norm(n, x, channels):
-    return n.node("BatchNormalization", x, *n.floats(3, channels), n.floats(channels) ** 2 + 0.5)
-
-
-def resize(factors=(1, 1, 1.7, 1.3), **attributes):
-    return lambda n: n.node("Resize", n.image(), "", np.array(factors, np.float32), **attributes)
-
-
-def on_image(code, *constants, **attributes):
-    return lambda n: n.node(code, n.image(), *constants, **attributes)
-
-
-def fake_quantized(n, weights):
-    scales, points = np.abs(weights).max((1, 2, 3)) / 127, np.zeros(len(weights), np.int8)
-    return n.node("DequantizeLinear", n.node("QuantizeLinear", weights, scales, points, axis=0), scales, points, axis=0)
-
-
-def flatten_by_shape(n, x):
-    batch = n.node("Unsqueeze", n.node("Gather", n.node("Shape", x), 0), [0])
-    nothing = n.node("Slice", n.node("Shape", x), [0], [0])
-    return n.node("Reshape", x, n.node("Concat", nothing, batch, n.node("Constant", value_ints=[-1]), axis=0))
-
-
-def silu(n, x):
-    return n.node("Mul", x, n.node("Sigmoid", x))
-
-
-INTEGER_LAYERS = {
-    "conv": lambda n: conv(n, pads=[0, 1, 2, 1], strides=[2, 1], dilations=[1, 2]),
-    "conv same upper": lambda n: conv(n, auto_pad="SAME_UPPER", strides=[2, 2]),
-    "conv same lower": lambda n: conv(n, auto_pad="SAME_LOWER", strides=[2, 2]),
-    "conv relu6": lambda n: n.node("Clip", conv(n), 0.0, 0.6),
-    "conv batch norm relu pool": lambda n: n.node(
-        "MaxPool", n.node("Relu", batch_norm(n, conv(n), 5)), kernel_shape=[2, 2]
-    ),
-    "conv asymmetric": lambda n: n.node("Conv", n.image(), n.weights(6, 2, 3, 2, axis=0, asymmetric=True), group=2),
-    "conv uint8 weights": lambda n: n.node("Conv", n.image(), n.weights(3, 4, 1, 1, dtype=np.uint8, asymmetric=True)),
-    "conv fake quantized": lambda n: n.node("Conv", n.image(), fake_quantized(n, n.floats(3, 4, 2, 2))),
-    "conv 1-D": lambda n: n.node("Conv", n.image(2, 3, 9), n.weights(4, 3, 3), pads=[4, 0], dilations=[2]),
-    "conv unsqueezed weights": lambda n: n.node(
-        "Conv", n.image(), n.node("Unsqueeze", n.weights(2, 4, 3, axis=0), [2])
-    ),
-    "conv of a function": lambda n: conv(n, silu(n, n.image())),
-    "transposed": lambda n: n.node(
-        "ConvTranspose",
-        *(n.image(), n.weights(4, 3, 3, 3, axis=1), n.floats(6)),
-        strides=[2, 3],
-        pads=[1, 0, 1, 2],
-        output_padding=[1, 2],
-        group=2,
-    ),
-    "transposed same": lambda n: n.node(
-        "ConvTranspose", n.image(), n.weights(4, 3, 3, 3), strides=[2, 2], auto_pad="SAME_UPPER"
-    ),
-    "transposed to a size": lambda n: n.node(
-        "ConvTranspose", n.image(), n.weights(4, 1, 3, 3, axis=0), strides=[2, 2], output_shape=[14, 10], group=4
-    ),
-    "gemm": lambda n: n.node(
-        "Gemm", n.image(9, 3), n.weights(9, 7, axis=1), n.floats(1, 7), transA=1, alpha=0.5, beta=2.0
-    ),
-    "flatten gemm": lambda n: n.node("Gemm", flatten_by_shape(n, n.image()), n.weights(30, 168, axis=0), transB=1),
-    "matmul add": lambda n: n.node("Add", n.floats(5), n.node("MatMul", n.image(), n.weights(6, 5, axis=1))),
-    "matmul of activations": lambda n: n.node("MatMul", n.image(), n.qdq(n.input(4, 6, 3), np.int8)),
-    "matmul of a vector": lambda n: n.node("MatMul", n.image(), n.weights(6)),
-    "max pool ceil": on_image("MaxPool", kernel_shape=[3, 2], strides=[2, 2], pads=[1, 1, 0, 1], ceil_mode=1),
-    "max pool dilated": on_image("MaxPool", kernel_shape=[2, 2], dilations=[2, 3], pads=[1, 0, 1, 0]),
-    "average pool": on_image("AveragePool", kernel_shape=[3, 3], pads=[1, 1, 1, 1]),
-    "average pool ceil": on_image(
-        "AveragePool", kernel_shape=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1], ceil_mode=1, count_include_pad=1
-    ),
-    "global average": on_image("GlobalAveragePool"),
-    "global max": on_image("GlobalMaxPool"),
-    "mean of a function": lambda n: n.node("ReduceMean", n.node("HardSwish", n.image()), [-1], keepdims=0),
-    "sum": on_image("ReduceSum", [1, 3]),
-    "min": on_image("ReduceMin", [2], keepdims=0),
-    "softmax": on_image("Softmax", axis=1),
-    "batch norm": lambda n: batch_norm(n, n.image(), 4),
-    "normalize": lambda n: n.node("Div", n.node("Sub", n.image(), n.floats(4, 1, 1)), n.floats(4, 1, 1) ** 2 + 1),
-    "one minus": lambda n: n.node("Sub", 1.0, n.image()),
-    "add relu": lambda n: n.node("Relu", n.node("Add", n.image(), n.image())),
-    "add constant": lambda n: n.node("Add", n.image(), n.weights(6)),
-    "sub": lambda n: n.node("Sub", n.image(4, 1, 1), n.image()),
-    "mul": lambda n: n.node("Mul", n.image(), n.image(1, 4, 1, 1)),
-    "prelu": lambda n: n.node("PRelu", n.image(), n.weights(4, 1, 1)),
-    "prelu with float slopes": lambda n: n.node("PRelu", n.image(), n.floats(4, 1, 1)),
-    "pool of prelu": lambda n: n.node(
-        "AveragePool", n.node("PRelu", n.image(), n.floats(4, 1, 1)), kernel_shape=[2, 2]
-    ),
-    "mean of a sum": lambda n: n.node("ReduceMean", n.node("Add", n.image(), n.image()), [1]),
-    "gate": lambda n: n.node("Mul", n.node("HardSigmoid", n.image(4, 1, 1)), n.image()),
-    "gather nd": on_image("GatherND", [[[0, 1], [0, -1]], [[0, 0], [0, 2]]]),
-    "max": lambda n: n.node("Max", n.image(), n.image(6), 0.25),
-    "silu": lambda n: silu(n, n.image()),
-    "square": on_image("Pow", 2.0),
-    **{code: on_image(code) for code in ("Tanh", "HardSigmoid", "LeakyRelu", "Elu", "Softplus", "Mish", "Erf", "Abs")},
-    "concat": lambda n: n.node("Concat", n.image(), n.image(1, 2, 7, 6), n.floats(1, 1, 7, 6), axis=1),
-    "split": lambda n: n.node("Mul", *n.node("Split", n.image(), axis=1, num_outputs=2, outputs=2)),
-    "slice": on_image("Slice", [-1, 1], [-99, 2**62], [2, -1], [-2, 2]),
-    "gather one": on_image("Gather", -2, axis=2),
-    "gather": on_image("Gather", [3, 0, 0], axis=1),
-    "pad": on_image("Pad", [0, 0, 1, -1, 0, 1, 0, 2]),
-    "pad value": on_image("Pad", [1, 2], 9.0, [-1]),
-    "pad reflect": on_image("Pad", [0, 0, 2, 1, 0, 0, 1, 1], mode="reflect"),
-    "pad edge": on_image("Pad", [0, 0, 2, 1, 0, 0, 1, 1], mode="edge"),
-    "expand": lambda n: n.node("Expand", n.image(4, 1, 3), [2, 1, 5, 1]),
-    "tile": on_image("Tile", [1, 2, 1, 3]),
-    "pixel shuffle": lambda n: n.node("DepthToSpace", n.image(1, 12, 2, 3), blocksize=2, mode="CRD"),
-    "depth to space": lambda n: n.node("DepthToSpace", n.image(1, 12, 2, 3), blocksize=2),
-    "space to depth": lambda n: n.node("SpaceToDepth", n.image(1, 3, 4, 6), blocksize=2),
-    "nearest": resize(),
-    "nearest floor": resize(nearest_mode="floor", coordinate_transformation_mode="asymmetric"),
-    "nearest NHWC": resize((1, 2, 2, 1)),
-    "linear": resize(mode="linear", coordinate_transformation_mode="pytorch_half_pixel"),
-    "cubic": resize(mode="cubic", coordinate_transformation_mode="align_corners"),
-    "linear 1-D to a size": lambda n: n.node("Resize", n.image(1, 3, 8), "", "", [1, 3, 13], mode="linear"),
-    "grid sample": lambda n: n.node("GridSample", n.image(), n.input(1, 5, 4, 2), padding_mode="reflection"),
-}
-
-FLOAT_LAYERS = {
-    "conv sigmoid": lambda n: n.node("Sigmoid", conv(n)),
-    "log softmax": on_image("LogSoftmax"),
-    "layer norm": lambda n: n.node("LayerNormalization", n.image(), n.floats(6), n.floats(6)),
-    "instance norm": lambda n: n.node("InstanceNormalization", n.image(), n.floats(4), n.floats(4)),
-    "float weights": lambda n: n.node("Gemm", n.image(2, 8), n.floats(8, 9), n.input(9), beta=0.5),
-    "float convolution": lambda n: n.node("Conv", n.image(), n.floats(6, 2, 3, 3), n.floats(6), group=2),
-    "float transposed": lambda n: n.node("ConvTranspose", n.image(), n.floats(4, 3, 2, 2), n.floats(3), strides=[2, 2]),
-    "run-time bias": lambda n: n.node("Conv", n.image(), n.weights(3, 4, 1, 1), n.input(3)),
-    "where": lambda n: n.node("Where", n.node("Not", n.node("Less", n.image(), n.image())), n.image(), 0.5),
-    "divide": lambda n: n.node("Div", n.image(), n.node("Exp", n.image())),
-}
 
 
 def float_operators(graph):
@@ -176,6 +39,20 @@ def test_a_result_that_stays_float_is_much_finer_than_a_step(name):
     net.check(y)
 
 
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda n: n.node("GroupNormalization", n.image(), n.floats(4), n.floats(4), num_groups=2),
+        lambda n: n.node("RMSNormalization", n.image(), n.floats(6)),
+        lambda n: n.node("Attention", n.image(), n.image(1, 4, 5, 6), n.image(1, 4, 5, 3)),
+    ],
+    ids=["group norm", "rms norm", "attention"],
+)
+def test_operators_of_recent_opsets(layer):
+    net = Net(opset=23)
+    net.check(net.qdq(layer(net)))
+
+
 def test_sixteen_bit_activations():
     net = Net(np.int16, opset=21)
     x = net.image()
@@ -193,51 +70,6 @@ def test_opset_10_has_attributes_where_later_ones_have_inputs():
 def test_arg_max_compares_the_stored_integers():
     net = Net()
     assert float_operators(net.check(net.node("ArgMax", net.image(), axis=1, keepdims=0))) == []
-
-
-def quantized_input(n, *shape):
-    return n.quantize(n.input(*shape or (1, 4, 7, 6)))
-
-
-def bias(n, count):
-    return n.rng.integers(-3000, 3000, count, np.int32)
-
-
-# Each takes the net, and the scale and zero point of the result.
-QOPERATORS = {
-    "conv": lambda n, *y: n.node(
-        "QLinearConv", *quantized_input(n), *n.stored_weights(5, 4, 3, 3, axis=0), *y, bias(n, 5)
-    ),
-    "matmul": lambda n, *y: n.node("QLinearMatMul", *quantized_input(n), *n.stored_weights(6, 5, axis=1), *y),
-    "gemm": lambda n, *y: n.node(
-        f"{MS}.QGemm", *quantized_input(n, 3, 9), *n.stored_weights(7, 9, axis=0), bias(n, 7), *y, transB=1, alpha=0.7
-    ),
-    "add": lambda n, *y: n.node(f"{MS}.QLinearAdd", *quantized_input(n), *quantized_input(n, 6), *y),
-    "mul": lambda n, *y: n.node(f"{MS}.QLinearMul", *quantized_input(n), *quantized_input(n), *y),
-    "concat": lambda n, *y: n.node(f"{MS}.QLinearConcat", *y, *quantized_input(n), *quantized_input(n), axis=2),
-    "average pool": lambda n, *y: n.node(f"{MS}.QLinearAveragePool", *quantized_input(n), *y, kernel_shape=[3, 2]),
-    "ceil pool": lambda n, *y: n.node(
-        f"{MS}.QLinearAveragePool",
-        *quantized_input(n),
-        *y,
-        kernel_shape=[3, 3],
-        strides=[2, 2],
-        pads=[1, 1, 1, 1],
-        ceil_mode=1,
-        count_include_pad=1,
-    ),
-    "global": lambda n, *y: n.node(f"{MS}.QLinearGlobalAveragePool", *quantized_input(n), *y, channels_last=1),
-    "leaky relu": lambda n, *y: n.node(f"{MS}.QLinearLeakyRelu", *quantized_input(n), *y, alpha=0.2),
-    "sigmoid": lambda n, *y: n.node(f"{MS}.QLinearSigmoid", *quantized_input(n), *y),
-    "softmax": lambda n, _, point: n.node(
-        f"{MS}.QLinearSoftmax",
-        *quantized_input(n),
-        1 / 256,
-        point.dtype.type(np.iinfo(point.dtype).min),
-        axis=1,
-        opset=13,
-    ),
-}
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])

@@ -17,5 +17,5 @@ def test_depthwise_kernel_equals_the_reference():
 
 
 def test_adds_equal_the_reference():
-    cases = graphs.layers(1, 30, [binary_layer], kinds=(Add, Sub))
-    assert repetitions(check_kernels(add.KERNELS, TARGET, cases, 20)) == EVERY_REPETITION
+    cases = graphs.layers(1, 60, [binary_layer], kinds=(Add, Sub))
+    assert repetitions(check_kernels(add.KERNELS, TARGET, cases, 40)) == EVERY_REPETITION
