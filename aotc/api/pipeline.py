@@ -16,6 +16,7 @@ from aotc.emit_c.program import Program
 from aotc.emit_c.signature import Signature, manifest
 from aotc.emit_c.source import Settings
 from aotc.errors import InputError
+from aotc.frontend.limits import check_limits
 from aotc.ir import Graph, verify
 from aotc.options import Group, Options
 from aotc.passes.broadcasts import defer_broadcasts
@@ -129,6 +130,7 @@ def _history(graph: Graph, passes: Sequence[Pass], options: Options) -> list[tup
             graph = apply(graph)
             history.append((apply.__name__, graph))
             verify(graph)
+            check_limits(graph)  # a new layout has other rows, and a batch may unfold into many layers
     finally:  # a dump is most wanted when a pass fails
         if options.dump_ir:
             dump_graphs(history, Path(options.dump_ir))

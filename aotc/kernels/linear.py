@@ -96,6 +96,7 @@ def linear_layer(job: Job) -> LinearLayer:
     stages = Stages(job)
     op, node = stages.expect(Linear)
     (x, weights), sums = node.inputs, node.output
+    require(isinstance(op, Conv | Dense), "The layer is a convolution or a dense layer.")
     require(weights.is_constant, "The weights are constant.")
     require(x.type.dtype is not DType.UINT8, "The input is signed.")
     if isinstance(op, Conv):

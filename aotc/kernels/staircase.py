@@ -9,6 +9,8 @@ import numpy as np
 from aotc.ir import Array, DType
 from aotc.ops.fixed_point import Multiplier, Rounding
 
+_MOST_CHANNELS = 1 << 14  # a proof holds some 50 KB for each
+
 
 @dataclass(frozen=True, eq=False)
 class Line:
@@ -46,7 +48,7 @@ class Staircase:
     @property
     def is_provable(self) -> bool:
         fits_int32 = self.least_sum.min() >= -(2**31) and self.greatest_sum.max() < 2**31
-        return bool(self.dtype.size == 1 and not self.may_wrap and fits_int32)
+        return bool(self.dtype.size == 1 and len(self.mantissa) <= _MOST_CHANNELS and not self.may_wrap and fits_int32)
 
     def evaluate(self, sums: Array) -> Array:
         """`sums[channel, i]`, as the reference computes it."""

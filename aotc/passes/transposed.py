@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from aotc.ir import Array, Graph, Node, Shape, Tensor
+from aotc.ops.conversion import Dequantize
 from aotc.ops.indexing import DepthToSpace, Repeat, Tile
 from aotc.ops.linear import Conv1D, Conv2D
 from aotc.ops.movement import Reshape, Slice, Transpose
@@ -64,23 +65,27 @@ def expand_transposed_convs(graph: Graph) -> Graph:
     def rule(builder: Rewriter, node: Node) -> Tensor | None:
         if isinstance(node.op, ConvTranspose) and node.op.layout is Layout.NHWC and node.inputs[1].is_constant:
             result, shuffle = _convolve(builder, node.op, node)
-        elif _is_tail(node) and node.inputs[0] in unshuffled and builder.uses[node.inputs[0]] == 1:
-            x, shuffle = unshuffled[node.inputs[0]]
+        elif _is_tail(node) and (sums := node.inputs[0]) in unshuffled and (builder.uses[sums] == 1 or _is_stuck(sums)):
+            x, shuffle = unshuffled[sums]
             result = builder.add(node.op, x, *(shuffle.per_phase(builder, bias) for bias in node.inputs[1:]))
         else:
             return None
-        # Sums with a scale for each channel cannot be shuffled. The old node stands in until their tail replaces it.
-        placed = shuffle.apply(builder, result) if result.type.is_per_tensor else None
+        placed = None if _is_stuck(result) else shuffle.apply(builder, result)
         unshuffled[placed or node.output] = result, shuffle
         return placed
 
     return rewrite(graph, rule)
 
 
+def _is_stuck(sums: Tensor) -> bool:
+    """Those with a scale for each channel cannot be shuffled. The old node stands in until their tail replaces it."""
+    return sums.type.scales.size > 1
+
+
 def _is_tail(node: Node) -> bool:
     if isinstance(node.op, BiasAdd):
         return node.op.is_on_last_axis(node.inputs[0].type)
-    return isinstance(node.op, Requantize | Clamping)
+    return isinstance(node.op, Requantize | Dequantize | Clamping)
 
 
 def _convolve(builder: Rewriter, op: ConvTranspose, node: Node) -> tuple[Tensor, _Shuffle]:

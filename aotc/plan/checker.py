@@ -1,5 +1,7 @@
 """Replays a plan byte by byte. It shares nothing with the planner but the records, so it can catch the planner out."""
 
+from itertools import accumulate
+
 import numpy as np
 
 from aotc.plan.records import ARENA_ALIGNMENT, Access, Buffer, Layer, Plan, Problem, Step
@@ -39,7 +41,7 @@ def _check_order(problem: Problem, plan: Plan) -> None:
 
 
 class _Replay:
-    """Each byte of the arena holds the number of the row that wrote it last."""
+    """Each byte of the arena holds the number of the row that wrote it last. Writing it spoils that row."""
 
     def __init__(self, problem: Problem, plan: Plan) -> None:
         self.layers = problem.layers
@@ -50,7 +52,10 @@ class _Replay:
             if layer.scratch_bytes:
                 self.scratch[index] = Buffer(f"the scratch of {layer.name}", 1, layer.scratch_bytes, ARENA_ALIGNMENT)
                 self.offsets[self.scratch[index]] = [plan.scratch_offsets[index]]
-        self.numbers: dict[tuple[Buffer, int], int] = {}
+        starts = list(accumulate((buffer.rows for buffer in self.offsets), initial=0))
+        self.first_numbers = dict(zip(self.offsets, starts, strict=False))
+        self.is_written = np.zeros(starts[-1], bool)
+        self.is_intact = np.zeros(starts[-1] + 1, bool)  # the last stands for no row
         for buffer, offsets in self.offsets.items():
             self._check_addresses(buffer, offsets)
 
@@ -76,20 +81,30 @@ class _Replay:
             self.read(scratch, range(1))
 
     def write(self, buffer: Buffer, rows: range, keeps_old_bytes: bool = True) -> None:
+        if self.is_intact[self._numbers(buffer, rows)].all():
+            return
         for row in rows:
+            number, start = self.first_numbers[buffer] + row, self.offsets[buffer][row]
             # A row that is written twice is written in parts, so the earlier parts must still be there.
-            if keeps_old_bytes and (buffer, row) in self.numbers:
+            if keeps_old_bytes and self.is_written[number]:
                 self.read(buffer, range(row, row + 1))
-            start = self.offsets[buffer][row]
-            self.arena[start : start + buffer.row_bytes] = self.numbers.setdefault((buffer, row), len(self.numbers))
+            owners = self.arena[start : start + buffer.row_bytes]
+            self.is_intact[owners] = False
+            owners[:] = number
+            self.is_written[number] = self.is_intact[number] = True
 
     def read(self, buffer: Buffer, rows: range) -> None:
-        for row in rows:
-            if (buffer, row) not in self.numbers:
-                raise InvalidPlanError(f"row {row} of {buffer.name} is read before it is written")
-            start = self.offsets[buffer][row]
-            if (self.arena[start : start + buffer.row_bytes] != self.numbers[buffer, row]).any():
-                raise InvalidPlanError(f"row {row} of {buffer.name} is overwritten while it is live")
+        if not (is_intact := self.is_intact[self._numbers(buffer, rows)]).all():
+            row = rows[is_intact.argmin()]
+            was_written = self.is_written[self.first_numbers[buffer] + row]
+            fault = "overwritten while it is live" if was_written else "read before it is written"
+            raise InvalidPlanError(f"row {row} of {buffer.name} is {fault}")
+
+    def _numbers(self, buffer: Buffer, rows: range) -> slice:
+        if rows and not 0 <= rows.start < rows.stop <= buffer.rows:
+            raise InvalidPlanError(f"{buffer.name} has no rows {rows.start} to {rows.stop}")
+        first = self.first_numbers[buffer] + rows.start
+        return slice(first, first + len(rows))
 
     def _is_replaced(self, layer: Layer, read: Access, y: int) -> bool:
         """Whether the output row lies exactly on a row that the kernel says it can overwrite as it goes."""

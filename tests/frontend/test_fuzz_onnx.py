@@ -17,7 +17,7 @@ def pick(rng, choices):
 def edited(rng, value):
     if isinstance(value, list):
         if not value or rng.random() < 0.2:
-            return ([*value, 1] * 3)[: rng.integers(len(value) + 3)]
+            return ((value or [1]) * 3)[: rng.integers(len(value) + 3)]
         at = rng.integers(len(value))
         return [*value[:at], edited(rng, value[at]), *value[at + 1 :]]
     if isinstance(value, bytes):

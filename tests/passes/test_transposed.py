@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
@@ -8,6 +9,8 @@ from aotc.ops.reference import evaluate
 from aotc.ops.tail import BiasAdd, Relu, Requantize
 from aotc.ops.transposed import ConvTranspose
 from aotc.passes.transposed import expand_transposed_convs
+from tests.support.passes import graph_of
+from tests.support.running import assert_compiles_exactly
 
 
 def layer(rng, op, source, size, groups=1):
@@ -41,3 +44,17 @@ def test_usual_upsampling_layers_waste_no_taps():
         nodes = expand_transposed_convs(layer(np.random.default_rng(0), op, (5, 5), (size, size))).nodes
         assert nodes[0].inputs[1].shape == (8, taps, taps, 3)
         assert [node.op.name for node in nodes[4:]] == moves
+
+
+SUMS = """input %x: int8[1,3,4,2] {scale=0.1}  const %w: int8[3,2,2,2] {scale=(0.1, 0.2, 0.3), axis=0} = random()
+    %sums = conv_transpose(%x, %w, strides=(2, 2))"""
+
+
+def test_sums_with_a_scale_for_each_channel_may_have_several_readers_and_go_to_float():
+    readers = "%a = dequantize(%sums)  %b = requantize(%sums, scale=9)"
+    assert_compiles_exactly(graph_of(f"{SUMS} {readers} output %a output %b"))
+
+
+def test_one_that_cannot_be_expanded_is_never_taken_for_another_layer():
+    with pytest.raises(InputError, match=r"(?s)No kernel computes.*conv_transpose"):
+        assert_compiles_exactly(graph_of(f"{SUMS} output %sums"))

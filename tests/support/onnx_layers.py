@@ -167,6 +167,7 @@ FLOAT_LAYERS = {
     "float weights": lambda n: n.node("Gemm", n.image(2, 8), n.floats(8, 9), n.input(9), beta=0.5),
     "float convolution": lambda n: n.node("Conv", n.image(), n.floats(6, 2, 3, 3), n.floats(6), group=2),
     "float transposed": lambda n: n.node("ConvTranspose", n.image(), n.floats(4, 3, 2, 2), n.floats(3), strides=[2, 2]),
+    "transposed abs": lambda n: n.node("Abs", n.node("ConvTranspose", n.image(), n.weights(4, 3, 2, 2, axis=1))),
     "run-time bias": lambda n: n.node("Conv", n.image(), n.weights(3, 4, 1, 1), n.input(3)),
     "where": lambda n: n.node("Where", n.node("Not", n.node("Less", n.image(), n.image())), n.image(), 0.5),
     "divide": lambda n: n.node("Div", n.image(), n.node("Exp", n.image())),

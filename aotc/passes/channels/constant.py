@@ -6,7 +6,7 @@ import numpy as np
 
 from aotc.ir import Array, Graph, GraphBuilder, Node, Quant, Range, Tensor
 from aotc.ops.fused import fuse, unfuse
-from aotc.ops.linear import Conv, Linear
+from aotc.ops.linear import Conv, Dense
 from aotc.ops.ranges import Ranges, analyse_ranges, output_range
 from aotc.ops.tail import BiasAdd, Clamping, Requantize
 from aotc.ops.window import Layout
@@ -15,8 +15,9 @@ from aotc.passes.rewrite import Rewriter, rewrite
 
 def has_constant_filters(node: Node) -> bool:
     """Whether it is a convolution or dense layer with constant weights, and channels last."""
-    is_channels_last = not isinstance(node.op, Conv) or node.op.layout is Layout.NHWC
-    return isinstance(node.op, Linear) and node.inputs[1].is_constant and is_channels_last
+    op = node.op
+    is_channels_last = isinstance(op, Dense) or (isinstance(op, Conv) and op.layout is Layout.NHWC)
+    return is_channels_last and node.inputs[1].is_constant
 
 
 def settle_constant_channels(graph: Graph) -> Graph:

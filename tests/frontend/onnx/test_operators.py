@@ -3,11 +3,14 @@
 import numpy as np
 import pytest
 
+import aotc
 from aotc.ir import DType
 from aotc.passes.layout import convert_layout
 from aotc.passes.tables import tabulate
+from tests.support.fuzz import is_soaking
 from tests.support.onnx_layers import FLOAT_LAYERS, INTEGER_LAYERS, QOPERATORS, conv
 from tests.support.onnx_models import Net
+from tests.support.tools import require
 
 
 def float_operators(graph):
@@ -28,6 +31,15 @@ def test_patterns_become_integer_layers(name, dtype):
 def test_the_rest_runs_in_float(name):
     net = Net()
     assert float_operators(net.check(net.qdq(FLOAT_LAYERS[name](net))))
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("name", [*FLOAT_LAYERS, *list(INTEGER_LAYERS)[:: 1 if is_soaking() else 6]])
+def test_the_c_computes_the_same(name):
+    require("cc")
+    net = Net()
+    result = aotc.verify(net.graph(net.qdq((INTEGER_LAYERS | FLOAT_LAYERS)[name](net))), net.feeds, target="host")
+    assert result, str(result)
 
 
 @pytest.mark.parametrize("name", ["conv relu6", "conv batch norm relu pool", "average pool", "cubic", "softmax", "sum"])
