@@ -1,7 +1,7 @@
 """A layer's filters as `Multiply` reads them: how they are cut into tiles, packed and requantized."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -57,7 +57,8 @@ class Filters:
         biases = by_tile(starting_sums(self.layer, self.tail))
         if block.packing is Packing.MERGED:
             biases[:, 1::2] += biases[:, 0::2]
-        weights = np.pad(by_tile(self.weights), ((0, 0), (0, 0), (0, 2 * block.steps * blocks - length)))
+        signed = self.weights.reshape(groups * filters, length) * np.reshape(self.tail.signs, (-1, 1))
+        weights = np.pad(by_tile(signed), ((0, 0), (0, 0), (0, 2 * block.steps * blocks - length)))
         parts = [
             biases.astype("<i8").view("<i4") if self.is_wide else biases,
             block.packing.pack(weights.reshape(-1, weights.shape[-1]), block.filters),
@@ -88,12 +89,16 @@ def _arrangements(layer: LinearLayer) -> Iterator[Filters]:
     slim = count % FILTERS if count % FILTERS <= _SLIMMEST and repays_code and not are_nibbles else 0
     tiled = pad_to_multiple(weights[:, : count - slim], FILTERS, axis=1).reshape(-1, weights.shape[-1])
     for packing in packings:
-        if packing.holds(tiled):
+        signs = np.ones(len(tiled), np.int64) if may_share else packing.signs(tiled)
+        if packing.holds(tiled * signs[:, None]):
             scale_bits = np.tile(np.pad(packing.scale_bits(count - slim), (0, slim)), layer.groups)
             if may_share and (tail := shared_tail(stairs, scale_bits)):
                 yield Filters(layer, weights, packing, slim, tail, shares_tail=True)
             if tail := cheapest_tail(stairs, scale_bits):
-                yield Filters(layer, weights, packing, slim, tail)
+                signs = np.pad(
+                    signs.reshape(layer.groups, -1)[:, : count - slim], ((0, 0), (0, slim)), constant_values=1
+                )
+                yield Filters(layer, weights, packing, slim, replace(tail, signs=signs.ravel()))
     for packing in packings:
         is_possible = packing is not Packing.MERGED and packing.holds(layer.weights)
         if is_possible and (tail := wide_tail(stairs, packing.scale_bits(layer.filters))):

@@ -59,7 +59,7 @@ class DspLinear(LinearKernel):
 
 
 def starting_sums(layer: LinearLayer, tail: Tail) -> Array:
-    return np.asarray((layer.folded_bias.astype(np.int64) << tail.scale_bits) + tail.offsets)
+    return np.asarray(tail.signs * ((layer.folded_bias.astype(np.int64) << tail.scale_bits) + tail.offsets))
 
 
 def function_type(name: str, parameters: Sequence[str]) -> Definition:

@@ -37,9 +37,16 @@ class Packing(StrEnum):
 
     def holds(self, weights: Array) -> bool:
         """`weights[filter, value]`, with an even number of filters."""
-        limit = 2 ** (16 // self.filters_per_word - 1)
-        fits = weights.min(initial=0) >= -limit and weights.max(initial=0) < limit
-        return bool(fits and (self is not Packing.MERGED or self._halves(weights).min(initial=0) >= -(2**15)))
+        if self is Packing.MERGED:
+            return bool(_fits(weights[::2], 8).all() and _fits(self._halves(weights), 16).all())
+        return bool(_fits(weights, 16 // self.filters_per_word).all())
+
+    def signs(self, weights: Array) -> Array:
+        """-1 for each filter that is better stored negated: 256 * -128 + a negative weight fits no halfword."""
+        signs = np.ones(len(weights), np.int64)
+        if self is Packing.MERGED:
+            signs[1::2] = np.where(_fits(self._halves(weights), 16).all(axis=1), 1, -1)
+        return signs
 
     def pack(self, weights: Array, filters: int = FILTERS) -> Array:
         """From `[filter, value]` to the words `[tile, word]` in reading order."""
@@ -51,6 +58,10 @@ class Packing(StrEnum):
         count, bits = self.filters_per_word, 16 // self.filters_per_word
         fields = weights.astype(np.int32) & (-1 if self is Packing.MERGED else (1 << bits) - 1)
         return np.asarray(sum(fields[index::count] << bits * index for index in range(count)))
+
+
+def _fits(values: Array, bits: int) -> Array:
+    return np.asarray((values >= -(1 << bits - 1)) & (values < 1 << bits - 1))
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from aotc.targets.armv7em.frames import SUFFIXES
 from aotc.targets.assembly import Function, Register
 
 _GREATEST_SHIFT = 22  # of a high word, which leaves room for the output's bits above it
-_INT32 = range(-(2**31), 2**31)
+_INT32 = range(1 - 2**31, 2**31)  # symmetric, so that a sum may be negated
 
 
 class Method(StrEnum):
@@ -84,18 +84,19 @@ class Formula:
 
 @dataclass(frozen=True, eq=False)
 class Tail:
-    """A channel's accumulator holds `(sum << scale_bits) + offset`, with the bias in the sum."""
+    """A channel's accumulator holds `sign * ((sum << scale_bits) + offset)`, with the bias in the sum."""
 
     formula: Formula
     scale_bits: Array
     offsets: Array
     multipliers: Array
     controls: Array
+    signs: Array | int = 1
 
     @property
     def constants(self) -> Array:
         """`[channel, 2]`, as `requantize` takes them."""
-        return np.stack([self.multipliers, self.controls], axis=1)
+        return np.stack([self.signs * self.multipliers, self.controls], axis=1)
 
 
 class Residue(NamedTuple):

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -44,6 +45,28 @@ def test_matrix_kernels_equal_the_reference():
     assert {kernel.entry.bounds is None for kernel in kernels} == {False, True}
     assert {(kernel.widen.is_listed, kernel.gathers) for kernel in kernels} == {(0, 0), (1, 0), (1, 1)}
     assert {kernel.shares_columns for kernel in kernels if kernel.gathers} == {False, True}
+
+
+class PyTorchNetwork(Network):
+    """Each filter has one weight of -128, as half of PyTorch's do."""
+
+    def weights(self, shape, **choices):
+        weights = super().weights(shape, **choices)
+        data = np.maximum(weights.data, -127).reshape(shape[0], -1)
+        data[np.arange(shape[0]), self.rng.integers(data.shape[1], size=shape[0])] = -128
+        return replace(weights, data=data.reshape(shape))
+
+
+def test_a_filter_is_negated_where_that_lets_it_merge():
+    graphs = []
+    for seed in range(12):
+        net, choices = PyTorchNetwork(np.random.default_rng(seed)), SIGNED if seed % 2 else {"gain": 1}
+        x = net.input((1, 6, 5, 8))
+        graphs.append(net.finish(net.conv(x, 2 * (seed + 4), groups=1 + seed // 8, **PLAIN_3X3, **choices)))
+    filters = [kernel.filters for kernel in check_kernels(matrix.KERNELS, TARGET, graphs, cases_per_kernel=12)]
+    negated = [each for each in filters if np.min(each.tail.signs) < 0]
+    assert len(negated) > len(filters) / 2 and {each.packing for each in negated} == {Packing.MERGED}
+    assert methods(each.tail.formula for each in negated) == {Method.LINE, Method.DOUBLE}
 
 
 def test_dense_layers_are_read_in_place():
