@@ -64,10 +64,10 @@ class Network:
         quant = Quant.per_axis(rng.uniform(0.002, 0.01, shape[0] if is_per_channel else 1), weight_zero_point, 0)
         return Tensor.constant("weights", values.astype(np.int8), quant, weight_dtype)
 
-    def tail(self, sums, x, weights, activation=None, rounding=None, gain=None, has_bias=None):
+    def tail(self, sums, x, weights, activation=None, rounding=None, gain=None, has_bias=None, result=None):
         """`gain` scales the multipliers away from those that spread the outputs over their range."""
-        dtype, filters = x.type.dtype, sums.shape[-1]
-        spread = 74 * 256 ** (dtype.size - 1) * np.sqrt((weights.value.centered**2).sum() / filters + 1)
+        dtype, filters = result or x.type.dtype, sums.shape[-1]
+        spread = 74 * 256 ** (x.type.dtype.size - 1) * np.sqrt((weights.value.centered**2).sum() / filters + 1)
         if self.pick(True, True, True, False) if has_bias is None else has_bias:
             centring = x.type.zero_point * weights.value.centered.reshape(filters, -1).sum(1)
             sums = self.add_bias(sums, self.rng.normal(0, spread / 2, filters) + centring)

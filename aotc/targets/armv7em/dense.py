@@ -24,7 +24,7 @@ class DspDenseParams(Struct):
 
 
 class DspDense(DspLinear):
-    lead = 0
+    lead, may_change_type = 0, True
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)

@@ -44,11 +44,14 @@ class Entry:
 
 
 class DspLinear(LinearKernel):
+    may_change_type = False  # as the gates of an LSTM do
+
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         layer, self.dtype = self.layer, self.layer.input.type.dtype
-        is_narrow = self.dtype in (DType.INT8, DType.INT16)
-        require(is_narrow and layer.output.type.dtype is self.dtype, "The input and output are both int8 or int16.")
+        dtypes = {self.dtype, layer.output.type.dtype}
+        require(dtypes <= {DType.INT8, DType.INT16}, "The input and output are int8 or int16.")
+        require(self.may_change_type or len(dtypes) == 1, "The input and output are of one type.")
         require(not layer.residual, "No addition is fused into the node.")
         self.stairs = stairs = required(layer.staircase, "The sums are requantized.")
         require(not stairs.may_wrap, "Requantization does not overflow.")

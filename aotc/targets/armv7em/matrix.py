@@ -69,6 +69,8 @@ class DspWindowParams(DspColumnParams):
 
 
 class DspMatrix(DspLinear):
+    may_change_type = True
+
     def __init__(self, job: Job, pixels: int) -> None:
         super().__init__(job)
         layer, g = self.layer, self.geometry
@@ -116,7 +118,7 @@ class DspMatrix(DspLinear):
             shares_tail=filters.shares_tail,
             last_filters=filters.last_filters,
             blocks=self.blocks if is_busy and self.blocks <= unrolled_blocks(block) else None,
-            out_skip=(g.out_channels - g.out_channels // self.layer.groups) * self.dtype.size,
+            out_skip=(g.out_channels - g.out_channels // self.layer.groups) * self.stairs.dtype.size,
         )
 
     @cached_property
@@ -173,7 +175,7 @@ class DspMatrix(DspLinear):
             out_width=g.out_width,
             stride_y=g.stride_y,
             in_step=g.stride_x * g.channels * size,
-            out_step=g.out_channels * size,
+            out_step=g.out_channels * self.stairs.dtype.size,
             patch_step=self.patch_step,
             pixels=self.block.pixels,
             chunk=self.chunk,
@@ -209,7 +211,7 @@ class DspMatrix(DspLinear):
             groups=layer.groups,
             group_words=weights.shape[1],
             group_in_step=layer.depth * size,
-            group_out_step=layer.filters // layer.groups * size,
+            group_out_step=layer.filters // layer.groups * self.stairs.dtype.size,
         )
 
 

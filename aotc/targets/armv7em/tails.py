@@ -1,4 +1,4 @@
-"""Requantization in two to six instructions, from the high word of one product. Clamps are left to `clamp`."""
+"""Requantization in two to ten instructions, from the high word of one product. Clamps are left to `clamp`."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -21,6 +21,7 @@ class Method(StrEnum):
     LINE = "line"  # one rounding: (high(x * multiplier) + control) >> control's low byte
     FIXED = "fixed"  # the same, with one shift for all channels, which the saturation makes
     DOUBLE = "double"  # TFLite's two roundings
+    RISING = "rising"  # the same, where some multiplier is a half or more
     REDUCED = "reduced"  # the one rounding of TFLite's 16x8 kernels
 
 
@@ -40,7 +41,7 @@ class Formula:
 
     @property
     def cycles(self) -> int:
-        return {Method.LINE: 3, Method.FIXED: 2, Method.DOUBLE: 6, Method.REDUCED: 4}[self.method]
+        return {Method.LINE: 3, Method.FIXED: 2, Method.DOUBLE: 6, Method.RISING: 10, Method.REDUCED: 4}[self.method]
 
     @property
     def store(self) -> str:
@@ -68,13 +69,22 @@ class Formula:
             asm("mla", total, high, multiplier, total)
         elif self.method is Method.REDUCED:
             asm("smmul", total, total, multiplier)
+        elif self.method is Method.RISING:
+            if scale_bits:
+                asm("asr", total, total, scale_bits)
+            asm("ror", control, control, 8)
+            asm("lsl", total, total, control)
+            asm("ror", control, control, 24)
+            asm("smmulr", total, total, multiplier)
+            asm("lsl", total, total, 1, note="so that a right shift of 0 needs no case of its own")
+            asm("add", total, total, total, "asr #31", note="ties go away from zero")
         else:
             if scale_bits != 1:
                 asm("asr" if scale_bits else "lsl", total, total, abs(scale_bits - 1), note="twice the sum")
             asm("smmulr", total, total, multiplier)
             asm("add", total, total, total, "asr #31", note="ties go away from zero")
         asm("asr", total, total, control)
-        asm("add", total, total, control, "asr #8")
+        asm("add", total, total, control, "asr #16" if self.method is Method.RISING else "asr #8")
         self._saturate(asm, total, 1)
 
     def _saturate(self, asm: Function, total: Register, shift: int) -> None:
@@ -174,11 +184,20 @@ def _literal_tail(stairs: Staircase, scale_bits: Array) -> Tail | None:
         return _reduced_tail(stairs, scale_bits) if (_reach(stairs, scale_bits) < 2**31).all() else None
     is_regular = (stairs.exponent < 0) & (_reach(stairs, np.maximum(scale_bits, 1)) < 2**31)
     if not (is_regular | _is_constant(stairs)).all():
-        return None
+        return _rising_tail(stairs, scale_bits)
     zero_points = np.where(is_regular, stairs.zero_point, _ends(stairs)[:, 0])
     controls = control_word(zero_points, np.where(is_regular, -stairs.exponent - 1, 0))
     formula = Formula.of(Method.DOUBLE, stairs)
     return Tail(formula, scale_bits, np.zeros_like(controls), stairs.mantissa * is_regular, controls)
+
+
+def _rising_tail(stairs: Staircase, scale_bits: Array) -> Tail | None:
+    """From its low end, a control has a byte for each of the right and the left shift, then the zero point's half."""
+    right, left = np.maximum(-stairs.exponent, 0), np.maximum(stairs.exponent, 0) + 1
+    if abs(stairs.zero_point) >= 2**14 or (_reach(stairs, np.maximum(scale_bits, left)) >= 2**31).any():
+        return None
+    controls = ((2 * stairs.zero_point + 1) << 16) + (left << 8) + right
+    return Tail(Formula.of(Method.RISING, stairs), scale_bits, np.zeros_like(controls), stairs.mantissa, controls)
 
 
 def _reduced_tail(stairs: Staircase, scale_bits: Array) -> Tail | None:

@@ -186,6 +186,7 @@ class HeliumDepthwise(LinearKernel):
         super().__init__(job)
         layer, self.scaling, self.sums = self.layer, job.shared(scaling_of), _SUMS[lanes]
         require(layer.is_depthwise, "The layer is depthwise.")
+        require(layer.input.type.dtype is layer.output.type.dtype, "The input and output are of one type.")
         self.sums.check(layer)
         x, self.packing = layer.input.type, Packing.of(layer)
         self.windows = channel_windows(self.geometry, lanes, x.dtype.size, x.zero_point, strip_budget)

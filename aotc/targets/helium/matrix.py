@@ -25,7 +25,8 @@ class HeliumMatrix(LinearKernel):
         packing = Packing.of(layer)
         has_offsets = packing is Packing.HALFWORDS
         require(abreast == 1 or not has_offsets, "The weights fit bytes.")
-        pixels = Pixels(layer.input.type.dtype.size, layer.input.type.zero_point, layer.groups, abreast)
+        x, y = layer.input.type, layer.output.type
+        pixels = Pixels(x.dtype.size, y.dtype.size, x.zero_point, layer.groups, abreast)
         self.windows = product_windows(self.geometry, pixels, strip_budget)
         self.scratch_bytes, self.row_multiple = self.windows.scratch_bytes, self.windows.row_multiple
         tail = self.scaling.tail(may_be_scalar=abreast == 1 and not has_offsets)  # which takes two more registers

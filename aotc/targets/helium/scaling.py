@@ -105,10 +105,9 @@ def scaling_of(job: Job) -> Scaling:
     layer = job.shared(linear_layer)
     x, y, sums = layer.input.type, layer.output.type, layer.sum_range
     require(not layer.residual, "The layer ends with its activation.")
-    is_centered_int16 = x.dtype is DType.INT16 and x.zero_point == y.zero_point == 0
     require(
-        x.dtype is y.dtype and (x.dtype is DType.INT8 or is_centered_int16),
-        "The input and the output are int8, or int16 with zero points of 0.",
+        all(each.dtype is DType.INT8 or (each.dtype is DType.INT16 and not each.zero_point) for each in (x, y)),
+        "The input and the output are int8, or int16 with a zero point of 0.",
     )
     fits = sums.low.min() >= -(2**31) and sums.high.max() < 2**31
     require(layer.accumulator is DType.INT32 or fits, "The sums fit 32 bits.")

@@ -23,7 +23,8 @@ class Walk:
     out_step: int
     taps: int
     tap_step: int
-    size: int  # of an element
+    size: int  # of an input element
+    out_size: int
     abreast: int  # the pixels in a trip: 1, or 2 with one from each half of the run
     row_taps: int | None = None  # if given, `in` is a table of rows, in each of which a window has so many taps
 
@@ -106,7 +107,7 @@ class Sweep:
         if self._is_ragged:
             asm.mask(self.lanes, self._channels_left)
         for out, each in zip(self._outs, results, strict=True):
-            asm.store(ELEMENTS[self.walk.size][self.lanes], out, each, is_masked=self._is_ragged)
+            asm.store(ELEMENTS[self.walk.out_size][self.lanes], out, each, is_masked=self._is_ragged)
         if self._is_ragged and not self._has_inner_loop and self._tile_count > 1:
             asm("sub", self._channels_left, self._channels_left, self.lanes)
 

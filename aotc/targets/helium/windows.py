@@ -28,7 +28,8 @@ class Constants(Struct):
 class Pixels(NamedTuple):
     """What a kernel's windows depend on besides the geometry."""
 
-    size: int  # of an element, in the input and in the output
+    size: int  # of an input element
+    out_size: int
     padding: int  # each byte of it
     groups: int = 1
     abreast: int = 1
@@ -41,7 +42,7 @@ class Windows:
 
     def __init__(self, geometry: Geometry, pixels: Pixels) -> None:
         self.geometry, self.pixels = geometry, pixels
-        self.in_step, self.out_step = geometry.channels * pixels.size, geometry.out_channels * pixels.size
+        self.in_step, self.out_step = geometry.channels * pixels.size, geometry.out_channels * pixels.out_size
 
     def in_tap_order(self, weights: Array) -> Array:
         """`[filters, kernel height, kernel width, depth]` as `[filters, taps, depth]`."""
@@ -56,7 +57,8 @@ class Windows:
     def _walk(self, pixel_step: int, out_step: int, tap_step: int, row_taps: int | None = None) -> Walk:
         g, pixels = self.geometry, self.pixels
         channels = g.out_channels // pixels.groups
-        return Walk(channels, pixel_step, out_step, g.taps, tap_step, pixels.size, pixels.abreast, row_taps)
+        sizes = pixels.size, pixels.out_size
+        return Walk(channels, pixel_step, out_step, g.taps, tap_step, *sizes, pixels.abreast, row_taps)
 
     def _sweep_cycles(self, sweep: Routine, pixels: int) -> float:
         return pixels and sweep.call_cycles + -(-pixels // self.pixels.abreast) * sweep.trip_cycles
@@ -202,7 +204,7 @@ def product_windows(geometry: Geometry, pixels: Pixels, strip_budget: int | None
 
 def channel_windows(geometry: Geometry, lanes: int, size: int, padding: int, strip_budget: int | None) -> Windows:
     """For a kernel with a channel in each lane. Without a budget for strips, windows are read where they are."""
-    pixels = Pixels(size, padding, is_by_channel=True)
+    pixels = Pixels(size, size, padding, is_by_channel=True)
     if strip_budget is None:
         return Rows(geometry, pixels, lanes)
     return (Sequence if strip_budget and _is_sequence(geometry, pixels) else Strips)(geometry, pixels, strip_budget)

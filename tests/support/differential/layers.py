@@ -38,6 +38,8 @@ class ExtremeNetwork(Network):
             choices |= self.pick({"weight_dtype": DType.INT4}, {"weight_zero_point": self.pick(-128, -3, 1, 127)}, {})
         if not self.is_wild():
             choices["gain"] = self.pick(1, 1, 0.5, 2)
+        if self.rng.random() < self.wildness / 4:
+            choices["result"] = self.pick(DType.INT8, DType.INT16)
         self._is_unsigned = x.type.dtype is DType.UINT8 and self.pick(True, True, False)
         return super().linear(op, x, weight_shape, dead_share=self.dead_share, **choices)
 

@@ -12,10 +12,14 @@ from aotc.targets.armv7em.products import Packing
 from aotc.targets.armv7em.tails import Method
 from tests.support.graphs import Network, conv_layer, dense_layer, depthwise_layer, layers, pool_layer
 from tests.support.kernel_tester import check_kernels, job_of
+from tests.support.passes import graph_of
 
 TARGET = "cortex-m4"
 PLAIN_3X3 = {"kernel": (3, 3), "strides": (1, 1), "dilations": (1, 1)}
 SIGNED = {"activation": "none", "rounding": Rounding.DOUBLE, "gain": 1}  # no line is exact for these
+FAR_APART_SCALES = """input %x: int8[1,3,9,4] {scale=0.1}
+    const %w: int8[4,3,3,1] {scale=(0.6, 0.0031, 1.7, 0.02), axis=0} = random(seed=1, low=-2, high=2)
+    %y = conv2d(%x, %w, strides=(1, STEP), padding=((1, 1), (1, 1))) | requantize(scale=0.1, zero_point=3)  output %y"""
 MATRICES = (conv_layer, conv_layer, dense_layer)
 
 
@@ -38,7 +42,7 @@ def test_matrix_kernels_equal_the_reference():
     shapes = [kernel.multiply for kernel in kernels]
     blocks = {(each.block.pixels, each.block.packing) for each in shapes if each.block}
     assert blocks == {(pixels, packing) for pixels in (1, 2) for packing in Packing}
-    assert methods(each.formula for each in shapes) == {Method.LINE, Method.DOUBLE}
+    assert methods(each.formula for each in shapes) == {Method.LINE, Method.DOUBLE, Method.RISING}
     assert {each.shares_tail for each in shapes} == {bool(each.out_skip) for each in shapes} == {False, True}
     assert {(bool(each.block), each.slim.filters) for each in shapes if each.slim} >= {(1, 1), (1, 2), (0, 1), (0, 2)}
     assert {each.last_filters for each in shapes} >= {3, 4}
@@ -69,11 +73,18 @@ def test_a_filter_is_negated_where_that_lets_it_merge():
     assert methods(each.tail.formula for each in negated) == {Method.LINE, Method.DOUBLE}
 
 
+@pytest.mark.parametrize(("dtype", "result"), [(DType.INT8, DType.INT16), (DType.INT16, DType.INT8)])
+def test_a_matrix_product_may_change_the_type(dtype, result):
+    graphs = layers(5, 60, (conv_layer, dense_layer), residual=False, dtype=dtype, result=result)
+    kernels = check_kernels([*matrix.KERNELS, *dense.KERNELS], TARGET, graphs, cases_per_kernel=14)
+    assert Method.RISING in methods(each.multiply.formula for each in kernels) or result is DType.INT8
+
+
 def test_dense_layers_are_read_in_place():
     rng = np.random.default_rng(14)
     graphs = [sized(rng, (length,), Network.dense, DType.INT16, gain=1) for length in (4, 7, 3001, 3002)]
     graphs += layers(15, 2, (dense_layer,), weight_dtype=DType.INT4, channels=70) + layers(16, 30, (dense_layer,))
-    kernels = check_kernels(dense.KERNELS, TARGET, graphs, cases_per_kernel=20)
+    kernels = check_kernels(dense.KERNELS, TARGET, graphs, cases_per_kernel=28)
     assert {kernel.scratch_bytes for kernel in kernels} == {0}
     assert {kernel.multiply.overlap for kernel in kernels} == {0, 1, 2, 3, 4, 6}
     assert {(each.block.is_wide, each.block.reads_bytes) for each in kernels} == {(0, 0), (1, 0), (0, 1)}
@@ -113,7 +124,7 @@ def test_depthwise_kernel_equals_the_reference():
     graphs[:0] = layers(3, 2, (depthwise_layer,), channels=6, kernel=(7, 5), gain=1)
     graphs[:0] = layers(4, 10, (depthwise_layer,), dtype=DType.INT16)
     shapes = [kernel.taps for kernel in check_kernels(depthwise.KERNELS, TARGET, graphs, cases_per_kernel=36)]
-    assert methods(each.formula for each in shapes) == {Method.LINE, Method.DOUBLE, Method.REDUCED}
+    assert methods(each.formula for each in shapes) == set(Method) - {Method.FIXED}
     assert {each.has_tiles for each in shapes} == {each.out_step > 2 for each in shapes} == {False, True}
     assert {(each.lanes, bool(each.loose_channels)) for each in shapes} == {(2, 0), (2, 1), (4, 0), (4, 1)}
     assert 35 in {each.count for each in shapes}
@@ -127,9 +138,10 @@ def test_3x3_depthwise_kernel_equals_the_reference():
     for kind in ({"dtype": DType.INT16}, {"weight_dtype": DType.INT4}):
         graphs += [wide(rng, (4, width, 7), strides=(1, step), gain=1, **kind) for width, step in ((5, 1), (22, 2))]
     graphs += [wide(rng, (3, 4, 5), strides=(1, 1), weight_dtype=DType.INT4, activation="relu", gain=1)]
+    graphs += [graph_of(FAR_APART_SCALES.replace("STEP", step)) for step in "12"]
     graphs += layers(6, 2, (depthwise_layer,), weight_zero_point=100, **choices)
     graphs += layers(7, 40, (depthwise_layer,), **choices)
-    shapes = [kernel.slide for kernel in check_kernels(depthwise_3x3.KERNELS, TARGET, graphs, cases_per_kernel=36)]
+    shapes = [kernel.slide for kernel in check_kernels(depthwise_3x3.KERNELS, TARGET, graphs, cases_per_kernel=38)]
     assert len({(each.is_fused, each.stride, bool(each.looped[0])) for each in shapes}) == 8
     assert methods(each.formula for each in shapes) == set(Method)
     assert any(each.has_nibbles for each in shapes)

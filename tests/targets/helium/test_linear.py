@@ -45,11 +45,13 @@ def test_depthwise_kernels_equal_the_reference():
     ("choices", "factories"),
     [
         ({"dtype": DType.INT16}, [*matrix.KERNELS, *depthwise.KERNELS[3:]]),
+        ({"result": DType.INT16}, matrix.KERNELS),
+        ({"dtype": DType.INT16, "result": DType.INT8}, matrix.KERNELS),
         ({"weight_dtype": DType.INT4}, [*matrix.KERNELS, *depthwise.KERNELS[1:]]),
         ({"weight_zero_point": 127}, [*matrix.KERNELS[:3], *depthwise.KERNELS[3:]]),
         ({"weight_zero_point": -128}, [*matrix.KERNELS[:3], *depthwise.KERNELS[3:]]),
     ],
-    ids=["16x8", "int4", "weights_below_zero", "weights_above_zero"],
+    ids=["16x8", "to int16", "to int8", "int4", "weights_below_zero", "weights_above_zero"],
 )
 def test_other_types(choices, factories):
     graphs = layers(3, 120, (conv_layer, depthwise_layer, depthwise_layer, dense_layer), residual=False, **choices)

@@ -9,9 +9,11 @@ from typing import TypeVar, cast
 import numpy as np
 
 from aotc.errors import InputError
+from aotc.frontend.limits import check_count
 from aotc.frontend.onnx.layer import Layer, Operand, axis_within, converts
 from aotc.frontend.onnx.reals import Real, Target, combined, rearranged
 from aotc.ir import Array, DType, Op, Permutation, Shape, Tensor
+from aotc.ir.types import MAX_RANK
 from aotc.ops.indexing import DepthToSpace, Gather, Mirror, MirrorPad, SpaceToDepth, Tile
 from aotc.ops.movement import Concat, Pad, Slice, Transpose
 from aotc.ops.window import Layout, Padding
@@ -193,6 +195,7 @@ def _wrapped(layer: Layer, x: Real | Tensor, padding: Padding) -> Real | Tensor:
 @converts("Tile", "Expand")
 def tile(layer: Layer) -> Operand:
     x, repeats = layer.value(), layer.integers(1)
+    check_count("axes in a tensor", len(repeats), MAX_RANK)
     if layer.code == "Expand":
         shape = np.broadcast_shapes(x.shape, repeats)
         x = reshaped(layer, x, (1,) * (len(shape) - len(x.shape)) + x.shape)
