@@ -128,6 +128,8 @@ def test_a_column_of_labels_is_taken_apart(tmp_path):
     [
         ("x.csv", b"1,2,3,4,5,6\n", r"could be either.* x\.int8\.csv"),
         ("x.csv", b"1.5,2,3,4,5,6\n1,2,n/a,4,5,6\n", "Line 2, column 3 holds 'n/a'"),
+        ("x.csv", b"1.5,2,3,4,5,6\n#DIV/0!,2,3,4,5,6\n", "Line 2, column 1 holds '#DIV/0!'"),
+        ("x.csv", b"#N/A,2,3,4,5,6\n1.5,2,3,4,5,6\n", "Line 1, column 1 holds '#N/A'"),
         ("x.csv", b"1.5,2,3,4,5,6\n1,2,3\n", "Line 2 has 3 numbers"),
         ("x.csv", b"1,250;2;3;4;5;6\n", "decimals or thousands"),
         ("x.csv", b"1.5,2,3,4\n", "Give a row of 6"),

@@ -14,6 +14,9 @@ from aotc.ir import Array
 
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?|nan|inf)", re.IGNORECASE | re.ASCII)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_COMMENT = re.compile(
+    r"\s*#(?![^\s,;]*[!?]|N/?[AV]\b|#+[,;\t])"
+)  # but not #DIV/0!, #N/A or ####, which stand for numbers
 _DELIMITERS = ";\t|,"  # a comma is last, since beside any other it is a decimal point
 
 
@@ -48,8 +51,7 @@ def read_table(text: str) -> Table:
 
 def _rows(text: str) -> Iterator[_Row]:
     lines = [
-        "" if line.lstrip().startswith("#") else line
-        for line in text.replace("\N{MINUS SIGN}", "-").rstrip("\x1a").splitlines()
+        "" if _COMMENT.match(line) else line for line in text.replace("\N{MINUS SIGN}", "-").rstrip("\x1a").splitlines()
     ]
     last = next((line for line in reversed(lines) if re.search(r"\d", line)), "")  # titles and headings are above it
     delimiter = next((each for each in _DELIMITERS if each in last.strip()), None)
