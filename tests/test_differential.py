@@ -14,6 +14,7 @@ from tests.support.differential.trials import Trial, kernel_label
 from tests.support.fuzz import is_soaking
 from tests.support.handwritten import require_tools_for
 from tests.support.passes import graph_of
+from tests.support.running import assert_compiles_exactly
 
 # How many trials to run: quickly, and when soaking.
 COUNTS = {
@@ -40,6 +41,20 @@ def test_generated_models_equal_the_reference(core):
     if core == "host" and is_soaking():
         assert not {name for name in kernels_of(core) if not reached["kernel", name]}
         assert not {each.__name__ for each in PASSES if not reached["pass", each.__name__]}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        """input %x: int8[1,1,8,2] {scale=0.1}
+        %y = average_pool(%x, size=(1, 3), padding=((0, 0), (1, 2)), counted_padding=((0, 0), (1, 1)),
+            rounding=even)""",
+        """input %x: int32[1,2,3] {scale=(0.1, 0.2, 0.3), axis=2}  %y = transpose(%x, permutation=(0, 2, 1))""",
+    ],
+    ids=["counted padding along time", "a transpose of several scales"],
+)
+def test_the_least_case_of_each_fault_that_was_found(text):
+    assert_compiles_exactly(graph_of(f"{text} output %y"))
 
 
 @pytest.mark.parametrize(

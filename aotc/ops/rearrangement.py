@@ -22,8 +22,8 @@ class Rearrangement(Op):
         raise NotImplementedError
 
     def fill(self, x: TensorType) -> float:
-        """What the elements that come from nowhere hold."""
-        return x.zero_point
+        """What the elements that come from nowhere hold. An operator that takes several scales has none."""
+        return x.zero_point if x.scales.size == 1 else 0
 
     def sources(self, x: TensorType) -> Array:
         """For each output element in order, its offset in the flat input, or a negative number for the fill value."""

@@ -9,7 +9,7 @@ from dataclasses import replace
 from aotc.ir import Graph, Node, Op, Shape, Tensor, TensorType
 from aotc.ops.linear import Conv1D, Conv2D
 from aotc.ops.movement import Pad
-from aotc.ops.pool import Pool
+from aotc.ops.pool import AveragePool, Pool
 from aotc.ops.tail import BiasAdd
 from aotc.ops.window import Layout
 from aotc.passes.reshapes import reshaped, simplify_reshapes, unreshaped
@@ -62,6 +62,8 @@ def _unwrapped_op(node: Node) -> Op | None:
         if op.layout is not Layout.NHWC or not is_along_time:
             return None
         strides, padding = window.strides[1:], window.padding[1:]
+        if isinstance(op, AveragePool):
+            op = replace(op, counted_padding=op.counted_padding[1:])
         if isinstance(op, Pool):
             return replace(op, size=window.size[1:], strides=strides, padding=padding)
         return Conv1D(strides=strides, dilations=window.dilations[1:], padding=padding, accumulator=op.accumulator)

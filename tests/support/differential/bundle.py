@@ -22,7 +22,9 @@ from aotc.targets.cores import Architecture
 from tests.support.running import describe_difference
 
 _PLATFORM = TEMPLATES / "batch"
-_FUNCTION = re.compile(r"^[A-Z0-9_]+_(?:KERNEL|ASSEMBLY) .*?(\w+)\(.*?^}$|^typedef struct {$.*?^} (\w+);$", re.M | re.S)
+_FUNCTION = re.compile(
+    r"^(?:[A-Z0-9_]+_(?:KERNEL|ASSEMBLY)|static) [^\n=]*?(\w+)\(.*?^}$|^typedef struct {$.*?^} (\w+);$", re.M | re.S
+)
 
 
 def run_bundle(trials, target, cc=None, cflags="", vlen=None):
