@@ -41,10 +41,6 @@ def at(base: Register, offset: int | Register | CallerSlot = 0) -> Address:
     return Address("[{}, #{}]", base, offset) if offset else Address("[{}]", base)
 
 
-def pre_increment(base: Register, offset: int) -> Address:
-    return Address("[{}, #{}]!", base, offset)
-
-
 def post_increment(base: Register, offset: int) -> Address:
     return Address("[{}], #{}", base, offset)
 

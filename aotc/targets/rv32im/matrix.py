@@ -116,7 +116,7 @@ class _Tile:
 
     def __init__(self, asm: Routine, frame: _Frame, kernel: TripleMatrix, triples: int) -> None:
         self.asm, self.frame, self.kernel = asm, frame, kernel
-        self.pixels, self.words_per_tap = TRIPLE * triples, 2 * triples
+        self.pixels = TRIPLE * triples
         self.tap_bytes = triples * _TRIPLE_BYTES
         self.chunk_bytes = kernel.block * self.tap_bytes  # of its sums
 
