@@ -9,6 +9,7 @@ import numpy as np
 
 from aotc.errors import InputError
 from aotc.frontend.limits import check_count
+from aotc.frontend.onnx.bounds import Samples
 from aotc.frontend.onnx.converters.window import read_window
 from aotc.frontend.onnx.layer import MICROSOFT, Layer, Operand, converts
 from aotc.frontend.onnx.reals import Real, Target, blended, rearranged
@@ -40,11 +41,17 @@ def _greatest_of_taps(layer: Layer, x: Tensor, window: Window) -> Tensor:
     check_count("positions in a max pool that is dilated or in float", math.prod(window.size), _MOST_TAPS)
     shape = (*x.shape[:2], *window.positions(x.shape[2:]))
     if any(map(any, window.padding)):
-        least = -np.inf if x.type.dtype is DType.FLOAT32 else x.type.dtype.limits[0]
+        least = _float_below(layer, x) if x.type.dtype is DType.FLOAT32 else x.type.dtype.limits[0]
         x = layer.add(Pad(padding=((0, 0), (0, 0), *window.padding), value=least), x)
     starts = itertools.product(*map(range, [0] * len(window.size), window.extent, window.dilations))
     taps = (layer.add(Slice(starts=(0, 0, *start), shape=shape, steps=(1, 1, *window.strides)), x) for start in starts)
     return functools.reduce(functools.partial(layer.add, Maximum()), taps)
+
+
+def _float_below(layer: Layer, x: Tensor) -> float:
+    """Finite if possible, so that the pool's range stays known."""
+    reach = 2 * Samples(layer.builder).greatest_magnitude(x)
+    return -float(np.float32(reach)) if reach < 1e30 else -np.inf
 
 
 @converts("AveragePool")
