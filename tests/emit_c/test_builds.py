@@ -135,7 +135,13 @@ def call(*command, folder, may_fail=False):
 def test_a_compiler_that_is_not_gnu_gets_the_same_bits_from_the_portable_c(tmp_path, compiler, core):
     headers = "".join(f"#include <{name}.h>\n" for name in ("stddef", "stdint", "string"))
     strict = f'{headers}#pragma GCC diagnostic error "-Wpedantic"\n#undef __GNUC__\n'
-    assert_same_bits(tmp_path, core, compiler, "", is_tuned=False, prologue=strict)
+    flags = "-fno-tree-vectorize"  # without its macro, the C cannot keep clang from a fault of its own
+    assert_same_bits(tmp_path, core, compiler, flags, is_tuned=False, prologue=strict)
+
+
+@pytest.mark.parametrize("level", ["-O2", "-Os"])
+def test_clang_keeps_the_portable_c_right_on_helium(tmp_path, level):
+    assert_same_bits_within_the_stack(tmp_path, "cortex-m55", "clang", f"{level} -DAOTC_PORTABLE", is_tuned=False)
 
 
 def varied_builds():

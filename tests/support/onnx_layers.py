@@ -122,6 +122,11 @@ INTEGER_LAYERS = {
     "pool of prelu": lambda n: n.node(
         "AveragePool", n.node("PRelu", n.image(), n.floats(4, 1, 1)), kernel_shape=[2, 2]
     ),
+    "pools of prelu": lambda n: n.node(
+        "AveragePool",
+        n.node("MaxPool", n.node("PRelu", n.image(), n.floats(4, 1, 1)), kernel_shape=[3, 3], pads=[1, 1, 1, 1]),
+        kernel_shape=[2, 2],
+    ),
     "mean of a sum": lambda n: n.node("ReduceMean", n.node("Add", n.image(), n.image()), [1]),
     "gate": lambda n: n.node("Mul", n.node("HardSigmoid", n.image(4, 1, 1)), n.image()),
     "gather nd": on_image("GatherND", [[[0, 1], [0, -1]], [[0, 0], [0, 2]]]),
@@ -168,11 +173,6 @@ FLOAT_LAYERS = {
     "float convolution": lambda n: n.node("Conv", n.image(), n.floats(6, 2, 3, 3), n.floats(6), group=2),
     "float transposed": lambda n: n.node("ConvTranspose", n.image(), n.floats(4, 3, 2, 2), n.floats(3), strides=[2, 2]),
     "transposed abs": lambda n: n.node("Abs", n.node("ConvTranspose", n.image(), n.weights(4, 3, 2, 2, axis=1))),
-    "pools of prelu": lambda n: n.node(
-        "AveragePool",
-        n.node("MaxPool", n.node("PRelu", n.image(), n.floats(4, 1, 1)), kernel_shape=[3, 3], pads=[1, 1, 1, 1]),
-        kernel_shape=[2, 2],
-    ),
     "run-time bias": lambda n: n.node("Conv", n.image(), n.weights(3, 4, 1, 1), n.input(3)),
     "where": lambda n: n.node("Where", n.node("Not", n.node("Less", n.image(), n.image())), n.image(), 0.5),
     "divide": lambda n: n.node("Div", n.image(), n.node("Exp", n.image())),

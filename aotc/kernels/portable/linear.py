@@ -70,7 +70,7 @@ class PortableLinear(LinearKernel):
         function = define(
             HERE / template,
             "_".join(filter(None, [stem, *variant])),
-            frame_bytes=240,
+            frame_bytes=240 if layer.input.type.dtype.size == 1 and layer.accumulator.size == 4 else 464,
             Params=kind,
             Geometry=Geometry,
             FILTERS=FILTERS,
