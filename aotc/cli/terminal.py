@@ -1,6 +1,7 @@
 """What the commands print."""
 
 import json
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,9 +14,13 @@ _JSON_VERSION = 1
 
 def say(text: str, *, is_error: bool = False) -> None:
     """Prints plain text. What a model's names may hold and the terminal cannot take is shown by its code."""
-    encoding = getattr(sys.stderr if is_error else sys.stdout, "encoding", None) or "utf-8"
+    stream = sys.stderr if is_error else sys.stdout
+    encoding = getattr(stream, "encoding", None) or "utf-8"
     lines = "\n".join(map(_one_line, text.split("\n")))
-    typer.echo(lines.encode(encoding, "backslashreplace").decode(encoding), err=is_error)
+    try:
+        typer.echo(lines.encode(encoding, "backslashreplace").decode(encoding), err=is_error)
+    except BrokenPipeError:  # a reader such as `head` has had enough, which must not change the exit code
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _one_line(text: str) -> str:

@@ -70,6 +70,13 @@ def test_the_shell_can_complete(typed, offered, monkeypatch):
     assert offered in aotc_command().stdout.split()
 
 
+def test_a_closed_pipe_leaves_the_exit_code_alone():
+    command, pipe = [sys.executable, "-m", "aotc", "boards"], subprocess.PIPE
+    with subprocess.Popen(command, stdout=pipe, stderr=pipe) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
 def test_help_does_not_wait_for_the_compiler():
     command = [sys.executable, "-X", "importtime", "-m", "aotc", "compile", "--help"]
     imported = {
