@@ -50,8 +50,9 @@ def test_generated_models_equal_the_reference(core):
         %y = average_pool(%x, size=(1, 3), padding=((0, 0), (1, 2)), counted_padding=((0, 0), (1, 1)),
             rounding=even)""",
         """input %x: int32[1,2,3] {scale=(0.1, 0.2, 0.3), axis=2}  %y = transpose(%x, permutation=(0, 2, 1))""",
+        """input %x: float32[1,3,2,2]  %t = transpose(%x, permutation=(0, 2, 3, 1))  %y = cast(%t, dtype=int8)""",
     ],
-    ids=["counted padding along time", "a transpose of several scales"],
+    ids=["counted padding along time", "a transpose of several scales", "a conversion with no parameters"],
 )
 def test_the_least_case_of_each_fault_that_was_found(text):
     assert_compiles_exactly(graph_of(f"{text} output %y"))

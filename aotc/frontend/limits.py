@@ -3,13 +3,20 @@
 They are checked before anything is allocated, so that a damaged file cannot exhaust memory or time.
 """
 
+import math
+
 from aotc.errors import InputError
-from aotc.ir import Graph, row_count
+from aotc.ir import Graph, Node, row_count
+from aotc.ops.fused import stages_of
+from aotc.ops.linear import Conv
+from aotc.ops.pool import Pool
+from aotc.ops.transposed import ConvTranspose
 
 MAX_FILE_BYTES = 256 << 20
 MAX_NODES = 50_000
 MAX_RECORDS = 250_000  # in a file, whatever becomes of them
 MAX_COMPUTED_ELEMENTS = 1 << 24  # in one tensor that is not a stored constant
+MAX_SWEPT_ELEMENTS = 1 << 26  # under one layer's windows, padding and gaps included
 MAX_TOTAL_ELEMENTS = 1 << 28
 MAX_ROWS = 1 << 16
 MAX_TOTAL_ROWS = 1 << 20
@@ -34,3 +41,19 @@ def check_limits(graph: Graph) -> None:
     check_count("rows in all its tensors", sum(row_count(tensor.shape) for tensor in tensors), MAX_TOTAL_ROWS)
     multiplications = sum(node.op.multiplications(*node.input_types) for node in graph.nodes)
     check_count("multiplications", multiplications, MAX_MULTIPLICATIONS)
+    for node in graph.nodes:
+        check_count(f"elements under the windows of {node.label!r}", _swept_elements(node), MAX_SWEPT_ELEMENTS)
+
+
+def _swept_elements(node: Node) -> int:
+    """A few bytes of strides, dilations or padding can stand for a huge image that is neither input nor output."""
+    op = stages_of(node.op)[0]
+    if not isinstance(op, Conv | ConvTranspose | Pool):
+        return 0
+    x, window = node.inputs[0].type, op.window if isinstance(op, Pool) else op.window(node.inputs[1].type)
+    spatial = op.layout.spatial(x.shape)
+    spans = [
+        (length * stride + extent if isinstance(op, ConvTranspose) else max(length, stride)) + sum(map(abs, padding))
+        for length, stride, extent, padding in zip(spatial, window.strides, window.extent, window.padding, strict=True)
+    ]
+    return x.elements // math.prod(spatial) * math.prod(spans)

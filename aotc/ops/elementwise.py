@@ -78,9 +78,11 @@ def tabulated_range(op: Op, x: Range) -> Range | None:
         return None
     inputs = every_byte(x.type)
     results = np.asarray(op.evaluate(inputs), np.int64)
-    reached = (x.low[:, None] <= inputs.data) & (inputs.data <= x.high[:, None])
-    low, high = np.where(reached, results, results.max()).min(1), np.where(reached, results, results.min()).max(1)
-    return Range.between(output, low, high)
+    is_from = inputs.data >= inputs.data[:, None]  # each row starts at another value
+    lows = np.minimum.accumulate(np.where(is_from, results, results.max()), axis=1)
+    highs = np.maximum.accumulate(np.where(is_from, results, results.min()), axis=1)
+    ends = tuple(each.astype(np.int64) - x.type.dtype.limits[0] for each in (x.low, x.high))
+    return Range.between(output, lows[ends], highs[ends])
 
 
 def _one_pixel(type: TensorType) -> TensorType:

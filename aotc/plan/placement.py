@@ -10,6 +10,7 @@ from aotc.plan.records import ARENA_ALIGNMENT, Buffer, Ints, Plan, Problem, Step
 from aotc.plan.timeline import Timeline
 
 _MAX_PIECES = 128  # a contiguous buffer with more rows frees them in groups, to keep packing quick
+_MAX_SCATTERED_ROWS = 1024  # alive at once, since packing weighs each pair of them
 
 
 @dataclass(eq=False)
@@ -30,7 +31,8 @@ class _Store:
     def blocks(self, is_scattered: bool) -> list[Block]:
         rows, alignment = len(self.births), max(buffer.alignment for buffer in self.buffers)
         deaths = np.maximum(self.deaths, self.births)
-        if is_scattered:
+        gone = np.searchsorted(np.sort(deaths), np.sort(self.births))  # how many rows have died before each birth
+        if is_scattered and (np.arange(rows) - gone).max() < _MAX_SCATTERED_ROWS:
             zero, size = np.zeros(1, np.int64), np.full(1, self.row_bytes)
             return [Block(zero, size, self.births[y : y + 1], deaths[y : y + 1], alignment) for y in range(rows)]
         starts = np.arange(0, rows, -(-rows // _MAX_PIECES))

@@ -40,14 +40,14 @@ class TransposingConversion(Kernel):
 
     def emit(self) -> Call:
         formula, axes, node = Formula(self._conversion), row_axes(self._shape), self.job.node
-        loops = list(zip(self._shape, self._strides, strict=True))
+        parameters, loops = formula.parameters(), list(zip(self._shape, self._strides, strict=True))
         outer, inner = [(1, 0), *loops[:axes]][-2:], [(1, 0), *loops[axes:]][-2:]
         function = define(
             Path(__file__).with_name("transposing.c.j2"),
             "aotc_transposing_" + "_".join(stage.op.name for stage in self.job.stages[1:3]),
             frame_bytes=C_FRAME_BYTES + 8 * formula.parameter_words,
             is_specialised=True,
-            Params=type(parameters := formula.parameters()),
+            Params=type(parameters) if parameters else "void",
             formula=formula,
             helpers=formula.definitions,
             loops=[*outer, *inner],

@@ -61,6 +61,8 @@ def _filters_first(weights: Tensor, groups: int) -> Tensor:
     (channels, filters, *size), quant = weights.shape, weights.type.quant
     if weights.data is None:
         raise InputError("Its weights are computed at run time, and must be constants.")
+    if groups < 1 or channels % groups:
+        raise InputError(f"Its {channels} channels do not divide into {groups} groups. Export the model again.")
     if quant and quant.axis == 1:
         quant = quant.take(np.tile(np.arange(filters), groups)).moved(0)
     elif quant and quant.axis == 0 and channels == groups:
