@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from aotc.kernels.catalogue import PORTABLE, kernels_in
-from aotc.kernels.portable import elementwise, matmul, pool, reduction, resample, softmax, standardize, table
+from aotc.kernels.portable import elementwise, matmul, pool, reduction, resample, scan, softmax, standardize, table
 from aotc.kernels.selection import applicable
 from tests.support import arithmetic_cases as cases
 from tests.support.kernel_tester import check_kernels, job_of
@@ -14,6 +14,7 @@ FAMILIES = {
     "pool": (pool, [cases.pool], 1),
     "softmax": (softmax, [cases.normalize], 1),
     "standardize": (standardize, [cases.standardize], 2),
+    "scan": (scan, [cases.running_total], 1),
     "resample": (resample, [cases.resize, cases.resize, cases.grid_sample], 1),
     "matmul": (matmul, [cases.matmul], 1),
 }

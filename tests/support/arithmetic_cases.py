@@ -8,6 +8,7 @@ from aotc.ops import activations, binary, conversion, plain, reduction, resample
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.matmul import MatMul
 from aotc.ops.pool import AveragePool, MaxPool
+from aotc.ops.scan import CumSum
 from aotc.ops.standardization import Standardize
 from tests.support.quantization import broadcast_source, quantization
 
@@ -235,6 +236,11 @@ def standardize(c):
     return Standardize(axes=axes, epsilon=c.pick([0.0, 1e-5, 0.5]), centered=c.flip()), x
 
 
+def running_total(c):
+    x = c.input(c.type(c.shape(), c.pick(["int32", "float32"])))
+    return CumSum(axis=c.pick([-1, 0, 1, -2]), exclusive=c.flip(), reverse=c.flip()), x
+
+
 def resize(c):
     rank, interpolation, snap = (
         c.pick([1, 2, 2]),
@@ -286,7 +292,7 @@ ELEMENTWISE = [
     activation,
     lookup,
 ]
-ALL = [*ELEMENTWISE, reduce, global_mean, pool, normalize, standardize, resize, grid_sample, matmul]
+ALL = [*ELEMENTWISE, reduce, global_mean, pool, normalize, standardize, running_total, resize, grid_sample, matmul]
 
 
 def draw(family, rng, may_clamp=False):

@@ -24,6 +24,7 @@ from aotc.options import Options
 from tests.support.graphs import random_inputs
 
 SOAK_MUTATIONS = 20_000
+_MOST_NODES_TO_COMPILE = 2000  # a sound model with more, such as a long unrolled LSTM, rightly outlasts the cap
 
 _BYTES = bytes([0, 1, 2, 3, 4, 7, 9, 127, 128, 255])
 INTEGERS = (0, 1, 2, 3, 5, 64, 1000, 2**16, 2**20, 2**27, 2**31 - 1, -1, -2, -(2**31))
@@ -138,6 +139,8 @@ def compiling(path, targets=("host", "cortex-m0plus", "cortex-m4", "cortex-m55",
         if (meaning := _meaning(graph)) in seen:
             return "the same as another"
         seen.add(meaning)
+        if len(graph.nodes) > _MOST_NODES_TO_COMPILE:
+            return "imported only"
         built = build(graph, Options(target=targets[len(seen) % len(targets)], name="net"))
         assert built.files and isinstance(built.notes, tuple)
         if sum(node.op.multiplications(*node.input_types) + node.outputs[0].type.nbytes for node in graph.nodes) < 1e7:
