@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
-from aotc.errors import InputError, unknown
+from aotc.errors import InputError, naming, unknown
 from aotc.frontend import load, load_outline, read_file
 from aotc.frontend.formats import Format, identify
 from aotc.frontend.outline import Outline, outline_graph
@@ -57,13 +57,11 @@ def read_outline(model: Model, options: Options) -> Outline:
 def _calibrated(path: Path, shapes: dict[str, Shape], data: str) -> tuple[Graph, list[str]]:
     from aotc.frontend.onnx.calibration import calibrate  # loading onnx takes a noticeable time
 
-    try:
+    with naming(path):
         format, contents = identify(read_file(path))
         if format is not Format.ONNX:
             raise InputError("--calibrate takes a float ONNX model. Quantize TFLite with its converter.")
         return calibrate(contents, path, shapes, data)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def _parsed(settings: Several, parse: Callable[[str], _T]) -> dict[str, _T]:

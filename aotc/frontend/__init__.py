@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from aotc.errors import InputError, unknown
+from aotc.errors import InputError, naming, unknown
 from aotc.frontend.formats import SAVED_MODEL, Format, UnconvertedModelError, identify
 from aotc.frontend.limits import MAX_FILE_BYTES, check_limits
 from aotc.frontend.outline import Outline, outline_graph
@@ -20,27 +20,25 @@ def load(path: str | os.PathLike[str], input_shapes: Mapping[str, Shape] | None 
     `input_shapes` settles the axes that the model leaves open. The name "" stands for a model's only input.
     """
     path, input_shapes = Path(path), input_shapes or {}
-    try:
+    with naming(path):
         graph = _read(*identify(read_file(path)), path, input_shapes)
         check_limits(graph)
         verify(graph)
         _check_input_shapes(graph, input_shapes)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     return graph
 
 
 def load_outline(path: Path, input_shapes: Mapping[str, Shape]) -> Outline:
     """It is empty for a model that is still in its training framework's format."""
-    try:
-        format, contents = identify(read_file(path))
-        if format is Format.TEXT:
-            return outline_graph(_read(format, contents, path, input_shapes))
-        found: Outline = importlib.import_module(f"{__name__}.{format}.outline").outline(contents, path, input_shapes)
-    except UnconvertedModelError:
-        return Outline()
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+    with naming(path):
+        try:
+            format, contents = identify(read_file(path))
+            if format is Format.TEXT:
+                return outline_graph(_read(format, contents, path, input_shapes))
+            reader = importlib.import_module(f"{__name__}.{format}.outline")
+            found: Outline = reader.outline(contents, path, input_shapes)
+        except UnconvertedModelError:
+            return Outline()
     return found
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from functools import cache
 from pathlib import Path
+from types import NoneType
 from typing import Annotated, Any, get_args, get_type_hints
 
 import jinja2
@@ -26,6 +27,11 @@ Untyped = Annotated[Array | None, "void"]
 
 _SUPPORT = Path(__file__).parent / "support"
 _NAME = re.compile(r"\baotc_\w+")
+
+
+def short_hash(text: str) -> str:
+    """Tells apart definitions that depend on more than their names could spell out."""
+    return hashlib.sha256(text.encode()).hexdigest()[:6]
 
 
 def c_type(dtype: DType) -> str:
@@ -128,13 +134,14 @@ def define(
     """
     context = {key: value.definition() if _is_struct(value) else value for key, value in context.items()}
 
-    def kernel(parameters: object = "void") -> str:
+    def kernel(parameters: object = NoneType) -> str:
+        parameters = "void" if parameters is NoneType else parameters
         opening = f"AOTC_KERNEL void {name}("
         return f"{opening}const {parameters} *p, const aotc_rows *tensors,\n    void *scratch, int first, int end)"
 
     source = templates_in(template.parent).get_template(template.name).render(context, name=name, kernel=kernel).strip()
     if is_specialised:
-        stem, name = name, f"{name}_{hashlib.sha256(source.encode()).hexdigest()[:6]}"
+        stem, name = name, f"{name}_{short_hash(source)}"
         source = re.sub(rf"\b{stem}\b", name, source)
     offered = {value.name: value for value in _flatten(context.values()) if isinstance(value, Definition)}
     return Definition(name, source, _needs(name, source, offered), frame_bytes)

@@ -31,14 +31,18 @@ class _Store:
     def blocks(self, is_scattered: bool) -> list[Block]:
         rows, alignment = len(self.births), max(buffer.alignment for buffer in self.buffers)
         deaths = np.maximum(self.deaths, self.births)
-        gone = np.searchsorted(np.sort(deaths), np.sort(self.births))  # how many rows have died before each birth
-        if is_scattered and (np.arange(rows) - gone).max() < _MAX_SCATTERED_ROWS:
+        if is_scattered and _most_alive(self.births, deaths) <= _MAX_SCATTERED_ROWS:
             zero, size = np.zeros(1, np.int64), np.full(1, self.row_bytes)
             return [Block(zero, size, self.births[y : y + 1], deaths[y : y + 1], alignment) for y in range(rows)]
         starts = np.arange(0, rows, -(-rows // _MAX_PIECES))
         sizes = np.diff(starts, append=rows) * self.row_bytes
         lifetimes = np.minimum.reduceat(self.births, starts), np.maximum.reduceat(deaths, starts)
         return [Block(starts * self.row_bytes, sizes, *lifetimes, alignment)]
+
+
+def _most_alive(births: Ints, deaths: Ints) -> int:
+    gone = np.searchsorted(np.sort(deaths), np.sort(births))  # how many rows have died before each birth
+    return int((np.arange(len(births)) + 1 - gone).max())
 
 
 def place(problem: Problem, steps: Sequence[Step], scattered: Set[Buffer]) -> Plan:

@@ -1,12 +1,11 @@
 """The RISC-V calling convention and operand forms, for the assembly builder."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 
-from aotc.kernels.code import Definition, Struct
+from aotc.kernels.code import Definition, Struct, short_hash
 from aotc.targets.assembly import CORE, Address, CallerSlot, Convention, Frame, Function, Instruction, Label, Register
 
 VECTOR = "vector"
@@ -138,5 +137,5 @@ class Routine(Function):
                 self.body += self._detours
             self._detours = []
         plain = super().definition(needs)
-        name = f"{self.name}_{hashlib.sha256(plain.source.encode()).hexdigest()[:6]}"
+        name = f"{self.name}_{short_hash(plain.source)}"
         return replace(plain, name=name, source=plain.source.replace(f"{self.name}(", f"{name}(", 1))

@@ -14,9 +14,8 @@ from aotc.ir import Array
 
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?|nan|inf)", re.IGNORECASE | re.ASCII)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_COMMENT = re.compile(
-    r"\s*#(?![^\s,;]*[!?]|N/?[AV]\b|#+[,;\t])"
-)  # but not #DIV/0!, #N/A or ####, which stand for numbers
+# Not #DIV/0!, #N/A or ####, which stand where a spreadsheet had a number.
+_COMMENT = re.compile(r"\s*#(?![^\s,;]*[!?]|N/?[AV]\b|#+[,;\t])")
 _DELIMITERS = ";\t|,"  # a comma is last, since beside any other it is a decimal point
 
 

@@ -1,6 +1,5 @@
 """Straight-line C that computes one element, and the parameters and arrays that it reads."""
 
-import hashlib
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, make_dataclass
@@ -9,7 +8,7 @@ from typing import Annotated, Any, TypeVar, cast
 import numpy as np
 
 from aotc.ir import Array, DType, Node, Op, Shape, Tensor
-from aotc.kernels.code import Definition, Struct, c_type
+from aotc.kernels.code import Definition, Struct, c_type, short_hash
 from aotc.kernels.contract import Job, Stages, required
 from aotc.kernels.rescaler import Bounds, Rescaler, centered_bounds, initialiser, integer
 from aotc.ops.elementwise import every_byte
@@ -188,7 +187,7 @@ class Formula:
         if not self._fields:
             return None
         hints = [(name, hint) for name, (hint, _) in self._fields.items()]
-        name = f"Formula{hashlib.sha256(repr(hints).encode()).hexdigest()[:6]}"
+        name = f"Formula{short_hash(repr(hints))}"
         kind = make_dataclass(name, hints, bases=(Struct,), frozen=True, kw_only=True, eq=False)
         return cast(Struct, kind(**{name: value for name, (_, value) in self._fields.items()}))
 

@@ -70,7 +70,7 @@ class Elementwise(Kernel):
             "aotc_" + "_".join(stage.op.name for stage in self.job.stages[:3]),
             frame_bytes=C_FRAME_BYTES + 8 * formula.parameter_words + _LIBM_STACK_BYTES * formula.calls_libm,
             is_specialised=True,
-            Params=type(parameters) if parameters else "void",
+            Params=type(parameters),
             unrolling=self.unrolling,
             formula=formula,
             helpers=formula.definitions,

@@ -47,7 +47,7 @@ class TransposingConversion(Kernel):
             "aotc_transposing_" + "_".join(stage.op.name for stage in self.job.stages[1:3]),
             frame_bytes=C_FRAME_BYTES + 8 * formula.parameter_words,
             is_specialised=True,
-            Params=type(parameters) if parameters else "void",
+            Params=type(parameters),
             formula=formula,
             helpers=formula.definitions,
             loops=[*outer, *inner],

@@ -30,9 +30,8 @@ def _shuffle_filters(rewriter: Rewriter, node: Node) -> Tensor | None:
     """Where a transpose only reorders the results of a layer's filters, the layer gives that order itself."""
     if not isinstance(node.op, Transpose):
         return None
-    x, chain = node.inputs[0], list[Node]()
-    while (layer := rewriter.private_producer(chain[0].inputs[0] if chain else x)) and _is_by_element(layer):
-        chain.insert(0, layer)
+    x = node.inputs[0]
+    layer, chain = _steps_by_element(rewriter, x)
     if not (layer and isinstance(layer.op, Linear) and reads_whole_pixels(layer.op, *(t.shape for t in layer.inputs))):
         return None
     weights = layer.inputs[1]
@@ -47,6 +46,15 @@ def _shuffle_filters(rewriter: Rewriter, node: Node) -> Tensor | None:
             op = BiasAdd() if biases else step.op
             result = rewriter.add(op, result, *biases, name=step.output.name, origins=step.origins)
     return rewriter.add(Reshape(shape=node.output.shape), result, name=node.output.name)
+
+
+def _steps_by_element(rewriter: Rewriter, x: Tensor) -> tuple[Node | None, list[Node]]:
+    """The node before the private steps that lead to `x` element by element, if it is private too; and those steps."""
+    chain = list[Node]()
+    while (node := rewriter.private_producer(x)) and _is_by_element(node):
+        chain.insert(0, node)
+        x = node.inputs[0]
+    return node, chain
 
 
 def _is_by_element(node: Node) -> bool:
@@ -78,9 +86,7 @@ def _shuffle_depth(rewriter: Rewriter, node: Node) -> Tensor | None:
 
 def _unshuffled(rewriter: Rewriter, x: Tensor) -> tuple[Tensor, Array] | None:
     """A tensor that takes no transpose to compute, and the order of its last axis that gives `x`."""
-    chain = list[Node]()
-    while (node := rewriter.private_producer(chain[0].inputs[0] if chain else x)) and _is_by_element(node):
-        chain.insert(0, node)
+    node, chain = _steps_by_element(rewriter, x)
     if not (node and isinstance(node.op, Transpose)) or any(step.inputs[1:] for step in chain):
         return None
     result = node.inputs[0]

@@ -1,9 +1,9 @@
 """Idioms for functions that need more values than there are registers."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from aotc.kernels.code import short_hash
 from aotc.targets.assembly import Address, Function, Label, Register
 from aotc.targets.thumb import SP, at
 
@@ -13,8 +13,7 @@ SUFFIXES = {1: "b", 2: "h", 4: ""}  # of loads and stores, by their bytes
 
 
 def hashed_name(stem: str, shape: object) -> str:
-    """For a function that depends on more than its name could spell out."""
-    return f"{stem}_{hashlib.sha256(repr(shape).encode()).hexdigest()[:6]}"
+    return f"{stem}_{short_hash(repr(shape))}"
 
 
 def new_slot(asm: Function) -> Address:

@@ -1,6 +1,5 @@
 """The assembly builder, with Helium's loops, pointers that keep their own books, and a count of cycles."""
 
-import hashlib
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from aotc.kernels.code import Definition
+from aotc.kernels.code import Definition, short_hash
 from aotc.targets.assembly import Function, Instruction, Label, Operand, Register
 from aotc.targets.helium.pipes import Clock, is_branch, reorder
 from aotc.targets.thumb import THUMB2, VECTOR, at, post_increment
@@ -162,7 +161,7 @@ class Builder(Function):
         """The name gets a hash of the code, so that layers share it exactly when they can."""
         self._owed.clear()
         self._end_run()
-        self.name += "_" + hashlib.sha256(self.definition().source.encode()).hexdigest()[:6]
+        self.name += "_" + short_hash(self.definition().source)
         definition = self.definition()
         return Routine(definition, _CALL_CYCLES + definition.frame_bytes // 4 + self._cycles[False], self._cycles[True])
 
