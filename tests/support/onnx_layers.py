@@ -144,6 +144,9 @@ INTEGER_LAYERS = {
     "pad value": on_image("Pad", [1, 2], 9.0, [-1]),
     "pad reflect": on_image("Pad", [0, 0, 2, 1, 0, 0, 1, 1], mode="reflect"),
     "pad edge": on_image("Pad", [0, 0, 2, 1, 0, 0, 1, 1], mode="edge"),
+    "pad wrap": on_image("Pad", [0, 0, 2, 1, 0, 0, 0, 3], mode="wrap"),
+    "scatter nd": lambda n: n.node("ScatterND", n.image(), [[0, 3], [0, 1]], n.image(2, 7, 6)),
+    "l1 norm": on_image("ReduceL1", [1]),
     "expand": lambda n: n.node("Expand", n.image(4, 1, 3), [2, 1, 5, 1]),
     "tile": on_image("Tile", [1, 2, 1, 3]),
     "pixel shuffle": lambda n: n.node("DepthToSpace", n.image(1, 12, 2, 3), blocksize=2, mode="CRD"),
@@ -175,6 +178,9 @@ FLOAT_LAYERS = {
     "transposed abs": lambda n: n.node("Abs", n.node("ConvTranspose", n.image(), n.weights(4, 3, 2, 2, axis=1))),
     "run-time bias": lambda n: n.node("Conv", n.image(), n.weights(3, 4, 1, 1), n.input(3)),
     "where": lambda n: n.node("Where", n.node("Not", n.node("Less", n.image(), n.image())), n.image(), 0.5),
+    "mean of tensors": lambda n: n.node("Mean", n.image(), n.image(6)),
+    "l2 norm": on_image("ReduceL2", [1]),
+    "not a number": lambda n: n.node("Where", n.node("IsNaN", n.node("Sqrt", n.input(4, 7, 6))), 2.0, n.image()),
     "divide": lambda n: n.node("Div", n.image(), n.node("Exp", n.image())),
 }
 
