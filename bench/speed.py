@@ -11,7 +11,7 @@ from pathlib import Path
 
 from aotc import AotcError, Options
 from aotc.api.devices import case_bytes, interface_of
-from aotc.api.pipeline import Model, build
+from aotc.compiler.pipeline import Model, build
 from aotc.device.batch import run_batch
 from aotc.device.templates import write_files
 from aotc.errors import ToolError

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from aotc.api.pipeline import PASSES
+from aotc.compiler.pipeline import PASSES
 from aotc.kernels.catalogue import PORTABLE, kernels_in
 from aotc.targets import tuned_kernels
 from aotc.targets.cores import find_target

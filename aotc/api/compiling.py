@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from aotc.api.devices import board_of, interface_of, require_fit
-from aotc.api.generated import write_generated
-from aotc.api.pipeline import Model, build
 from aotc.api.report import write_report
+from aotc.compiler.generated import write_generated
+from aotc.compiler.pipeline import Model, build
 from aotc.device.library import library_files
 from aotc.emit_c.signature import Signature
 from aotc.formats import LibraryFormat, find_format

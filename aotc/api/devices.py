@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from aotc.api.pipeline import Build, resolve_target
+from aotc.compiler.pipeline import Build, resolve_target
 from aotc.device.agent import Agent
 from aotc.device.channel import FaultError
 from aotc.device.connect import Setup, connect

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from aotc.api.locations import location
-from aotc.api.pipeline import Build, Model, build
+from aotc.compiler.pipeline import Build, Model, build
 from aotc.emit_c.text import Draft
 from aotc.errors import InputError, unknown
 from aotc.ir import Graph, Node, Tensor

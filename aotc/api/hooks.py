@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from aotc.api.generated import write_generated
+from aotc.compiler.generated import write_generated
 from aotc.device.templates import render, verbatim
 from aotc.formats import HookFormat, find_format
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from aotc.api.fitting import fit
-from aotc.api.importing import Model, read_model, read_outline
-from aotc.api.insight import describe_float_layers
-from aotc.api.pipeline import PASSES, resolve_target, run_passes
+from aotc.compiler.fitting import fit
+from aotc.compiler.importing import Model, read_model, read_outline
+from aotc.compiler.insight import describe_float_layers
+from aotc.compiler.pipeline import PASSES, resolve_target, run_passes
 from aotc.emit_c.signature import Memory
 from aotc.emit_c.source import Settings
 from aotc.errors import BudgetError, InputError

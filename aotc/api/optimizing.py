@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from functools import wraps
 
-from aotc.api.importing import Model, parse_layout
-from aotc.api.pipeline import PASSES, import_model, run_passes
+from aotc.compiler.importing import Model, parse_layout
+from aotc.compiler.pipeline import PASSES, import_model, run_passes
 from aotc.errors import unknown
 from aotc.frontend.text import format_graph
 from aotc.ir import Graph, operators

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from aotc.api.devices import board_of, case_bytes, interface_of, layer_of, open_device, require_fit, rig_of
-from aotc.api.pipeline import Build, Model, build
 from aotc.api.report import write_report
+from aotc.compiler.pipeline import Build, Model, build
 from aotc.device.batch import run_batch
 from aotc.device.meter.timing import TIMINGS
 from aotc.device.model import Case

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from aotc.api.devices import board_of, interface_of, require_fit
-from aotc.api.generated import write_generated
-from aotc.api.pipeline import Model, build
+from aotc.compiler.generated import write_generated
+from aotc.compiler.pipeline import Model, build
 from aotc.device.project import project_files
 from aotc.errors import InputError
 from aotc.formats import ProjectFormat, find_format

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from aotc.api.devices import layer_of
-from aotc.api.pipeline import Build
+from aotc.compiler.pipeline import Build
 from aotc.device.agent import Agent
 from aotc.device.protocol import Region
 from aotc.emit_c.program import Write

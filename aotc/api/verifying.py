@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from aotc.api.devices import Progress, case_bytes, open_device, output_arrays, report_progress
-from aotc.api.pipeline import Build, Model, build
 from aotc.api.report import write_report
 from aotc.api.running import reference_outputs
-from aotc.api.saving import save_arrays
 from aotc.api.tracing import LIBM_RELATIVE, LIBM_STEPS, Culprit, WrongElement, first_wrong, trace
+from aotc.compiler.pipeline import Build, Model, build
 from aotc.device.agent import Agent, RunReport
 from aotc.device.connect import Setup
 from aotc.errors import InputError
@@ -20,6 +19,7 @@ from aotc.frontend.data import Cases, Data, generate_cases, read_cases
 from aotc.ir import Array, TensorType
 from aotc.ops.plain import calls_libm
 from aotc.options import Options
+from aotc.saving import save_arrays
 
 DEFAULT_CASES = 3
 MAX_CASES = 100_000

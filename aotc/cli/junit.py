@@ -25,7 +25,7 @@ class Junit:
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        from aotc.api.saving import save_bytes
+        from aotc.saving import save_bytes
 
         if isinstance(error, AotcError):
             self.add("run", error=error)

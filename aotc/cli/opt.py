@@ -25,7 +25,7 @@ def command(
     Example: aotc opt model.onnx --passes convert_layout,fuse_tails
     """
     from aotc.api.optimizing import optimize
-    from aotc.api.saving import save_bytes
+    from aotc.saving import save_bytes
 
     text = optimize(model, list(filter(None, passes.split(","))), options, tuple(layout or ()))
     if output is None:

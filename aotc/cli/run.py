@@ -28,7 +28,7 @@ def command(
 
     Example: aotc run model.tflite --input x.npy -o y.npz
     """
-    from aotc.api.saving import save_arrays
+    from aotc.saving import save_arrays
 
     with progress_bar("Running") as progress:
         results = aotc.run(

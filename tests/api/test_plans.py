@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from aotc import BudgetError, InputError, Options
-from aotc.api.pipeline import build
+from aotc.compiler.pipeline import build
 from tests.support.graphs import Network, branching_network
 from tests.support.running import assert_compiles_exactly
 

@@ -6,8 +6,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from aotc import Options
-from aotc.api.pipeline import build
 from aotc.api.report import write_report
+from aotc.compiler.pipeline import build
 from tests.support.graphs import Network
 from tests.support.tools import require
 

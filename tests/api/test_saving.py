@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from aotc.api.saving import save_all
+from aotc.saving import save_all
 from tests.support.commands import aotc_command, saved, three_convolutions
 from tests.support.tools import require
 

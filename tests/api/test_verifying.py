@@ -9,9 +9,9 @@ import pytest
 
 import aotc
 from aotc.api.devices import open_device
-from aotc.api.pipeline import build
 from aotc.api.tracing import trace
 from aotc.api.verifying import verify_build
+from aotc.compiler.pipeline import build
 from aotc.device.native import native_link
 from aotc.device.qemu import qemu_link
 from aotc.frontend.data import generate_cases

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from aotc.api.generated import write_generated
 from aotc.cli import application
+from aotc.compiler.generated import write_generated
 from aotc.errors import InputError
 from tests.support.commands import aotc_command
 

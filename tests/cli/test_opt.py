@@ -2,8 +2,8 @@ import pytest
 from typer.testing import CliRunner
 
 import aotc
-from aotc.api.pipeline import PASSES
 from aotc.cli import application
+from aotc.compiler.pipeline import PASSES
 from aotc.frontend import load
 from aotc.frontend.text import format_graph
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from aotc.api.devices import firmware_of, interface_of
-from aotc.api.pipeline import build
+from aotc.compiler.pipeline import build
 from aotc.device.batch import run_batch
 from aotc.device.connect import connect
 from aotc.device.image import Image

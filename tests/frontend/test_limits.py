@@ -3,7 +3,7 @@
 import pytest
 
 import aotc
-from aotc.api.pipeline import build
+from aotc.compiler.pipeline import build
 from tests.support.fuzz import capped
 
 IMAGE = "input %x: int8[1,4,3,2] {scale=0.1}  const %w: int8[2,3,3,2] {scale=(0.1, 0.2), axis=0} = 1"

@@ -7,7 +7,7 @@ from flatbuffers import flexbuffers
 
 from aotc import InputError, Options
 from aotc import builder as b
-from aotc.api.pipeline import import_model
+from aotc.compiler.pipeline import import_model
 from aotc.frontend import plugins
 from aotc.frontend.onnx import layer as onnx_layer
 from aotc.frontend.tflite import layer as tflite_layer

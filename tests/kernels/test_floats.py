@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from aotc.api.pipeline import build
+from aotc.compiler.pipeline import build
 from aotc.ir import DType, GraphBuilder, Quant, TensorType
 from aotc.ops.conversion import Cast, Dequantize, Quantize
 from aotc.ops.fixed_point import Rounding

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from aotc import InputError, Options
-from aotc.api.pipeline import import_model
+from aotc.compiler.pipeline import import_model
 from aotc.frontend.text import parse
 from aotc.ops.reference import evaluate
 from tests.support.onnx_models import Net

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from aotc import Options
-from aotc.api.pipeline import PASSES, run_passes
+from aotc.compiler.pipeline import PASSES, run_passes
 from aotc.frontend.text import format_graph, parse
 from aotc.ir import verify
 from aotc.ops.reference import evaluate

@@ -3,7 +3,7 @@
 import re
 
 from aotc.api.devices import board_of, firmware_of
-from aotc.api.pipeline import build
+from aotc.compiler.pipeline import build
 from aotc.device import connect
 from aotc.device.image import Image
 from aotc.options import Options

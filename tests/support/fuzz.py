@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from aotc.api.pipeline import build
+from aotc.compiler.pipeline import build
 from aotc.errors import AotcError
 from aotc.frontend import load
 from aotc.ops.reference import evaluate

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from aotc.api.devices import interface_of
-from aotc.api.pipeline import build
+from aotc.compiler.pipeline import build
 from aotc.device.batch import run_batch
 from aotc.ops.reference import Reference
 from aotc.options import Options

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import jinja2
 
-from aotc.api.pipeline import Build
 from aotc.api.report.arena import arena_picture
-from aotc.api.saving import save_bytes
+from aotc.compiler.pipeline import Build
 from aotc.ir import Graph
 from aotc.kernels.selection import Choice, describe
 from aotc.passes.fusion import fuse_padding
+from aotc.saving import save_bytes
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from aotc import InputError, Options
-from aotc.api.importing import read_model
+from aotc.compiler.importing import read_model
 from aotc.ops.reference import evaluate
 from tests.support.onnx_models import Net, run_onnx
 from tests.support.running import assert_compiles_exactly

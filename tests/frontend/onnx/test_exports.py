@@ -7,8 +7,8 @@ import onnx
 import pytest
 
 from aotc import Options
-from aotc.api.insight import float_layers
-from aotc.api.pipeline import build, import_model
+from aotc.compiler.insight import float_layers
+from aotc.compiler.pipeline import build, import_model
 from aotc.ops.reference import evaluate
 from aotc.passes.layout import explain_layout
 from tests.support.onnx_models import run_onnx

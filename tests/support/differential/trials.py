@@ -9,8 +9,8 @@ from unittest import mock
 import numpy as np
 
 from aotc import BudgetError, InputError, Options
-from aotc.api.importing import read_model
-from aotc.api.pipeline import build
+from aotc.compiler.importing import read_model
+from aotc.compiler.pipeline import build
 from aotc.ir import DType
 from aotc.kernels import selection
 from aotc.kernels.catalogue import PORTABLE, kernels_in

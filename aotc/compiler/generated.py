@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from aotc.api.saving import save_all
 from aotc.emit_c.text import GENERATED_MARK
 from aotc.errors import InputError
 from aotc.records import read_versioned, to_record
+from aotc.saving import save_all
 
 _VERSION_KEY, _VERSION = "format_version", 1
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from aotc.api.generated import write_generated
+from aotc.compiler.generated import write_generated
 from aotc.emit_c.text import GENERATED_MARK
 from aotc.frontend.text import format_graph
 from aotc.ir import DType, Graph, Node

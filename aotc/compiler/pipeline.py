@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 
 import aotc
-from aotc.api.fitting import Fit, fit
-from aotc.api.importing import Model, read_model
-from aotc.api.insight import describe_float_layers, describe_transposes, dump_graphs
-from aotc.api.savings import limit_notes, pruning_notes
+from aotc.compiler.fitting import Fit, fit
+from aotc.compiler.importing import Model, read_model
+from aotc.compiler.insight import describe_float_layers, describe_transposes, dump_graphs
+from aotc.compiler.savings import limit_notes, pruning_notes
 from aotc.emit_c.bindings import binding_files
 from aotc.emit_c.program import Program
 from aotc.emit_c.signature import Signature, manifest

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from aotc.api.fitting import Fit
+from aotc.compiler.fitting import Fit
 from aotc.ir import Graph
 from aotc.kernels.lowering import Lowering
 from aotc.kernels.selection import Preferences
