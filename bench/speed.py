@@ -12,10 +12,10 @@ from pathlib import Path
 from aotc import AotcError, Options
 from aotc.api.devices import case_bytes, interface_of
 from aotc.compiler.pipeline import Model, build
+from aotc.data import generate_cases
 from aotc.device.batch import run_batch
 from aotc.device.templates import write_files
 from aotc.errors import ToolError
-from aotc.frontend.data import generate_cases
 from aotc.ops.reference import evaluate
 
 CORES = ("cortex-m0plus", "cortex-m4", "cortex-m55", "rv32imc", "rv32imc-zve32x")

@@ -10,11 +10,11 @@ from aotc.api.devices import Progress, board_of, case_bytes, firmware_of
 from aotc.api.profiling import LayerCost, profile_build
 from aotc.api.verifying import Verification, choose_cases, verify_build
 from aotc.compiler.pipeline import Build, Model, build
+from aotc.data import Data
 from aotc.device import connect
 from aotc.device.image import Image
 from aotc.device.process import scratch_directory
 from aotc.errors import InputError
-from aotc.frontend.data import Data
 from aotc.options import Options, parse_bytes
 from aotc.records import read_versioned, to_record
 from aotc.saving import save_bytes

@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from aotc.compiler.pipeline import Build, resolve_target
+from aotc.data import Cases
 from aotc.device.agent import Agent
 from aotc.device.channel import FaultError
 from aotc.device.connect import Setup, connect
@@ -16,7 +17,6 @@ from aotc.device.model import Case, Feed, Firmware, Interface
 from aotc.device.process import split_words
 from aotc.device.rig import DEFAULT_TIMEOUT, Rig
 from aotc.errors import ToolError
-from aotc.frontend.data import Cases
 from aotc.ir import Array
 from aotc.options import Options
 from aotc.targets.boards import Board, find_board, stand_in

@@ -9,13 +9,13 @@ from typing import Any
 from aotc.api.devices import board_of, case_bytes, interface_of, layer_of, open_device, require_fit, rig_of
 from aotc.api.report import write_report
 from aotc.compiler.pipeline import Build, Model, build
+from aotc.data import Data, generate_cases, read_cases
 from aotc.device.batch import run_batch
 from aotc.device.meter.timing import TIMINGS
 from aotc.device.model import Case
 from aotc.device.process import scratch_directory
 from aotc.device.templates import write_files
 from aotc.errors import InputError, ToolError
-from aotc.frontend.data import Data, generate_cases, read_cases
 from aotc.ir import Op
 from aotc.kernels.selection import Choice
 from aotc.ops.fused import Fused

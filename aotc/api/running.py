@@ -8,7 +8,7 @@ import numpy as np
 
 from aotc.api.devices import Progress, case_bytes, open_device, output_arrays, report_progress
 from aotc.compiler.pipeline import Model, build, import_model
-from aotc.frontend.data import Cases, Data, read_cases
+from aotc.data import Cases, Data, read_cases
 from aotc.ir import Array, Graph
 from aotc.ops.reference import Reference
 from aotc.options import Options

@@ -12,10 +12,10 @@ from aotc.api.report import write_report
 from aotc.api.running import reference_outputs
 from aotc.api.tracing import LIBM_RELATIVE, LIBM_STEPS, Culprit, WrongElement, first_wrong, trace
 from aotc.compiler.pipeline import Build, Model, build
+from aotc.data import Cases, Data, generate_cases, read_cases
 from aotc.device.agent import Agent, RunReport
 from aotc.device.connect import Setup
 from aotc.errors import InputError
-from aotc.frontend.data import Cases, Data, generate_cases, read_cases
 from aotc.ir import Array, TensorType
 from aotc.ops.plain import calls_libm
 from aotc.options import Options

@@ -3,6 +3,7 @@
 import re
 from enum import StrEnum
 
+from aotc.downloads import refuse_stand_in
 from aotc.errors import InputError
 from aotc.frontend import cures
 from aotc.frontend.c_array import byte_arrays
@@ -28,12 +29,6 @@ _UNCONVERTED = {
     rb"....ET\d\d": "This is an ExecuTorch program. Export the PyTorch model to ONNX instead, with torch.onnx.export.",
 }
 _NO_MODEL = {
-    rb"(\xef\xbb\xbf)?version https://git-lfs": (
-        "This is a Git LFS pointer, not the model itself. Fetch that with `git lfs pull`."
-    ),
-    rb"(?i)(\xef\xbb\xbf)?\s*(<(!--|\?xml)[^>]*>\s*)*<(!doctype html|html|head)": (
-        "This is a web page, not the model that it links to. Download the file itself: on GitHub, use the Raw button."
-    ),
     rb"\x93NUMPY|PK\x03\x04.{26}[^\x00]{1,200}\.npy": "This is NumPy data, not a model. Give the model first.",
     rb"PK\x03\x04|\x1f\x8b|.{257}ustar": "This is an archive. Unpack it, and give the model inside.",
 }
@@ -59,6 +54,7 @@ def identify(contents: bytes) -> tuple[Format, bytes]:
         return Format.TFLITE, contents
     if looks_like_text(contents):
         return Format.TEXT, contents
+    refuse_stand_in(contents, "model")
     for pattern, message in (_UNCONVERTED | _NO_MODEL).items():
         if re.match(pattern, contents[:4096], re.DOTALL):
             raise (UnconvertedModelError if pattern in _UNCONVERTED else InputError)(message)

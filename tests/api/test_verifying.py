@@ -12,9 +12,9 @@ from aotc.api.devices import open_device
 from aotc.api.tracing import trace
 from aotc.api.verifying import verify_build
 from aotc.compiler.pipeline import build
+from aotc.data import generate_cases
 from aotc.device.native import native_link
 from aotc.device.qemu import qemu_link
-from aotc.frontend.data import generate_cases
 from aotc.ir import DType, GraphBuilder, TensorType
 from aotc.ops.binary import Mul
 from aotc.ops.plain import Arithmetic, Function, Operation, Unary

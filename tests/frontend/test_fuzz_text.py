@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from aotc import Options
+from aotc.data import read_cases
 from aotc.device.project import project_files
 from aotc.formats import ProjectFormat
-from aotc.frontend.data import read_cases
 from aotc.frontend.text import format_graph
 from aotc.ir import DType, Quant, Tensor, TensorType
 from aotc.rigs import read_rig

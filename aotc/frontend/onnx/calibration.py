@@ -12,8 +12,8 @@ import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, TensorProto
 
+from aotc.data import Cases, Data, read_cases
 from aotc.errors import InputError, ToolError
-from aotc.frontend.data import Cases, Data, read_cases
 from aotc.frontend.limits import check_limits
 from aotc.frontend.onnx.importer import import_model, is_quantized
 from aotc.frontend.onnx.layer import array_of

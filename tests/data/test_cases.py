@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from aotc.data import generate_cases, read_cases
 from aotc.errors import InputError
-from aotc.frontend.data import generate_cases, read_cases
 from aotc.ir import DType, Quant, Tensor, TensorType
 
 IMAGE = Tensor("image", TensorType((1, 2, 3, 1), DType.INT8, Quant.per_tensor(0.5, -10)))

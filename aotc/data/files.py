@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from aotc.data.tables import read_table
+from aotc.downloads import refuse_stand_in
 from aotc.errors import InputError, naming
-from aotc.frontend.data.tables import read_table
 from aotc.ir import Array, DType, Tensor
 from aotc.records import decode_text
 
@@ -23,8 +24,6 @@ _TEXT_SUFFIXES, _RAW_SUFFIXES = (".csv", ".tsv", ".txt"), (".bin", ".raw")
 _TYPES_IN_NAMES = ("int8", "uint8", "int16", "int32", "int64", "float32")
 _DECODE_IT = "Prepare it as you did for training, and save the array with numpy.save."
 _OTHER_FORMATS = {
-    rb"version https://git-lfs": "This is a Git LFS pointer, not the data itself. Fetch that with `git lfs pull`.",
-    rb"(?i)\s*<(!doctype|html)": "This is a web page. Download the raw file instead.",
     rb"\x89PNG|\xff\xd8\xff[\xdb\xe0\xe1]|GIF8|BM.{4}\0{4}": f"This is an image file. {_DECODE_IT}",
     rb"RIFF.{4}WAVE|fLaC|OggS": f"This is a sound file. {_DECODE_IT}",
     rb"\x80[\x04\x05]\x95|PK\x03\x04.{26}[\w.-]+/data\.pkl": "This is a pickle. Save the arrays with numpy.savez.",
@@ -61,6 +60,7 @@ def _read(path: Path) -> bytes:
         raise InputError(f"It cannot be read: {error.strerror}.") from None
     if not contents:
         raise InputError("It is empty.")
+    refuse_stand_in(contents, "data")
     for signature, message in _OTHER_FORMATS.items():
         if re.match(signature, contents[:256], re.DOTALL):
             raise InputError(message)

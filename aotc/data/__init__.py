@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from aotc.data.files import LABEL_KEYS, MAX_DATA_BYTES, ONLY_ARRAY, Arrays, load_arrays
+from aotc.data.values import stored_values
 from aotc.errors import InputError
-from aotc.frontend.data.files import LABEL_KEYS, MAX_DATA_BYTES, ONLY_ARRAY, Arrays, load_arrays
-from aotc.frontend.data.values import stored_values
 from aotc.ir import Array, DType, Shape, Tensor, TensorType
 
 # A file, an array, one of those for each input in order, or arrays by name.
