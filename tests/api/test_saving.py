@@ -16,7 +16,8 @@ def contents_of(folder):
 
 
 def start(*arguments, **keywords):
-    command = [sys.executable, "-m", "aotc", *map(str, arguments)]
+    # Without -B, a limit on the size of files would leave truncated bytecode behind.
+    command = [sys.executable, "-B", "-m", "aotc", *map(str, arguments)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **keywords)
 
 
