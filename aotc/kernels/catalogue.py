@@ -1,19 +1,17 @@
 """Finds the kernels that a package offers."""
 
 import importlib
-import importlib.util
 import pkgutil
 from functools import cache
 
 from aotc.kernels.contract import KernelFactory
 
-PORTABLE = "aotc.kernels.portable"
+PORTABLE = "aotc.kernels"  # the tuned ones are in `aotc.targets`
 
 
 @cache
 def kernels_in(package: str) -> tuple[KernelFactory, ...]:
-    """The `KERNELS` of each of its modules, in the order of the modules' names."""
-    spec = importlib.util.find_spec(package)
-    names = sorted(module.name for module in pkgutil.iter_modules(spec.submodule_search_locations if spec else []))
-    modules = [importlib.import_module(f"{package}.{name}") for name in names]
-    return tuple(factory for module in modules for factory in getattr(module, "KERNELS", ()))
+    """The `KERNELS` of each of its modules, at any depth, in the order of the modules' names."""
+    folders = importlib.import_module(package).__path__
+    names = sorted(module.name for module in pkgutil.walk_packages(folders, f"{package}."))
+    return tuple(factory for name in names for factory in getattr(importlib.import_module(name), "KERNELS", ()))

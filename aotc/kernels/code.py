@@ -173,5 +173,6 @@ def _flatten(values: Any) -> Iterator[Any]:
 
 @cache
 def templates_in(folder: Path) -> jinja2.Environment:
-    loader = jinja2.FileSystemLoader(folder)
+    """They may import the macros beside this module too."""
+    loader = jinja2.FileSystemLoader([folder, Path(__file__).parent])
     return jinja2.Environment(loader=loader, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)

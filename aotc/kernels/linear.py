@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from aotc.ir import Array, DType, Node, Range, Tensor
-from aotc.kernels.addition import Addition, take_addition
 from aotc.kernels.contract import Job, Kernel, Operators, Stages, require
+from aotc.kernels.elementwise.addition import Addition, take_addition
 from aotc.kernels.geometry import Geometry
-from aotc.kernels.staircase import Staircase
+from aotc.kernels.requantize.staircase import Staircase
 from aotc.ops.linear import Conv, Dense, Linear
 from aotc.ops.tail import BiasAdd, Requantize
 

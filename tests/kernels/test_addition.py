@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from aotc.kernels.addition import lone_addition
+from aotc.kernels.elementwise.addition import lone_addition
 from tests.support import graphs
 from tests.support.kernel_tester import job_of
 from tests.support.passes import graph_of

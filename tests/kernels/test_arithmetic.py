@@ -2,13 +2,15 @@ import numpy as np
 import pytest
 
 from aotc.kernels.catalogue import PORTABLE, kernels_in
-from aotc.kernels.portable import elementwise, matmul, pool, reduction, resample, scan, softmax, standardize, table
+from aotc.kernels.elementwise.portable import chain, table
+from aotc.kernels.pool import portable as pool
+from aotc.kernels.portable import matmul, reduction, resample, scan, softmax, standardize
 from aotc.kernels.selection import applicable
 from tests.support import arithmetic_cases as cases
 from tests.support.kernel_tester import check_kernels, job_of
 
 FAMILIES = {
-    "elementwise": (elementwise, [*cases.ELEMENTWISE, *[cases.quantized_binary] * 3, cases.chain, cases.chain], 4),
+    "elementwise": (chain, [*cases.ELEMENTWISE, *[cases.quantized_binary] * 3, cases.chain, cases.chain], 4),
     "table": (table, [cases.lookup, cases.activation, cases.flip], 1),
     "reduction": (reduction, [cases.reduce, cases.reduce, cases.reduce, cases.global_mean, cases.pool], 2),
     "pool": (pool, [cases.pool], 1),

@@ -1,16 +1,20 @@
 import pytest
 
 from aotc.ir import DType
-from aotc.kernels.portable import add, linear, pool, softmax
+from aotc.kernels.catalogue import kernels_in
+from aotc.kernels.elementwise.portable import add
+from aotc.kernels.pool import portable as pool
+from aotc.kernels.portable import softmax
 from tests.support import graphs
 from tests.support.kernel_tester import check_kernels
 
+LINEAR_KERNELS = (*kernels_in("aotc.kernels.gemm"), *kernels_in("aotc.kernels.depthwise"))
 LINEAR_LAYERS = (graphs.conv_layer, graphs.depthwise_layer, graphs.dense_layer)
 
 
 @pytest.mark.parametrize(("target", "cases"), [("host", 40), ("cortex-m0plus", 8), ("rv32imc", 8)])
 def test_int8_kernels_equal_the_reference(target, cases):
-    kernels = [*linear.KERNELS, *add.KERNELS, *pool.KERNELS, *softmax.KERNELS]
+    kernels = [*LINEAR_KERNELS, *add.KERNELS, *pool.KERNELS, *softmax.KERNELS]
     check_kernels(kernels, target, graphs.layers(seed=cases, count=7 * cases), cases)
 
 
@@ -20,7 +24,7 @@ def test_int8_kernels_equal_the_reference(target, cases):
     ids=["int16 input", "int4 weights", "weights with a zero point"],
 )
 def test_linear_kernels_take_other_types(choices):
-    check_kernels(linear.KERNELS, "host", graphs.layers(2, 36, LINEAR_LAYERS, **choices))
+    check_kernels(LINEAR_KERNELS, "host", graphs.layers(2, 36, LINEAR_LAYERS, **choices))
 
 
 def test_pools_take_int16():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from aotc.ir import DType
-from aotc.kernels.staircase import Staircase
+from aotc.kernels.requantize.staircase import Staircase
 from aotc.ops.fixed_point import Multiplier, Rounding
 
 LIMIT = 40_000

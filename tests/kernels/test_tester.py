@@ -5,8 +5,8 @@ from functools import partial
 
 import pytest
 
-from aotc.kernels.portable.add import PortableAdd
-from aotc.kernels.portable.pool import WindowPool
+from aotc.kernels.elementwise.portable.add import PortableAdd
+from aotc.kernels.pool.portable import WindowPool
 from tests.support import graphs
 from tests.support.kernel_tester import check_kernels
 

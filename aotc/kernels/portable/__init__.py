@@ -1,1 +1,1 @@
-"""Kernels in plain C99, for every core. Each module that has `KERNELS` offers them."""
+"""Kernels in plain C99, for the operators that belong to no family with tuned kernels."""

@@ -9,7 +9,7 @@ import numpy as np
 from aotc.ir import Array, DType, Tensor, TensorType, row_count
 from aotc.kernels.code import C_FRAME_BYTES, Call, Int32s, Struct, c_type, define
 from aotc.kernels.contract import Job, Kernel, Stages
-from aotc.kernels.rescaler import INT32, Rescale, Rescaler
+from aotc.kernels.requantize.rescaler import INT32, Rescale, Rescaler
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.matmul import MatMul
 

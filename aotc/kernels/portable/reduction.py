@@ -9,8 +9,8 @@ from aotc.ir import DType, Node, row_count
 from aotc.ir.rows import row_axes
 from aotc.kernels.code import Call, Struct, c_type, define
 from aotc.kernels.contract import Job, Kernel, Operators, Stages, Traversal, require
-from aotc.kernels.formulas.formula import register_type
-from aotc.kernels.rescaler import Rescale, Rescaler
+from aotc.kernels.elementwise.formulas.formula import register_type
+from aotc.kernels.requantize.rescaler import Rescale, Rescaler
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.pool import AveragePool
 from aotc.ops.reduction import Extreme, ExtremePosition, Mean, Reduction, Summing

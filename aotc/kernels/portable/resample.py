@@ -10,7 +10,7 @@ from aotc.ir import Array, Tensor, TensorType
 from aotc.kernels.code import C_FRAME_BYTES, Call, Int32s, Struct, c_type, define
 from aotc.kernels.contract import Job, Kernel, Stages, require
 from aotc.kernels.portable.copy import StridedCopy
-from aotc.kernels.rescaler import INT32, Rescale, Rescaler, initialiser
+from aotc.kernels.requantize.rescaler import INT32, Rescale, Rescaler, initialiser
 from aotc.ops.fixed_point import Multiplier, Rounding
 from aotc.ops.rearrangement import Separable
 from aotc.ops.resample import GridSample, Interpolation, Resize, Snap, Taps, blend_bits, weight_bits

@@ -7,8 +7,8 @@ from aotc.ir import DType, row_count
 from aotc.ir.rows import row_axes
 from aotc.kernels.code import C_FRAME_BYTES, Call, c_type, define
 from aotc.kernels.contract import Job, Kernel, Stages, Traversal, require
-from aotc.kernels.formulas import Formula
-from aotc.kernels.formulas.formula import register_type
+from aotc.kernels.elementwise.formulas import Formula
+from aotc.kernels.elementwise.formulas.formula import register_type
 from aotc.ops.fused import fuse
 from aotc.ops.movement import Transpose
 from aotc.ops.rearrangement import strides

@@ -12,7 +12,7 @@ from aotc.kernels.code import Call, Definition, Int8s, Int32s, Struct, define
 from aotc.kernels.contract import Job, require, required
 from aotc.kernels.geometry import Geometry
 from aotc.kernels.linear import LinearKernel, pad_to_multiple
-from aotc.kernels.staircase import Staircase
+from aotc.kernels.requantize.staircase import Staircase
 
 HERE = Path(__file__).parent
 POINTER_BYTES = 4  # micro-kernels run only on 32-bit cores

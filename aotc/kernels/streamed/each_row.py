@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from aotc.kernels.code import Call, Definition, Struct, define
 from aotc.kernels.contract import Job, require
-from aotc.kernels.portable.table import TableKernel, TableParams
+from aotc.kernels.elementwise.portable.table import TableKernel, TableParams
 from aotc.kernels.streamed.base import HERE
 
 TABLE_PARAMETERS = ("const int8_t *in", "int8_t *out", "int count", "const void *table")

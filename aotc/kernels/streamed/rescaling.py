@@ -3,8 +3,8 @@
 import numpy as np
 
 from aotc.ir import DType
-from aotc.kernels.rescaler import Bounds
-from aotc.kernels.staircase import Staircase
+from aotc.kernels.requantize.rescaler import Bounds
+from aotc.kernels.requantize.staircase import Staircase
 from aotc.ops.fixed_point import Multiplier, Rounding
 
 

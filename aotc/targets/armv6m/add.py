@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from aotc.ir import Tensor, row_count
-from aotc.kernels.addition import Addition, lone_addition
 from aotc.kernels.code import Call, Definition, Struct, define
 from aotc.kernels.contract import Job, Kernel, require, required
+from aotc.kernels.elementwise.addition import Addition, lone_addition
 from aotc.ops.binary import Add
 from aotc.targets.armv6m.tails import clamp_from_zero
 from aotc.targets.armv6m.thumb1 import Thumb1

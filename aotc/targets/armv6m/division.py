@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from aotc.ir import Array
-from aotc.kernels.staircase import Line, Staircase
+from aotc.kernels.requantize.staircase import Line, Staircase
 
 RECIPROCAL_BITS = 24
 _SHIFT_MASK = 255  # a shift by a register reads this much of it

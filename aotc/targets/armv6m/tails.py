@@ -9,7 +9,7 @@ import numpy as np
 from aotc.ir import Array
 from aotc.kernels.contract import Job, require, required
 from aotc.kernels.linear import linear_layer
-from aotc.kernels.staircase import Staircase
+from aotc.kernels.requantize.staircase import Staircase
 from aotc.ops.fixed_point import Rounding
 from aotc.targets.armv6m.division import RECIPROCAL_BITS, Division, find_division
 from aotc.targets.armv6m.thumb1 import Thumb1

@@ -1,4 +1,4 @@
-"""Convolutions, three pixels in two products. See `aotc.kernels.triples`.
+"""Convolutions, three pixels in two products. See `aotc.kernels.gemm.triples`.
 
 The work area has two planes of telescoped words, for A and for B. Each chunk of a plane starts with its correction.
 """
@@ -8,8 +8,8 @@ from functools import partial
 from aotc.ir import Array
 from aotc.kernels.code import Definition
 from aotc.kernels.contract import Job, require
+from aotc.kernels.gemm.triples import MIDDLE_SHIFT, SUM_BITS, into_chunks
 from aotc.kernels.linear import linear_layer
-from aotc.kernels.triples import MIDDLE_SHIFT, SUM_BITS, into_chunks
 from aotc.targets.armv6m import tiles
 from aotc.targets.armv6m.linear import StreamKernel
 from aotc.targets.armv6m.patches import UNROLLED_DEPTH

@@ -3,7 +3,7 @@
 from aotc.ir import Tensor
 from aotc.kernels.code import Call, Definition, Struct, define
 from aotc.kernels.contract import Job, require
-from aotc.kernels.portable.add import AddParams, PortableAdd
+from aotc.kernels.elementwise.portable.add import AddParams, PortableAdd
 from aotc.targets.armv7em.linear import HERE, Entry
 from aotc.targets.assembly import Function, Register
 from aotc.targets.thumb import THUMB2, at, post_increment

@@ -5,7 +5,7 @@ import numpy as np
 from aotc.ir import DType
 from aotc.kernels.code import Call, Definition
 from aotc.kernels.contract import Job, require, required
-from aotc.kernels.portable.pool import PoolKernel
+from aotc.kernels.pool.portable import PoolKernel
 from aotc.ops.fixed_point import divide_away
 from aotc.targets.armv7em.frames import add_constant, counted_loop, hashed_name, load_words
 from aotc.targets.armv7em.linear import Entry

@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from aotc.ir import Array, DType
-from aotc.kernels.congruence import first_in_window
-from aotc.kernels.staircase import Staircase
+from aotc.kernels.requantize.congruence import first_in_window
+from aotc.kernels.requantize.staircase import Staircase
 from aotc.ops.fixed_point import Multiplier, Rounding
 from aotc.targets.armv7em.frames import SUFFIXES
 from aotc.targets.assembly import Function, Register

@@ -9,7 +9,7 @@ import numpy as np
 
 from aotc.ir import Array
 from aotc.kernels.code import Definition
-from aotc.kernels.winograd import POSITIONS, SCALE_BITS
+from aotc.kernels.gemm.winograd import POSITIONS, SCALE_BITS
 from aotc.targets.armv7em.frames import (
     LOW,
     REACH,

@@ -6,7 +6,7 @@ import numpy as np
 
 from aotc.ir import TensorType
 from aotc.kernels.contract import require
-from aotc.kernels.rescaler import Bounds
+from aotc.kernels.requantize.rescaler import Bounds
 from aotc.kernels.streamed.rescaling import uniform_staircase
 from aotc.ops.fixed_point import Multiplier, Rounding
 from aotc.ops.pool import AveragePool

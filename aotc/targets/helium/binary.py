@@ -10,7 +10,7 @@ import numpy as np
 from aotc.ir import DType, Tensor
 from aotc.kernels.code import Definition, Int8s
 from aotc.kernels.contract import Job, require
-from aotc.kernels.staircase import Staircase
+from aotc.kernels.requantize.staircase import Staircase
 from aotc.kernels.streamed.add import PlaneParams, StreamedAdd
 from aotc.kernels.streamed.binary import MICRO_PARAMETERS, BinaryParams, StreamedBinary
 from aotc.kernels.streamed.rescaling import uniform_staircase

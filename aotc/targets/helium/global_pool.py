@@ -8,7 +8,7 @@ from aotc.ir import DType, Node, Op, row_count
 from aotc.kernels.code import Call, define
 from aotc.kernels.contract import Job, Kernel, Stages, Traversal, require
 from aotc.kernels.geometry import Geometry
-from aotc.kernels.rescaler import Bounds
+from aotc.kernels.requantize.rescaler import Bounds
 from aotc.kernels.streamed.rescaling import uniform_staircase
 from aotc.ops.fixed_point import Multiplier, Rounding
 from aotc.ops.pool import AveragePool, Pool

@@ -11,7 +11,7 @@ import numpy as np
 from aotc.ir import Array, DType
 from aotc.kernels.contract import Job, require, required
 from aotc.kernels.linear import linear_layer
-from aotc.kernels.staircase import Staircase
+from aotc.kernels.requantize.staircase import Staircase
 from aotc.ops.fixed_point import Multiplier, Rounding
 from aotc.targets.assembly import Register
 from aotc.targets.helium.builder import BYTES, WORD, WORDS, Builder

@@ -13,7 +13,7 @@ import numpy as np
 from aotc.ir import Array
 from aotc.kernels.contract import Job, require, required
 from aotc.kernels.linear import linear_layer
-from aotc.kernels.staircase import Staircase
+from aotc.kernels.requantize.staircase import Staircase
 from aotc.kernels.streamed.base import TileParams
 from aotc.ops.fixed_point import Rounding
 from aotc.targets.assembly import Address, Register

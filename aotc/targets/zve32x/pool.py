@@ -8,7 +8,7 @@ from aotc.ir import DType
 from aotc.kernels.code import Call, Definition, define
 from aotc.kernels.contract import Job, require
 from aotc.kernels.geometry import Geometry
-from aotc.kernels.portable.pool import PoolKernel, PoolParams
+from aotc.kernels.pool.portable import PoolKernel, PoolParams
 from aotc.kernels.streamed.base import POINTER_BYTES
 from aotc.targets.assembly import Register
 from aotc.targets.riscv import ZERO, at

@@ -14,7 +14,7 @@ import numpy as np
 from aotc.ir import Array
 from aotc.kernels.contract import Job, required
 from aotc.kernels.linear import linear_layer
-from aotc.kernels.staircase import Staircase
+from aotc.kernels.requantize.staircase import Staircase
 from aotc.kernels.streamed.base import TileParams
 from aotc.targets.assembly import Register
 from aotc.targets.riscv import at

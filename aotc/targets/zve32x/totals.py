@@ -7,9 +7,9 @@ from pathlib import Path
 from aotc.ir import DType, TensorType, row_count
 from aotc.kernels.code import Call, Definition, Struct, c_type, define
 from aotc.kernels.contract import Job, require, required
-from aotc.kernels.portable.pool import GlobalPool
+from aotc.kernels.pool.portable import GlobalPool
 from aotc.kernels.portable.reduction import Reduce
-from aotc.kernels.rescaler import Rescale
+from aotc.kernels.requantize.rescaler import Rescale
 from aotc.ops.pool import AveragePool
 from aotc.ops.reduction import Summing
 from aotc.targets.riscv import ZERO

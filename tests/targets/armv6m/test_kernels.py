@@ -1,4 +1,4 @@
-from aotc.kernels.addition import lone_addition
+from aotc.kernels.elementwise.addition import lone_addition
 from aotc.targets.armv6m import add, depthwise, matrix, triple
 from tests.support import graphs
 from tests.support.kernel_tester import check_kernels

@@ -11,8 +11,8 @@ from aotc.ir import Shape, Tensor, row_count
 from aotc.ir.rows import row_axes
 from aotc.kernels.code import C_FRAME_BYTES, Call, c_type, define
 from aotc.kernels.contract import Job, Kernel, require
-from aotc.kernels.formulas import Formula, Read
-from aotc.kernels.formulas.formula import register_type
+from aotc.kernels.elementwise.formulas import Formula, Read
+from aotc.kernels.elementwise.formulas.formula import register_type
 from aotc.ops.elementwise import Elementwise as ElementwiseOp
 from aotc.ops.tail import BiasAdd
 
@@ -66,7 +66,7 @@ class Elementwise(Kernel):
         cursors = [self._cursor(formula, index, counts) for index in range(len(formula.reads))]
         parameters = formula.parameters()
         function = define(
-            HERE / "elementwise.c.j2",
+            HERE / "chain.c.j2",
             "aotc_" + "_".join(stage.op.name for stage in self.job.stages[:3]),
             frame_bytes=C_FRAME_BYTES + 8 * formula.parameter_words + _LIBM_STACK_BYTES * formula.calls_libm,
             is_specialised=True,

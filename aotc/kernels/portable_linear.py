@@ -1,23 +1,20 @@
-"""Convolutions, dense layers and depthwise convolutions, for every type of input, weight and sum."""
+"""What the portable matrix and depthwise kernels share, for every type of input, weight and sum."""
 
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from aotc.ir import Array, DType
-from aotc.kernels.code import POINTER_BYTES, Call, Int8s, Int32s, Struct, Untyped, c_type, define
-from aotc.kernels.contract import Job, require
+from aotc.kernels.code import Call, Int8s, Int32s, Struct, Untyped, c_type, define
+from aotc.kernels.contract import Job
+from aotc.kernels.elementwise.portable.add import PairAdder, Sum
 from aotc.kernels.geometry import Geometry
-from aotc.kernels.linear import LinearKernel, LinearLayer, pad_to_multiple
-from aotc.kernels.portable.add import PairAdder, Sum
-from aotc.kernels.staircase import Staircase
+from aotc.kernels.linear import LinearKernel, LinearLayer
+from aotc.kernels.requantize.staircase import Staircase
 from aotc.ops.fixed_point import Rounding
-from aotc.ops.linear import Conv
 
-HERE = Path(__file__).parent
 FILTERS = 4  # in a tile
 
 
@@ -59,7 +56,7 @@ class PortableLinear(LinearKernel):
     def finishing_cycles(self) -> int:
         return 28 + (self.adder.cycles + 2 if self.adder else 0)
 
-    def call(self, template: str, stem: str, weights: Array, **context: Any) -> Call:
+    def call(self, template: Path, stem: str, weights: Array, **context: Any) -> Call:
         """`weights` end with an axis of one tile's filters."""
         layer, stairs = self.layer, self.layer.staircase
         scaling = _scaling(stairs, self.sum_dtype) if stairs else ""
@@ -68,7 +65,7 @@ class PortableLinear(LinearKernel):
         variant = [*(() if is_usual else types), scaling, f"add_{self.adder.width}" if self.adder else ""]
         kind = ResidualLinearParams if self.adder else LinearParams
         function = define(
-            HERE / template,
+            template,
             "_".join(filter(None, [stem, *variant])),
             frame_bytes=240 if layer.input.type.dtype.size == 1 and layer.accumulator.size == 4 else 464,
             Params=kind,
@@ -97,61 +94,6 @@ class PortableLinear(LinearKernel):
             **tail,
         )
         return Call(function, parameters)
-
-
-class PortableMatrix(PortableLinear):
-    """Each pixel's patch is gathered into a vector, unless it is one already, and meets four filters at a time."""
-
-    def __init__(self, job: Job, pixels: int) -> None:
-        super().__init__(job)
-        require(not self.layer.is_depthwise, "The layer is not depthwise.")
-        self.pixels = pixels
-        self.lead = self.geometry.lead(pixels)
-        self.gathers = not self.geometry.is_pointwise
-        self.scratch_bytes = self.gathers * pixels * self.layer.patch_length * self.layer.input.type.dtype.size
-
-    def cycles(self, rows: int) -> float:
-        layer, tiles = self.layer, -(-rows * self.geometry.out_width // self.pixels)
-        gathering = self.gathers * layer.groups * (30 * self.geometry.kernel_height + layer.patch_length)
-        blocks = layer.groups * -(-layer.filters // layer.groups // FILTERS)
-        products = blocks * (20 + layer.patch_length * (FILTERS * self.pixels + FILTERS + self.pixels + 4))
-        return 60 + tiles * (products + self.pixels * (40 + gathering + layer.filters * self.finishing_cycles))
-
-    def emit(self) -> Call:
-        layer = self.layer
-        grouped = pad_to_multiple(layer.matrix.reshape(layer.groups, -1, layer.patch_length), FILTERS, axis=1)
-        weights = grouped.reshape(-1, FILTERS, layer.patch_length).transpose(0, 2, 1)
-        dtype = layer.input.type.dtype
-        gather = define(
-            HERE / "gather.c.j2", f"aotc_gather_{dtype}", frame_bytes=112, Geometry=Geometry, input_t=c_type(dtype)
-        )
-        stem = f"aotc_matrix_{FILTERS}x{self.pixels}"
-        return self.call("matrix.c.j2", stem, weights, PIXELS=self.pixels, gather=gather)
-
-
-class PortableDepthwise(PortableLinear):
-    """A pixel's taps are listed as pointers, padding as a pixel of zero points, and meet four filters at a time."""
-
-    computes = (Conv,)
-    lead = 0
-
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        require(self.layer.is_depthwise, "The layer is depthwise.")
-        padding_bytes = self.geometry.is_padded * self.geometry.channels * self.layer.input.type.dtype.size
-        self.scratch_bytes = self.geometry.taps * POINTER_BYTES + padding_bytes
-
-    def cycles(self, rows: int) -> float:
-        taps, filters = self.geometry.taps, self.layer.filters
-        per_pixel = 20 * taps + filters * (5 * taps + self.finishing_cycles)
-        return 60 + self.geometry.channels + rows * self.geometry.out_width * per_pixel
-
-    def emit(self) -> Call:
-        layer = self.layer
-        weights = pad_to_multiple(layer.matrix, FILTERS).reshape(-1, FILTERS, layer.patch_length).transpose(0, 2, 1)
-        is_regular = layer.filters == layer.groups and layer.filters % FILTERS == 0
-        stem = "aotc_depthwise" if is_regular else "aotc_depthwise_any"
-        return self.call("depthwise.c.j2", stem, weights, is_regular=is_regular)
 
 
 def _weight_dtype(layer: LinearLayer) -> DType:
@@ -184,6 +126,3 @@ def _scaling_parameters(stairs: Staircase) -> dict[str, Any]:
         "low": stairs.low,
         "high": stairs.high,
     }
-
-
-KERNELS = [partial(PortableMatrix, pixels=2), partial(PortableMatrix, pixels=1), PortableDepthwise]

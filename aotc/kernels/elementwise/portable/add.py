@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from aotc.ir import Tensor, row_count
-from aotc.kernels.addition import Addition, lone_addition
 from aotc.kernels.code import Call, Definition, Struct, define
 from aotc.kernels.contract import Job, Kernel, required
+from aotc.kernels.elementwise.addition import Addition, lone_addition
 from aotc.ops.binary import Add
 
 HERE = Path(__file__).parent

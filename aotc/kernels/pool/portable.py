@@ -1,4 +1,4 @@
-"""Maximum and average pools."""
+"""Maximum and average pools in plain C99."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,7 @@ from aotc.ir import DType
 from aotc.kernels.code import POINTER_BYTES, Call, Int32s, Struct, c_type, define
 from aotc.kernels.contract import Job, Kernel, Stages, Traversal, require
 from aotc.kernels.geometry import Geometry
-from aotc.kernels.rescaler import Rescale, Rescaler, centered_bounds
+from aotc.kernels.requantize.rescaler import Rescale, Rescaler, centered_bounds
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.pool import AveragePool, MaxPool, Pool
 from aotc.ops.window import Padding

@@ -3,11 +3,11 @@
 import numpy as np
 
 from aotc.ir import DType, Node, Tensor
-from aotc.kernels.addition import Addition
 from aotc.kernels.contract import require
-from aotc.kernels.formulas.formula import Formula, wrapping, writes
-from aotc.kernels.portable.add import PairAdder
-from aotc.kernels.rescaler import Bounds
+from aotc.kernels.elementwise.addition import Addition
+from aotc.kernels.elementwise.formulas.formula import Formula, wrapping, writes
+from aotc.kernels.elementwise.portable.add import PairAdder
+from aotc.kernels.requantize.rescaler import Bounds
 from aotc.ops.activations import Abs, LeakyRelu, Sigmoidal
 from aotc.ops.binary import Additive, Affine, Div, Mul, Prelu, SquaredDifference
 from aotc.ops.elementwise import every_byte

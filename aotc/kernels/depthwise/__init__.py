@@ -1,0 +1,1 @@
+"""Convolutions in which each filter reads one channel."""

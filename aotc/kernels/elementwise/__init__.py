@@ -1,0 +1,1 @@
+"""Operators that compute each element by itself: additions, chains of formulas, and tables."""

@@ -1,0 +1,1 @@
+"""The elementwise kernels in plain C99."""

@@ -1,0 +1,1 @@
+"""Convolutions and dense layers, as matrix products."""

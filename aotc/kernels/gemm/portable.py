@@ -1,0 +1,45 @@
+"""Convolutions and dense layers in plain C99."""
+
+from functools import partial
+from pathlib import Path
+
+from aotc.kernels.code import Call, c_type, define
+from aotc.kernels.contract import Job, require
+from aotc.kernels.geometry import Geometry
+from aotc.kernels.linear import pad_to_multiple
+from aotc.kernels.portable_linear import FILTERS, PortableLinear
+
+HERE = Path(__file__).parent
+
+
+class PortableMatrix(PortableLinear):
+    """Each pixel's patch is gathered into a vector, unless it is one already, and meets four filters at a time."""
+
+    def __init__(self, job: Job, pixels: int) -> None:
+        super().__init__(job)
+        require(not self.layer.is_depthwise, "The layer is not depthwise.")
+        self.pixels = pixels
+        self.lead = self.geometry.lead(pixels)
+        self.gathers = not self.geometry.is_pointwise
+        self.scratch_bytes = self.gathers * pixels * self.layer.patch_length * self.layer.input.type.dtype.size
+
+    def cycles(self, rows: int) -> float:
+        layer, tiles = self.layer, -(-rows * self.geometry.out_width // self.pixels)
+        gathering = self.gathers * layer.groups * (30 * self.geometry.kernel_height + layer.patch_length)
+        blocks = layer.groups * -(-layer.filters // layer.groups // FILTERS)
+        products = blocks * (20 + layer.patch_length * (FILTERS * self.pixels + FILTERS + self.pixels + 4))
+        return 60 + tiles * (products + self.pixels * (40 + gathering + layer.filters * self.finishing_cycles))
+
+    def emit(self) -> Call:
+        layer = self.layer
+        grouped = pad_to_multiple(layer.matrix.reshape(layer.groups, -1, layer.patch_length), FILTERS, axis=1)
+        weights = grouped.reshape(-1, FILTERS, layer.patch_length).transpose(0, 2, 1)
+        dtype = layer.input.type.dtype
+        gather = define(
+            HERE / "gather.c.j2", f"aotc_gather_{dtype}", frame_bytes=112, Geometry=Geometry, input_t=c_type(dtype)
+        )
+        stem = f"aotc_matrix_{FILTERS}x{self.pixels}"
+        return self.call(HERE / "matrix.c.j2", stem, weights, PIXELS=self.pixels, gather=gather)
+
+
+KERNELS = [partial(PortableMatrix, pixels=2), partial(PortableMatrix, pixels=1)]
