@@ -30,8 +30,13 @@ def requires(sentence: str) -> Callable[[_Predicate], _Predicate]:
 
 
 def operators() -> Mapping[str, type["Op"]]:
-    """Every operator defined so far, by name."""
+    """Every operator defined so far, by name. A built-in one whose name a plugin took is `aotc.NAME`."""
     return _operators
+
+
+def registered_name(kind: type["Op"]) -> str:
+    """The name by which `operators` knows it."""
+    return qualified if _operators.get(qualified := f"aotc.{kind.name}") is kind else kind.name
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,8 @@ class Op:
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
+            if (namesake := _operators.get(cls.name)) and namesake.__module__.startswith("aotc."):
+                _operators[f"aotc.{cls.name}"] = namesake
             _operators[cls.name] = cls
 
     def infer(self, *operands: Any, **_: Any) -> TensorType | tuple[TensorType, ...]:

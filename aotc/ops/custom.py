@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from aotc.errors import InputError
-from aotc.ir import Array, DType, Op, Permutation, Quant, Relayout, TensorType, Value, operators
+from aotc.ir import Array, DType, Op, Permutation, Quant, Relayout, TensorType, Value
 from aotc.ops.movement import Transpose
 from aotc.ops.window import Layout
 
@@ -34,11 +34,6 @@ class CustomOp(Op):
     layout: Layout = Layout.NHWC
     scale: float | None = None
     zero_point: int = 0
-
-    def __init_subclass__(cls) -> None:
-        if not issubclass(operators().get(vars(cls).get("name", ""), CustomOp), CustomOp):
-            raise InputError(f"The operator {cls.name!r} is built in. Give the custom one another name.")
-        super().__init_subclass__()
 
     def reference(self, *operands: Any, **_: Any) -> Array | tuple[Array, ...]:
         """From `Value`s, what the C code must give bit for bit."""

@@ -10,12 +10,14 @@ from aotc import builder as b
 from aotc.compiler.pipeline import import_model
 from aotc.frontend import plugins
 from aotc.frontend.onnx import layer as onnx_layer
+from aotc.frontend.text import format_graph, parse
 from aotc.frontend.tflite import layer as tflite_layer
 from aotc.ir import op as op_registry
 from aotc.ops.fused import stages_of
 from aotc.ops.reference import evaluate
 from aotc.ops.window import Layout
 from aotc.passes.layout import convert_layout
+from aotc.plugin import CustomOp
 from tests.support.onnx_models import Net, run_onnx
 from tests.support.running import assert_compiles_exactly
 from tests.support.tflite_models import TfliteModel
@@ -166,19 +168,38 @@ def test_an_installed_plugin_is_found_and_joins_the_builder(write, tmp_path, mon
     assert first_stages(built.program.graph).count("table") == 1
 
 
+@pytest.mark.parametrize("name", ["relu", "table", "fused"])
+def test_a_plugin_wins_over_a_built_in_operator_of_its_name(write, name):
+    x = b.relu(b.input("x", (3, 5), scale=1))
+    plugins.load_plugins([write("plugin.py", HEADER + HALVE.replace('"halve"', f'"{name}"'))])
+    graph, data = b.model(getattr(b, name)(x)), np.arange(-7, 8, dtype=np.int8).reshape(3, 5)
+    text = format_graph(graph)
+    assert ("aotc.relu(" in text) == (name == "relu")
+    for each in (graph, parse(text)):
+        np.testing.assert_array_equal(evaluate(each, [data])[0], data.clip(0) >> 1)
+    assert_compiles_exactly(graph)
+
+
+def test_a_plugin_wins_an_onnx_operator_that_aotc_converts(write):
+    net = Net()
+    path = write("net.onnx", net.model(net.node("Abs", net.image())).SerializeToString())
+    plugin = write("plugin.py", HEADER + HALVE.replace('name = "halve"', 'name, onnx = "abs", "Abs"'))
+    (node,) = (node for node in import_model(path, Options(plugin=plugin)).nodes if node.op.name == "abs")
+    assert isinstance(node.op, CustomOp)
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
     [
         ("import nothing_of_the_kind", "line 1 fails: ModuleNotFoundError"),
         ("def broken(:", "SyntaxError"),
         ("x = 1", "defines no operator"),
-        (HEADER + ROLL.replace('"roll"', '"conv2d"'), "conv2d.* is built in"),
         (HEADER.replace("@", "#") + ROLL, "needs the decorator"),
         (HEADER + ROLL.replace("def reference", "def other"), "needs the methods"),
         (HEADER + ROLL.replace("c_function", "other"), "either c_template or c_function"),
         (HEADER + ROLL.replace('("x",)', '("image",)'), "names of infer's parameters"),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_a_faulty_plugin_is_explained(write, source, message):
     with pytest.raises(InputError, match=message):

@@ -8,6 +8,7 @@ from aotc.frontend.text.attributes import format_fields, format_value
 from aotc.frontend.text.tensors import format_contents, format_type
 from aotc.frontend.text.tokens import BARE_NAME, VERSION
 from aotc.ir import Graph, Node, Op, Tensor
+from aotc.ir.op import registered_name
 from aotc.ops.fused import Fused
 
 
@@ -53,7 +54,9 @@ class _Names(dict[Tensor, str]):
 
 def _format_node(node: Node, names: _Names, types: bool) -> str:
     def call(op: Op, operands: Sequence[Tensor]) -> str:
-        return f"{op.name}({', '.join([*(names[tensor] for tensor in operands), *format_fields(op)])})"
+        return (
+            f"{registered_name(type(op))}({', '.join([*(names[tensor] for tensor in operands), *format_fields(op)])})"
+        )
 
     stages = node.op.split_operands(node.inputs) if isinstance(node.op, Fused) else [(node.op, node.inputs)]
     line = f"{', '.join(names[tensor] for tensor in node.outputs)} = {' | '.join(call(*stage) for stage in stages)}"
