@@ -1,6 +1,7 @@
 """Reads TOML and JSON files into dataclasses, checking every key and type."""
 
 import json
+import re
 import reprlib
 import tomllib
 from collections.abc import Mapping
@@ -40,15 +41,19 @@ def _read_table(path: Path) -> dict[str, Any]:
         raise InputError(f"It is damaged: {error}.") from None
 
 
-def read_versioned(path: Path, version: int, key: str = "version", *, is_optional: bool = False) -> dict[str, Any]:
-    """A file's table less its version, which must be the one that this release reads."""
+def read_versioned(path: Path, newest: int, key: str = "version", *, is_optional: bool = False) -> dict[str, Any]:
+    """A file's table less its version, which may be any from 1 to `newest`."""
     with naming(path):
         data = _read_table(path)
-        found = data.pop(key, version if is_optional else None)
-        if type(found) is int and found > version:
-            raise InputError(f"It is of version {found}, and this aotc reads version {version}. Upgrade aotc.")
-        if type(found) is not int or found != version:
-            raise InputError(f"It must state its format at the top: {key} = {version}")
+        if key not in data and not is_optional:
+            raise InputError(f"It must state its format at the top: {key} = {newest}")
+        stated = data.pop(key, 1)
+        if not re.fullmatch(r"[1-9][0-9]{0,8}", str(stated)):
+            raise InputError(
+                f"Its {key}, {reprlib.repr(stated)}, is no version of this format. Write: {key} = {newest}"
+            )
+        if int(stated) > newest:
+            raise InputError(f"It is of version {stated}, and this aotc reads versions up to {newest}. Upgrade aotc.")
     return data
 
 

@@ -136,11 +136,10 @@ class Agent:
     def _greet(self) -> None:
         reply = self.channel.ask(Request.HELLO, self._build_id)
         (version,) = reply_words(reply, 1)
-        if version != VERSION:
+        if version > VERSION:
             raise ToolError(
-                f"The firmware speaks version {version} of the protocol, and this aotc speaks version {VERSION}. "
-                + ("Upgrade aotc, or generate" if version > VERSION else "Generate")
-                + " the firmware again with this release, and flash it."
+                f"The firmware speaks version {version} of the protocol, and this aotc speaks versions up to "
+                f"{VERSION}. Upgrade aotc, or generate the firmware again with this release, and flash it."
             )
         _, build_id, largest_chunk, steps = reply_words(reply, 4)
         if build_id != self._build_id:
@@ -149,6 +148,6 @@ class Agent:
                 f"{self._build_id:08x}. Build and flash it again (--flash), or give the options that it was "
                 "compiled with."
             )
-        if steps != self.model.steps or not largest_chunk:
+        if not version or steps != self.model.steps or not largest_chunk:
             raise malformed_reply()
         self._chunk = self._largest_chunk = min(largest_chunk, MAX_CHUNK_BYTES)

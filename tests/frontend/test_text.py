@@ -127,7 +127,15 @@ def test_errors_give_line_and_column(line, message):
     assert message in str(raised.value)
 
 
-@pytest.mark.parametrize(("text", "message"), [("aotc 2", "Upgrade aotc"), ("input %x", "version line 'aotc 1'")])
+def test_a_version_in_quotes_is_that_version():
+    text = CANONICAL.replace("aotc 1", 'aotc "1"')
+    assert looks_like_text(text.encode()) and format_graph(parse(text), types=False) == CANONICAL
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("aotc 2", "Upgrade aotc"), ("aotc 0", "is no version"), ("input %x", "version line 'aotc 1'")],
+)
 def test_the_version_is_checked(text, message):
     with pytest.raises(ParseError, match=message):
         parse(text)

@@ -29,7 +29,11 @@ def test_a_users_file_is_read_as_windows_saves_it(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("version = 1", "version = 2", "of version 2.*reads version 1"),
+        ("version = 1", "version = 2", "of version 2.*reads versions up to 1"),
+        ("version = 1", 'version = "2"', "of version 2"),
+        ("version = 1", "version = 0", "Its version, 0, is no version"),
+        ("version = 1", "version = true", "is no version of this format. Write: version = 1"),
+        ("version = 1", 'version = "1.0.3"', "Its version, '1.0.3', is no version"),
         ("version = 1", "", "must state its format"),
         ('target = "cortex-m4"', "", "must name its core"),
         ("cortex-m4", "cortex-m5", "Did you mean"),
@@ -46,6 +50,11 @@ def test_mistakes_in_a_board_file_are_named(tmp_path, old, new, message):
     (path := tmp_path / "mine.toml").write_text(MINE.replace(old, new))
     with pytest.raises(InputError, match=message):
         find_board(path)
+
+
+def test_a_version_in_quotes_is_that_version(tmp_path):
+    (path := tmp_path / "mine.toml").write_text(MINE.replace("version = 1", 'version = "1"'))
+    assert find_board(path).ram.bytes == 8192
 
 
 def test_an_unknown_board_gets_a_suggestion():

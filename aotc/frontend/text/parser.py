@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from aotc.errors import unknown
 from aotc.frontend.budget import BudgetedBuilder
-from aotc.frontend.text.attributes import read_int, read_record
+from aotc.frontend.text.attributes import read_record
 from aotc.frontend.text.tensors import format_type, read_contents, read_type
 from aotc.frontend.text.tokens import VERSION, Cursor, Token
 from aotc.ir import Array, Graph, Node, Op, State, Tensor, TensorType, operators, verify
@@ -15,7 +15,7 @@ from aotc.ops.fused import Fused
 def looks_like_text(data: bytes) -> bool:
     """Whether a file starts with the text form's version line."""
     start = data[: 1 << 16].lstrip(b"\xef\xbb\xbf\xfe\xff").replace(b"\0", b"")  # of UTF-8 or UTF-16
-    return re.match(rb"(?:\s++|#.*+)*+aotc\s+[0-9]", start) is not None
+    return re.match(rb"(?:\s++|#.*+)*+aotc\s+\"?[0-9]", start) is not None
 
 
 def parse(text: str) -> Graph:
@@ -57,9 +57,12 @@ class _Parser:
         cursor = self.cursor
         if not cursor.accept("aotc"):
             raise cursor.expected(f"the version line 'aotc {VERSION}'")
-        token = cursor.next
-        if (version := read_int(cursor)) != VERSION:
-            raise cursor.error(f"This is version {version} of the text form, not {VERSION}. Upgrade aotc.", token)
+        token = cursor.advance()
+        if not (version := re.fullmatch(r'("?)([1-9][0-9]{0,8})\1', token.text)):
+            raise cursor.error(f"{token} is no version of the text form. Write: aotc {VERSION}", token)
+        if int(version[2]) > VERSION:
+            problem = f"This is version {version[2]} of the text form, and this aotc reads versions up to {VERSION}."
+            raise cursor.error(f"{problem} Upgrade aotc.", token)
 
     def _input(self) -> None:
         self.builder.inputs.append(self._define(*self._declaration()))
