@@ -44,6 +44,7 @@ class Profile:
     cycles: int
     functions: dict[str, int]  # costliest first
     steps: tuple[int, ...]  # for each step of the schedule, on the first case
+    step_functions: tuple[Counter[str], ...]  # the same, by function
     instructions: int
     misaligned: int  # over all cases
     flash_bytes: int  # the whole image, in which the harness takes about 1 KB
@@ -69,13 +70,17 @@ def run_batch(
     sequence: bool = True,
     vlen: int | None = None,
     metered: bool = False,
+    stepped: bool = True,
     seconds: float = 120,
 ) -> BatchResult:
-    """Builds every C file in `sources` and runs the cases: as one sequence, or each from a fresh state."""
+    """Builds every C file in `sources` and runs the cases: as one sequence, or each from a fresh state.
+
+    A metered batch also steps through the first case, unless `stepped` is off. The image is the same either way.
+    """
     if any(tuple(map(len, case)) != model.input_bytes for case in cases):
         raise ValueError(f"each case must hold inputs of {model.input_bytes} bytes")
     runs = [(_Command.RUN | _Command.RESET * (i == 0 or not sequence), case) for i, case in enumerate(cases)]
-    if metered:
+    if metered and stepped:
         runs.append((_Command.STEP | _Command.RESET, cases[0]))
     with scratch_directory() as work:
         program = _build(sources.resolve(), model, target, find_toolchain(target, cc, cflags, link), work, metered)
@@ -85,7 +90,7 @@ def run_batch(
         meter = Meter(target, image := Image.read(program), work) if metered else None
         _execute(program, target, vlen, meter, seconds)
         outputs, memory_bytes, stack_bytes = _read_results(work / "outputs", model, len(runs), len(cases))
-        if metered and outputs.pop() != outputs[0]:
+        if metered and stepped and outputs.pop() != outputs[0]:
             raise ToolError(f"Stepping {model.name} gives other outputs than running it.")
         profile = _profile(meter.readings(), len(cases), image) if meter else None
     return BatchResult(outputs, stack_bytes, memory_bytes + stack_bytes, profile)
@@ -137,6 +142,7 @@ def _profile(readings: list[Reading], cases: int, image: Image) -> Profile:
         cycles=functions.total() // cases,
         functions={name: cycles // cases for name, cycles in functions.most_common()},
         steps=tuple(step.cycles for step in steps),
+        step_functions=tuple(step.functions for step in steps),
         instructions=sum(run.instructions for run in runs) // cases,
         misaligned=sum(run.misaligned for run in runs),
         flash_bytes=image.flash_bytes,
