@@ -5,35 +5,19 @@ python bench/speed.py FOLDER [--target CORE]... [--cc clang] [--cflags=-Os]
 
 import argparse
 import csv
-import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from aotc import AotcError, Options
-from aotc.api.devices import case_bytes, interface_of
 from aotc.compiler.pipeline import Model, build
-from aotc.data import generate_cases
-from aotc.device.batch import run_batch
-from aotc.device.templates import write_files
-from aotc.errors import ToolError
-from aotc.ops.reference import evaluate
+from bench.metering import Figures, figures_of, meter_build
+from bench.workloads import CORES, models_in
 
-CORES = ("cortex-m0plus", "cortex-m4", "cortex-m55", "rv32imc", "rv32imc-zve32x")
 PEERS = Path(__file__).with_name("peers.csv")
 
 
-def measure(model: Model, options: Options) -> dict[str, int]:
-    """Of a build whose outputs are right. Flash is the whole test image, and RAM has the deepest stack in it."""
-    built = build(model, options)
-    cases = generate_cases(built.graph.inputs, 1)
-    with tempfile.TemporaryDirectory() as sources:
-        write_files(Path(sources), built.files)
-        batch = Path(sources), interface_of(built), built.target, [case_bytes(cases, 0)]
-        result = run_batch(*batch, cc=options.cc, cflags=options.cflags, metered=True, seconds=3600)
-    if list(result.outputs[0]) != [array.tobytes() for array in evaluate(built.graph, cases.case(0))]:
-        raise ToolError("The outputs differ from the reference.")
-    assert result.profile
-    return {"cycles": result.profile.cycles, "flash": result.profile.flash_bytes, "ram": result.ram_bytes}
+def measure(model: Model, options: Options) -> Figures:
+    return figures_of(meter_build(build(model, options)))
 
 
 def row(model: Path, options: Options) -> str:
@@ -57,7 +41,7 @@ def main() -> None:
     parser.add_argument("--cc")
     parser.add_argument("--cflags", default="")
     arguments = parser.parse_args()
-    models = sorted(path for path in arguments.folder.iterdir() if path.suffix in (".tflite", ".onnx", ".aotc"))
+    models = models_in([arguments.folder])
     builds = [Options(target=core, cc=arguments.cc, cflags=arguments.cflags) for core in arguments.target or CORES]
     print("| Core | Model | Modelled cycles | Gain | Flash | Gain | RAM | Gain |\n|---|---|" + "--:|" * 6)
     with ProcessPoolExecutor() as pool:
