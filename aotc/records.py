@@ -4,17 +4,26 @@ import json
 import re
 import reprlib
 import tomllib
-from collections.abc import Mapping
-from dataclasses import MISSING, fields, is_dataclass
+from collections.abc import Container, Mapping
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, TypeVar
+
+import msgspec
 
 from aotc.errors import InputError, naming, unknown
 
+Count = Annotated[int, msgspec.Meta(ge=0, le=(1 << 63) - 1)]
+
 _Record = TypeVar("_Record")
 _MAX_BYTES = 16 << 20
-_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", tuple: "a list"}
+_KINDS = {
+    "bool": "true or false",
+    "int": "a whole number",
+    "float": "a fraction",
+    "str": "text",
+    "array": "a list",
+    "object": "a table",
+}
 
 
 def decode_text(contents: bytes, errors: str = "strict") -> str:
@@ -60,34 +69,39 @@ def read_versioned(path: Path, newest: int, key: str = "version", *, is_optional
 def to_record(kind: type[_Record], data: Mapping[str, Any], path: Path, /, **given: object) -> _Record:
     """Builds the dataclass `kind` from what was read from `path`. The fields in `given` are not the file's to set."""
     with naming(path):
-        return _record(kind, data, "", given)
+        _refuse_unknown_keys(data, msgspec.inspect.type_info(kind), reserved=given)
+        return convert({**data, **given}, kind)
 
 
-def _record(kind: type[_Record], data: Mapping[str, Any], prefix: str, given: Mapping[str, object]) -> _Record:
-    assert is_dataclass(kind)
-    hints, wanted = get_type_hints(kind), {field.name: field for field in fields(kind) if field.name not in given}
-    for key in data.keys() - wanted.keys():
-        raise unknown("key", prefix + key, (prefix + name for name in wanted))
-    for name, field in wanted.items():
-        if name not in data and field.default is MISSING and field.default_factory is MISSING:
-            raise InputError(f"The key {prefix + name!r} is missing.")
-    return kind(**given, **{key: _convert(hints[key], value, prefix + key) for key, value in data.items()})
-
-
-def _convert(hint: Any, value: Any, key: str) -> Any:
-    if isinstance(hint, UnionType):
-        if value is None:
-            return None
-        (hint,) = set(get_args(hint)) - {NoneType}
-    kind = get_origin(hint) or hint
-    if is_dataclass(kind) and isinstance(value, dict):
-        return _record(hint, value, f"{key}.", {})
-    if kind is dict and isinstance(value, dict):
-        return {name: _convert(get_args(hint)[1], item, f"{key}.{name}") for name, item in value.items()}
-    if kind is tuple and isinstance(value, list):
-        return tuple(_convert(get_args(hint)[0], item, f"{key}[{index}]") for index, item in enumerate(value))
-    if type(value) is int and not 0 <= value < 1 << 63:
+def convert(value: object, kind: type[_Record], key: str = "") -> _Record:
+    """`value` as that type, or an error in the words of a file's author."""
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at `$")
+    key = (key + place.rstrip("`")).lstrip(".")
+    if missing := re.search(r"missing required field `(\w+)`", problem):
+        raise InputError(f"The key {f'{key}.{missing[1]}'.lstrip('.')!r} is missing. Add it.")
+    if re.match(r"Expected `int` [<>]=", problem):
         raise InputError(f"{key} is negative or far too large.")
-    if type(value) is kind or (kind is float and type(value) is int):
-        return value
-    raise InputError(f"{key} must be {_KINDS.get(kind, 'a table')}, not {reprlib.repr(value)}.")
+    problem = re.sub(r"`(\w+)[^`]*`", lambda name: _KINDS.get(name[1], name[1]), problem)
+    raise InputError(f"{key} {problem.replace('Expected', 'must be').replace(', got', ', not')}.")
+
+
+def _refuse_unknown_keys(
+    value: object, kind: msgspec.inspect.Type, prefix: str = "", reserved: Container[str] = ()
+) -> None:
+    """msgspec passes over those of a dataclass, and a misspelt key must not go unnoticed."""
+    match kind, value:
+        case msgspec.inspect.UnionType(types=types), _:
+            for each in types:
+                _refuse_unknown_keys(value, each, prefix)
+        case msgspec.inspect.VarTupleType(item_type=each), list() as items:
+            for item in items:
+                _refuse_unknown_keys(item, each, prefix)
+        case msgspec.inspect.DataclassType(fields=fields), dict() as table:
+            known = {field.name: field.type for field in fields if field.name not in reserved}
+            for key, item in table.items():
+                if key not in known:
+                    raise unknown("key", prefix + key, (prefix + name for name in known))
+                _refuse_unknown_keys(item, known[key], f"{prefix}{key}.")

@@ -101,7 +101,7 @@ def _linked_sizes(built: Build) -> tuple[int, int]:
     """Of the user's image, or else of aotc's for the board itself, even if an emulator stood in for that."""
     board = board_of(built.options)
     with scratch_directory() as work:
-        linkable = board if board.is_bare_metal else stand_in(board.target)
+        linkable = board if board.is_bare_metal and board.port else stand_in(board.target)
         image = Image.read(Path(built.options.elf or connect.build(firmware_of(built), linkable, work)[0]))
     return image.flash_bytes, image.ram_bytes
 

@@ -34,6 +34,11 @@ def port_files(board: Board) -> dict[str, str]:
     files = {"aotc_board.h": render("ports/aotc_board.h", board=board)}
     if board.arduino:
         return files | {"port/arduino.cpp": render("ports/arduino.cpp", board=board)}
+    if not board.port:
+        raise InputError(
+            f"Firmware for {board.name} needs a serial driver. Give the board's file `port`, a list of C files, or an "
+            "[arduino] table."
+        )
     for name in board.port:
         path = next((path for base in (board.directory, TEMPLATES / "ports") if (path := base / name).is_file()), None)
         if path is None:

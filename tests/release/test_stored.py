@@ -3,7 +3,6 @@
 import json
 import shutil
 from dataclasses import asdict
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,9 +18,6 @@ from aotc.targets.boards import Arduino, Region, find_board
 from tests.release import samples, sessions
 from tests.support.tools import require
 
-pytestmark = pytest.mark.parametrize(
-    "release", sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda path: path.name
-)
 CONVERSATION = ([b"\1\0\2\3", b"\5\0\7\x09"], 0x2007014D)
 
 

@@ -1,15 +1,9 @@
 """Whatever a release offered is still offered. docs/compatibility.md states the promise."""
 
-from pathlib import Path
-
 import pytest
 
 from tests.release import surface
 from tests.support.tools import require
-
-pytestmark = pytest.mark.parametrize(
-    "release", sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda path: path.name
-)
 
 
 def broken_promises(record, lines):

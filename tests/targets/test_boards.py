@@ -1,8 +1,10 @@
 import pytest
 
+import aotc
 from aotc.errors import InputError
 from aotc.targets.boards import Region, find_board, shipped_boards, stand_in
 from aotc.targets.cores import TARGETS
+from tests.support.commands import accumulator
 
 MINE = """version = 1
 target = "cortex-m4"
@@ -39,7 +41,10 @@ def test_a_users_file_is_read_as_windows_saves_it(tmp_path):
         ("cortex-m4", "cortex-m5", "Did you mean"),
         ("port =", "ports =", "Unknown key 'ports'. Did you mean 'port'"),
         ('["port.c"]', '"port.c"', "port must be a list"),
-        ('["port.c"]', "[]", "needs either"),
+        ('["port.c"]', "[1]", r"port\[0\] must be text, not a whole number"),
+        ("bytes = 8192", "size = 8192", "Unknown key 'ram.size'"),
+        ("port =", "name = 'x'\nport =", "Unknown key 'name'"),
+        ("port =", "arduino = { platform = 'a', bord = 'b' }\nport =", "Did you mean 'arduino.board'"),
         ("8192", '"8K"', "ram.bytes must be a whole number"),
         ("8192", "-1", "ram.bytes is negative"),
         (", bytes = 8192", "", "'ram.bytes' is missing"),
@@ -55,6 +60,13 @@ def test_mistakes_in_a_board_file_are_named(tmp_path, old, new, message):
 def test_a_version_in_quotes_is_that_version(tmp_path):
     (path := tmp_path / "mine.toml").write_text(MINE.replace("version = 1", 'version = "1"'))
     assert find_board(path).ram.bytes == 8192
+
+
+def test_only_firmware_needs_a_board_s_port(tmp_path):
+    (path := tmp_path / "mine.toml").write_text(MINE.replace('port = ["port.c"]', ""))
+    assert aotc.compile(accumulator(), tmp_path / "out", board=path, agent=True).signature.target == "cortex-m4"
+    with pytest.raises(InputError, match="Firmware for mine needs a serial driver"):
+        aotc.project(accumulator(), tmp_path / "project", board=path)
 
 
 def test_an_unknown_board_gets_a_suggestion():

@@ -54,9 +54,8 @@ class _Names(dict[Tensor, str]):
 
 def _format_node(node: Node, names: _Names, types: bool) -> str:
     def call(op: Op, operands: Sequence[Tensor]) -> str:
-        return (
-            f"{registered_name(type(op))}({', '.join([*(names[tensor] for tensor in operands), *format_fields(op)])})"
-        )
+        arguments = [*(names[tensor] for tensor in operands), *format_fields(op)]
+        return f"{registered_name(type(op))}({', '.join(arguments)})"
 
     stages = node.op.split_operands(node.inputs) if isinstance(node.op, Fused) else [(node.op, node.inputs)]
     line = f"{', '.join(names[tensor] for tensor in node.outputs)} = {' | '.join(call(*stage) for stage in stages)}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from aotc.errors import InputError, naming, unknown
-from aotc.records import read_versioned, to_record
+from aotc.records import Count, read_versioned, to_record
 from aotc.targets.cores import TARGETS, Architecture, Target, find_target
 
 _FORMAT_VERSION = 1
@@ -28,8 +28,8 @@ _STAND_INS = {
 
 @dataclass(frozen=True)
 class Region:
-    origin: int
-    bytes: int
+    origin: Count
+    bytes: Count
 
     def __post_init__(self) -> None:
         if not self.bytes or self.origin + self.bytes > 1 << 32:
@@ -57,11 +57,11 @@ class Board:
     vectors: Region | None = None
     description: str = ""
     tested: str = "by its author"
-    clock_hz: int = 0
-    baud: int = 115200
+    clock_hz: Count = 0
+    baud: Count = 115200
     counter: str = "cycles"
     port: tuple[str, ...] = ()
-    defines: dict[str, int] = field(default_factory=dict)
+    defines: dict[str, Count] = field(default_factory=dict)
     qemu: tuple[str, ...] = ()
     arduino: Arduino | None = None
     flash_command: tuple[str, ...] = ()
@@ -69,8 +69,6 @@ class Board:
     def __post_init__(self) -> None:
         if not self.baud or max(self.baud, self.clock_hz, *self.defines.values()) >= 1 << 32:
             raise InputError("baud must be positive, and it, clock_hz and each define must fit in 32 bits.")
-        if not self.port and not self.arduino:
-            raise InputError("A board needs either `port`, a list of C files, or an [arduino] table.")
         if names := [name for name in self.defines if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)]:
             raise InputError(f"The define {names[0]!r} is not a C identifier.")
 
