@@ -19,6 +19,10 @@ _DEFINITION = re.compile(
 _REST = "(the rest)"
 
 
+def is_c(name: str) -> bool:
+    return name.endswith((".c", ".h"))
+
+
 def without_build_id(text: str) -> str:
     return _BUILD_ID.sub("0", text)
 

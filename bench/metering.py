@@ -1,6 +1,7 @@
 """Runs compiled models under the cycle meter, by the method of docs/performance.md."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 from aotc import Options, ToolError
 from aotc.api.devices import case_bytes, interface_of
@@ -10,10 +11,24 @@ from aotc.device.batch import BatchResult, run_batch
 from aotc.device.model import Interface
 from aotc.device.process import scratch_directory
 from aotc.device.templates import write_files
+from aotc.device.toolchain import find_toolchain
 from aotc.ir import Graph
 from aotc.ops.reference import evaluate
+from bench.c_diff import is_c, without_build_id, without_comments
+from bench.cache import digest, file_digest, folders_digest
+from bench.workloads import ROOT
 
 Figures = dict[str, int]
+
+_HARNESS = folders_digest(ROOT, ("aotc/device/meter", "firmware_templates/batch", "firmware_templates/startup"))
+
+
+def measurement_key(files: Mapping[str, str], model: Path, options: Options) -> str:
+    """Builds with the same key give the same figures, so only one of them has to run."""
+    code = {name: without_comments(without_build_id(text)) for name, text in files.items() if is_c(name)}
+    toolchain = find_toolchain(resolve_target(options), options.cc, options.cflags)
+    linked = [file_digest(Path(each)) for each in options.link]
+    return digest(code, file_digest(model), linked, toolchain.command, toolchain.description, _HARNESS)
 
 
 def meter(

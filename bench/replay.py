@@ -7,27 +7,33 @@ import argparse
 import json
 import re
 import shutil
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from pathlib import Path
 from statistics import geometric_mean
+from typing import TypeVar
 
 from aotc import AotcError
-from aotc.compiler.pipeline import import_model, resolve_target
+from aotc.compiler.pipeline import import_model
 from aotc.device.model import Feed, Interface
-from aotc.device.toolchain import find_toolchain
-from bench.c_diff import changed_definitions, unified_diff, without_build_id, without_comments, without_name_hashes
-from bench.cache import Cache, default_folder, digest, file_digest, folders_digest
-from bench.metering import Figures, figures_of, meter
+from bench.c_diff import (
+    changed_definitions,
+    is_c,
+    unified_diff,
+    without_build_id,
+    without_comments,
+    without_name_hashes,
+)
+from bench.cache import Cache, default_folder
+from bench.metering import Figures, figures_of, measurement_key, meter
 from bench.trees import Emitted, Tree, open_tree
-from bench.workloads import ROOT, Workload, add_workload_arguments, chosen_workloads
+from bench.workloads import ROOT, Workload, add_workload_arguments, chosen_workloads, exit_with
 
 TOLERANCE = 0.01
 DIFFS = ROOT / "build" / "replay"
 _NAMES_SHOWN = 6
-_HARNESS = ("aotc/device/meter", "firmware_templates/batch", "firmware_templates/startup")
+_Side = TypeVar("_Side")
+_Result = TypeVar("_Result")
 
 
 @dataclass
@@ -57,12 +63,11 @@ class Replay:
     cache: Cache
     is_loose: bool = False
     measures: str = "changed"  # or "none" or "all"
-    harness: str = field(default_factory=lambda: folders_digest(ROOT, _HARNESS))
 
     def compare(self, workload: Workload) -> Outcome:
         outcome = Outcome(workload)
         try:
-            before, after = self.base.compile(workload), self.new.compile(workload)
+            before, after = _on_both_sides(lambda tree: tree.compile(workload), self.base, self.new)
             if before.refusal or after.refusal:
                 outcome.is_refused = bool(before.refusal and after.refusal)
                 if not before.refusal:
@@ -73,13 +78,13 @@ class Replay:
             outcome.seconds = before.seconds, after.seconds
             self._find_differences(before, after, outcome)
             if self.measures == "all" or (self.measures == "changed" and outcome.differences):
-                outcome.figures = self._measure(workload, before), self._measure(workload, after)
+                outcome.figures = _on_both_sides(lambda side: self._measure(workload, side), before, after)
         except AotcError as error:
             outcome.failure = str(error)
         return outcome
 
     def _find_differences(self, before: Emitted, after: Emitted, outcome: Outcome) -> None:
-        for name in filter(_is_c, before.files | after.files):
+        for name in filter(is_c, before.files | after.files):
             if before.files.get(name) == after.files.get(name):
                 continue
             old, new = (self._comparable(side, name) for side in (before, after))
@@ -97,21 +102,21 @@ class Replay:
         """The working tree's harness, meter and reference judge both sides."""
         options = workload.options
         files = {name: self.cache.text(key) for name, key in emitted.files.items()}
-        code = {name: without_comments(without_build_id(text)) for name, text in files.items() if _is_c(name)}
-        toolchain = find_toolchain(resolve_target(options), options.cc, options.cflags)
-        linked = [file_digest(Path(each)) for each in options.link]
-        key = digest(code, file_digest(workload.model), linked, toolchain.command, toolchain.description, self.harness)
 
         def run() -> Figures:
             graph = import_model(workload.model, options)
             return figures_of(meter(files, _interface(files, options.name), graph, options, stepped=False))
 
-        figures: Figures = self.cache.value("measured", key, run)
+        figures: Figures = self.cache.value("measured", measurement_key(files, workload.model, options), run)
         return figures
 
 
-def _is_c(name: str) -> bool:
-    return name.endswith((".c", ".h"))
+def _on_both_sides(act: Callable[[_Side], _Result], base: _Side, new: _Side) -> tuple[_Result, _Result]:
+    try:
+        before = act(base)
+    except AotcError as error:
+        raise type(error)(f"In the base: {error}") from None
+    return before, act(new)
 
 
 def _interface(files: Mapping[str, str], name: str) -> Interface:
@@ -157,7 +162,6 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--to", metavar="REVISION", help="in place of the working tree")
     parser.add_argument("--loose", action="store_true", help="ignore comments, and the hashes in generated names")
     parser.add_argument("--measure", choices=("none", "changed", "all"), default="changed", help="which cases to run")
-    parser.add_argument("--jobs", "-j", type=int, default=1, help="how many cases at a time (1)")
     return parser.parse_intermixed_args()
 
 
@@ -183,8 +187,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except AotcError as error:
-        print(error, file=sys.stderr)
-        sys.exit(error.exit_code)
+    exit_with(main)

@@ -1,13 +1,14 @@
 """Which models the benchmarks compile, for which cores and with which options."""
 
 import argparse
+import sys
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from aotc import InputError, Options
+from aotc import AotcError, InputError, Options
 from aotc.options import CONFIG_NAME
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -64,6 +65,7 @@ def add_workload_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="*", type=Path, help="models, or folders of them, in place of the repository's")
     parser.add_argument("--target", "-t", action="append", metavar="CORE", help="in place of the five metered cores")
     parser.add_argument("--variant", action="append", choices=[*VARIANTS, "all"], help="the options to compile with")
+    parser.add_argument("--jobs", "-j", type=int, default=1, help="how many cases at a time (1)")
 
 
 def chosen_workloads(arguments: argparse.Namespace, *, spread: bool = False) -> list[Workload]:
@@ -82,3 +84,11 @@ def chosen_workloads(arguments: argparse.Namespace, *, spread: bool = False) -> 
     models = models_in(arguments.paths) or own_models()
     cores = arguments.target or CORES
     return [Workload(model, core, variant) for model in models for core in cores for variant in variants(model, core)]
+
+
+def exit_with(main: Callable[[], int]) -> None:
+    try:
+        sys.exit(main())
+    except AotcError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_code)
