@@ -11,7 +11,6 @@ from aotc.api.report import write_report
 from aotc.compiler.pipeline import Build, Model, build
 from aotc.data import Data, generate_cases, read_cases
 from aotc.device.batch import run_batch
-from aotc.device.meter.timing import TIMINGS
 from aotc.device.model import Case
 from aotc.device.process import scratch_directory
 from aotc.device.templates import write_files
@@ -70,7 +69,7 @@ def profile_build(built: Build, case: Case) -> Profile:
     target, rig = built.target, rig_of(built.options)
     if target.architecture is Architecture.HOST:
         raise InputError("The host has no cycles to count. Choose a microcontroller with --target or --board.")
-    if rig.port is None and rig.elf is None and target.name in TIMINGS:
+    if rig.port is None and rig.elf is None and target.pipeline:
         require_fit(board_of(built.options), [built])
         return Profile(f"{target.name} in QEMU", MODELLED, _by_layer(built, _modelled_steps(built, case)))
     with open_device(built) as (agent, setup):

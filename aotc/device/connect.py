@@ -83,7 +83,7 @@ def _emulate(firmware: Firmware, board: Board, rig: Rig, work: Path, stack: Exit
         link = stack.enter_context(qemu_link(board, image.path, work, pty=rig.port == PTY))
         place = f"{target.name} in QEMU ({board.name})"
         return link, Setup(place, compiler, image, "instructions", ticks_per_instruction(board), notes)
-    if rig.elf or rig.port or not unicorn.has_core(target):
+    if rig.elf or rig.port or not target.unicorn:
         raise ToolError(f"Running this on {target.name} needs QEMU. {install_hint(board)}.")
     if not unicorn.is_installed():
         raise ToolError(f"No emulator is installed. {install_hint(board)}, or run: pip install 'aotc[sim]'")

@@ -9,17 +9,16 @@ from aotc.device.templates import TEMPLATES, render, verbatim, write_files
 from aotc.device.toolchain import Toolchain
 from aotc.errors import BudgetError, InputError, ToolError
 from aotc.targets.boards import Board
-from aotc.targets.cores import Architecture
 
 LINKER_SCRIPT = "link.ld"
-_STARTUP = {Architecture.ARM: "cortex_m.c", Architecture.RISCV: "riscv.c"}
 
 
 def startup_files(board: Board) -> dict[str, str]:
     """The start-up code and the linker script, by file name."""
+    family = board.target.family
     return {
         "aotc_startup.h": verbatim("startup/aotc_startup.h"),
-        "aotc_startup.c": verbatim(f"startup/{_STARTUP[board.target.architecture]}"),
+        "aotc_startup.c": render(f"startup/{family.startup}", units=family.units),
         LINKER_SCRIPT: render("startup/link.ld", board=board),
     }
 

@@ -9,7 +9,7 @@ from aotc.device.library import platformio_manifest
 from aotc.device.model import Interface
 from aotc.device.qemu import machine_command
 from aotc.device.templates import render
-from aotc.device.toolchain import SECTION_FLAGS, core_flags, gnu_prefix, library_machine_flag, tuning_flags
+from aotc.device.toolchain import SECTION_FLAGS, core_flags, library_machine_flag, tuning_flags
 from aotc.errors import InputError
 from aotc.formats import ProjectFormat
 from aotc.targets.boards import Board
@@ -44,7 +44,7 @@ def project_files(
     compile_flags = [*core, *SECTION_FLAGS, "-g", "-Wall", "-Wextra"]
     link_flags = [*map(library_machine_flag, core), "-nostartfiles", "-Wl,--gc-sections"]
     needs_bin = any("{bin}" in word for word in board.flash_command)
-    prefix = gnu_prefix(board.target.architecture)
+    prefix = board.target.family.gnu_prefixes[0]
 
     generated = {}
     if format is ProjectFormat.PLATFORMIO:

@@ -13,24 +13,22 @@ from aotc.errors import ToolError
 from aotc.targets.boards import Board
 from aotc.targets.cores import Architecture
 
-_PROGRAMS = {Architecture.ARM: "qemu-system-arm", Architecture.RISCV: "qemu-system-riscv32"}
-_PACKAGES = {Architecture.ARM: "qemu-system-arm", Architecture.RISCV: "qemu-system-misc"}
 _START_SECONDS = 60
 _GIGAHERTZ = 1_000_000_000
 
 
 def find_qemu(board: Board) -> str | None:
-    return find_program(_PROGRAMS[board.target.architecture])
+    return find_program(board.target.family.qemu)
 
 
 def install_hint(board: Board) -> str:
-    architecture = board.target.architecture
-    return f"Install {_PROGRAMS[architecture]} (on Debian: apt-get install {_PACKAGES[architecture]})"
+    family = board.target.family
+    return f"Install {family.qemu} (on Debian: apt-get install {family.qemu_package})"
 
 
 def machine_command(board: Board) -> list[str]:
     """The board, with no display, monitor or network."""
-    return [_PROGRAMS[board.target.architecture], *board.qemu, "-display", "none", "-monitor", "none", "-nic", "none"]
+    return [board.target.family.qemu, *board.qemu, "-display", "none", "-monitor", "none", "-nic", "none"]
 
 
 def qemu_command(board: Board, elf: Path, vlen: int | None = None) -> list[str]:

@@ -21,37 +21,6 @@ _CLANGS = ("clang", *(f"clang-{version}" for version in range(24, 14, -1)))
 
 
 @dataclass(frozen=True)
-class _CrossTools:
-    gnu_prefixes: tuple[str, ...]
-    debian_packages: str
-    llvm_triple: str
-
-
-_CROSS = {
-    Architecture.ARM: _CrossTools(("arm-none-eabi-",), "gcc-arm-none-eabi libnewlib-arm-none-eabi", "arm-none-eabi"),
-    Architecture.RISCV: _CrossTools(
-        ("riscv64-unknown-elf-", "riscv32-unknown-elf-", "riscv-none-elf-"),
-        "gcc-riscv64-unknown-elf picolibc-riscv64-unknown-elf",
-        "riscv32-unknown-elf",
-    ),
-}
-
-# Zig turns on no optional unit by itself, so each is spelled out.
-_ZIG_CORES = {
-    "cortex-m0plus": ("thumb-freestanding-eabi", "cortex_m0plus"),
-    "cortex-m3": ("thumb-freestanding-eabi", "cortex_m3"),
-    "cortex-m4": ("thumb-freestanding-eabihf", "cortex_m4+vfp4d16sp"),
-    "cortex-m7": ("thumb-freestanding-eabihf", "cortex_m7+fp_armv8d16sp"),
-    "cortex-m33": ("thumb-freestanding-eabihf", "cortex_m33+dsp+fp_armv8d16sp"),
-    "cortex-m55": ("thumb-freestanding-eabihf", "cortex_m55+mve_fp"),
-    "cortex-m85": ("thumb-freestanding-eabihf", "cortex_m85+mve_fp"),
-    "rv32imc": ("riscv32-freestanding-none", "generic_rv32+m+c"),
-    "rv32imac": ("riscv32-freestanding-none", "generic_rv32+m+a+c"),
-    "rv32imc-zve32x": ("riscv32-freestanding-none", "generic_rv32+m+c+zve32x+zvl128b"),
-}
-
-
-@dataclass(frozen=True)
 class Toolchain:
     """A compiler, set up for one target."""
 
@@ -118,16 +87,8 @@ def library_machine_flag(flag: str) -> str:
     return re.sub(r"^(-march=rv32[^_]+)_.*", r"\1", flag)
 
 
-def gnu_prefix(architecture: Architecture) -> str:
-    return _CROSS[architecture].gnu_prefixes[0]
-
-
-def find_gnu_tool(architecture: Architecture, tool: str) -> str | None:
-    return find_program(*(prefix + tool for prefix in _CROSS[architecture].gnu_prefixes))
-
-
-def gnu_packages(architecture: Architecture) -> str:
-    return _CROSS[architecture].debian_packages if architecture in _CROSS else "gcc libc6-dev"
+def find_gnu_tool(target: Target, tool: str) -> str | None:
+    return find_program(*(prefix + tool for prefix in target.family.gnu_prefixes))
 
 
 def _find_compiler(target: Target, cc: str | None) -> str | None:
@@ -135,7 +96,7 @@ def _find_compiler(target: Target, cc: str | None) -> str | None:
         return find_program(*_CLANGS)
     if target.architecture is Architecture.HOST:
         return find_program(cc) if cc else find_program("cc", "gcc", *_CLANGS)
-    return find_gnu_tool(target.architecture, "gcc") if cc in (None, "gcc") else find_program(cc)
+    return find_gnu_tool(target, "gcc") if cc in (None, "gcc") else find_program(cc)
 
 
 def _no_compiler(target: Target, cc: str | None) -> ToolError:
@@ -143,7 +104,7 @@ def _no_compiler(target: Target, cc: str | None) -> ToolError:
         return ToolError(f"The compiler {cc!r} is not on the PATH. Give its full path, or leave out --cc.")
     return ToolError(
         f"No C compiler for {target.name} is on the PATH. Install one (on Debian: apt-get install "
-        f"{gnu_packages(target.architecture)}), name yours with --cc, or run: pip install 'aotc[sim]'"
+        f"{target.family.gnu_packages}), name yours with --cc, or run: pip install 'aotc[sim]'"
     )
 
 
@@ -157,9 +118,9 @@ def _gcc(target: Target, program: str, flags: tuple[str, ...]) -> Toolchain:
 
 
 def _clang(target: Target, program: str, flags: tuple[str, ...]) -> Toolchain:
-    command = (program, f"--target={_CROSS[target.architecture].llvm_triple}", *flags)
+    command = (program, f"--target={target.family.llvm_triple}", *flags)
     link_flags = ("-fuse-ld=lld", "-Wno-unused-command-line-argument")
-    gcc = find_gnu_tool(target.architecture, "gcc")
+    gcc = find_gnu_tool(target, "gcc")
     if gcc is None or any(flag.startswith(("--sysroot", "--config")) for flag in flags):
         return Toolchain(command, (), (*link_flags, "-nostartfiles", "-lm"))
     # A distribution's clang comes without a C library for bare metal, so it borrows GCC's.
@@ -172,8 +133,7 @@ def _zig(target: Target, flags: tuple[str, ...]) -> Toolchain:
     zig = (*_ZIG, "-fno-sanitize=undefined")
     if target.architecture is Architecture.HOST:
         return Toolchain((*zig, *flags), link_flags=("-lm",))
-    triple, cpu = _ZIG_CORES[target.name]
-    return Toolchain((*zig, "-target", triple, f"-mcpu={cpu}", *flags), ("-isystem", str(TEMPLATES / "freestanding")))
+    return Toolchain((*zig, *target.zig_flags.split(), *flags), ("-isystem", str(TEMPLATES / "freestanding")))
 
 
 @cache

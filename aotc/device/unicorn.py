@@ -11,22 +11,16 @@ from aotc.device.image import UNKNOWN_CAUSE, Image
 from aotc.device.link import POLL_SECONDS, QueueLink
 from aotc.errors import ToolError
 from aotc.targets.boards import Board
-from aotc.targets.cores import Architecture, Target
+from aotc.targets.cores import Architecture
 
 _MAILBOX = 0x4000_0000
 _SYSTEM_CONTROL = 0xE000_E000  # plain memory here: the start-up code only writes to it
 _PAGE = 0x1000
 _NO_BYTE = 0xFFFF_FFFF
-_ARM_MODELS = {"cortex-m0plus": "M0", "cortex-m3": "M3", "cortex-m4": "M4", "cortex-m7": "M7", "cortex-m33": "M33"}
 
 
 def is_installed() -> bool:
     return importlib.util.find_spec("unicorn") is not None
-
-
-def has_core(target: Target) -> bool:
-    """It has no vector units."""
-    return target.name in (*_ARM_MODELS, "rv32imc", "rv32imac")
 
 
 def with_mailbox(board: Board) -> Board:
@@ -54,15 +48,18 @@ class _Emulator:
         self._image, self._unread, self._unsent = image, bytearray(), bytearray()
         self._requests = SimpleQueue[bytes]()
         self.link = QueueLink("the unicorn emulator", self._requests.put)
+        model = board.target.unicorn
+        assert model
         if board.target.architecture is Architecture.ARM:
             # UC_MODE_MCLASS would let a Cortex-M0 run instructions and unaligned loads that it does not have.
             self._core = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)
-            self._core.ctl_set_cpu_model(getattr(arm_const, f"UC_CPU_ARM_CORTEX_{_ARM_MODELS[board.target.name]}"))
+            self._core.ctl_set_cpu_model(getattr(arm_const, model))
             self._core.reg_write(arm_const.UC_ARM_REG_SP, board.ram.origin + board.ram.bytes)
             self._core.mem_map(_SYSTEM_CONTROL, _PAGE)
             self._pc, *self._arguments = arm_const.UC_ARM_REG_PC, arm_const.UC_ARM_REG_R0, arm_const.UC_ARM_REG_R1
         else:
             self._core = unicorn.Uc(unicorn.UC_ARCH_RISCV, unicorn.UC_MODE_RISCV32)
+            self._core.ctl_set_cpu_model(getattr(riscv_const, model))
             self._pc = riscv_const.UC_RISCV_REG_PC
             self._arguments = [riscv_const.UC_RISCV_REG_A0, riscv_const.UC_RISCV_REG_A1]
         for region in (board.flash, board.ram):

@@ -14,7 +14,10 @@ void reset_handler(void);
  * The start-up code's own definition, which spins, is weak. */
 void fault_handler(uint32_t pc, uint32_t cause);
 
-static inline void startup_initialise_memory(void) {
+/* For code that runs before there is memory for a profiler's hooks. */
+#define STARTUP_EARLY __attribute__((no_instrument_function))
+
+STARTUP_EARLY __attribute__((always_inline)) static inline void startup_initialise_memory(void) {
     volatile uint32_t *to = link_data_start;
     for (const uint32_t *from = link_data_load; to < link_data_end;) *to++ = *from++;
     while (to < link_bss_end) *to++ = 0;

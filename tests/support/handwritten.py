@@ -1,7 +1,6 @@
 """A model written by hand to the emitted C's contract, into which a test can put any misbehaviour."""
 
 from aotc.device.model import Interface
-from aotc.targets.cores import Architecture
 from tests.support.tools import require
 
 INTERFACE = Interface("net", (4,), (4,), steps=4, stateful=True)
@@ -39,11 +38,6 @@ void net_run(void *arena, void *state) {
     for (int index = 0; index < NET_STEPS; index++) net_step(arena, state, index);
 }
 """
-_TOOLS = {
-    Architecture.ARM: ("arm-none-eabi-gcc", "qemu-system-arm"),
-    Architecture.RISCV: ("riscv64-unknown-elf-gcc", "qemu-system-riscv32"),
-    Architecture.HOST: ("cc",),
-}
 
 
 def running_sum(misbehaviour=""):
@@ -52,4 +46,5 @@ def running_sum(misbehaviour=""):
 
 
 def require_tools_for(target):
-    require(*_TOOLS[target.architecture])
+    family = target.family
+    require(*([f"{family.gnu_prefixes[0]}gcc", family.qemu] if family.qemu else ["cc"]))

@@ -9,9 +9,9 @@ from pathlib import Path
 from aotc.device.image import Image
 from aotc.device.meter.timing import TIMINGS, Instruction, Timing
 from aotc.device.process import run_tool, scratch_directory
-from aotc.device.toolchain import find_gnu_tool, find_toolchain, gnu_packages
+from aotc.device.toolchain import find_gnu_tool, find_toolchain
 from aotc.errors import InputError, ToolError
-from aotc.targets.cores import Architecture, Target, find_target
+from aotc.targets.cores import TARGETS, Architecture, Target, find_target
 
 _COUNTS_FILE = "counts"
 
@@ -40,9 +40,10 @@ class Meter:
     """Meters each stretch of an image that runs from the label meter_start to meter_stop."""
 
     def __init__(self, target: Target, image: Image, work: Path) -> None:
-        if target.name not in TIMINGS:
-            raise InputError(f"There is no cycle model of {target.name}. These have one: {', '.join(TIMINGS)}.")
-        self._timing: Timing = TIMINGS[target.name]
+        if not target.pipeline:
+            modelled = ", ".join(name for name, each in TARGETS.items() if each.pipeline)
+            raise InputError(f"There is no cycle model of {target.name}. These have one: {modelled}.")
+        self._timing: Timing = TIMINGS[target.pipeline]
         self._image, self._work = image, work
         self._code = _disassemble(target, image.path, work)
         self._costs: dict[str, tuple[str, int, int, int]] = {}
@@ -94,17 +95,16 @@ def _plugin() -> bytes:
 
 
 def _disassemble(target: Target, elf: Path, work: Path) -> dict[int, _Line]:
-    objcopy, objdump = (find_gnu_tool(target.architecture, tool) for tool in ("objcopy", "objdump"))
+    objcopy, objdump = (find_gnu_tool(target, tool) for tool in ("objcopy", "objdump"))
     if not objcopy or not objdump:
-        packages = gnu_packages(target.architecture)
+        packages = target.family.gnu_packages
         raise ToolError(
             f"Modelling cycles needs GNU objdump for {target.name} (on Debian: apt-get install {packages})."
         )
     if target.architecture is Architecture.RISCV:  # mapping symbols would hide the vector instructions
         run_tool([objcopy, "-w", "-N", "$x*", elf, elf := work / "unmapped.elf"])
-    options = ["-marmv8.1-m.main"] if "helium" in target.instruction_sets else []
     code, function = {}, ""
-    for line in run_tool([objdump, "-d", "--no-show-raw-insn", *options, elf]).splitlines():
+    for line in run_tool([objdump, "-d", "--no-show-raw-insn", *target.objdump_flags.split(), elf]).splitlines():
         if label := re.match(r"[0-9a-f]+ <([^.].*)>:", line):
             function = label[1]
         elif instruction := re.match(r"\s*([0-9a-f]+):\t(\S+)\s*([^@;<]*)", line):

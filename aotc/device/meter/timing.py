@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from aotc.targets.cores import Pipeline
+
 
 @dataclass(frozen=True)
 class Instruction:
@@ -118,7 +120,7 @@ def _rv32(block: list[Instruction], vset: int) -> float:
             cycles += max(1, lmul * (2 if re.match(r"vw|vn(clip|sr|cvt)", name) else 1)) + 4 * ("red" in name)
         elif name.startswith("mulh"):
             cycles += 5
-        elif name.startswith(("div", "rem")):
+        elif name.startswith(("div", "rem", "fdiv", "fsqrt")):
             cycles += 20
         else:
             cycles += 1 + insn.misaligned
@@ -138,16 +140,9 @@ def _rv32_jump(last: Instruction) -> float:
     return 2 if last.mnemonic.startswith("b") else last.mnemonic.startswith(("j", "ret"))
 
 
-_CORTEX_M4 = Timing(_cortex_m4, lambda last: 2 * _arm_branches(last))
-_RV32 = Timing(_rv32, _rv32_jump)
-
-# The Cortex-M3 borrows the M4's model, which flatters its long multiplies.
 TIMINGS = {
-    "cortex-m0plus": Timing(_cortex_m0plus, _arm_branches),
-    "cortex-m3": _CORTEX_M4,
-    "cortex-m4": _CORTEX_M4,
-    "cortex-m55": Timing(_cortex_m55, lambda last: 2 * _arm_branches(last)),
-    "rv32imc": _RV32,
-    "rv32imac": _RV32,
-    "rv32imc-zve32x": _RV32,
+    Pipeline.CORTEX_M0PLUS: Timing(_cortex_m0plus, _arm_branches),
+    Pipeline.CORTEX_M4: Timing(_cortex_m4, lambda last: 2 * _arm_branches(last)),
+    Pipeline.CORTEX_M55: Timing(_cortex_m55, lambda last: 2 * _arm_branches(last)),
+    Pipeline.RV32: Timing(_rv32, _rv32_jump),
 }

@@ -11,20 +11,6 @@ from aotc.targets.cores import TARGETS, Architecture, Target, find_target
 _FORMAT_VERSION = 1
 _SHIPPED = Path(__file__).resolve().parent
 
-# For each core, an emulated board with room for any model.
-_STAND_INS = {
-    "cortex-m0plus": "microbit-large",
-    "cortex-m3": "mps2-an385",
-    "cortex-m4": "mps2-an386",
-    "cortex-m7": "mps2-an500",
-    "cortex-m33": "mps2-an505",
-    "cortex-m55": "mps3-an547",
-    "cortex-m85": "mps3-an547",
-    "rv32imc": "virt",
-    "rv32imac": "virt",
-    "rv32imc-zve32x": "virt-vector",
-}
-
 
 @dataclass(frozen=True)
 class Region:
@@ -112,7 +98,7 @@ def stand_in(target: Target) -> Board:
     if target.architecture is Architecture.HOST:
         anywhere = Region(0, 1 << 32)
         return Board("host", _SHIPPED, target, anywhere, anywhere, port=("stdio.c",), counter="")
-    return replace(find_board(_STAND_INS[target.name]), target=target)
+    return replace(find_board(target.stand_in), target=target)
 
 
 def _shipped_files() -> dict[str, Path]:
