@@ -1,0 +1,24 @@
+"""Instructions as data, a function builder, a scheduler and a cost model. It knows no neural network."""
+
+from aotc.asm.function import Function, OutOfRegistersError
+from aotc.asm.instruction_set import CORE, SP, VECTOR, InstructionSet
+from aotc.asm.operands import Address, Label, Lane, Register, at, post_increment, register_list, writeback
+from aotc.asm.routine import Routine
+
+__all__ = [
+    "CORE",
+    "SP",
+    "VECTOR",
+    "Address",
+    "Function",
+    "InstructionSet",
+    "Label",
+    "Lane",
+    "OutOfRegistersError",
+    "Register",
+    "Routine",
+    "at",
+    "post_increment",
+    "register_list",
+    "writeback",
+]

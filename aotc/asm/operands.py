@@ -1,0 +1,85 @@
+"""What instructions work on. Each instruction set says how they are spelled."""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+
+@dataclass(frozen=True, slots=True)
+class Register:
+    physical: str
+    role: str = field(default="", compare=False)  # names it in the emitted comments
+    group: tuple[str, ...] = field(default=(), compare=False)  # the further registers that it stands for
+
+    @property
+    def physicals(self) -> tuple[str, ...]:
+        return self.physical, *self.group
+
+
+@dataclass(frozen=True, slots=True)
+class Lane:
+    vector: Register
+    index: int
+
+
+@dataclass(frozen=True, slots=True)
+class RegisterList:
+    registers: tuple[Register, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    number: int
+
+
+@dataclass(frozen=True, slots=True)
+class CallerSlot:
+    """The offset from the stack pointer of an argument on the stack. It is known once all the saves are."""
+
+    index: int
+
+
+class Indexing(Enum):
+    OFFSET = auto()
+    POST_INCREMENT = auto()  # the access is at the base, which then gains the offset
+    WRITEBACK = auto()  # the base moves past a list of registers
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    base: Register
+    offset: int | Register | CallerSlot = 0
+    indexing: Indexing = Indexing.OFFSET
+    misaligned: float = 0  # the share of accesses that are, which only the cost model asks
+
+
+# Text is for what an assembler takes literally, such as "ror #8".
+Operand = Register | Lane | RegisterList | Label | Address | int | str
+
+
+def at(base: Register, offset: int | Register | CallerSlot = 0, misaligned: float = 0) -> Address:
+    return Address(base, offset, Indexing.OFFSET, misaligned)
+
+
+def post_increment(base: Register, offset: int) -> Address:
+    return Address(base, offset, Indexing.POST_INCREMENT)
+
+
+def writeback(base: Register) -> Address:
+    return Address(base, 0, Indexing.WRITEBACK)
+
+
+def register_list(*registers: Register) -> RegisterList:
+    return RegisterList(registers)
+
+
+def registers_in(operand: Operand) -> tuple[Register, ...]:
+    match operand:
+        case Register():
+            return (operand,)
+        case Address(base, offset):
+            return (base, offset) if isinstance(offset, Register) else (base,)
+        case RegisterList(registers):
+            return registers
+        case Lane(vector):
+            return (vector,)
+    return ()

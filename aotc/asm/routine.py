@@ -1,0 +1,129 @@
+"""A finished function of assembly: its text, its size, its stack and its cycles, all derived from its instructions."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate
+from typing import NamedTuple
+
+from aotc.asm.clock import Clock
+from aotc.asm.instruction_set import WORD, InstructionSet
+from aotc.asm.instructions import Instruction
+from aotc.asm.operands import Address, CallerSlot, Label, Lane, Operand, Register, RegisterList
+
+# How often a loop's body runs for each entry: a number, or the name under which `Routine.cycles` is given one.
+Trips = float | str
+
+
+class Frequency(NamedTuple):
+    """How often code runs in one call: a number times some named counts."""
+
+    factor: float = 1
+    names: tuple[str, ...] = ()
+
+    def times(self, trips: Trips) -> "Frequency":
+        if isinstance(trips, str):
+            return Frequency(self.factor, (*self.names, trips))
+        return Frequency(self.factor * trips, self.names)
+
+
+@dataclass
+class Block:
+    """Straight code. Only its last instruction may branch."""
+
+    frequency: Frequency
+    label: Label | None = None
+    instructions: list[Instruction] = field(default_factory=list)
+    exits: Frequency | None = None  # how often its branch, which closes a loop, is not taken
+
+
+@dataclass(frozen=True, eq=False)
+class Routine:
+    isa: InstructionSet
+    name: str
+    parameters: Sequence[str]  # as C declares them
+    summary: str
+    blocks: Sequence[Block]  # saves and return included
+    stack_bytes: int
+
+    @property
+    def instructions(self) -> list[Instruction]:
+        return [instruction for block in self.blocks for instruction in block.instructions]
+
+    def cycles(self, **counts: float) -> float:
+        """Of one call. `counts` are the trips of the loops that have names; others are ignored."""
+        return sum(cycles * math.prod(counts[name] for name in names) for names, cycles in self._cycles.items())
+
+    @cached_property
+    def code_bytes(self) -> int:
+        """Branches start narrow, and widen until all reach their targets, as an assembler has it."""
+        instructions, firsts = (
+            self.instructions,
+            accumulate((len(each.instructions) for each in self.blocks), initial=0),
+        )
+        places = {block.label: first for block, first in zip(self.blocks, firsts, strict=False) if block.label}
+        sizes = [each.size() for each in instructions]
+        branches = {index: places[each.target] for index, each in enumerate(instructions) if each.target}
+        while True:
+            offsets = [0, *accumulate(sizes)]
+            for index, target in branches.items():
+                sizes[index] = instructions[index].size(offsets[target] - offsets[index])
+            if sum(sizes) == offsets[-1]:
+                return offsets[-1]
+
+    def lines(self) -> Iterator[tuple[str, str]]:
+        """The assembler's text, and a comment for each line. Labels are local, so routines may share them."""
+        placed: set[Label] = set()
+        yield from ((directive, "") for directive in self.isa.directives)
+        for block in self.blocks:
+            if block.label:
+                placed.add(block.label)
+                yield f"{block.label.number}:", ""
+            for each in block.instructions:
+                operands = ", ".join(self._spell(operand, placed) for operand in each.operands)
+                roles = dict.fromkeys(register.role for register in each.registers if register.role)
+                yield (
+                    f"{each.opcode.spelling or each.opcode.mnemonic} {operands}".rstrip(),
+                    each.note or ", ".join(roles),
+                )
+
+    def _spell(self, operand: Operand, placed: set[Label]) -> str:
+        match operand:
+            case Register(physical):
+                return physical
+            case Lane(vector, index):
+                return f"{vector.physical}[{index}]"
+            case RegisterList(registers):
+                return f"{{{', '.join(each.physical for each in registers)}}}"
+            case Label(number):
+                return f"{number}{'b' if operand in placed else 'f'}"
+            case Address(base, CallerSlot(index)):
+                return self.isa.spell_address(Address(base, self.stack_bytes + WORD * index))
+            case Address():
+                return self.isa.spell_address(operand)
+            case str():
+                return operand
+        return f"{self.isa.immediate_prefix}{operand}"
+
+    @cached_property
+    def _cycles(self) -> dict[tuple[str, ...], float]:
+        """A polynomial in the named counts."""
+        terms, clock = defaultdict[tuple[str, ...], float](float), Clock()
+        for block in (each for each in self.blocks if each.instructions):
+            last = block.instructions[-1]
+            is_whole_loop = block.label is not None and last.target == block.label
+            for _ in range(1 + is_whole_loop):  # the second trip is like all later ones
+                start = clock.now
+                for instruction in block.instructions:
+                    clock.issue(instruction)
+                clock.now += last.taken * last.opcode.timing.taken
+            cycles = clock.now - start
+            if self.isa.misaligned_cycles:
+                addresses = filter(None, (each.address for each in block.instructions))
+                cycles += self.isa.misaligned_cycles * sum(each.misaligned for each in addresses)
+            terms[block.frequency.names] += block.frequency.factor * cycles
+            if block.exits:
+                terms[block.exits.names] -= block.exits.factor * last.opcode.timing.taken
+        return dict(terms)

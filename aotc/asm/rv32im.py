@@ -1,0 +1,132 @@
+"""RV32IM, sized with the compressed extension, and timed for a four-stage core such as the CV32E40P."""
+
+from collections.abc import Callable, Iterator, Set
+
+from aotc.asm.instruction_set import CORE, SP, WORD, Frame, InstructionSet, Line
+from aotc.asm.instructions import MEMORY, Instruction, Opcode, Pipe, Table, Timing, rows
+from aotc.asm.operands import Address, Label, Register, at
+
+ZERO = Register("zero")
+IMMEDIATES = range(-2048, 2048)
+LOADS, STORES = {1: "lb", 2: "lh", 4: "lw"}, {1: "sb", 2: "sh", 4: "sw"}  # by their bytes
+_STACK_ALIGNMENT = 16
+_ARGUMENTS = tuple(f"a{number}" for number in range(8))
+_CALLEE_SAVED = (*(f"s{number}" for number in range(12)), "ra")
+_POPULAR = ("s0", "s1", *_ARGUMENTS[:6])  # all that most compressed instructions reach
+_SMALL = range(-32, 32)
+_ALU, _LOAD = Timing(Pipe.ALU), Timing(Pipe.LOAD, latency=2)
+
+
+def _is_always(_: Instruction) -> bool:
+    return True
+
+
+def _is_popular(instruction: Instruction) -> bool:
+    return all(each.physical in _POPULAR or each == ZERO for each in instruction.registers)
+
+
+def _is_in_place(instruction: Instruction) -> bool:
+    return instruction.operands[0] == instruction.operands[1]
+
+
+def _is_either_in_place(instruction: Instruction) -> bool:
+    return instruction.operands[0] in instruction.operands[1:]
+
+
+def _is_small(instruction: Instruction) -> bool:
+    return instruction.operands[-1] in _SMALL
+
+
+def _is_narrow_addi(instruction: Instruction) -> bool:
+    reach = range(-512, 512, 16) if instruction.operands[0] == SP else _SMALL
+    return _is_in_place(instruction) and instruction.operands[-1] in reach
+
+
+def _is_narrow_access(instruction: Instruction) -> bool:
+    data, address = instruction.operands
+    assert isinstance(address, Address)
+    if address.base == SP:
+        return address.offset in range(0, 256, WORD)
+    return data != ZERO and _is_popular(instruction) and address.offset in range(0, 128, WORD)
+
+
+def _both(*conditions: Callable[[Instruction], bool]) -> Callable[[Instruction], bool]:
+    return lambda instruction: all(condition(instruction) for condition in conditions)
+
+
+def scalar_rows() -> Iterator[Opcode]:
+    yield from rows("add", "wrr", _ALU, is_narrow=_is_either_in_place)
+    yield from rows("and or xor", "wrr", _ALU, is_narrow=_both(_is_either_in_place, _is_popular))
+    yield from rows("sub", "wrr", _ALU, is_narrow=_both(_is_in_place, _is_popular))
+    yield from rows("sll srl sra mul", "wrr", _ALU)
+    yield from rows("mulh", "wrr", Timing(Pipe.ALU, 5, latency=5))
+    yield from rows("addi", "wri", _ALU, is_narrow=_is_narrow_addi)
+    yield from rows("andi", "wri", _ALU, is_narrow=_both(_is_in_place, _is_popular, _is_small))
+    yield from rows("slli", "wri", _ALU, is_narrow=_is_in_place)
+    yield from rows("srli srai", "wri", _ALU, is_narrow=_both(_is_in_place, _is_popular))
+    yield from rows("mv", "wr", _ALU, size=2)
+    yield from rows("li", "wi", _ALU, is_narrow=_is_small)  # of 12 bits: `set` takes any value
+    yield from rows(
+        "lui", "wi", _ALU, is_narrow=lambda each: each.operands[1] in (*range(32), *range(2**20 - 32, 2**20))
+    )
+    for nbytes, load in LOADS.items():
+        access = {
+            "access_bytes": nbytes,
+            "offsets": IMMEDIATES,
+            "is_narrow": _is_narrow_access if nbytes == 4 else None,
+        }
+        yield from rows(load if nbytes == WORD else f"{load} {load}u", "wa", _LOAD, reads=(MEMORY,), **access)
+        yield from rows(STORES[nbytes], "ra", Timing(Pipe.STORE), writes=(MEMORY,), **access)
+    branch, jump = Timing(Pipe.BRANCH, taken=2), Timing(Pipe.BRANCH, taken=1)
+    yield from rows("beq bne blt bge bgt ble bltu bgeu bgtu", "rrl", branch)
+    yield from rows("beqz bnez", "rl", branch, is_narrow=_is_popular, narrow_reach=256)
+    yield from rows("bltz bgez bgtz", "rl", branch)
+    yield from rows("j", "l", jump, is_narrow=_is_always, narrow_reach=2048)
+    yield from rows("ret", "", jump, size=2, reads=("ra",))
+
+
+class Rv32im(InstructionSet):
+    """gp and tp are never offered."""
+
+    name, table = "rv32im", Table(scalar_rows())
+    files = {CORE: (*_ARGUMENTS, *(f"t{number}" for number in range(7)), *_CALLEE_SAVED)}  # noqa: RUF012
+    arguments = _ARGUMENTS
+    load_word, store_word, jump = "lw", "sw", "j"
+    cycles_per_instruction = 1.3
+
+    def spell_address(self, address: Address) -> str:
+        return f"{address.offset or ''}({address.base.physical})"
+
+    def frame(self, written: Set[str], slot_bytes: int) -> Frame:
+        saved = [Register(each) for each in _CALLEE_SAVED if each in written]
+        nbytes = slot_bytes + WORD * len(saved)
+        nbytes += -nbytes % _STACK_ALIGNMENT
+        slots = [(register, at(SP, nbytes - WORD * (index + 1))) for index, register in enumerate(saved)]
+        entry: list[Line] = [("addi", SP, SP, -nbytes), *(("sw", *slot) for slot in slots)]
+        exit: list[Line] = [*(("lw", *slot) for slot in slots), ("addi", SP, SP, nbytes)]
+        return Frame(entry if nbytes else [], [*(exit if nbytes else []), ("ret",)], nbytes)
+
+    def move(self, to: Register, source: Register) -> list[Line]:
+        return [("mv", to, source)]
+
+    def set(self, register: Register, value: int) -> list[Line]:
+        low = (value + 2048) % 4096 - 2048
+        if not (high := (value - low >> 12) % 2**20):
+            return [("li", register, low)]
+        upper: Line = ("lui", register, high)
+        return [upper, ("addi", register, register, low)] if low else [upper]
+
+    def add(self, total: Register, base: Register, constant: int, spare: Callable[[], Register]) -> list[Line]:
+        if constant in IMMEDIATES:
+            return [("addi", total, base, constant)]
+        addend = total if total != base else spare()
+        return [*self.set(addend, constant), ("add", total, base, addend)]
+
+    def branch_unless_equal(self, a: Register, b: Register, target: Label) -> list[Line]:
+        return [("bnez", a, target) if b == ZERO else ("bne", a, b, target)]
+
+    def count_down(self, counter: Register, step: int, top: Label) -> list[Line]:
+        return [("addi", counter, counter, -step), ("bnez" if step == 1 else "bgtz", counter, top)]
+
+
+RV32IM = Rv32im()
