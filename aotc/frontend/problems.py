@@ -1,9 +1,11 @@
-"""Collecting the layers that cannot be imported, so that one message names them all."""
+"""What is wrong with a model: warnings, and the layers that cannot be imported, which one message names together."""
 
 from collections import defaultdict
+from collections.abc import Callable
 
 from aotc.errors import InputError
 
+Warn = Callable[[str], object]
 _LAYERS_NAMED = 8  # for each problem
 
 
@@ -32,3 +34,7 @@ def _some(names: list[str]) -> str:
     distinct = list(dict.fromkeys(names))
     more = f" and {len(distinct) - _LAYERS_NAMED} more" if len(distinct) > _LAYERS_NAMED else ""
     return ", ".join(map(repr, distinct[:_LAYERS_NAMED])) + more
+
+
+def ignore(warning: str) -> None:
+    """The `Warn` of a caller that has nobody to tell."""

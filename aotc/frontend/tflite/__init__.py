@@ -3,10 +3,13 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from aotc.frontend.problems import Warn, ignore
 from aotc.frontend.tflite.importer import Importer
 from aotc.frontend.tflite.reader import read_model
 from aotc.ir import Graph, Shape
 
 
-def read(contents: bytes, path: Path | None = None, input_shapes: Mapping[str, Shape] | None = None) -> Graph:
-    return Importer(read_model(contents)).graph(input_shapes or {})
+def read(
+    contents: bytes, path: Path | None = None, input_shapes: Mapping[str, Shape] | None = None, warn: Warn = ignore
+) -> Graph:
+    return Importer(read_model(contents), warn).graph(input_shapes or {})

@@ -65,8 +65,6 @@ def why_unsupported(code: str) -> str:
         return "It only imitates quantization. Convert with converter.optimizations = [tf.lite.Optimize.DEFAULT]."
     if code == "IF":
         return "Branches are not supported. Compute both sides, and choose between them with tf.where."
-    if code == "DENSIFY":
-        return "Sparse weights are not supported. Convert without tf.lite.Optimize.EXPERIMENTAL_SPARSITY."
     return "The operator is not supported. Build the layer from those in docs/operators.md."
 
 

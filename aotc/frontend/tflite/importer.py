@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
 from aotc.errors import InputError
-from aotc.frontend.problems import Problems
+from aotc.frontend.problems import Problems, Warn, ignore
 from aotc.frontend.tflite import converters as _registered  # noqa: F401
 from aotc.frontend.tflite import diagnosis
 from aotc.frontend.tflite.layer import Context, Converter, Layer, UnknownValueError, converters
@@ -18,8 +18,8 @@ from aotc.ir import Graph, Shape, Tensor, TensorType
 class Importer:
     """After a failure, `context` and `problems` say how far it got."""
 
-    def __init__(self, model: Model) -> None:
-        self.model, self.context, self.problems = model, Context(needs_litert(model)), Problems()
+    def __init__(self, model: Model, warn: Warn = ignore) -> None:
+        self.model, self.context, self.problems = model, Context(needs_litert(model), warn), Problems()
         self.layers = list(_layers(model, self.context))
 
     def graph(self, input_shapes: Mapping[str, Shape]) -> Graph:

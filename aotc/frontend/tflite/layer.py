@@ -9,6 +9,7 @@ from tflite import ActivationFunctionType
 
 from aotc.errors import InputError
 from aotc.frontend.limits import MAX_COMPUTED_ELEMENTS, check_count
+from aotc.frontend.problems import Warn
 from aotc.frontend.tflite.records import Operator, StoredTensor
 from aotc.frontend.tflite.variables import Variables
 from aotc.ir import Array, DType, GraphBuilder, Op, Quant, Shape, Tensor
@@ -62,7 +63,8 @@ def converts(*codes: str, ignoring: Sequence[str] = ()) -> Callable[[_Convert], 
 class Context:
     """The graph so far, and the tensor in it that each stored tensor has become."""
 
-    def __init__(self, follows_litert: bool) -> None:
+    def __init__(self, follows_litert: bool, warn: Warn) -> None:
+        self.warn = warn
         self.follows_litert = follows_litert  # instead of TFLite Micro; `runtimes` says when
         self.builder = GraphBuilder()
         self.tensors: dict[StoredTensor, Tensor] = {}
@@ -79,8 +81,10 @@ class Context:
         if stored.is_variable:
             return self.variables.read(stored, stored.name, stored.type)
         if stored not in self.tensors:
-            if not stored.contents:
+            if not stored.is_constant:
                 raise UnknownValueError(f"The tensor {stored.name!r} has no value. Export the model again.")
+            if stored.sparsity:
+                self.reserve(stored.type.elements)
             self.tensors[stored] = Tensor(stored.name, stored.type, stored.data)
         return self.tensors[stored]
 
@@ -116,7 +120,7 @@ class Layer:
     def constant(self, index: int) -> Array:
         """The values of an input that must be known when compiling, without its quantization."""
         stored = self.stored_input(index)
-        data = stored.data if stored.contents else self.input(index).data
+        data = stored.data if stored.contents and not stored.sparsity else self.input(index).data
         if data is None:
             raise UnknownValueError(f"Its input {index} is computed at run time, and must be a constant.")
         return data
@@ -142,6 +146,13 @@ class Layer:
         if output.quant is None or output.quant.axis is not None:
             raise InputError(f"Its {output.dtype} output is not quantized with one scale.")
         return output.quant
+
+    def misquantized(self, fault: str) -> None:
+        """Warns of a fault in the file that the runtimes pass over, and that aotc therefore does too."""
+        self.context.warn(
+            f"Warning: the converter misquantized {self.name!r}. {fault}, here as in TFLite Micro. "
+            "Check the model's accuracy."
+        )
 
     def option(self, name: str) -> Any:
         """By its name in the schema. Without an options table, every option is 0."""

@@ -2,7 +2,8 @@
 
 A converter names a tensor after every TensorFlow operation that went into it, last first:
 "model/re_lu/Relu6;model/batch_normalization/FusedBatchNormV3;model/conv2d/Conv2D". Layers that share a constant
-appear in each other's names too.
+appear in each other's names too. litert-torch writes the PyTorch modules instead, each as its class and attribute:
+"__main__.Net/torch.nn.modules.linear.Linear_head;2".
 """
 
 import re
@@ -14,12 +15,17 @@ _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"
 _PRODUCT = re.compile(r"(Conv2D|convolution|depthwise|MatMul|Tensordot|conv2d_transpose|conv_transpose)(_?\d+)?")
 _DEFAULT_MODEL_NAME = re.compile(r"(functional|sequential|model)(_\d+)*")
 _WRAPPER = re.compile(r"((Stateful)?PartitionedCall|Identity)(_\d+)*(:\d+)?(_int8|\d*)|tfl\..*|arith\.constant\d*|")
+_MODULES = re.compile(r"(\w+(\.[\w<>]+)+/)*\w+(\.[\w<>]+)+")
+_WEIGHTED_MODULE = re.compile(r"Conv|Linear")
 
 
 def layer_name(operator: Operator, position: int) -> str:
     """The layer behind an operator; failing that, the operator's kind and its position in the model."""
     is_weighted = operator.code in _WEIGHTED
     for tensor in (*operator.outputs[:1], *(reversed(operator.inputs[1:3]) if is_weighted else ())):
+        if tensor and (modules := _module_paths(tensor.name)):
+            weighted = (path for path in modules if is_weighted and _WEIGHTED_MODULE.match(path[-1]))
+            return "/".join(next(weighted, modules[0]))
         paths = [path for part in (tensor.name.split(";") if tensor else ()) if (path := _components(part))]
         if paths:
             return _scope(_weighted_path(paths) if is_weighted else paths[0])
@@ -35,6 +41,15 @@ def boundary_names(tensors: Iterable[StoredTensor], signature: Mapping[StoredTen
             name += f"_{len(names)}"
         names.append(name)
     return names
+
+
+def _module_paths(name: str) -> list[list[str]]:
+    """Without Python's packages, and without the model's own class unless that is all there is."""
+    parts = [part for part in name.split(";") if part and not part.isdecimal()]
+    if ";" not in name or not all(_MODULES.fullmatch(part) and not _WRAPPER.fullmatch(part) for part in parts):
+        return []
+    paths = [[module.rpartition(".")[2] for module in part.split("/")] for part in parts]
+    return [path[1:] for path in paths if path[1:]] or paths
 
 
 def _components(path: str) -> list[str]:

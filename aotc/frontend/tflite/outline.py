@@ -34,7 +34,7 @@ def outline(contents: bytes, path: Path | None, input_shapes: Mapping[str, Shape
         return LayerSummary(
             layer.name,
             layer.code,
-            tuple(summary(each) for each in operands if each and not each.contents),
+            tuple(summary(each) for each in operands if each and not each.is_constant),
             outputs,
             _macs(layer, [summary(each) if each else _UNKNOWN for each in operands], (*outputs, _UNKNOWN)[0]),
             weights.new_bytes({each: len(each.contents) for each in operands if each and _is_weight(each)}),

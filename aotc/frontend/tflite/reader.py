@@ -6,11 +6,14 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
+import numpy as np
 import tflite
 
 from aotc.errors import InputError
 from aotc.frontend.limits import MAX_RECORDS, check_count
 from aotc.frontend.tflite.records import Model, Operator, Option, StoredTensor, Subgraph
+from aotc.frontend.tflite.sparsity import Level, Sparsity
+from aotc.ir import Array
 
 SCHEMA_VERSION = 3
 _OMITTED = -1  # the index of an optional input that is left out
@@ -80,9 +83,30 @@ class _Reader:
             zero_points=self._numbers(quantization, "ZeroPoint"),
             quantized_axis=quantization.QuantizedDimension(),
             contents=self.buffers[tensor.Buffer()] if tensor.Buffer() else b"",
+            sparsity=self._sparsity(tensor.Sparsity()) if tensor.Sparsity() else None,
             is_variable=tensor.IsVariable(),
             unsupported_feature=_unsupported_feature(tensor, quantization),
         )
+
+    def _sparsity(self, sparsity: Any) -> Sparsity:
+        levels = tuple(map(self._level, self._tables(sparsity, "DimMetadata")))
+        return Sparsity(self._numbers(sparsity, "TraversalOrder"), self._numbers(sparsity, "BlockMap"), levels)
+
+    def _level(self, level: Any) -> Level:
+        if level.Format() == tflite.DimensionType.DENSE:
+            return Level(level.DenseSize())
+        if level.Format() != tflite.DimensionType.SPARSE_CSR:
+            raise ValueError
+        return Level(level.DenseSize(), self._indices(level, "ArraySegments"), self._indices(level, "ArrayIndices"))
+
+    def _indices(self, level: Any, field: str) -> Array:
+        kind, table = _names(tflite.SparseIndexVector).get(getattr(level, f"{field}Type")()), getattr(level, field)()
+        if kind in (None, "NONE") or table is None:
+            raise ValueError
+        vector = getattr(tflite, str(kind))()
+        vector.Init(table.Bytes, table.Pos)
+        self._spend(count := vector.ValuesLength())
+        return np.array(vector.ValuesAsNumpy() if count else (), np.int64)
 
     def _operator(self, operator: Any, tensors: Sequence[StoredTensor]) -> Operator:
         code, version = self.codes[operator.OpcodeIndex()]
@@ -158,8 +182,6 @@ class _Reader:
 
 
 def _unsupported_feature(tensor: Any, quantization: Any) -> str:
-    if tensor.Sparsity():
-        return "a sparse encoding. Convert the model without tf.lite.Optimize.EXPERIMENTAL_SPARSITY"
     if quantization.DetailsType():
         return "block-wise or custom quantization. Quantize it per tensor or per channel"
     if _unknown_fields(tensor._tab, _TENSOR_FIELDS):

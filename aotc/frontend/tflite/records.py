@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from aotc.errors import InputError
+from aotc.frontend.tflite.sparsity import Sparsity
 from aotc.ir import Array, DType, Quant, Shape, TensorType
 
-# The 16x8 quantizer gives a scale of 0 to what is always 0, such as a recurrent layer's first state.
-_SCALE_OF_ZEROS = 2.0**-149
+# Quantizers give a scale of 0 to what is always 0, such as a 16-bit recurrent layer's first state.
+SCALE_OF_ZEROS = 2.0**-149
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +28,13 @@ class StoredTensor:
     zero_points: tuple[int, ...]
     quantized_axis: int
     contents: bytes
+    sparsity: Sparsity | None
     is_variable: bool
     unsupported_feature: str  # empty if it has none
+
+    @property
+    def is_constant(self) -> bool:
+        return bool(self.contents or self.sparsity)
 
     @property
     def dtype(self) -> DType:
@@ -42,7 +48,7 @@ class StoredTensor:
     def quant(self) -> Quant | None:
         """Converters leave scales on float tensors, zero scales on plain integers, and any axis on a vector."""
         if self.dtype is DType.INT16 and self.scales == (0,):
-            return Quant.per_tensor(_SCALE_OF_ZEROS)
+            return Quant.per_tensor(SCALE_OF_ZEROS)
         if not self.dtype.is_integer or not any(self.scales):
             return None
         if not all(0 <= scale < math.inf for scale in self.scales):
@@ -61,13 +67,22 @@ class StoredTensor:
     @property
     def data(self) -> Array:
         """The contents of a constant."""
-        count, is_packed = math.prod(self.shape), self.dtype is DType.INT4
+        if self.sparsity is None:
+            return self._values(math.prod(self.shape)).reshape(self.shape)
+        data = np.zeros(self.type.elements, self.dtype.numpy)
+        try:
+            positions = self.sparsity.positions(self.shape)
+        except ValueError:
+            raise InputError(f"The sparse encoding of {self.name!r} is damaged. Export the model again.") from None
+        data[positions] = self._values(len(positions))
+        return data.reshape(self.shape)
+
+    def _values(self, count: int) -> Array:
+        is_packed = self.dtype is DType.INT4
         if len(self.contents) != ((count + 1) // 2 if is_packed else count * self.dtype.size):
             raise InputError(f"The contents of {self.name!r} do not fit its shape. Export the model again.")
         values = np.frombuffer(self.contents, self.dtype.numpy.newbyteorder("<")).astype(self.dtype.numpy)
-        if is_packed:
-            values = np.stack([values << 4 >> 4, values >> 4], axis=-1).ravel()[:count]
-        return values.reshape(self.shape)
+        return np.stack([values << 4 >> 4, values >> 4], axis=-1).ravel()[:count] if is_packed else values
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ layers round once where Micro's round twice.
 from aotc.frontend.tflite.records import Model, Operator
 
 _NEVER_IN_MICRO = """
-    GELU LOCAL_RESPONSE_NORMALIZATION ONE_HOT POW RANGE RANK REDUCE_ANY REDUCE_PROD RELU_0_TO_1 RELU_N1_TO_1 SELECT SIGN
-    TILE TOPK_V2
+    DENSIFY GELU LOCAL_RESPONSE_NORMALIZATION ONE_HOT POW RANGE RANK REDUCE_ANY REDUCE_PROD RELU_0_TO_1 RELU_N1_TO_1
+    SELECT SIGN TILE TOPK_V2
 """
 # Operators that Micro has no kernel for, each with the types of first input that it lacks; None is all of them.
 MISSING_FROM_MICRO: dict[str, tuple[str, ...] | None] = {
@@ -33,6 +33,8 @@ def needs_litert(model: Model) -> bool:
 def _is_missing(operator: Operator) -> bool:
     elements, constants = MISSING_FROM_MICRO.get(operator.code, ()), CONSTANT_IN_MICRO.get(operator.code, ())
     if any(_MISSING_OUTPUTS.get(operator.code) == output.element for output in operator.outputs):
+        return True
+    if any(each and each.sparsity for each in operator.inputs):
         return True
     if operator.code == "SPACE_TO_BATCH_ND" and any(0 in output.open_axes for output in operator.outputs):
         return True  # Micro takes the stored batch size of 1 for the truth, and gives wrong answers

@@ -153,13 +153,6 @@ def test_bias_with_its_scales_on_the_weights_axis():
     assert [node.op.name for node in model.graph().nodes] == ["conv2d", "bias_add", "requantize"]
 
 
-def test_asymmetric_int8_filters_are_refused():
-    model = convolution("CONV_2D", np.random.default_rng(0), INT8, (1, 3, 3, 4), (2, 1, 1, 4), (1, 1), (1, 1), SAME)
-    model.subgraph.tensors[1].quantization.zeroPoint[0] = 5
-    with pytest.raises(InputError, match="zero point of 0"):
-        model.graph()
-
-
 def test_an_input_that_is_always_zero_may_have_a_scale_of_zero():
     model = dense(np.random.default_rng(0), WIDE, (1, 4), 3, (1, 3), has_bias=False)
     model.subgraph.tensors[0].quantization.scale[0] = 0

@@ -17,6 +17,11 @@ from tests.support.tflite_models import TfliteModel
         ("ADD", "m/add_2/Add;m/other/Squeeze", "w", "add_2"),
         ("ADD", "m/StatefulPartitionedCall/sum/Add", "w", "sum"),
         ("ADD", "functional_1/Add_3", "w", "Add_3"),
+        ("SLICE", "__main__.Net/torch.nn.modules.rnn.GRU_rnn;11", "w", "GRU_rnn"),
+        ("TANH", "__main__.Net;;__main__.Net/torch.nn.modules.linear.Linear_first;", "w", "Linear_first"),
+        ("ADD", "__main__.make.<locals>.Net;3", "w", "Net"),
+        ("CONV_2D", "a.Net/b.Block_stem/nn.ReLU_2;;a.Net/b.Block_stem/nn.Conv2d_0;1", "w", "Block_stem/Conv2d_0"),
+        ("ADD", "model/tf.math.add/Add;model/tf.nn.relu/Relu", "w", "tf.math.add"),
         ("ADD", "residual", "w", "residual"),
     ],
 )

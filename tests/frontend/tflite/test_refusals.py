@@ -55,7 +55,7 @@ def test_unknown_options_and_versions(options, message):
 @pytest.mark.parametrize(
     ("field", "value", "message"),
     [
-        ("sparsity", schema.SparsityParametersT(), "sparse"),
+        ("sparsity", schema.SparsityParametersT(), "sparse encoding of 't1' is damaged"),
         ("type", schema.TensorType.INT2, "type number 19"),
         ("type", schema.TensorType.STRING, "is string"),
         ("externalBuffer", 1, "external buffer"),
@@ -66,12 +66,6 @@ def test_unknown_kinds_of_tensor(field, value, message):
     model = dense()
     setattr(model.subgraph.tensors[1], field, value)
     assert message in refusal(model)
-
-
-def test_a_bias_on_another_scale():
-    model = dense()
-    model.subgraph.tensors[2].quantization.scale[0] = 0.5
-    assert "bias" in refusal(model)
 
 
 def test_a_partly_quantized_model_names_its_float_layers():

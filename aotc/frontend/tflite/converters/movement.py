@@ -15,6 +15,12 @@ from aotc.ops.window import Padding
 _MIRRORS = {MirrorPadMode.REFLECT: Mirror.REFLECT, MirrorPadMode.SYMMETRIC: Mirror.SYMMETRIC}
 
 
+@converts("DENSIFY")
+def densify(layer: Layer) -> Tensor:
+    """A sparse constant is made dense as it is read."""
+    return Tensor(layer.input().name, layer.input().type, layer.constant(0))
+
+
 @converts("PAD", "PADV2")
 def pad(layer: Layer) -> Tensor:
     value = None
@@ -52,7 +58,13 @@ def shuffle_blocks(layer: Layer) -> Tensor:
 
 @converts("CONCATENATION")
 def concatenation(layer: Layer) -> Tensor:
-    return _join_as_declared(layer, layer.inputs, layer.option("axis"))
+    filled = [index for index in range(len(layer.operator.inputs)) if not _is_empty(layer, index)]
+    return _join_as_declared(layer, list(map(layer.input, filled or [0])), layer.option("axis"))
+
+
+def _is_empty(layer: Layer, index: int) -> bool:
+    stored = layer.stored_input(index)
+    return 0 in stored.shape and stored not in layer.context.tensors
 
 
 @converts("PACK", ignoring=["values_count"])

@@ -3,7 +3,7 @@
 from tflite import Padding as PaddingMode
 
 from aotc.errors import InputError
-from aotc.frontend.tflite.converters.linear import accumulator, finish_sums
+from aotc.frontend.tflite.converters.linear import accumulator, as_convolved, finish_sums, read_weights
 from aotc.frontend.tflite.converters.window import read_window
 from aotc.frontend.tflite.layer import Layer, converts
 from aotc.ir import DType, Tensor
@@ -30,11 +30,9 @@ def batch_matmul(layer: Layer) -> Tensor:
 def transpose_conv(layer: Layer) -> Tensor:
     """TFLite Micro goes by the output's stored shape, which is all there is if the operand is no constant."""
     shape = layer.integers(0) if layer.input(0).is_constant or layer.output().open_axes else layer.output().shape
-    weights, x, bias_index = layer.input(1), layer.input(2), 3
+    (x, weights), bias_index = as_convolved(layer, layer.input(2), read_weights(layer)), 3
     if len(shape) != 4 or weights.type.rank != 4:
         raise InputError("Its output and its weights must have four axes.")
-    if x.type.dtype is not DType.UINT8 and weights.type.zero_points.any():
-        raise InputError("Its weights must have a zero point of 0. Quantize it symmetrically.")
     window = read_window(layer, x, weights.shape[1:3])
     crop = []
     for length, wanted, size, stride in zip(x.shape[1:3], shape[1:3], window.size, window.strides, strict=True):
