@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from aotc.api.devices import Progress, case_bytes, open_device, output_arrays, report_progress
-from aotc.compiler.pipeline import Model, build, import_model
+from aotc.compiler.importing import read_model
+from aotc.compiler.pipeline import Model, build
 from aotc.data import Cases, Data, read_cases
 from aotc.ir import Array, Graph
 from aotc.ops.reference import Reference
@@ -46,11 +47,15 @@ def run(
                 if independent:
                     agent.rewind([])
                 results.append(output_arrays(built, agent.infer(case_bytes(cases, index)).outputs))
-        place, notes = setup.place, setup.notes
+        place, notes = setup.place, built.import_notes + setup.notes
     else:
-        graph = import_model(model, options)
+        graph, import_notes = read_model(model, options)
         cases = read_cases(data, graph.inputs)
-        results, place, notes = list(reference_outputs(graph, cases, independent)), "the numpy reference", ()
+        results, place, notes = (
+            list(reference_outputs(graph, cases, independent)),
+            "the numpy reference",
+            (*import_notes,),
+        )
     outputs = {}
     for (name, tensor), arrays in zip(graph.outputs.items(), zip(*results, strict=True), strict=True):
         array, type = np.stack(arrays) if cases.had_case_axis else arrays[0], tensor.type

@@ -177,7 +177,7 @@ def verify_build(
         flash_bytes=setup.image.flash_bytes if setup.image else None,
         ram_bytes=setup.image.ram_bytes + stack_bytes if setup.image else None,
         accuracy=None if cases.labels is None or mismatch else float(np.mean(cases.labels == predictions)),
-        notes=(*cases.warnings, *setup.notes, *_link_notes(agent)),
+        notes=(*built.import_notes, *cases.warnings, *setup.notes, *_link_notes(agent)),
     )
 
 

@@ -39,7 +39,7 @@ def read_model(model: Model, options: Options) -> tuple[Graph, list[str]]:
     elif options.calibrate:
         graph, notes = _calibrated(Path(model), shapes, options.calibrate)
     else:
-        graph = load(model, shapes)
+        graph = load(model, shapes, warn=notes.append)
     if (inputs, outputs) != (Wishes(), Wishes()):
         is_onnx = not isinstance(model, Graph) and identify(read_file(Path(model)))[0] is Format.ONNX
         graph = adapt_boundary(graph, inputs, outputs, Layout.NCHW if is_onnx else Layout.NHWC)

@@ -9,19 +9,20 @@ from aotc.errors import InputError, naming, unknown
 from aotc.frontend.formats import SAVED_MODEL, Format, UnconvertedModelError, identify
 from aotc.frontend.limits import MAX_FILE_BYTES, check_limits
 from aotc.frontend.outline import Outline, outline_graph
+from aotc.frontend.problems import Warn, ignore
 from aotc.ir import Graph, Shape, verify
 
 __all__ = ["load", "load_outline", "read_file"]
 
 
-def load(path: str | os.PathLike[str], input_shapes: Mapping[str, Shape] | None = None) -> Graph:
+def load(path: str | os.PathLike[str], input_shapes: Mapping[str, Shape] | None = None, warn: Warn = ignore) -> Graph:
     """Reads a model in any supported format, which is recognised by its content and not by its name.
 
     `input_shapes` settles the axes that the model leaves open. The name "" stands for a model's only input.
     """
     path, input_shapes = Path(path), input_shapes or {}
     with naming(path):
-        graph = _read(*identify(read_file(path)), path, input_shapes)
+        graph = _read(*identify(read_file(path)), path, input_shapes, warn)
         check_limits(graph)
         verify(graph)
         _check_input_shapes(graph, input_shapes)
@@ -34,7 +35,7 @@ def load_outline(path: Path, input_shapes: Mapping[str, Shape]) -> Outline:
         try:
             format, contents = identify(read_file(path))
             if format is Format.TEXT:
-                return outline_graph(_read(format, contents, path, input_shapes))
+                return outline_graph(_read(format, contents, path, input_shapes, ignore))
             reader = importlib.import_module(f"{__name__}.{format}.outline")
             found: Outline = reader.outline(contents, path, input_shapes)
         except UnconvertedModelError:
@@ -57,10 +58,10 @@ def read_file(path: Path) -> bytes:
     return contents
 
 
-def _read(format: Format, contents: bytes, path: Path, input_shapes: Mapping[str, Shape]) -> Graph:
+def _read(format: Format, contents: bytes, path: Path, input_shapes: Mapping[str, Shape], warn: Warn) -> Graph:
     # Imported on demand, since each format's library takes a noticeable time to load.
     read = importlib.import_module(f"{__name__}.{format}").read
-    graph: Graph = read(contents, path) if format is Format.TEXT else read(contents, path, input_shapes)
+    graph: Graph = read(contents, path) if format is Format.TEXT else read(contents, path, input_shapes, warn)
     return graph
 
 

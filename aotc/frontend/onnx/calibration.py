@@ -15,9 +15,10 @@ from onnx import GraphProto, ModelProto, TensorProto
 from aotc.data import Cases, Data, read_cases
 from aotc.errors import InputError, ToolError
 from aotc.frontend.limits import check_limits
-from aotc.frontend.onnx.importer import import_model, is_quantized
-from aotc.frontend.onnx.layer import array_of
-from aotc.frontend.onnx.model import input_types, opset_of, read_model
+from aotc.frontend.onnx.functions import every_node
+from aotc.frontend.onnx.importer import check_is_not_qonnx, import_model, is_quantized
+from aotc.frontend.onnx.layer import array_of, attributes_of, name_of
+from aotc.frontend.onnx.model import input_types, opset_of, opset_warnings, read_model
 from aotc.ir import Array, Graph, Shape, Tensor
 from aotc.ops.reference import evaluate
 
@@ -27,8 +28,10 @@ _MASK = -1e4  # the mildest that is in common use
 
 
 def calibrate(contents: bytes, path: Path, input_shapes: Mapping[str, Shape], data: Data) -> tuple[Graph, list[str]]:
-    """The quantized graph, and for each output a line on its error against the float model."""
+    """The quantized graph, any warnings, and for each output a line on its error against the float model."""
     model = read_model(contents, path)
+    check_is_not_qonnx(model)
+    notes = opset_warnings(model)
     if is_quantized(model):
         raise InputError("This model is already quantized. Leave --calibrate out.")
     inputs = [Tensor(name, type) for name, type in input_types(model, input_shapes).items()]
@@ -47,7 +50,7 @@ def calibrate(contents: bytes, path: Path, input_shapes: Mapping[str, Shape], da
     check_limits(graph)
     actual = [evaluate(graph, cases.case(index)) for index in compared]
     by_output = zip(graph.outputs, zip(*actual, strict=True), zip(*expected, strict=True), strict=True)
-    return graph, [_error(name, np.stack(got), np.stack(want), cases) for name, got, want in by_output]
+    return graph, notes + [_error(name, np.stack(got), np.stack(want), cases) for name, got, want in by_output]
 
 
 @contextmanager
@@ -74,8 +77,7 @@ def _with_shapes(model: ModelProto, inputs: list[Tensor]) -> ModelProto:
     del model.graph.input[:], model.graph.value_info[:]
     model.graph.input.extend(onnx.helper.make_tensor_value_info(x.name, kinds[x.name], x.shape) for x in inputs)
     model.ir_version = max(model.ir_version, 7)  # before that, initializers had to be inputs too
-    for node in model.graph.node:
-        node.name = node.name or node.output[0]  # the quantizer knows nodes by their names
+    _name_nodes(model.graph)
     for output in model.graph.output:
         output.type.tensor_type.ClearField("shape")
     if opset_of(model) < _PER_CHANNEL_OPSET:
@@ -92,7 +94,10 @@ def _simplify(runtime: Any, model: ModelProto, result: Path) -> Any:
 
 
 def _quantize(runtime: Any, source: Path, feeds: list[dict[str, Array]], result: Path) -> None:
-    quantization, remaining, graph = runtime.quantization, iter(feeds), onnx.load(source).graph
+    quantization, remaining, model = runtime.quantization, iter(feeds), onnx.load(source)
+    _make_biases_vectors(graph := model.graph)
+    _name_nodes(graph)
+    onnx.save(model, source)
 
     class Reader:
         def get_next(self) -> dict[str, Array] | None:
@@ -110,6 +115,39 @@ def _quantize(runtime: Any, source: Path, feeds: list[dict[str, Array]], result:
         op_types_to_quantize=sorted({node.op_type for node in graph.node} - {"Shape", "Constant"}),
         nodes_to_exclude=_masked(graph),
     )
+
+
+def _name_nodes(graph: GraphProto) -> None:
+    """The quantizer knows nodes by their names."""
+    for node in graph.node:
+        node.name = name_of(node)
+
+
+def _make_biases_vectors(graph: GraphProto) -> None:
+    """The quantizer takes a Gemm's bias to have one value for each column. Any other is added by a node of its own."""
+    constants = {each.name: each for each in graph.initializer}
+    for index, node in reversed(list(enumerate(graph.node))):
+        if node.op_type != "Gemm" or len(node.input) < 3 or node.input[2] not in constants:
+            continue
+        attributes, name = attributes_of(node), f"{node.output[0]}/bias"
+        bias = array_of(constants[node.input[2]]) * np.float32(attributes.get("beta", 1))
+        weights = constants.get(node.input[1])
+        columns = weights.dims[0 if attributes.get("transB") else 1] if weights else None
+        if columns and bias.shape[:-1] in ((), (1,)):
+            bias, node.input[2] = np.broadcast_to(bias.ravel(), columns), name
+        else:
+            product, result = f"{node.output[0]}/product", node.output[0]
+            graph.node.insert(index + 1, onnx.helper.make_node("Add", [product, name], [result], f"{node.name}/bias"))
+            node.output[0] = product
+            del node.input[2]
+        for attribute in node.attribute:
+            if attribute.name == "beta":
+                attribute.f = 1
+        graph.initializer.append(onnx.numpy_helper.from_array(bias, name))
+    read = {name for node in every_node(graph.node) for name in node.input} | {each.name for each in graph.output}
+    for index in reversed(range(len(graph.initializer))):  # or else ONNX Runtime complains on the console
+        if graph.initializer[index].name not in read:
+            del graph.initializer[index]
 
 
 def _masked(graph: GraphProto) -> list[str]:

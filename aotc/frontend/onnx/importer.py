@@ -14,7 +14,7 @@ from aotc.frontend.budget import BudgetedBuilder
 from aotc.frontend.onnx import converters as _registered  # noqa: F401
 from aotc.frontend.onnx.folding import FOLDABLE, fold
 from aotc.frontend.onnx.functions import DEFINED_BY_OTHERS, definition
-from aotc.frontend.onnx.layer import Layer, Operand, array_of, attributes_of, code_of, converter_for
+from aotc.frontend.onnx.layer import Layer, Operand, array_of, attributes_of, code_of, converter_for, name_of
 from aotc.frontend.onnx.model import input_types, opset_of, running_order
 from aotc.frontend.onnx.reals import Emitter, Real
 from aotc.frontend.problems import Problems
@@ -28,11 +28,17 @@ _ADVICE = {
     **dict.fromkeys(["NonMaxSuppression", "NonZero", "TopK"], _POSTPROCESSING),
     **dict.fromkeys(["Loop", "Scan"], "Control flow is not supported. Export the model with its loops unrolled."),
 }
+_QONNX_DOMAINS = ("qonnx.custom_op.general", "finn.custom_op.general", "onnx.brevitas")
+_QONNX = (
+    "This is QONNX, whose quantizers are no part of ONNX. From Brevitas, export with "
+    "brevitas.export.export_onnx_qcdq in place of export_qonnx; or convert the file with qonnx-convert."
+)
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "LSTM", "GRU", "RNN")
 _UNSUPPORTED = "The operator is not supported. Build the layer from others, or define it with --plugin."
 
 
 def import_model(model: ModelProto, input_shapes: Mapping[str, Shape]) -> Graph:
+    check_is_not_qonnx(model)
     if not is_quantized(model) and any(node.op_type in _WEIGHTED for node in model.graph.node):
         raise InputError(
             "This model is not quantized. Add --calibrate DATA.npz, with a hundred or so typical inputs, "
@@ -43,6 +49,16 @@ def import_model(model: ModelProto, input_shapes: Mapping[str, Shape]) -> Graph:
     # An integer input's scale stands only where it is dequantized, but belongs in the model's interface.
     quantized = _quantized_inputs(graph)
     return Importer(model, types | quantized).graph() if quantized else graph
+
+
+def check_is_not_qonnx(model: ModelProto) -> None:
+    if any(_is_qonnx(code_of(node.domain, node.op_type)) for node in model.graph.node):
+        raise InputError(_QONNX)
+
+
+def _is_qonnx(code: str) -> bool:
+    """Unless a plugin says what it means."""
+    return code.startswith(_QONNX_DOMAINS) and not converter_for(code)
 
 
 def is_quantized(model: ModelProto) -> bool:
@@ -89,10 +105,10 @@ class Importer:
     def _convert_graph(self, graph: GraphProto) -> None:
         self.values.update({tensor.name: array_of(tensor) for tensor in graph.initializer})
         for node in _needed(graph):
-            code, name = code_of(node.domain, node.op_type), str(node.name or node.output[0])
+            code, name = code_of(node.domain, node.op_type), name_of(node)
             try:
                 if not is_supported(code):
-                    raise InputError(_ADVICE.get(code, _UNSUPPORTED))
+                    raise InputError(_QONNX if _is_qonnx(code) else _ADVICE.get(code, _UNSUPPORTED))
                 if self.failed.isdisjoint(node.input):
                     self._convert(node, name, self.opset, self.values)
             except InputError as error:

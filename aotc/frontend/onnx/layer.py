@@ -56,6 +56,11 @@ def code_of(domain: str, op_type: str) -> str:
     return str(op_type) if domain in ("", "ai.onnx") else f"{domain}.{op_type}"
 
 
+def name_of(node: NodeProto) -> str:
+    """Most tools name no nodes, and any output may be left out."""
+    return str(next(filter(None, (node.name, *node.output)), node.op_type))
+
+
 def dtype_of(element_type: int, name: str) -> DType:
     if element_type not in _DTYPES:
         known = TensorProto.DataType.Name(element_type).lower() if element_type in TensorProto.DataType.values() else ""

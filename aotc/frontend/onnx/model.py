@@ -11,10 +11,11 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, 
 from aotc.errors import InputError, unknown
 from aotc.frontend.limits import MAX_FILE_BYTES, MAX_RECORDS, check_count
 from aotc.frontend.onnx.functions import every_node, inline_functions
-from aotc.frontend.onnx.layer import dtype_of
+from aotc.frontend.onnx.layer import MICROSOFT, dtype_of
 from aotc.ir import Shape, TensorType
 
 OLDEST_OPSET = 10
+NEWEST_OPSET = 29  # that the converters were checked against, whichever `onnx` is installed
 
 
 def read_model(contents: bytes, path: Path | None) -> ModelProto:
@@ -37,6 +38,17 @@ def read_model(contents: bytes, path: Path | None) -> ModelProto:
 def opset_of(model: ModelProto | FunctionProto) -> int:
     versions = (entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
     return int(next(versions, onnx.defs.onnx_opset_version()))
+
+
+def opset_warnings(model: ModelProto) -> list[str]:
+    known = {"": NEWEST_OPSET, "ai.onnx": NEWEST_OPSET, MICROSOFT: 1}
+    return [
+        f"Warning: the model has {entry.domain or 'ONNX'} opset {entry.version}, and aotc knows only up to {newest}. "
+        f"Its operators are read as those of opset {newest}, which may mean something else. "
+        f"Upgrade aotc, or export with opset {newest} or older."
+        for entry in model.opset_import
+        if entry.version > (newest := known.get(entry.domain, entry.version))
+    ]
 
 
 def running_order(graph: GraphProto) -> list[NodeProto]:

@@ -11,7 +11,7 @@ from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from aotc.errors import InputError
 from aotc.frontend.onnx.importer import Importer, is_quantized
-from aotc.frontend.onnx.layer import array_of, code_of, converter_for
+from aotc.frontend.onnx.layer import array_of, code_of, converter_for, name_of
 from aotc.frontend.onnx.model import input_types, read_model, running_order
 from aotc.frontend.onnx.reals import Real
 from aotc.frontend.outline import LayerSummary, Outline, TensorSummary, WeightCounter
@@ -52,7 +52,7 @@ def outline(contents: bytes, path: Path | None, input_shapes: Mapping[str, Shape
     layers, weights = [], WeightCounter()
     is_float = not is_quantized(model)  # which --calibrate cures, and is no one layer's fault
     for node in nodes:
-        code, name = code_of(node.domain, node.op_type), str(node.name or node.output[0])
+        code, name = code_of(node.domain, node.op_type), name_of(node)
         problem = None if is_float and converter_for(code) else problems.reason(code, name)
         if problem or not (node.op_type in _CONVERSIONS or node.output[0] in sources):
             inputs = tuple(as_stored(each) for each in node.input if each and each not in sources)

@@ -48,3 +48,23 @@ def test_what_cannot_be_calibrated(float_model, tmp_path):
     path.write_bytes(net.model(net.image()).SerializeToString())
     with pytest.raises(InputError, match="already quantized"):
         read_model(path, Options(calibrate=data))
+
+
+@pytest.mark.parametrize("shape", [(1, 5), (5,), (), (1,), (1, 1), (3, 1), (3, 5)], ids=str)
+@pytest.mark.parametrize("code", ["Gemm", "MatMul"])
+def test_a_bias_of_any_shape(code, shape, tmp_path):
+    net = Net()
+    x, weights, bias = net.input(3, 6), net.floats(6, 5), net.floats(*shape) + np.float32(3)
+    y = (
+        net.node(code, x, weights, bias, beta=2.0)
+        if code == "Gemm"
+        else net.node("Add", net.node(code, x, weights), bias)
+    )
+    model = net.model(y)
+    model.graph.output[0].type.tensor_type.elem_type = model.graph.input[0].type.tensor_type.elem_type
+    (tmp_path / "net.onnx").write_bytes(model.SerializeToString())
+    np.save(tmp_path / "data.npy", cases := net.floats(8, 3, 6))
+    graph, _ = read_model(tmp_path / "net.onnx", Options(calibrate=tmp_path / "data.npy"))
+    (expected,) = run_onnx(model, {x: cases[0]})
+    np.testing.assert_allclose(evaluate(graph, [cases[0]])[0], expected, atol=0.25)
+    assert "dense" in [node.op.name for node in graph.nodes]

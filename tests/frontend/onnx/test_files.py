@@ -5,9 +5,11 @@ import onnx
 import pytest
 from onnx import helper
 
+import aotc
 from aotc.errors import InputError
-from aotc.frontend import load
+from aotc.frontend import load, load_outline
 from aotc.frontend.onnx import read
+from aotc.frontend.onnx.model import NEWEST_OPSET
 from tests.support.onnx_models import Net
 
 
@@ -148,3 +150,33 @@ def test_a_damaged_file_never_gives_a_traceback():
             except InputError:
                 refused += 1
     assert refused > len(whole)
+
+
+@pytest.mark.parametrize(("domain", "newest"), [("", NEWEST_OPSET), ("com.microsoft", 1)])
+def test_a_newer_opset_is_warned_of(domain, newest, tmp_path):
+    net = Net()
+    model, path = net.model(net.node("com.microsoft.Gelu", net.image())), tmp_path / "net.onnx"
+    (entry,) = (each for each in model.opset_import if each.domain == domain)
+    for entry.version in newest, newest + 1:
+        path.write_bytes(model.SerializeToString())
+        for notes in aotc.compile(path, target="host", output=tmp_path).notes, aotc.run(path, net.feeds).notes:
+            assert any(f"opset {entry.version}, and aotc knows" in note for note in notes) == (entry.version > newest)
+
+
+@pytest.mark.parametrize("code", ["qonnx.custom_op.general.Quant", "finn.custom_op.general.MultiThreshold"])
+def test_qonnx_is_told_the_export_that_works(code, tmp_path):
+    net, path = Net(), tmp_path / "net.onnx"
+    y = net.node("Conv", net.node(code, net.input(1, 4, 3, 3), 0.1, 0.0, 8.0), net.floats(2, 4, 1, 1))
+    path.write_bytes(net.model(y).SerializeToString())
+    for options in {}, {"calibrate": tmp_path / "data.npy"}:
+        with pytest.raises(InputError, match=r"QONNX.*export_onnx_qcdq"):
+            aotc.compile(path, target="host", output=tmp_path, **options)
+    assert "QONNX" in load_outline(path, {}).layers[0].problem
+
+
+def test_an_unnamed_node_goes_by_the_first_output_that_it_has(tmp_path):
+    net, path = Net(), tmp_path / "net.onnx"
+    _, last = net.node("RNN", net.image(3, 1, 2), net.floats(1, 4, 2), net.floats(1, 4, 4), hidden_size=4, outputs=2)
+    net.nodes[-1].name = net.nodes[-1].output[0] = ""
+    path.write_bytes(net.model(last).SerializeToString())
+    assert load(path).nodes[-1].label == load_outline(path, {}).layers[-1].name == last
