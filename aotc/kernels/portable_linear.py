@@ -12,8 +12,7 @@ from aotc.kernels.contract import Job
 from aotc.kernels.elementwise.portable.add import PairAdder, Sum
 from aotc.kernels.geometry import Geometry
 from aotc.kernels.linear import LinearKernel, LinearLayer
-from aotc.kernels.requantize.staircase import Staircase
-from aotc.ops.fixed_point import Rounding
+from aotc.kernels.requantize.portable import epilogue_name, epilogue_parameters
 
 FILTERS = 4  # in a tile
 
@@ -42,7 +41,7 @@ class ResidualLinearParams(LinearParams):
 
 
 class PortableLinear(LinearKernel):
-    """The types and the tail, which both families share."""
+    """The types and the epilogue, which both families share."""
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
@@ -59,10 +58,10 @@ class PortableLinear(LinearKernel):
     def call(self, template: Path, stem: str, weights: Array, **context: Any) -> Call:
         """`weights` end with an axis of one tile's filters."""
         layer, stairs = self.layer, self.layer.staircase
-        scaling = _scaling(stairs, self.sum_dtype) if stairs else ""
+        epilogue = epilogue_name(stairs) if stairs else ""
         types = layer.input.type.dtype, self.weight_dtype, self.sum_dtype, layer.output.type.dtype
         is_usual = types == (DType.INT8, DType.INT8, DType.INT32, DType.INT8)
-        variant = [*(() if is_usual else types), scaling, f"add_{self.adder.width}" if self.adder else ""]
+        variant = [*(() if is_usual else types), epilogue, f"add_{self.adder.width}" if self.adder else ""]
         kind = ResidualLinearParams if self.adder else LinearParams
         function = define(
             template,
@@ -76,13 +75,13 @@ class PortableLinear(LinearKernel):
             are_nibbles=self.weight_dtype is DType.INT4,
             sum_t=c_type(self.sum_dtype),
             output_t=c_type(layer.output.type.dtype),
-            scaling=scaling,
+            epilogue=epilogue,
             add_pair=self.adder and self.adder.function,
             **context,
         )
-        tail = _scaling_parameters(stairs) if stairs else {}
+        fields = epilogue_parameters(stairs) if stairs else {}
         if self.adder:
-            tail["residual"] = self.adder.parameters
+            fields["residual"] = self.adder.parameters
         parameters = kind(
             geometry=self.geometry,
             depth=layer.depth,
@@ -91,7 +90,7 @@ class PortableLinear(LinearKernel):
             padded_channels=self.geometry.is_padded * self.geometry.channels,
             weights=_stored(weights, self.weight_dtype),
             bias=layer.folded_bias.astype(self.sum_dtype.numpy),
-            **tail,
+            **fields,
         )
         return Call(function, parameters)
 
@@ -105,24 +104,3 @@ def _weight_dtype(layer: LinearLayer) -> DType:
 def _stored(weights: Array, dtype: DType) -> Array:
     flat = weights.ravel()
     return np.asarray(flat[0::2] & 15 | flat[1::2] << 4 if dtype is DType.INT4 else flat).astype(dtype.numpy)
-
-
-def _scaling(stairs: Staircase, sum_dtype: DType) -> str:
-    """The high word of one product will do if every multiplier is under a quarter, and no tie must go to even."""
-    is_small = sum_dtype is DType.INT32 and ((stairs.exponent <= -2) | (stairs.mantissa == 0)).all()
-    if is_small and (stairs.rounding is Rounding.DOUBLE or (stairs.rounding is Rounding.EVEN and stairs.one_step)):
-        return "quick"
-    return str(stairs.rounding)
-
-
-def _scaling_parameters(stairs: Staircase) -> dict[str, Any]:
-    channels = slice(1) if stairs.is_per_tensor else slice(None)
-    return {
-        "mantissas": stairs.mantissa[channels].astype(np.int32),
-        "exponents": np.where(stairs.mantissa == 0, -2, stairs.exponent)[channels].astype(np.int8),
-        "channel_mask": 0 if stairs.is_per_tensor else -1,
-        "nudge": 1 << 30 if stairs.rounding is Rounding.DOUBLE else 0,
-        "zero_point": stairs.zero_point,
-        "low": stairs.low,
-        "high": stairs.high,
-    }

@@ -8,9 +8,9 @@ import numpy as np
 from aotc.ir import DType, TensorType
 from aotc.kernels.code import Definition, Struct, define
 from aotc.kernels.contract import require
+from aotc.kernels.requantize.staircase import Bounds
 from aotc.ops.fixed_point import Multiplier, Rounding
 
-Bounds = tuple[int, int]
 INT32 = DType.INT32.limits
 _CYCLES = {"offset": 3, "short": 7, "signed": 9, "halving": 9, "double": 18, "even": 28, "reduced": 30}
 

@@ -9,16 +9,8 @@ import numpy as np
 from aotc.ir import Array, DType
 from aotc.ops.fixed_point import Multiplier, Rounding
 
-_MOST_CHANNELS = 1 << 14  # a proof holds some 50 KB for each
-
-
-@dataclass(frozen=True, eq=False)
-class Line:
-    """For each channel, `clamp(((x * multiplier + addend) >> shift) + zero point)` in exact arithmetic."""
-
-    multiplier: Array
-    addend: Array
-    shift: Array
+Bounds = tuple[int, int]
+_MOST_CHANNELS = 1 << 14  # a proof holds some 15 KB for each
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +28,7 @@ class Staircase:
     greatest_sum: Array
     may_wrap: bool  # if so it is no staircase, and nothing can be proved
 
-    @property
+    @cached_property
     def is_per_tensor(self) -> bool:
         return not np.ptp(self.mantissa) and not np.ptp(self.exponent)
 
@@ -45,10 +37,37 @@ class Staircase:
         """Whether saturating is all the clamping that it needs."""
         return (self.low, self.high) == self.dtype.limits
 
+    @cached_property
+    def fits_int32(self) -> bool:
+        """Whether every sum does."""
+        return bool(self.least_sum.min() >= -(2**31) and self.greatest_sum.max() < 2**31)
+
     @property
     def is_provable(self) -> bool:
-        fits_int32 = self.least_sum.min() >= -(2**31) and self.greatest_sum.max() < 2**31
-        return bool(self.dtype.size == 1 and len(self.mantissa) <= _MOST_CHANNELS and not self.may_wrap and fits_int32)
+        """Whether its steps are few enough to try a formula at each."""
+        are_few = self.dtype.size == 1 and len(self.mantissa) <= _MOST_CHANNELS
+        return bool(are_few and not self.may_wrap and self.fits_int32 and self.exponent.max() <= 30)
+
+    @cached_property
+    def multiplier(self) -> Array:
+        """As much of the mantissa as the rounding uses, in Q31."""
+        if self.rounding is Rounding.REDUCED:
+            return Multiplier(self.mantissa, self.exponent).reduced_mantissa << 16
+        return self.mantissa
+
+    def reach(self, scale_bits: Array | int = 0) -> Array:
+        """The greatest magnitude of each channel's sum once it is shifted left by so many bits, as a float."""
+        return np.asarray(np.maximum(-self.least_sum, self.greatest_sum) * 2.0**scale_bits)
+
+    @cached_property
+    def ends(self) -> Array:
+        """The outputs `[channel, 2]` of the least and the greatest sum."""
+        return self.evaluate(np.stack([self.least_sum, self.greatest_sum], axis=1))
+
+    @cached_property
+    def is_constant(self) -> Array:
+        """For each channel, whether all its sums have one output."""
+        return np.asarray((self.ends[:, 0] == self.ends[:, 1]) & (not self.may_wrap))
 
     def evaluate(self, sums: Array) -> Array:
         """`sums[channel, i]`, as the reference computes it."""
@@ -58,56 +77,60 @@ class Staircase:
     def clamp(self, values: Array) -> Array:
         return np.asarray(np.clip(values, self.low, self.high))
 
+    @property
+    def levels(self) -> Array:
+        """The outputs above the lowest, less the zero point."""
+        return np.arange(self.low + 1, self.high + 1) - self.zero_point
+
     @cached_property
-    def corners(self) -> tuple[Array, Array]:
-        """Sums `[channel, i]` on both sides of every step and at both ends of the range, and their outputs."""
+    def steps(self) -> Array:
+        """The least sum `[channel, i]` that reaches each level, or one past the greatest if none does."""
         assert self.is_provable
-        least, greatest = self.least_sum[:, None], self.greatest_sum[:, None]
-        levels = np.arange(self.low + 1, self.high + 1)
-        real = np.maximum(self.mantissa * 2.0 ** (self.exponent - 31.0), 2.0**-40)[:, None]
-        # Rounding moves each step by under two sums from where real arithmetic puts it; a 15-bit multiplier by more.
-        guess = np.ceil((levels - self.zero_point - 0.5) / real).astype(np.int64)
-        slack = 2 + (np.abs(guess) >> 14 if self.rounding is Rounding.REDUCED else 0)
-        below, above = np.clip(guess - slack, least - 1, greatest), np.clip(guess + slack, least, greatest + 1)
-        while (is_open := above - below > 1).any():
-            middle = (below + above) >> 1
-            reaches = self.evaluate(middle) >= levels
-            below, above = np.where(is_open & ~reaches, middle, below), np.where(is_open & reaches, middle, above)
-        sums = np.clip(np.concatenate([least, below, above, greatest], axis=1), least, greatest)
-        return sums, self.evaluate(sums)
+        levels, exponent = self.levels, self.exponent[:, None]
+        # A product reaches a level from half a level below it. No product is beyond 2**62.
+        most_halves = 1 << np.minimum(32 + exponent, 10)
+        products = np.clip(2 * levels - 1, -most_halves, most_halves) << 30 - exponent
+        if self.rounding is Rounding.EVEN:
+            products += levels & 1
+        elif self.rounding is Rounding.DOUBLE:
+            products -= (exponent < 0) * np.where(levels > 0, 1 << 30, -(1 << 30))
+        steps = -(-products // np.maximum(self.multiplier, 1)[:, None])
+        steps[self.multiplier == 0] = np.where(levels > 0, 2**31, -(2**31))
+        return np.asarray(np.clip(steps, self.least_sum[:, None], self.greatest_sum[:, None] + 1))
+
+    @cached_property
+    def _has_sums(self) -> tuple[Array, Array]:
+        """Whether any sum is below each step, and whether any is on or above it."""
+        return self.steps > self.least_sum[:, None], self.steps <= self.greatest_sum[:, None]
 
     def exact_channels(self, formula: Callable[[Array], Array]) -> Array:
         """For which channels `clamp(formula(sums))` is right at every possible sum.
 
-        The formula gets int64 `sums[channel, i]`, and adds the zero point itself. The proof needs it never to fall
-        as a sum rises, so it must not overflow between `least_sum` and `greatest_sum`.
+        The formula gets int64 `sums[channel, i]`, and adds the zero point itself. It is tried on both sides of each
+        step, so it must never fall as a sum rises, nor overflow between `least_sum` and `greatest_sum`.
         """
         if not self.is_provable:
             return np.zeros(len(self.mantissa), bool)
-        sums, outputs = self.corners
-        return np.asarray((self.clamp(formula(sums)) == outputs).all(axis=1))
-
-    def is_exactly(self, formula: Callable[[Array], Array]) -> bool:
-        return bool(self.exact_channels(formula).all())
+        outputs, (below, above) = self.levels + self.zero_point, self._has_sums
+        is_early, is_late = formula(self.steps - 1) >= outputs, formula(self.steps) < outputs
+        return np.asarray(~(is_early & below | is_late & above).any(axis=1))
 
     def fit(self, multiplier: Array, shift: Array) -> tuple[Array, Array]:
-        """For each channel, the least and the greatest addend that make a `Line` exact. None does if they cross.
+        """The least and the greatest addend with which `(sum * multiplier + addend >> shift) + zero point` is exact.
 
-        Multipliers are under 2**31, and shifts at most 54.
+        If they cross, the channel has none. Multipliers are at most 2**31, and shifts at most 54.
         """
-        sums, outputs = self.corners
-        gaps = ((outputs - self.zero_point) << shift[:, None]) - sums * multiplier[:, None]
-        least = np.where(outputs > self.low, gaps, -(2**62)).max(axis=1)
-        return least, np.where(outputs < self.high, gaps + (1 << shift[:, None]) - 1, 2**62).min(axis=1)
+        gaps, (below, above) = (self.levels << shift[:, None]) - self.steps * multiplier[:, None], self._has_sums
+        least = gaps.max(axis=1, where=above, initial=-(2**62))
+        return least, (gaps + (multiplier[:, None] - 1)).min(axis=1, where=below, initial=2**62)
 
-    @cached_property
-    def one_step(self) -> Line | None:
-        """The model's own multipliers with a single rounding, if that is exact.
 
-        It is for double rounding before a ReLU, and for even rounding unless a sum can land on a tie.
-        """
-        shift = 31 - self.exponent
-        rounds_twice = (self.exponent < 0) & (self.rounding is Rounding.DOUBLE)
-        line = Line(self.mantissa, (1 << (shift - 1)) + np.where(rounds_twice, 1 << 30, 0), shift)
-        multiplier, addend, shift = (each[:, None] for each in (line.multiplier, line.addend, line.shift))
-        return line if self.is_exactly(lambda x: ((x * multiplier + addend) >> shift) + self.zero_point) else None
+def uniform_staircase(
+    multiplier: Multiplier, rounding: Rounding, sums: Bounds, zero_point: int, clamp: Bounds, dtype: DType = DType.INT8
+) -> Staircase:
+    """Of one channel that stands for all, so that a pool or an elementwise layer can end as a convolution does."""
+    mantissa, exponent, least, greatest = (
+        np.asarray(each, np.int64).reshape(1) for each in (multiplier.mantissa, multiplier.exponent, *sums)
+    )
+    may_wrap = rounding is not Rounding.EVEN and multiplier.may_wrap(max(map(abs, sums)))
+    return Staircase(mantissa, exponent, rounding, dtype, zero_point, *clamp, least, greatest, may_wrap)

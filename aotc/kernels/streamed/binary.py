@@ -12,10 +12,8 @@ from aotc.ir import Array, DType, Tensor, row_count
 from aotc.kernels.code import Call, Definition, Struct, Untyped, c_type
 from aotc.kernels.contract import Job, Kernel, OtherOperatorError, Stages, require
 from aotc.kernels.elementwise.addition import Addition
-from aotc.kernels.requantize.rescaler import Bounds
-from aotc.kernels.requantize.staircase import Staircase
+from aotc.kernels.requantize.staircase import Bounds, Staircase, uniform_staircase
 from aotc.kernels.streamed.each_row import call_on_each_row, row_of
-from aotc.kernels.streamed.rescaling import uniform_staircase
 from aotc.ops.binary import Additive, Multiplicative, Prelu, QuantizedBinary
 from aotc.ops.fixed_point import Multiplier
 

@@ -8,7 +8,7 @@ from aotc.kernels.code import Call, Definition, Struct, define
 from aotc.kernels.contract import Job, Kernel, require, required
 from aotc.kernels.elementwise.addition import Addition, lone_addition
 from aotc.ops.binary import Add
-from aotc.targets.armv6m.tails import clamp_from_zero
+from aotc.targets.armv6m.requantize import clamp_from_zero
 from aotc.targets.armv6m.thumb1 import Thumb1
 from aotc.targets.assembly import Register
 from aotc.targets.thumb import at

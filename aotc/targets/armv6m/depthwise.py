@@ -12,8 +12,8 @@ from aotc.kernels.contract import Job, require
 from aotc.kernels.linear import linear_layer, pad_to_multiple
 from aotc.ops.linear import Conv
 from aotc.targets.armv6m.linear import StreamKernel
+from aotc.targets.armv6m.requantize import EPILOGUES, EpilogueFactory
 from aotc.targets.armv6m.run import Run
-from aotc.targets.armv6m.tails import TAILS, TailFactory
 from aotc.targets.armv6m.thumb1 import BYTE_ORDER, HIGH, WORD, Thumb1, as_words
 from aotc.targets.assembly import Register
 from aotc.targets.thumb import at
@@ -34,20 +34,20 @@ class Depthwise(StreamKernel):
     turn: int  # the taps in one turn of their loop. Those left over come first, and start the sums.
     tap_cycles: float  # for a tile
 
-    def __init__(self, job: Job, tail: TailFactory) -> None:
+    def __init__(self, job: Job, epilogue: EpilogueFactory) -> None:
         require(job.shared(linear_layer).is_depthwise, "The layer is depthwise.")
-        super().__init__(job, tail)
+        super().__init__(job, epilogue)
         self.turns = (self.geometry.taps - 1) // self.turn
         self.first_taps = self.geometry.taps - self.turns * self.turn
 
     @property
     def turn_cycles(self) -> float:
-        tile_cycles = 16 + self.geometry.taps * self.tap_cycles + self.filters * (self.tail.cycles - 1)
+        tile_cycles = 16 + self.geometry.taps * self.tap_cycles + self.filters * (self.epilogue.cycles - 1)
         return 32 + self.layer.filters // self.filters * tile_cycles
 
     def micro_kernel(self) -> Definition:
         taps = self.geometry.taps
-        name = f"aotc_depthwise{self.filters}_taps{taps}_{self.tail.name}"
+        name = f"aotc_depthwise{self.filters}_taps{taps}_{self.epilogue.name}"
         asm = Run(name, f"A run of depthwise pixels, {self.filters} filters at a time.")
         with asm.each_turn():
             asm.sum_slots("pixel_end", "out", "filters")
@@ -57,7 +57,7 @@ class Depthwise(StreamKernel):
                 self._sum_taps(asm, offset, stream, sums)
                 out = asm.take("out")
                 asm("mov", out, cursor)
-                self.tail.emit_all(asm, sums, stream, out)
+                self.epilogue.emit_all(asm, sums, stream, out)
                 asm("adds", out, self.filters)
                 asm("mov", cursor, out)
                 asm("cmp", out, asm.fetch("pixel_end"))
@@ -89,14 +89,16 @@ class WordDepthwise(Depthwise):
 
     filters, turn, tap_cycles = WORD, 6, 23.5
 
-    def __init__(self, job: Job, tail: TailFactory) -> None:
-        super().__init__(job, tail)
+    def __init__(self, job: Job, epilogue: EpilogueFactory) -> None:
+        super().__init__(job, epilogue)
         layer = self.layer
         require(layer.filters == layer.groups and layer.groups % WORD == 0, "Words of input give words of output.")
 
     def stream(self) -> Array:
         weights = as_words(self.layer.matrix.T).T
-        return np.concatenate([weights, self.tail.records(self.layer.folded_bias).reshape(len(weights), -1)], axis=1)
+        return np.concatenate(
+            [weights, self.epilogue.records(self.layer.folded_bias).reshape(len(weights), -1)], axis=1
+        )
 
     def _find_channel(self, asm: Thumb1, tile: _Tile, offset: Register) -> None:
         with asm.scope():
@@ -128,7 +130,7 @@ class ByteDepthwise(Depthwise):
         first, rest = np.split(layer.matrix, [self.first_taps], axis=1)
         taps = np.concatenate([pad_to_multiple(first, WORD, axis=1), rest], axis=1).reshape(layer.filters, -1, WORD)
         weights = as_words(taps[..., np.argsort(BYTE_ORDER)])[..., 0]
-        return np.concatenate([channels, weights, self.tail.records(layer.folded_bias)], axis=1)
+        return np.concatenate([channels, weights, self.epilogue.records(layer.folded_bias)], axis=1)
 
     def _find_channel(self, asm: Thumb1, tile: _Tile, offset: Register) -> None:
         asm.load_next(tile.stream, tile.channel)
@@ -156,4 +158,4 @@ def _load_taps(asm: Thumb1, tile: _Tile, load: str, count: int) -> Iterator[Regi
                 yield each
 
 
-KERNELS = [partial(kernel, tail=tail) for kernel in (WordDepthwise, ByteDepthwise) for tail in TAILS]
+KERNELS = [partial(kernel, epilogue=epilogue) for kernel in (WordDepthwise, ByteDepthwise) for epilogue in EPILOGUES]

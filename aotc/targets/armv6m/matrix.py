@@ -8,8 +8,8 @@ from aotc.kernels.contract import Job, require
 from aotc.kernels.linear import linear_layer
 from aotc.targets.armv6m import patches, tiles
 from aotc.targets.armv6m.linear import StreamKernel
+from aotc.targets.armv6m.requantize import EPILOGUES, EpilogueFactory
 from aotc.targets.armv6m.run import Run
-from aotc.targets.armv6m.tails import TAILS, TailFactory
 from aotc.targets.armv6m.thumb1 import HIGH, WORD, Thumb1, words_for
 from aotc.targets.assembly import Register
 
@@ -17,7 +17,7 @@ from aotc.targets.assembly import Register
 class Matrix(StreamKernel):
     """If it `widens`, the patch is telescoped once into words. Otherwise it stays bytes, and each tile does that."""
 
-    def __init__(self, job: Job, tail: TailFactory, widens: bool) -> None:
+    def __init__(self, job: Job, epilogue: EpilogueFactory, widens: bool) -> None:
         layer = job.shared(linear_layer)
         require(not layer.is_depthwise, "The layer is not depthwise.")
         self.widens, self.words = widens, words_for(layer.patch_length)
@@ -26,7 +26,7 @@ class Matrix(StreamKernel):
         patch_bytes = 0 if self.reads_in_place else WORD * self.words * (WORD if widens else 1)
         if widens:
             tiles.require_modest(patch_bytes, layer)
-        super().__init__(job, tail, layer.groups, patch_bytes)
+        super().__init__(job, epilogue, layer.groups, patch_bytes)
         self.filters = layer.filters // layer.groups
         self.tile = min(tiles.TILE, self.filters)
 
@@ -36,7 +36,9 @@ class Matrix(StreamKernel):
 
     @property
     def turn_cycles(self) -> float:
-        tile_cycles = 18 + self.tile * self.tail.cycles + self.words * (13 * self.tile + (6.5 if self.widens else 14.5))
+        tile_cycles = (
+            18 + self.tile * self.epilogue.cycles + self.words * (13 * self.tile + (6.5 if self.widens else 14.5))
+        )
         return 50 + self._layout_cycles + -(-self.filters // self.tile) * tile_cycles
 
     @property
@@ -48,12 +50,12 @@ class Matrix(StreamKernel):
 
     def stream(self) -> Array:
         layer = self.layer
-        return tiles.pack_tiles(layer.matrix, self.tail.records(layer.folded_bias), layer.groups, self.tile)
+        return tiles.pack_tiles(layer.matrix, self.epilogue.records(layer.folded_bias), layer.groups, self.tile)
 
     def micro_kernel(self) -> Definition:
         source = "words" if self.has_word_taps else f"depth{self.layer.depth}" if self.is_thin else "bytes"
         variant = ["in_place" if self.reads_in_place else source, "wide" * self.widens, "odd" * (self.words % 2)]
-        name = "_".join(filter(None, [f"aotc_matrix_{self.tile}x1", *variant, self.tail.name]))
+        name = "_".join(filter(None, [f"aotc_matrix_{self.tile}x1", *variant, self.epilogue.name]))
         asm = Run(name, f"Each pixel against all filters, {self.tile} at a time.")
         if not self.reads_in_place:
             patches.locate(asm, WORD if self.widens else 1)
@@ -87,7 +89,7 @@ class Matrix(StreamKernel):
         with asm.scope():
             load = tiles.load_words if self.widens else patches.load_and_telescope
             tiles.multiply(asm, load, asm.fetch("patch"), patch_end, stream, sums, self.words)
-        self.tail.emit_all(asm, sums, stream, asm.fetch("cursor"))
+        self.epilogue.emit_all(asm, sums, stream, asm.fetch("cursor"))
 
 
-KERNELS = [partial(Matrix, tail=tail, widens=widens) for widens in (True, False) for tail in TAILS]
+KERNELS = [partial(Matrix, epilogue=epilogue, widens=widens) for widens in (True, False) for epilogue in EPILOGUES]

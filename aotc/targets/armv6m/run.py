@@ -17,7 +17,7 @@ class PixelRun(Struct):
     filters: int  # of a group
     in_step: int  # from one turn to the next
     out_step: int
-    rounding: int = 0  # these three are the tail's
+    rounding: int = 0  # these three are the epilogue's
     mantissa: int = 0
     shifts: int = 0
     patch_bytes: int = 0

@@ -29,7 +29,7 @@ class SlideParams(Struct):
     padding_start: int  # in words of scratch
     padding_words: int
     padding_word: int
-    stream: Int32s  # weights and the tail's constants, in the order of their use
+    stream: Int32s  # weights and the epilogue's constants, in the order of their use
     group_words: int
     run: PixelRun
 

@@ -13,8 +13,8 @@ from aotc.kernels.linear import linear_layer
 from aotc.targets.armv6m import tiles
 from aotc.targets.armv6m.linear import StreamKernel
 from aotc.targets.armv6m.patches import UNROLLED_DEPTH
+from aotc.targets.armv6m.requantize import EPILOGUES, EpilogueFactory
 from aotc.targets.armv6m.run import Run
-from aotc.targets.armv6m.tails import TAILS, TailFactory
 from aotc.targets.armv6m.thumb1 import HIGH, WORD, Thumb1
 from aotc.targets.armv6m.tiles import TILE
 from aotc.targets.assembly import Register
@@ -27,7 +27,7 @@ _TOTALS = [[f"total{lane}{index}" for index in range(TILE)] for lane in range(LA
 class TripleMatrix(StreamKernel):
     lanes = LANES
 
-    def __init__(self, job: Job, tail: TailFactory) -> None:
+    def __init__(self, job: Job, epilogue: EpilogueFactory) -> None:
         layer = job.shared(linear_layer)
         require(layer.is_all_int8 and not layer.is_depthwise, "The layer is int8, and not depthwise.")
         self.filters = layer.filters // layer.groups
@@ -36,7 +36,7 @@ class TripleMatrix(StreamKernel):
         self.chunks, self.words = int(self.weights.shape[1]), int(self.weights.shape[2]) // WORD
         work_bytes = PLANES * self.sizes["patch_bytes"] + self.sizes["correction_bytes"]
         tiles.require_modest(work_bytes, layer)
-        super().__init__(job, tail, layer.groups, work_bytes)
+        super().__init__(job, epilogue, layer.groups, work_bytes)
         self.unrolled = WORD if layer.depth % WORD == 0 else layer.depth if layer.depth <= UNROLLED_DEPTH else 1
 
     @property
@@ -50,16 +50,16 @@ class TripleMatrix(StreamKernel):
         packing = self.geometry.taps * (11 + self.layer.depth * (15 + 2 / self.unrolled))
         scanning = PLANES * self.chunks * (16 + 22 * self.words)
         chunk_cycles = PLANES * 58.5 * self.words + (175 if self.chunks > 1 else 120)
-        tile_cycles = 20 + self.chunks * chunk_cycles + LANES * (16 + TILE * self.tail.cycles)
+        tile_cycles = 20 + self.chunks * chunk_cycles + LANES * (16 + TILE * self.epilogue.cycles)
         return 70 + packing + scanning + -(-self.filters // TILE) * tile_cycles
 
     def stream(self) -> Array:
         layer = self.layer
         matrix = self.weights.reshape(layer.filters, -1)
-        return tiles.pack_tiles(matrix, self.tail.records(layer.folded_bias), layer.groups, TILE)
+        return tiles.pack_tiles(matrix, self.epilogue.records(layer.folded_bias), layer.groups, TILE)
 
     def micro_kernel(self) -> Definition:
-        variant = [f"by{self.unrolled}", "chunked" * (self.chunks > 1), "odd" * (self.words % 2), self.tail.name]
+        variant = [f"by{self.unrolled}", "chunked" * (self.chunks > 1), "odd" * (self.words % 2), self.epilogue.name]
         name = "_".join(filter(None, [f"aotc_matrix_{TILE}x{LANES}", *variant]))
         slots = [slot for lane, totals in enumerate(_TOTALS) for slot in (*totals, f"out{lane}")]
         asm = Run(name, f"Three pixels in two products against all filters, {TILE} at a time.", LANES, slots)
@@ -132,7 +132,7 @@ class TripleMatrix(StreamKernel):
 
     def _finish_lanes(self, asm: Thumb1, stream: Register) -> None:
         """Each lane's slots are its totals and then its output, for one instruction to load."""
-        lane, records_bytes = asm.take("lane", HIGH), WORD * TILE * self.tail.record_words
+        lane, records_bytes = asm.take("lane", HIGH), WORD * TILE * self.epilogue.record_words
         sums, pointer = asm.take_many("sum", TILE, HIGH), asm.take("lane")
         asm("add", pointer, SP, asm.offset_of(_TOTALS[0][0]))
         asm("adds", stream, records_bytes)
@@ -144,7 +144,7 @@ class TripleMatrix(StreamKernel):
                 asm("mov", high, low)
             asm.release(pointer, *totals)
             asm.add_slot(out, "cursor")
-            self.tail.emit_all(asm, sums, stream, out)
+            self.epilogue.emit_all(asm, sums, stream, out)
             pointer, end = asm.take("lane", among=[pointer.physical]), asm.take("lanes_end")
             asm("mov", pointer, lane)
             asm("add", end, SP, asm.offset_of(f"out{LANES - 1}") + WORD)
@@ -230,4 +230,4 @@ def _telescope_chunks(asm: Thumb1) -> None:
             asm("bne", top)
 
 
-KERNELS = [partial(TripleMatrix, tail=tail) for tail in TAILS]
+KERNELS = [partial(TripleMatrix, epilogue=epilogue) for epilogue in EPILOGUES]

@@ -37,7 +37,7 @@ class DspDense(DspLinear):
         self.blocks, self.repeated = -(-g.channels // _BLOCK_VALUES), -g.channels % _BLOCK_VALUES
         overlap = self.repeated * self.dtype.size
         self.multiply = Multiply(
-            self.block, filters.tail.formula, filters.shares_tail, filters.last_filters, overlap=overlap
+            self.block, filters.epilogue.shape, filters.shares_epilogue, filters.last_filters, overlap=overlap
         )
 
     def cycles(self, rows: int) -> float:

@@ -8,7 +8,7 @@ from aotc.kernels.contract import Job, require, required
 from aotc.kernels.linear import pad_to_multiple
 from aotc.ops.linear import Conv
 from aotc.targets.armv7em.linear import DspLinear, as_words, starting_sums
-from aotc.targets.armv7em.tails import cheapest_tail
+from aotc.targets.armv7em.requantize import cheapest_epilogue
 from aotc.targets.armv7em.tap_table import TapTable
 from aotc.targets.armv7em.taps import SCALE_BITS, Taps
 
@@ -27,9 +27,9 @@ class DspDepthwise(DspLinear):
         self.multiplier = layer.filters // channels
         out_step = self.multiplier * self.dtype.size
         require(out_step <= _GREATEST_STEP, f"A channel's outputs take at most {_GREATEST_STEP} bytes.")
-        tail = cheapest_tail(self.stairs, np.full(layer.filters, SCALE_BITS))
-        self.tail = required(tail, "A high-word formula gives the results.")
-        self.taps = Taps(self.geometry.taps, self.tail.formula, out_step, channels >= lanes, channels % lanes)
+        epilogue = cheapest_epilogue(self.stairs, np.full(layer.filters, SCALE_BITS))
+        self.epilogue = required(epilogue, "A high-word formula gives the results.")
+        self.taps = Taps(self.geometry.taps, self.epilogue.shape, out_step, channels >= lanes, channels % lanes)
         self.table = TapTable(self.geometry, self.dtype, layer.input.type.zero_point)
         self.scratch_bytes = self.table.scratch_bytes
 
@@ -53,8 +53,8 @@ class DspDepthwise(DspLinear):
         pairs = weights[..., :paired].reshape(tiles, lanes, paired // 2, 2).transpose(0, 2, 1, 3)
         last = pad_to_multiple(weights[..., paired:].reshape(tiles, -1), 2, axis=1)
         words = np.concatenate([pairs.reshape(tiles, -1), last], axis=1).astype("<i2", order="C").view("<i4")
-        biases = starting_sums(self.layer, self.tail)[filters]
-        return as_words(biases, words, self.tail.constants[filters].reshape(tiles, -1))
+        biases = starting_sums(self.layer, self.epilogue)[filters]
+        return as_words(biases, words, self.epilogue.constants[filters].reshape(tiles, -1))
 
 
 KERNELS = [DspDepthwise]

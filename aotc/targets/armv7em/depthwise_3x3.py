@@ -12,8 +12,8 @@ from aotc.targets.armv7em import sliding
 from aotc.targets.armv7em.frames import REACH
 from aotc.targets.armv7em.linear import DRIVER_FRAME_BYTES, HERE, DspLinear, as_words, function_type, starting_sums
 from aotc.targets.armv7em.products import Packing
+from aotc.targets.armv7em.requantize import cheapest_epilogue, fixed_epilogue
 from aotc.targets.armv7em.sliding import SIZE, Slide
-from aotc.targets.armv7em.tails import cheapest_tail, fixed_tail
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -41,12 +41,12 @@ class DspDepthwise3x3(DspLinear):
         has_nibbles = layer.weight_dtype is DType.INT4 and Packing.NIBBLES.holds(layer.weights)
         # The bias is chosen to end in the last tap, so that one register holds both.
         last_taps = layer.matrix[:, -1] - layer.folded_bias.astype(np.int64)
-        tail = None if has_nibbles else fixed_tail(self.stairs, 8 if layer.has_int8_weights else 7, last_taps)
-        tail = tail or cheapest_tail(self.stairs, np.full(layer.filters, sliding.scale_bits(has_nibbles)))
-        self.tail = required(tail, "A high-word formula gives the results.")
+        epilogue = None if has_nibbles else fixed_epilogue(self.stairs, 8 if layer.has_int8_weights else 7, last_taps)
+        epilogue = epilogue or cheapest_epilogue(self.stairs, np.full(layer.filters, sliding.scale_bits(has_nibbles)))
+        self.epilogue = required(epilogue, "A high-word formula gives the results.")
         pixel_bytes, padding = g.channels * self.dtype.size, layer.input.type.zero_point
         self.slide = Slide(
-            g.width, g.out_width, pixel_bytes, g.stride_x, g.pad_left, padding, self.tail.formula, has_nibbles
+            g.width, g.out_width, pixel_bytes, g.stride_x, g.pad_left, padding, self.epilogue.shape, has_nibbles
         )
         require(self.slide.written_columns * pixel_bytes <= REACH, "Offsets reach the columns.")
         self.scratch_bytes = -(-g.width * pixel_bytes // 8) * 8 if g.pad_top or g.pad_bottom else 0
@@ -78,14 +78,14 @@ class DspDepthwise3x3(DspLinear):
 
     def _packed(self) -> Array:
         """`[channel, word]`."""
-        tail, taps = self.tail, self.layer.matrix.astype(np.int64)
-        pairs, scaled = taps[:, [0, 3, 1, 4, 2, 5, 6, 7]], taps[:, -1:] << tail.scale_bits[:, None]
+        epilogue, taps = self.epilogue, self.layer.matrix.astype(np.int64)
+        pairs, scaled = taps[:, [0, 3, 1, 4, 2, 5, 6, 7]], taps[:, -1:] << epilogue.scale_bits[:, None]
         if self.slide.has_nibbles:
             words = Packing.NIBBLES.pack(pairs.reshape(-1, 2))
         else:
-            words = Packing.HALFWORDS.pack((pairs << tail.scale_bits[:, None]).reshape(-1, 2))
+            words = Packing.HALFWORDS.pack((pairs << epilogue.scale_bits[:, None]).reshape(-1, 2))
         last_tap = [] if self.slide.is_fused else [scaled]
-        return as_words(words, *last_tap, starting_sums(self.layer, tail)[:, None], tail.constants)
+        return as_words(words, *last_tap, starting_sums(self.layer, epilogue)[:, None], epilogue.constants)
 
 
 KERNELS = [DspDepthwise3x3]

@@ -10,7 +10,7 @@ from aotc.kernels.code import Call, Definition, Struct, define
 from aotc.kernels.contract import Job, require, required
 from aotc.kernels.linear import LinearKernel, LinearLayer
 from aotc.targets.armv7em import clamp
-from aotc.targets.armv7em.tails import Tail, is_rectified
+from aotc.targets.armv7em.requantize import Epilogue, is_rectified
 
 HERE = Path(__file__).parent
 CALL_CYCLES = 90  # from the schedule's step to the driver's loop, and back
@@ -61,8 +61,8 @@ class DspLinear(LinearKernel):
         return np.full(values, self.layer.input.type.zero_point, self.dtype.numpy)
 
 
-def starting_sums(layer: LinearLayer, tail: Tail) -> Array:
-    return np.asarray(tail.signs * ((layer.folded_bias.astype(np.int64) << tail.scale_bits) + tail.offsets))
+def starting_sums(layer: LinearLayer, epilogue: Epilogue) -> Array:
+    return np.asarray(epilogue.signs * ((layer.folded_bias.astype(np.int64) << epilogue.scale_bits) + epilogue.offsets))
 
 
 def function_type(name: str, parameters: Sequence[str]) -> Definition:

@@ -114,8 +114,8 @@ class DspMatrix(DspLinear):
         return Multiply(
             block=block if filters.tiles else None,
             slim=Block(block.pixels, Packing.HALFWORDS, filters.slim) if filters.slim else None,
-            formula=filters.tail.formula,
-            shares_tail=filters.shares_tail,
+            epilogue=filters.epilogue.shape,
+            shares_epilogue=filters.shares_epilogue,
             last_filters=filters.last_filters,
             blocks=self.blocks if is_busy and self.blocks <= unrolled_blocks(block) else None,
             out_skip=(g.out_channels - g.out_channels // self.layer.groups) * self.stairs.dtype.size,

@@ -13,12 +13,12 @@ from aotc.targets.armv7em.frames import (
     spill,
 )
 from aotc.targets.armv7em.products import FILTERS, Accumulation, Block, Packing, Start
-from aotc.targets.armv7em.tails import Formula
+from aotc.targets.armv7em.requantize import EpilogueShape
 from aotc.targets.assembly import Function, Label, Register
 from aotc.targets.thumb import THUMB2, post_increment
 
 _NARROW_REACH = 128  # of a 16-bit load
-_LOOP_BYTES = 900  # leave room for the tail in a flash cache of 1 KB
+_LOOP_BYTES = 900  # leave room for the epilogue in a flash cache of 1 KB
 _SLIM_ROUND = 4  # blocks
 PARAMETERS = (
     "const int32_t *weights",
@@ -43,8 +43,8 @@ class Multiply:
     """The weights are, for each tile of filters: biases, blocks, then each filter's multiplier and control."""
 
     block: Block | None  # of the tiles of four filters, if there are any
-    formula: Formula
-    shares_tail: bool  # one multiplier and control, before the first tile, serve all filters
+    epilogue: EpilogueShape
+    shares_epilogue: bool  # one multiplier and control, before the first tile, serve all filters
     last_filters: int  # that are wanted of the last tile of four
     slim: Block | None = None  # of a tile of one or two filters after those
     blocks: int | None = None  # all unrolled, or else None for a loop over any number
@@ -59,7 +59,7 @@ class Multiply:
     def name(self) -> str:
         block, slim = self.any_block, self.slim
         words = [f"aotc_multiply_{block.filters}x{block.pixels}", block.packing, *["wide"] * block.is_wide]
-        words += [str(self.formula), *["shared"] * self.shares_tail]
+        words += [str(self.epilogue), *["shared"] * self.shares_epilogue]
         words += [f"last{self.last_filters}"] * (self.last_filters < FILTERS)
         words += [f"plus{slim.filters}"] if slim and self.block else []
         words += [f"skip{self.out_skip}"] * bool(self.out_skip) + ["of_bytes"] * block.reads_bytes
@@ -72,7 +72,7 @@ class Multiply:
 
     def cycles(self, tiles: int, blocks: int) -> float:
         """For one tile of pixels, and so many tiles of four filters."""
-        output = self.any_block.pixels * (self.formula.cycles + 1 + 2 * self.any_block.is_wide)
+        output = self.any_block.pixels * (self.epilogue.cycles + 1 + 2 * self.any_block.is_wide)
         total = 12.0 if self.blocks else 16.0
         if block := self.block:
             looping = 0 if self.blocks else 11 + 8 * -(-blocks // unrolled_blocks(block))
@@ -96,7 +96,7 @@ class _Writer:
         asm.release(*outs[block.pixels :])
         self.spare = list(LOW[2 : 2 + block.spare_registers])
         self.first_tile, self.patch_start = new_slot(asm), new_slot(asm)
-        self.shared_tail = [new_slot(asm) for _ in range(2 * shape.shares_tail)]
+        self.shared_epilogue = [new_slot(asm) for _ in range(2 * shape.shares_epilogue)]
         if not shape.blocks:
             self.patch_end, self.weights_skew, self.entry = (new_slot(asm) for _ in range(3))
 
@@ -117,7 +117,7 @@ class _Writer:
     def _prepare(self) -> None:
         asm = self.asm
         with asm.scope():
-            for slot in self.shared_tail:
+            for slot in self.shared_epilogue:
                 asm("ldr", constant := asm.take("constant"), post_increment(self.weights, 4))
                 asm("str", constant, slot)
         asm("str", self.weights, self.first_tile)
@@ -171,8 +171,8 @@ class _Writer:
             (self._unrolled if self.shape.blocks else self._slim_loop)(accumulation)
             self._keep(self._finish(accumulation, None))
 
-    def _tail_bytes(self, block: Block) -> int:
-        return 0 if self.shape.shares_tail else 8 * block.filters
+    def _epilogue_bytes(self, block: Block) -> int:
+        return 0 if self.shape.shares_epilogue else 8 * block.filters
 
     def _unrolled(self, accumulation: Accumulation) -> None:
         block, blocks = accumulation.block, self.shape.blocks or 0
@@ -180,7 +180,7 @@ class _Writer:
         self.asm("ldr", accumulation.patch, self.patch_start)
         for index in range(blocks):
             accumulation.emit(index, weights_offset=biases, start=Start.SUMS if index else Start.BIAS)
-        add_constant(self.asm, self.weights, biases + blocks * block.weight_bytes + self._tail_bytes(block))
+        add_constant(self.asm, self.weights, biases + blocks * block.weight_bytes + self._epilogue_bytes(block))
 
     def _pass_biases(self, accumulation: Accumulation) -> None:
         block = accumulation.block
@@ -211,7 +211,7 @@ class _Writer:
         if self.shape.overlap:
             asm("subs", accumulation.patch, self.shape.overlap)
             self._round(accumulation, 1)
-        add_constant(asm, self.weights, self._tail_bytes(accumulation.block))
+        add_constant(asm, self.weights, self._epilogue_bytes(accumulation.block))
 
     def _slim_loop(self, accumulation: Accumulation) -> None:
         asm, patch = self.asm, accumulation.patch
@@ -223,7 +223,7 @@ class _Writer:
             self._round(accumulation, _SLIM_ROUND)
             asm("cmp", patch, end)
             asm("blo", next_round)
-        add_constant(asm, self.weights, self._tail_bytes(accumulation.block))
+        add_constant(asm, self.weights, self._epilogue_bytes(accumulation.block))
 
     def _finish(self, accumulation: Accumulation, done: Label | None) -> list[Register]:
         """Each run of loads fills the registers that the filters before it have left.
@@ -235,8 +235,8 @@ class _Writer:
         if block.packing is Packing.MERGED:
             for even, odd in zip(sums[0] + sums[2], sums[1] + sums[3], strict=True):
                 asm("sub", odd, odd, even)
-        outs, shared = asm.take_many("out", block.pixels), asm.take_many("constant", len(self.shared_tail))
-        for register, slot in zip(outs + shared, self.outs + self.shared_tail, strict=True):
+        outs, shared = asm.take_many("out", block.pixels), asm.take_many("constant", len(self.shared_epilogue))
+        for register, slot in zip(outs + shared, self.outs + self.shared_epilogue, strict=True):
             asm("ldr", register, slot)
         for batch in ((0,), (1, 2), (3,)) if done else (range(block.filters),):
             constants = {filter: shared or self._load_constants(filter - block.filters) for filter in batch}
@@ -259,11 +259,11 @@ class _Writer:
     def _store_filter(
         self, block: Block, filter: int, sums: list[Register], constants: list[Register], outs: list[Register]
     ) -> None:
-        formula, (multiplier, control) = self.shape.formula, constants
+        epilogue, (multiplier, control) = self.shape.epilogue, constants
         scale_bits, high = int(block.packing.scale_bits(FILTERS)[filter]), sums[1] if block.is_wide else None
         for total, out in zip(sums, outs, strict=False):
-            formula.requantize(self.asm, total, multiplier, control, scale_bits, high)
-            self.asm(formula.store, total, post_increment(out, formula.dtype.size))
+            epilogue.requantize(self.asm, total, multiplier, control, scale_bits, high)
+            self.asm(epilogue.store, total, post_increment(out, epilogue.dtype.size))
 
     def _keep(self, outs: list[Register]) -> None:
         for out, slot in zip(outs, self.outs, strict=True):

@@ -1,12 +1,10 @@
 """Maximum and average pools, a word of channels at a time."""
 
-import numpy as np
-
 from aotc.ir import DType
 from aotc.kernels.code import Call, Definition
-from aotc.kernels.contract import Job, require, required
+from aotc.kernels.contract import Job, require
 from aotc.kernels.pool.portable import PoolKernel
-from aotc.ops.fixed_point import divide_away
+from aotc.kernels.requantize.averages import short_reciprocal
 from aotc.targets.armv7em.frames import add_constant, counted_loop, hashed_name, load_words
 from aotc.targets.armv7em.linear import Entry
 from aotc.targets.armv7em.tap_table import PARAMETERS, TapTable
@@ -28,7 +26,8 @@ class DspPool(PoolKernel):
         require(self.pixel_bytes >= 4, "The channels fill a word.")
         require(g.taps <= _MOST_TAPS and not g.is_global, f"The window slides, and has at most {_MOST_TAPS} taps.")
         require(not (self.is_average and g.is_padded), "All averages are of as many values.")
-        self.reciprocal = required(_reciprocal(g.taps), "A product gives the average.") if self.is_average else None
+        self.reciprocal = short_reciprocal(g.taps, _FRACTION_BITS) if self.is_average else None
+        require(self.reciprocal or not self.is_average, "A product gives the average.")
         self.table = TapTable(g, self.dtype, self.dtype.limits[0])
         self.entry = Entry(job.node.output, (self.parameters.low, self.parameters.high))
         self.scratch_bytes = self.table.scratch_bytes
@@ -41,13 +40,6 @@ class DspPool(PoolKernel):
 
     def emit(self) -> Call:
         return self.table.call(self.entry, _Writer(self).definition())
-
-
-def _reciprocal(count: int) -> int | None:
-    """It is a little too large, which takes ties away from zero. Every possible sum is tried."""
-    reciprocal, sums = (1 << 16 + _FRACTION_BITS) // count + 1, np.arange(-128 * count, 128 * count)
-    averages = ((sums * reciprocal >> 16) + (1 << _FRACTION_BITS - 1)) >> _FRACTION_BITS
-    return reciprocal if np.array_equal(averages, divide_away(sums, count)) else None
 
 
 class _Writer:

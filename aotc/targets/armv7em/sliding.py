@@ -6,6 +6,7 @@ Each column of three inputs is loaded once, and goes into the sums of all the wi
 from dataclasses import dataclass
 
 from aotc.kernels.code import Definition
+from aotc.kernels.requantize.rungs import Rung
 from aotc.targets.armv7em.frames import (
     SUFFIXES,
     add_constant,
@@ -16,7 +17,7 @@ from aotc.targets.armv7em.frames import (
     new_slot,
 )
 from aotc.targets.armv7em.products import NIBBLE_BITS, extend_nibbles
-from aotc.targets.armv7em.tails import Formula, Method
+from aotc.targets.armv7em.requantize import EpilogueShape
 from aotc.targets.assembly import Address, Function, Register
 from aotc.targets.thumb import THUMB2, at
 
@@ -40,7 +41,7 @@ def scale_bits(has_nibbles: bool) -> int:
 
 @dataclass(frozen=True)
 class Slide:
-    """A channel's constants are a word for each column of the upper two taps, the lower taps, then its tail's.
+    """A channel's constants are a word for each column of the upper two taps, the lower taps, then its epilogue's.
 
     The third lower tap is in the low half of a word. With the fixed method that whole word is also the bias, which
     otherwise follows it. Nibbles put the first four words into one.
@@ -52,12 +53,12 @@ class Slide:
     stride: int
     pad_left: int
     padding: int  # the value
-    formula: Formula
+    epilogue: EpilogueShape
     has_nibbles: bool
 
     @property
     def is_fused(self) -> bool:
-        return self.formula.method is Method.FIXED
+        return self.epilogue.rung is Rung.FIXED_LINE
 
     @property
     def columns(self) -> range:
@@ -86,9 +87,9 @@ class Slide:
     def cycles(self) -> float:
         """For one row."""
         looped, period = self.looped
-        output = 10 + self.formula.cycles + 2 * (not self.is_fused)
+        output = 10 + self.epilogue.cycles + 2 * (not self.is_fused)
         columns = 5 * min(self.width, self.columns.stop) + (10 * len(looped) / period + 5 if looped else 0)
-        return 30 + self.pixel_bytes / self.formula.dtype.size * (26 + columns + self.out_width * output)
+        return 30 + self.pixel_bytes / self.epilogue.dtype.size * (26 + columns + self.out_width * output)
 
     def definition(self) -> Definition:
         return _Writer(self).definition()
@@ -96,7 +97,7 @@ class Slide:
 
 class _Writer:
     def __init__(self, shape: Slide) -> None:
-        self.shape, self.size = shape, shape.formula.dtype.size
+        self.shape, self.size = shape, shape.epilogue.dtype.size
         name = hashed_name(f"aotc_slide_{shape.width}x{shape.pixel_bytes // self.size}", shape)
         self.asm = asm = Function(THUMB2, name, PARAMETERS, "One row of a 3x3 depthwise convolution.")
         *self.rows, self.out = asm.arguments
@@ -199,9 +200,9 @@ class _Writer:
         return upper, lower
 
     def _store(self, total: Register, address: Address) -> None:
-        asm, formula = self.asm, self.shape.formula
+        asm, epilogue = self.asm, self.shape.epilogue
         multiplier, control = asm.take("multiplier"), asm.take("control")
         asm("ldr", multiplier, self.constants[-2])
         asm("ldr", control, self.constants[-1])
-        formula.requantize(asm, total, multiplier, control, scale_bits(self.shape.has_nibbles))
-        asm(formula.store, total, address)
+        epilogue.requantize(asm, total, multiplier, control, scale_bits(self.shape.has_nibbles))
+        asm(epilogue.store, total, address)

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from aotc.ir import DType, Tensor, row_count
 from aotc.kernels.code import Call, Definition, Struct
 from aotc.kernels.contract import Job, Kernel, Stages, require
+from aotc.kernels.requantize.rungs import Rung
 from aotc.ops.binary import Add
 from aotc.ops.fixed_point import Rounding
 from aotc.targets.armv7em.add import call_on_rows
 from aotc.targets.armv7em.frames import SUFFIXES, counted_loop, load_words
 from aotc.targets.armv7em.linear import Entry
-from aotc.targets.armv7em.tails import Formula, Method, control_word
+from aotc.targets.armv7em.requantize import EpilogueShape, control_word
 from aotc.targets.assembly import Function, Register
 from aotc.targets.thumb import THUMB2, post_increment
 
@@ -92,7 +93,7 @@ class DspStagedAdd(Kernel):
 
     def _add_elements(self, asm: Function, rows: list[Register], constants: dict[str, Register], count: int) -> None:
         (*sources, out), dtype, bits = rows, self.fine.type.dtype, self.op.headroom(self.fine.type)
-        formula = Formula(Method.DOUBLE, dtype, is_rectified=False)
+        epilogue = EpilogueShape(Rung.TWICE_AWAY, dtype, is_rectified=False)
         pairs = [(asm.take("coarse_value"), asm.take("fine_value")) for _ in range(count)]
         for pair in pairs:
             for value, source in zip(pair, sources, strict=True):
@@ -108,8 +109,8 @@ class DspStagedAdd(Kernel):
                 asm("asr", fine, fine, constants["fine_shift"])
                 asm("add", total, total, fine)
             asm("bic", total, total, 1, note="twice the rounded sum")
-            formula.requantize(asm, total, constants["multiplier"], constants["control"], scale_bits=1)
-            asm(formula.store, total, post_increment(out, dtype.size))
+            epilogue.requantize(asm, total, constants["multiplier"], constants["control"], scale_bits=1)
+            asm(epilogue.store, total, post_increment(out, dtype.size))
 
 
 KERNELS = [DspStagedAdd]

@@ -12,7 +12,7 @@ from aotc.targets.armv7em.frames import (
     new_slot,
     spill,
 )
-from aotc.targets.armv7em.tails import Formula
+from aotc.targets.armv7em.requantize import EpilogueShape
 from aotc.targets.armv7em.tap_table import PARAMETERS
 from aotc.targets.assembly import Function, Register
 from aotc.targets.thumb import THUMB2, at, post_increment
@@ -31,28 +31,28 @@ class Taps:
     """
 
     count: int
-    formula: Formula
+    epilogue: EpilogueShape
     out_step: int  # in bytes, from one channel's output to the next
     has_tiles: bool
     loose_channels: int
 
     @property
     def name(self) -> str:
-        words = [f"aotc_taps_{self.count}", str(self.formula), f"every{self.out_step}"]
+        words = [f"aotc_taps_{self.count}", str(self.epilogue), f"every{self.out_step}"]
         return "_".join(
             words + ["loose"] * (not self.has_tiles) + [f"plus{self.loose_channels}"] * bool(self.loose_channels)
         )
 
     @property
     def lanes(self) -> int:
-        return 4 // self.formula.dtype.size
+        return 4 // self.epilogue.dtype.size
 
     def cycles(self, channels: int) -> float:
         """For one pixel."""
-        (pair, single), tail = (19, 11) if self.lanes == 4 else (11, 6), self.formula.cycles
+        (pair, single), epilogue = (19, 11) if self.lanes == 4 else (11, 6), self.epilogue.cycles
         misalignment = 1.1 * self.count * bool(self.loose_channels)
-        tile = 14 + pair * (self.count // 2) + single * (self.count % 2) + self.lanes * (tail + 5) + misalignment
-        return 14 + channels // self.lanes * tile + self.loose_channels * (20 + tail + 4.5 * self.count)
+        tile = 14 + pair * (self.count // 2) + single * (self.count % 2) + self.lanes * (epilogue + 5) + misalignment
+        return 14 + channels // self.lanes * tile + self.loose_channels * (20 + epilogue + 4.5 * self.count)
 
     def definition(self) -> Definition:
         return _Writer(self).definition()
@@ -60,7 +60,7 @@ class Taps:
 
 class _Writer:
     def __init__(self, shape: Taps) -> None:
-        self.shape, self.size = shape, shape.formula.dtype.size
+        self.shape, self.size = shape, shape.epilogue.dtype.size
         self.asm = asm = Function(THUMB2, shape.name, PARAMETERS, "A depthwise convolution of a run of pixels.")
         self.weights, self.table, out, pixels = asm.arguments
         self.whole_bytes, self.skip = caller_slots(asm)
@@ -103,7 +103,7 @@ class _Writer:
             asm("bne", top)
 
     def _all_taps(self, sums: list[Register]) -> int:
-        """Returns how far on from the weights pointer the tail's constants are."""
+        """Returns how far on from the weights pointer the epilogue's constants are."""
         asm, count, first = self.asm, self.shape.count, 4 * len(sums)
         looped = count - count % _ROUND_TAPS if count > _UNROLLED_TAPS else 0
         if looped:
@@ -172,7 +172,7 @@ class _Writer:
                     asm("ldr", end := asm.take("end"), self.end)
                     asm("cmp", self.offset, end)
                 for total, multiplier, control in zip(batch, constants[::2], constants[1::2], strict=True):
-                    self.shape.formula.requantize(asm, total, multiplier, control, SCALE_BITS)
-                    asm(self.shape.formula.store, total, post_increment(out, self.shape.out_step))
+                    self.shape.epilogue.requantize(asm, total, multiplier, control, SCALE_BITS)
+                    asm(self.shape.epilogue.store, total, post_increment(out, self.shape.out_step))
         asm("str", out, self.out)
         asm("add", self.weights, self.weights, nbytes + 8 * len(sums))

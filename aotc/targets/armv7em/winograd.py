@@ -15,7 +15,7 @@ from aotc.targets.armv7em import winograd_transforms as transforms
 from aotc.targets.armv7em.frames import REACH
 from aotc.targets.armv7em.linear import DRIVER_FRAME_BYTES, HERE, DspLinear, as_words, function_type, starting_sums
 from aotc.targets.armv7em.products import FILTERS
-from aotc.targets.armv7em.tails import cheapest_tail
+from aotc.targets.armv7em.requantize import cheapest_epilogue
 
 _COLUMNS = 2 * transforms.TILES
 
@@ -41,9 +41,9 @@ class DspWinograd(DspLinear):
         require(channels >= 4, "The channels fill a word.")
         require(4 * max(transforms.record_bytes(channels), filters) <= REACH, "Offsets reach four records or outputs.")
         require(geometry.out_width >= _COLUMNS, f"The output is at least {_COLUMNS} pixels wide.")
-        tail = cheapest_tail(self.stairs, np.full(filters, SCALE_BITS))
-        self.tail = required(tail, "A high-word formula gives the results.")
-        self.multiply = transforms.Multiply(channels, filters, self.tail.formula)
+        epilogue = cheapest_epilogue(self.stairs, np.full(filters, SCALE_BITS))
+        self.epilogue = required(epilogue, "A high-word formula gives the results.")
+        self.multiply = transforms.Multiply(channels, filters, self.epilogue.shape)
         self.span = (_COLUMNS + 2) * channels
         self.edges = bool(geometry.pad_left) + bool(geometry.pad_right)
         self.scratch_bytes = POSITIONS * transforms.record_bytes(channels) + 4 * self.span * bool(self.edges)
@@ -80,7 +80,7 @@ class DspWinograd(DspLinear):
         filters = self.layer.filters
         weights = pad_to_multiple(transforms.in_record_order(self.winograd.weights).reshape(filters, -1), FILTERS)
         products = transforms.BLOCK.packing.pack(weights)
-        constants = np.column_stack([starting_sums(self.layer, self.tail), self.tail.constants])
+        constants = np.column_stack([starting_sums(self.layer, self.epilogue), self.epilogue.constants])
         padded = pad_to_multiple(constants, FILTERS)
         words = as_words(products, padded.reshape(len(products), -1)).ravel()
         return words[: words.size - padded.size + constants.size]

@@ -22,7 +22,7 @@ from aotc.targets.armv7em.frames import (
     spill,
 )
 from aotc.targets.armv7em.products import FILTERS, Accumulation, Block, Packing, Start
-from aotc.targets.armv7em.tails import Formula
+from aotc.targets.armv7em.requantize import EpilogueShape
 from aotc.targets.assembly import Address, Function, Label, Register
 from aotc.targets.thumb import THUMB2, at
 
@@ -115,7 +115,7 @@ class Multiply:
 
     channels: int
     filters: int
-    formula: Formula
+    epilogue: EpilogueShape
 
     @property
     def blocks(self) -> int:
@@ -129,7 +129,7 @@ class Multiply:
     @property
     def cycles(self) -> float:
         products = -(-self.filters // FILTERS) * POSITIONS * (self.blocks * BLOCK.cycles + 16 + 8 * self.rounds)
-        return 40 + products + self.filters * (16 + TILES * (50 + 4 * self.formula.cycles))
+        return 40 + products + self.filters * (16 + TILES * (50 + 4 * self.epilogue.cycles))
 
     def definition(self) -> Definition:
         return _Writer(self).definition()
@@ -138,7 +138,7 @@ class Multiply:
 class _Writer:
     def __init__(self, shape: Multiply) -> None:
         self.shape, self.pitch = shape, record_bytes(shape.channels)
-        name = f"aotc_winograd_{shape.channels}_to_{shape.filters}_{shape.formula}"
+        name = f"aotc_winograd_{shape.channels}_to_{shape.filters}_{shape.epilogue}"
         self.asm = asm = Function(THUMB2, name, MULTIPLY_PARAMETERS, "From two transformed tiles to their outputs.")
         self.weights, self.record, *outs = asm.arguments
         (self.weights_end,) = caller_slots(asm)
@@ -253,5 +253,5 @@ class _Writer:
         """The upper row goes last, so that a band with no lower row can give the same pointer for both."""
         for row in (1, 0):
             for column, total in enumerate(sums[row], 2 * tile):
-                self.shape.formula.requantize(self.asm, total, multiplier, control, SCALE_BITS)
+                self.shape.epilogue.requantize(self.asm, total, multiplier, control, SCALE_BITS)
                 self.asm("strb", total, at(outs[row], column * self.shape.filters))

@@ -10,15 +10,14 @@ import numpy as np
 from aotc.ir import DType, Tensor
 from aotc.kernels.code import Definition, Int8s
 from aotc.kernels.contract import Job, require
-from aotc.kernels.requantize.staircase import Staircase
+from aotc.kernels.requantize.staircase import Staircase, uniform_staircase
 from aotc.kernels.streamed.add import PlaneParams, StreamedAdd
 from aotc.kernels.streamed.binary import MICRO_PARAMETERS, BinaryParams, StreamedBinary
-from aotc.kernels.streamed.rescaling import uniform_staircase
 from aotc.ops.binary import Additive, Mul, Prelu
 from aotc.ops.fixed_point import Rounding
 from aotc.targets.assembly import Register
 from aotc.targets.helium.builder import ELEMENTS, Builder, Routine
-from aotc.targets.helium.scaling import SUM_LANES, Finisher, Scaling, clamp_bytes
+from aotc.targets.helium.requantize import SUM_LANES, Epilogue, EpilogueWriter, clamp_bytes
 from aotc.targets.thumb import at
 
 _Combine = Callable[[Register, Register], None]  # from a vector of each operand to results in the first
@@ -26,7 +25,7 @@ _Combine = Callable[[Register, Register], None]  # from a vector of each operand
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ScaledParams(BinaryParams):
-    scalings: Int8s
+    constants: Int8s
 
 
 class _HeliumBinary(StreamedBinary):
@@ -93,34 +92,38 @@ class _Scaled(_HeliumBinary):
         super().__init__(job)
         output = self.binary.output.type
         require(output.dtype is DType.INT8 or not output.zero_point, "An int16 output has a zero point of 0.")
-        scalings = [Scaling(stairs) for stairs in self.staircases()]
-        self.terms = [(each, each.tail(may_be_scalar=len(scalings) == 1)) for each in scalings]
+        epilogues = [Epilogue(stairs) for stairs in self.staircases()]
+        self.terms = [(each, each.shape(may_be_scalar=len(epilogues) == 1)) for each in epilogues]
 
     def staircases(self) -> Sequence[Staircase]:
         return self.binary.products
 
-    def evaluate(self, asm: Builder, finishers: Sequence[Finisher], a: Register, b: Register) -> None:
+    def evaluate(self, asm: Builder, writers: Sequence[EpilogueWriter], a: Register, b: Register) -> None:
         """Into `a`. It scales by the last staircase first."""
         raise NotImplementedError
 
     def prepare(self, asm: Builder, parameters: Register) -> _Combine:
-        asm("ldr", parameters, at(parameters, ScaledParams.offset_of("scalings")))
-        finishers = [Finisher(asm, tail, parameters) for _, tail in self.terms]
+        asm("ldr", parameters, at(parameters, ScaledParams.offset_of("constants")))
+        writers = [EpilogueWriter(asm, epilogue_shape, parameters) for _, epilogue_shape in self.terms]
         zero_points = [_zero_point(asm, x) for x in (self.binary.a, self.binary.b)]
 
         def combine(a: Register, b: Register) -> None:
             for values, zero_point in zip((a, b), zero_points, strict=True):
                 if zero_point:
                     asm("vsub.i32", values, values, zero_point)
-            self.evaluate(asm, finishers, a, b)
-            finishers[0].to_elements(a)
+            self.evaluate(asm, writers, a, b)
+            writers[0].to_elements(a)
 
         return combine
 
     def parameters(self, **common: Any) -> BinaryParams:
-        lanes = (part for each, tail in reversed(self.terms) for part in each.lanes(tail, np.zeros(SUM_LANES, int)))
-        headers = (each.header(tail) for each, tail in self.terms)
-        return ScaledParams(scalings=np.concatenate([*headers, *lanes]), **common)
+        lanes = (
+            part
+            for each, epilogue_shape in reversed(self.terms)
+            for part in each.lanes(epilogue_shape, np.zeros(SUM_LANES, int))
+        )
+        headers = (each.header(epilogue_shape) for each, epilogue_shape in self.terms)
+        return ScaledParams(constants=np.concatenate([*headers, *lanes]), **common)
 
 
 def _zero_point(asm: Builder, x: Tensor) -> Register | None:
@@ -130,9 +133,9 @@ def _zero_point(asm: Builder, x: Tensor) -> Register | None:
 class HeliumMul(_Scaled):
     computes = (Mul,)
 
-    def evaluate(self, asm: Builder, finishers: Sequence[Finisher], a: Register, b: Register) -> None:
+    def evaluate(self, asm: Builder, writers: Sequence[EpilogueWriter], a: Register, b: Register) -> None:
         asm("vmul.i32", a, a, b)
-        finishers[0].scale(a)
+        writers[0].scale(a)
 
 
 class HeliumPrelu(_Scaled):
@@ -140,13 +143,13 @@ class HeliumPrelu(_Scaled):
 
     computes = (Prelu,)
 
-    def evaluate(self, asm: Builder, finishers: Sequence[Finisher], a: Register, b: Register) -> None:
+    def evaluate(self, asm: Builder, writers: Sequence[EpilogueWriter], a: Register, b: Register) -> None:
         asm("vmov.i32", positive := asm.vector("positive"), 0)
         asm("vmax.s32", positive, positive, a)
         asm("vsub.i32", a, a, positive)
         asm("vmul.i32", a, a, b)
-        finishers[1].scale(positive)
-        finishers[0].scale(a)
+        writers[1].scale(positive)
+        writers[0].scale(a)
         asm("vadd.i32", a, a, positive)
 
 
@@ -167,12 +170,12 @@ class HeliumStagedAdd(_Scaled):
         widened = (uniform_staircase(each, Rounding.DOUBLE, words, 0, unclamped, DType.INT16) for each in (of_a, of_b))
         return [self.binary.staircase(to_output, words), *widened]
 
-    def evaluate(self, asm: Builder, finishers: Sequence[Finisher], a: Register, b: Register) -> None:
-        for values, finisher in (b, finishers[2]), (a, finishers[1]):
+    def evaluate(self, asm: Builder, writers: Sequence[EpilogueWriter], a: Register, b: Register) -> None:
+        for values, writer in (b, writers[2]), (a, writers[1]):
             asm("vshl.i32", values, values, self.op.headroom(self.binary.a.type))
-            finisher.scale(values)
+            writer.scale(values)
         asm("vadd.i32" if self.op.sign > 0 else "vsub.i32", a, a, b)
-        finishers[0].scale(a)
+        writers[0].scale(a)
 
 
 KERNELS = [HeliumAdd, HeliumStagedAdd, HeliumMul, HeliumPrelu]

@@ -11,7 +11,7 @@ from aotc.kernels.linear import LinearKernel, LinearLayer
 from aotc.ops.linear import Conv
 from aotc.targets.assembly import Register
 from aotc.targets.helium.builder import WORDS, Routine
-from aotc.targets.helium.scaling import Finisher, Tail, as_bytes, scaling_of
+from aotc.targets.helium.requantize import EpilogueShape, EpilogueWriter, as_bytes, epilogue_of
 from aotc.targets.helium.sweep import Sweep, Walk
 from aotc.targets.helium.weights import Packing, WeightReader
 from aotc.targets.helium.windows import STRIP_BUDGETS, channel_windows
@@ -24,8 +24,8 @@ class Sums:
     # The tile's lanes that make up each vector of 32-bit sums, in the order in which they are scaled.
     quarters: tuple[slice, ...]
 
-    def __init__(self, sweep: Sweep, finisher: Finisher) -> None:
-        self.sweep, self.asm, self.finisher = sweep, sweep.asm, finisher
+    def __init__(self, sweep: Sweep, writer: EpilogueWriter) -> None:
+        self.sweep, self.asm, self.epilogue = sweep, sweep.asm, writer
 
     @classmethod
     def check(cls, layer: LinearLayer) -> None:
@@ -74,8 +74,8 @@ class WordSums(Sums):
 
     def finish(self) -> Register:
         for total in self.totals:
-            self.finisher.scale(total)
-        self.finisher.to_elements(*self.totals)
+            self.epilogue.scale(total)
+        self.epilogue.to_elements(*self.totals)
         return self.totals[0]
 
 
@@ -88,8 +88,8 @@ class HalfwordSums(Sums):
 
     lanes, quarters = 16, tuple(slice(first, None, 4) for first in (0, 2, 1, 3))
 
-    def __init__(self, sweep: Sweep, finisher: Finisher) -> None:
-        super().__init__(sweep, finisher)
+    def __init__(self, sweep: Sweep, writer: EpilogueWriter) -> None:
+        super().__init__(sweep, writer)
         unit = self.unit(sweep.walk.taps)
         self.to_units = self.asm.constant("to_units", 2**15 // unit)
         self.from_units = self.asm.constant("unit", unit)
@@ -131,7 +131,7 @@ class HalfwordSums(Sums):
         self._accumulate((self.sweep.walk.taps - 1) % 2)
         self.asm.release(self.waiting, self.spare)
         even, odd = (self._halfwords(*half) for half in self.halves)
-        self.finisher.to_bytes(even, odd)
+        self.epilogue.to_bytes(even, odd)
         return even
 
     def _accumulate(self, parity: int) -> None:
@@ -150,8 +150,8 @@ class HalfwordSums(Sums):
                 asm("vmla.s32", sums[-1], units, self.from_units)
         asm.release(exact, coarse)
         for each in sums:
-            self.finisher.scale(each)
-        self.finisher.to_halfwords(*sums)
+            self.epilogue.scale(each)
+        self.epilogue.to_halfwords(*sums)
         asm.release(sums[1])
         return sums[0]
 
@@ -160,11 +160,11 @@ _SUMS: dict[int, type[Sums]] = {kind.lanes: kind for kind in (HalfwordSums, Word
 
 
 @cache
-def depthwise_routine(walk: Walk, tail: Tail, packing: Packing, lanes: int) -> Routine:
+def depthwise_routine(walk: Walk, epilogue_shape: EpilogueShape, packing: Packing, lanes: int) -> Routine:
     summary = f"Sums {walk.taps} taps for each of a pixel's {walk.channels} channels, {lanes} at a time."
     sweep = Sweep("aotc_depthwise", summary, walk, lanes, walk.has_many_taps)
     asm = sweep.asm
-    sums = _SUMS[lanes](sweep, Finisher(asm, tail, sweep.constants))
+    sums = _SUMS[lanes](sweep, EpilogueWriter(asm, epilogue_shape, sweep.constants))
     reader = WeightReader(asm, sweep.constants, packing, lanes)
     with sweep.pixels(), sweep.tiles(window_step=lanes):
         sums.start()
@@ -184,18 +184,18 @@ class HeliumDepthwise(LinearKernel):
     def __init__(self, job: Job, lanes: int, strip_budget: int | None) -> None:
         """Without a budget for strips, it reads windows where they are."""
         super().__init__(job)
-        layer, self.scaling, self.sums = self.layer, job.shared(scaling_of), _SUMS[lanes]
+        layer, self.epilogue, self.sums = self.layer, job.shared(epilogue_of), _SUMS[lanes]
         require(layer.is_depthwise, "The layer is depthwise.")
         require(layer.input.type.dtype is layer.output.type.dtype, "The input and output are of one type.")
         self.sums.check(layer)
         x, self.packing = layer.input.type, Packing.of(layer)
         self.windows = channel_windows(self.geometry, lanes, x.dtype.size, x.zero_point, strip_budget)
         self.scratch_bytes = self.windows.scratch_bytes
-        self.tail = self.scaling.tail(may_be_scalar=False)
+        self.epilogue_shape = self.epilogue.shape(may_be_scalar=False)
 
     @property
     def routine(self) -> Routine:
-        return depthwise_routine(self.windows.walk, self.tail, self.packing, self.sums.lanes)
+        return depthwise_routine(self.windows.walk, self.epilogue_shape, self.packing, self.sums.lanes)
 
     def cycles(self, rows: int) -> float:
         return self.windows.cycles(rows, self.routine)
@@ -204,9 +204,15 @@ class HeliumDepthwise(LinearKernel):
         layer, filters = self.layer, self.windows.walk.tiles(self.sums.lanes)
         initial = self.sums.initial(layer.folded_bias.astype(np.int64)[filters], self.geometry.taps)
         weights = self.windows.in_tap_order(layer.weights)[filters, :, 0]
-        scales = [part for quarter in self.sums.quarters for part in self.scaling.lanes(self.tail, filters[:, quarter])]
+        scales = [
+            part
+            for quarter in self.sums.quarters
+            for part in self.epilogue.lanes(self.epilogue_shape, filters[:, quarter])
+        ]
         tiles = np.hstack([*initial, *self.packing.pack(list(np.moveaxis(weights, 2, 0))), *scales])
-        return self.windows.call(self.routine, np.concatenate([self.scaling.header(self.tail), tiles.ravel()]))
+        return self.windows.call(
+            self.routine, np.concatenate([self.epilogue.header(self.epilogue_shape), tiles.ravel()])
+        )
 
 
 KERNELS = [

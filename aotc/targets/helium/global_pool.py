@@ -8,14 +8,13 @@ from aotc.ir import DType, Node, Op, row_count
 from aotc.kernels.code import Call, define
 from aotc.kernels.contract import Job, Kernel, Stages, Traversal, require
 from aotc.kernels.geometry import Geometry
-from aotc.kernels.requantize.rescaler import Bounds
-from aotc.kernels.streamed.rescaling import uniform_staircase
+from aotc.kernels.requantize.averages import Average, pool_average, sum_bounds
+from aotc.kernels.requantize.staircase import Bounds, uniform_staircase
 from aotc.ops.fixed_point import Multiplier, Rounding
 from aotc.ops.pool import AveragePool, Pool
 from aotc.ops.reduction import ReduceMax, Reduction, Summing
-from aotc.targets.helium.averages import Average, pool_average, sum_bounds
 from aotc.targets.helium.builder import BYTES, WORDS, Builder, Routine
-from aotc.targets.helium.scaling import SUM_LANES, Finisher, Scaling, Tail
+from aotc.targets.helium.requantize import SUM_LANES, Epilogue, EpilogueShape, EpilogueWriter
 from aotc.targets.helium.windows import ROW_CYCLES, STEP_CYCLES, Constants
 from aotc.targets.thumb import VECTOR
 
@@ -60,15 +59,15 @@ def fold_routine(channels: int, pixels: int, mnemonic: str) -> Routine:
 
 
 @cache
-def finish_routine(channels: int, tail: Tail) -> Routine:
+def finish_routine(channels: int, epilogue_shape: EpilogueShape) -> Routine:
     parameters = ["const int32_t *totals", "int8_t *out", "const void *constants"]
     asm = Builder("aotc_finish_totals", parameters, f"Requantizes {channels} totals.")
     totals, out, constants = asm.arguments
-    finisher = Finisher(asm, tail, constants)
+    writer = EpilogueWriter(asm, epilogue_shape, constants)
     with asm.hardware_loop(channels, masked_lanes=SUM_LANES), asm.stepping(constants, 0):
         asm.load(WORDS, totals, sums := asm.vector("sums"))
-        finisher.scale(sums)
-        finisher.to_elements(sums)
+        writer.scale(sums)
+        writer.to_elements(sums)
         asm.store(BYTES[SUM_LANES], out, sums)
     return asm.finish()
 
@@ -90,9 +89,9 @@ def _fold(op: Op, node: Node, clamp: Bounds) -> _Fold:
         stairs = uniform_staircase(
             op.multiplier(x), op.rounding, sum_bounds(count, x.zero_point), output.zero_point, clamp
         )
-        average = Average(x.zero_point, Scaling(stairs))
+        average = Average(x.zero_point, stairs)
     else:
-        unchanged = Scaling(uniform_staircase(Multiplier.of(1), Rounding.DOUBLE, sum_bounds(1, 0), 0, clamp))
+        unchanged = uniform_staircase(Multiplier.of(1), Rounding.DOUBLE, sum_bounds(1, 0), 0, clamp)
         return _Fold("vmax.s32", -128, Average(0, unchanged))
     return _Fold("vadd.i32", -average.origin * count, average)
 
@@ -116,9 +115,9 @@ class HeliumGlobalPool(Kernel):
         width = x.elements // (self.height * channels)
         pixels = max(count for count in range(1, _MAX_UNROLLED_PIXELS + 1) if width % count == 0)
         fold = _fold(op, node, clamp)
-        self.runs, self.scaling, self.scratch_bytes = width // pixels, fold.average.scaling, 4 * channels
-        self.tail = self.scaling.tail(may_be_scalar=True)
-        self.start, self.finish = start_routine(channels, fold.start), finish_routine(channels, self.tail)
+        self.runs, self.epilogue, self.scratch_bytes = width // pixels, Epilogue(fold.average.stairs), 4 * channels
+        self.epilogue_shape = self.epilogue.shape(may_be_scalar=True)
+        self.start, self.finish = start_routine(channels, fold.start), finish_routine(channels, self.epilogue_shape)
         self.fold = fold_routine(channels, pixels, fold.mnemonic)
 
     def cycles(self, rows: int) -> float:
@@ -137,7 +136,7 @@ class HeliumGlobalPool(Kernel):
             runs=self.runs,
             height=self.height,
         )
-        return Call(function, Constants(constants=self.scaling.uniform_constants(self.tail)))
+        return Call(function, Constants(constants=self.epilogue.uniform_constants(self.epilogue_shape)))
 
 
 KERNELS = [HeliumGlobalPool]

@@ -9,7 +9,7 @@ from aotc.kernels.code import Call
 from aotc.kernels.contract import Job, require
 from aotc.kernels.linear import LinearKernel
 from aotc.targets.helium.product import Product, product_routine
-from aotc.targets.helium.scaling import SUM_LANES, as_bytes, scaling_of
+from aotc.targets.helium.requantize import SUM_LANES, as_bytes, epilogue_of
 from aotc.targets.helium.weights import Packing
 from aotc.targets.helium.windows import STRIP_BUDGETS, Pixels, product_windows
 
@@ -20,7 +20,7 @@ class HeliumMatrix(LinearKernel):
     def __init__(self, job: Job, abreast: int, strip_budget: int | None) -> None:
         """It takes so many pixels `abreast`. Without a budget for strips, it reads windows where they are."""
         super().__init__(job)
-        layer, self.scaling = self.layer, job.shared(scaling_of)
+        layer, self.epilogue = self.layer, job.shared(epilogue_of)
         require(not layer.is_depthwise, "The layer is not depthwise.")
         packing = Packing.of(layer)
         has_offsets = packing is Packing.HALFWORDS
@@ -29,8 +29,12 @@ class HeliumMatrix(LinearKernel):
         pixels = Pixels(x.dtype.size, y.dtype.size, x.zero_point, layer.groups, abreast)
         self.windows = product_windows(self.geometry, pixels, strip_budget)
         self.scratch_bytes, self.row_multiple = self.windows.scratch_bytes, self.windows.row_multiple
-        tail = self.scaling.tail(may_be_scalar=abreast == 1 and not has_offsets)  # which takes two more registers
-        self.product = Product(self.windows.walk, tail, Packing.BYTES if has_offsets else packing, has_offsets)
+        epilogue_shape = self.epilogue.shape(
+            may_be_scalar=abreast == 1 and not has_offsets
+        )  # which takes two more registers
+        self.product = Product(
+            self.windows.walk, epilogue_shape, Packing.BYTES if has_offsets else packing, has_offsets
+        )
 
     def cycles(self, rows: int) -> float:
         return self.windows.cycles(rows, product_routine(self.product))
@@ -49,9 +53,9 @@ class HeliumMatrix(LinearKernel):
         parts = [
             *product.pack((matrix - offsets[:, None])[filters]),
             *(as_bytes(each[filters], np.int32) for each in words),
-            *self.scaling.lanes(product.tail, filters),
+            *self.epilogue.lanes(product.epilogue_shape, filters),
         ]
-        return np.concatenate([self.scaling.header(product.tail), np.hstack(parts).ravel()])
+        return np.concatenate([self.epilogue.header(product.epilogue_shape), np.hstack(parts).ravel()])
 
 
 KERNELS = [

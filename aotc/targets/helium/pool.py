@@ -6,11 +6,11 @@ from aotc.ir import DType
 from aotc.kernels.code import Call
 from aotc.kernels.contract import Job, Kernel, Stages, require
 from aotc.kernels.geometry import Geometry
+from aotc.kernels.requantize.averages import pool_average
 from aotc.ops.pool import AveragePool, MaxPool, Pool
 from aotc.targets.assembly import Register
-from aotc.targets.helium.averages import pool_average
 from aotc.targets.helium.builder import Routine
-from aotc.targets.helium.scaling import Finisher, Tail, clamp_bytes
+from aotc.targets.helium.requantize import Epilogue, EpilogueShape, EpilogueWriter, clamp_bytes
 from aotc.targets.helium.sweep import Sweep, Walk
 from aotc.targets.helium.windows import STRIP_BUDGETS, Windows, channel_windows
 
@@ -40,10 +40,10 @@ def max_routine(walk: Walk, lanes: int, low: int, high: int) -> Routine:
 
 
 @cache
-def average_routine(walk: Walk, tail: Tail, origin: int) -> Routine:
+def average_routine(walk: Walk, epilogue_shape: EpilogueShape, origin: int) -> Routine:
     summary = f"The average of {walk.taps} taps for each of a pixel's {walk.channels} channels."
     sweep = Sweep("aotc_average_pool", summary, walk, _AVERAGE_LANES, walk.has_many_taps)
-    asm, finisher = sweep.asm, Finisher(sweep.asm, tail, sweep.constants)
+    asm, writer = sweep.asm, EpilogueWriter(sweep.asm, epilogue_shape, sweep.constants)
     origins = asm.constant("origins", origin * walk.taps & 0xFFFF) if origin else None
     with sweep.pixels(), sweep.tiles(window_step=_AVERAGE_LANES):
         total, sums = _fold_taps(sweep, "vadd.i16"), [asm.vector("even_sums"), asm.vector("odd_sums")]
@@ -52,8 +52,8 @@ def average_routine(walk: Walk, tail: Tail, origin: int) -> Routine:
         for side, each in zip("bt", sums, strict=True):
             asm(f"vmovl{side}.s16", each, total)
         with asm.stepping(sweep.constants, 0):
-            finisher.scale(*sums)
-        finisher.to_elements(*sums)
+            writer.scale(*sums)
+        writer.to_elements(*sums)
         sweep.store(sums[0])
     return asm.finish()
 
@@ -100,14 +100,15 @@ class HeliumAveragePool(_HeliumPool):
         counts = zip(op.counts(self.input), op.size, strict=True)
         require(all((count == size).all() for count, size in counts), "Every window divides by its full size.")
         require(taps <= _MAX_AVERAGED_TAPS, "A window's sum fits 16 bits.")
-        origin, self.scaling = pool_average(op, self.input, self.output, taps, self.clamp)
+        origin, stairs = pool_average(op, self.input, self.output, taps, self.clamp)
+        self.epilogue = Epilogue(stairs)
         self.windows = channel_windows(self.geometry, _AVERAGE_LANES, 1, origin, strip_budget)
         self.scratch_bytes = self.windows.scratch_bytes
-        self.tail = self.scaling.tail(may_be_scalar=True)
-        self.routine = average_routine(self.windows.walk, self.tail, origin)
+        self.epilogue_shape = self.epilogue.shape(may_be_scalar=True)
+        self.routine = average_routine(self.windows.walk, self.epilogue_shape, origin)
 
     def emit(self) -> Call:
-        return self.windows.call(self.routine, self.scaling.uniform_constants(self.tail))
+        return self.windows.call(self.routine, self.epilogue.uniform_constants(self.epilogue_shape))
 
 
 KERNELS = [

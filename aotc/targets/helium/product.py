@@ -1,7 +1,7 @@
 """The micro-kernel of convolutions and dense layers: dot products of windows with filters, four sums at a time.
 
 For one pixel, the four are a tile's filters, and five loads feed four products. For two pixels they are half its
-filters, twice: then four loads feed four products, so that the multiplier never waits, and the tail is shared.
+filters, twice: then four loads feed four products, so that the multiplier never waits, and the epilogue is shared.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ import numpy as np
 from aotc.ir import Array
 from aotc.targets.assembly import Address, Register
 from aotc.targets.helium.builder import EVEN, VECTOR_BYTES, WORDS, Routine
-from aotc.targets.helium.scaling import SUM_LANES, Finisher, Tail
+from aotc.targets.helium.requantize import SUM_LANES, EpilogueShape, EpilogueWriter
 from aotc.targets.helium.sweep import Sweep, Walk
 from aotc.targets.helium.weights import Packing, WeightReader
 
@@ -28,7 +28,7 @@ class Product:
     """A window is cut into vectors, of which only the first may be short. The first few stay in registers."""
 
     walk: Walk
-    tail: Tail
+    epilogue_shape: EpilogueShape
     packing: Packing
     has_offsets: bool  # whether each filter's weights lack a number, which is then multiplied by the window's sum
 
@@ -46,7 +46,9 @@ class Product:
     def resident(self) -> int:
         """Each pixel also needs a vector of results, and all share two of weights and one of streamed inputs."""
         pixels = self.walk.abreast
-        room, room_if_streaming = ((_VECTOR_REGISTERS - max(self.tail.temporaries, n)) // pixels - 1 for n in (2, 3))
+        room, room_if_streaming = (
+            (_VECTOR_REGISTERS - max(self.epilogue_shape.temporaries, n)) // pixels - 1 for n in (2, 3)
+        )
         return len(self.lengths) if len(self.lengths) <= room else room_if_streaming
 
     @property
@@ -76,7 +78,7 @@ def product_routine(product: Product) -> Routine:
 
 
 class _Writer:
-    """Reads, for each tile: its packed weights, its bias, any offsets, and what `Finisher.scale` needs."""
+    """Reads, for each tile: its packed weights, its bias, any offsets, and what `EpilogueWriter.scale` needs."""
 
     def __init__(self, product: Product) -> None:
         self.product, walk = product, product.walk
@@ -90,7 +92,7 @@ class _Writer:
 
     def write(self) -> Routine:
         asm, sweep = self.asm, self.sweep
-        finisher = Finisher(asm, self.product.tail, sweep.constants)
+        writer = EpilogueWriter(asm, self.product.epilogue_shape, sweep.constants)
         with sweep.pixels():
             self.resident = [self._load_resident(length) for length in self.product.lengths[: self.product.resident]]
             if self.window_sum:
@@ -101,8 +103,8 @@ class _Writer:
                     with asm.scope(), sweep.stepping_windows(0):
                         self._multiply(pairs, results)
                 self._add_constants(results)
-                finisher.scale(*results)
-                finisher.to_elements(*results)
+                writer.scale(*results)
+                writer.to_elements(*results)
                 if len(results) > 1:
                     asm("vshr.u32", results[1], results[0], 16)
                 sweep.store(*results)

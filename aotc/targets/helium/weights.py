@@ -10,7 +10,7 @@ from aotc.kernels.contract import require
 from aotc.kernels.linear import LinearLayer, pad_to_multiple
 from aotc.targets.assembly import Register
 from aotc.targets.helium.builder import WORDS, Builder, bytes_access
-from aotc.targets.helium.scaling import as_bytes
+from aotc.targets.helium.requantize import as_bytes
 
 
 class Packing(Enum):

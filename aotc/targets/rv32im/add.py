@@ -6,8 +6,8 @@ from aotc.kernels.code import Definition
 from aotc.kernels.streamed.add import PLANE_FIELDS, PlaneParams, StreamedAdd
 from aotc.kernels.streamed.binary import MICRO_PARAMETERS
 from aotc.targets.riscv import Routine, at
+from aotc.targets.rv32im.requantize import limit
 from aotc.targets.rv32im.runs import each_run
-from aotc.targets.rv32im.scaling import limit
 
 
 class ScalarAdd(StreamedAdd):

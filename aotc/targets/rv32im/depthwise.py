@@ -19,7 +19,7 @@ from aotc.kernels.streamed.depthwise import MICRO_PARAMETERS, StreamedDepthwise
 from aotc.targets.assembly import Address, Register
 from aotc.targets.riscv import IMMEDIATES, Routine, at
 from aotc.targets.rv32im.moving import ScalarMover
-from aotc.targets.rv32im.scaling import Finisher, exact_scaling
+from aotc.targets.rv32im.requantize import EpilogueWriter, epilogue_of
 
 _MOST_SUMS = 6
 _MOST_PRODUCTS = 64  # in a loop's body, which keeps it under 1 KB
@@ -32,7 +32,7 @@ class BlockDepthwise(StreamedDepthwise):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        geometry, self.scaling = self.geometry, job.shared(exact_scaling)
+        geometry, self.epilogue = self.geometry, job.shared(epilogue_of)
         require(geometry.kernel_width < _SUMS_AND_WEIGHTS, "A row of the window fits the registers.")
         require(geometry.taps <= _MOST_TAPS, f"The window has at most {_MOST_TAPS} taps.")
         sums = min(_MOST_SUMS, _SUMS_AND_WEIGHTS - geometry.kernel_width, max(_MOST_PRODUCTS // geometry.taps, 1))
@@ -54,15 +54,15 @@ class BlockDepthwise(StreamedDepthwise):
         def per_channel(block: range) -> float:
             loads = len({column for x in block for column in self.columns(x) if 0 <= column < geometry.width})
             per_row = 2 / self.block_channels + loads + geometry.kernel_width * (1 + 2 * len(block))
-            return 6 + 7 / self.block_channels + geometry.kernel_height * per_row + len(block) * self.scaling.cycles
+            return 6 + 7 / self.block_channels + geometry.kernel_height * per_row + len(block) * self.epilogue.cycles
 
         return 35 + sum(count * (10 + geometry.channels * per_channel(block)) for block, count in self.block_runs)
 
     def tile_parameters(self) -> TileParams:
-        return self.scaling.tile_parameters(0, self.geometry.channels)
+        return self.epilogue.tile_parameters(0, self.geometry.channels)
 
     def pack(self, filters: Array) -> tuple[Array, Array]:
-        shifts, multipliers = self.scaling.channel_constants(filters)
+        shifts, multipliers = self.epilogue.channel_constants(filters)
         bias = self.layer.folded_bias[filters]
         return np.column_stack([self.layer.matrix[filters], shifts]), np.column_stack([bias, multipliers])
 
@@ -106,7 +106,7 @@ class _Writer:
         self.offset = asm.constant("offset", -geometry.pad_left * geometry.channels)
         self.words_end = asm.take("words_end")
         asm.add_constant(self.words_end, self.words, geometry.channels * self.word_step)
-        self.finisher = Finisher(asm, kernel.scaling, self.parameters)
+        self.epilogue = EpilogueWriter(asm, kernel.epilogue, self.parameters)
         self.padding = asm.reuse(self.parameters, "padding")
         asm("li", self.padding, kernel.layer.input.type.zero_point)
         for block, count in kernel.block_runs:
@@ -133,9 +133,9 @@ class _Writer:
             _Accumulator(asm, self.bytes, self.rows, self.offset, self.padding).write(list(self._products(block, sums)))
         for channel, of_channel in enumerate(sums):
             shift = at(self.bytes, channel * self.byte_step + self.geometry.taps)
-            with self.finisher.channel(at(self.words, channel * self.word_step + 4), shift):
+            with self.epilogue.channel(at(self.words, channel * self.word_step + 4), shift):
                 for x, total in enumerate(of_channel):
-                    self.finisher.store(total, at(self.out, x * self.geometry.out_channels + channel * multiplier))
+                    self.epilogue.store(total, at(self.out, x * self.geometry.out_channels + channel * multiplier))
         asm.advance(self.bytes, channels * self.byte_step)
         asm.advance(self.words, channels * self.word_step)
         asm.advance(self.offset, channels)

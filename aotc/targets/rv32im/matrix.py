@@ -21,7 +21,7 @@ from aotc.targets.assembly import Register
 from aotc.targets.riscv import SP, ZERO, Routine, at
 from aotc.targets.rv32im.moving import ScalarMover
 from aotc.targets.rv32im.products import multiply_accumulate
-from aotc.targets.rv32im.scaling import Finisher, exact_scaling, limit
+from aotc.targets.rv32im.requantize import EpilogueWriter, epilogue_of, limit
 
 TRIPLE = 3
 SUM_BITS = 21
@@ -51,7 +51,7 @@ class TripleMatrix(StreamedMatrix):
 
     def __init__(self, job: Job, block: int, triples: int) -> None:
         super().__init__(job, pixels=TRIPLE * triples, grain=TRIPLE)
-        self.block, self.triples, self.scaling = block, triples, job.shared(exact_scaling)
+        self.block, self.triples, self.epilogue = block, triples, job.shared(epilogue_of)
         self.padded = pad_to_multiple(self.matrix, _UNROLLED, axis=1)
         self.taps, self.chunk = int(self.padded.shape[1]), chunk_length(self.padded)
         self.chunks = math.ceil(self.taps / self.chunk)
@@ -65,16 +65,16 @@ class TripleMatrix(StreamedMatrix):
         triples = pixels // TRIPLE
         per_tap = self.block + triples * (2 + 4 * self.block) + 5 / _UNROLLED
         per_block = 25 + 2 * pixels + self.taps * per_tap + self.chunks * (4 + 4 * self.block * triples)
-        per_filter = 12 + pixels * (1 + self.scaling.cycles) + 12 * triples * self.chunks
+        per_filter = 12 + pixels * (1 + self.epilogue.cycles) + 12 * triples * self.chunks
         per_filter += (pixels + 4 * self.chunks) * (self.chunks > 1)
         packing = 25 + self.length * (2 + 9.8 * triples)
         return packing + math.ceil(self.filters / self.block) * per_block + self.filters * per_filter
 
     def tile_parameters(self) -> TileParams:
-        return self.scaling.tile_parameters(self.length, self.filters)
+        return self.epilogue.tile_parameters(self.length, self.filters)
 
     def pack(self, filters: Array) -> tuple[Array, Array]:
-        shifts, multipliers = self.scaling.channel_constants(filters)
+        shifts, multipliers = self.epilogue.channel_constants(filters)
         columns = pad_to_multiple(np.column_stack([self.padded[filters], shifts]), self.block)
         bias = self.layer.folded_bias[filters].astype(np.int64) - self.chunks * _LIFT
         return columns.reshape(-1, self.block, columns.shape[1]).transpose(0, 2, 1), np.column_stack(
@@ -208,7 +208,7 @@ class _Tile:
         parameters, results = asm.load("parameters", frame.parameters), asm.load("results", frame.packed_end)
         channel, outs = asm.load("channel", frame.channel), self._listed("out", OUT)
         left = asm.load("left", at(parameters, TileParams.offset_of("filters")))
-        finisher, stop = Finisher(asm, self.kernel.scaling, parameters), asm.constant("stop", self.kernel.block)
+        writer, stop = EpilogueWriter(asm, self.kernel.epilogue, parameters), asm.constant("stop", self.kernel.block)
         asm("sub", left, left, channel)
         limit(asm, stop, "bgt", left)
         asm("sub", left, left, stop)
@@ -221,13 +221,13 @@ class _Tile:
         mask = asm.constant("mask", (1 << SUM_BITS) - 1)
         with asm.until(outs[0], stop):
             totals = self._totals(results, mask)
-            with finisher.channel(at(self.words, 4), at(self.bytes)):
+            with writer.channel(at(self.words, 4), at(self.bytes)):
                 for total, out in zip(totals, outs, strict=True):
-                    finisher.store(total, at(out))
+                    writer.store(total, at(out))
                     asm.advance(out, 1)
             asm.advance(results, self.tap_bytes)
-            asm.advance(self.words, 4 + 4 * finisher.is_per_channel)
-            asm.advance(self.bytes, finisher.is_per_channel)
+            asm.advance(self.words, 4 + 4 * writer.is_per_channel)
+            asm.advance(self.bytes, writer.is_per_channel)
         return left
 
     def _totals(self, results: Register, mask: Register) -> list[Register]:

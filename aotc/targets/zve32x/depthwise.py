@@ -13,7 +13,7 @@ from aotc.kernels.streamed.depthwise import MICRO_PARAMETERS, StreamedDepthwise
 from aotc.targets.assembly import Register
 from aotc.targets.riscv import ZERO, at
 from aotc.targets.zve32x.moving import VectorMover
-from aotc.targets.zve32x.scaling import Finisher, exact_scaling, load_words
+from aotc.targets.zve32x.requantize import EpilogueWriter, epilogue_of, load_words
 from aotc.targets.zve32x.vectors import VectorRoutine, group_size, lanes_at
 
 _MOST_HELD_TAPS = 9  # whose weights stay in registers
@@ -27,7 +27,7 @@ class VectorDepthwise(StreamedDepthwise):
     def __init__(self, job: Job, lanes: int) -> None:
         super().__init__(job)
         require(self.geometry.taps <= _MOST_TAPS, f"The window has at most {_MOST_TAPS} taps.")
-        self.lanes, self.scaling = lanes, job.shared(exact_scaling)
+        self.lanes, self.epilogue = lanes, job.shared(epilogue_of)
         self.run = longest_short_run(self.layer.matrix, 4)
         self.holds_weights = self.geometry.taps <= _MOST_HELD_TAPS and self.geometry.out_width > 1
 
@@ -41,16 +41,16 @@ class VectorDepthwise(StreamedDepthwise):
         geometry, runs = self.geometry, math.ceil(self.geometry.taps / self.run)
         halves, words = group_size(self.lanes, 16), group_size(self.lanes, 32)
         per_pixel = 2 * geometry.kernel_height + geometry.taps * (2 + halves) + runs * (words + 0.7) + 8
-        per_pixel += self.scaling.cycles(self.lanes) + self.lanes * (self.multiplier > 1)
+        per_pixel += self.epilogue.cycles(self.lanes) + self.lanes * (self.multiplier > 1)
         weights = 2 * geometry.taps * (1 if self.holds_weights else geometry.out_width)
         per_block = 24 + 2 * words + weights + geometry.out_width * per_pixel
         return 25 + math.ceil(geometry.channels / self.lanes) * per_block
 
     def tile_parameters(self) -> TileParams:
-        return self.scaling.tile_parameters(sum(n for inside, n in self.spans if all(inside)), self.geometry.channels)
+        return self.epilogue.tile_parameters(sum(n for inside, n in self.spans if all(inside)), self.geometry.channels)
 
     def pack(self, filters: Array) -> tuple[Array, Array]:
-        return self.scaling.pack(filters, self.lanes, self.layer.matrix, self.layer.folded_bias)
+        return self.epilogue.pack(filters, self.lanes, self.layer.matrix, self.layer.folded_bias)
 
     def micro_kernel(self) -> Definition:
         return _Writer(self).write()
@@ -67,7 +67,7 @@ class _Writer:
 
     def write(self) -> Definition:
         asm, kernel, geometry = self.asm, self.kernel, self.geometry
-        self.finisher = Finisher(asm, kernel.scaling, self.parameters)
+        self.epilogue = EpilogueWriter(asm, kernel.epilogue, self.parameters)
         channels = asm.load("channels", at(self.parameters, TileParams.offset_of("filters")))
         if geometry.pad_left or geometry.pad_right:
             self.padding = asm.constant("padding", kernel.layer.input.type.zero_point)
@@ -104,9 +104,9 @@ class _Writer:
         asm = self.asm
         self.sums = asm.group("sums", 32)
         self.bias = load_words(asm, "bias", self.words, self.count)
-        self.multipliers = self.finisher.load_multipliers(self.words, self.count)
+        self.multipliers = self.epilogue.load_multipliers(self.words, self.count)
         self._load_weights()
-        self.shifts = self.finisher.load_shifts(self.bytes, self.count)
+        self.shifts = self.epilogue.load_shifts(self.bytes, self.count)
         self.offset, self.out = asm.take("offset"), asm.take("out")
         asm("mv", self.offset, first_offset)
         asm("mv", self.out, self.row_out)
@@ -136,8 +136,8 @@ class _Writer:
         asm = self.asm
         with asm.scope():
             self._accumulate(inside)
-        self.finisher.multiply([self.sums], self.multipliers)
-        self.finisher.narrow([self.sums], self.shifts)
+        self.epilogue.multiply([self.sums], self.multipliers)
+        self.epilogue.narrow([self.sums], self.shifts)
         if self.kernel.multiplier > 1:
             asm("vsse8.v", self.sums, lanes_at(self.out), self.multiplier)
         else:

@@ -16,7 +16,7 @@ from aotc.ops.binary import Mul, Prelu
 from aotc.targets.assembly import Register
 from aotc.targets.riscv import ZERO
 from aotc.targets.rv32im.runs import each_run
-from aotc.targets.zve32x.scaling import Finisher, Scaling
+from aotc.targets.zve32x.requantize import Epilogue, EpilogueWriter
 from aotc.targets.zve32x.vectors import RoundingMode, VectorRoutine, lanes_at
 
 _LANES = 16
@@ -88,14 +88,14 @@ class VectorProduct(StreamedBinary):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self.scalings = [Scaling.exact(stairs) for stairs in self.binary.products]
+        self.epilogues = [Epilogue(stairs) for stairs in self.binary.products]
 
     def row_cycles(self) -> float:
-        terms = sum(4 + each.cycles(_LANES) for each in self.scalings)
-        return _row_cycles(self.binary, _LANES, 11 + terms + 5 * (len(self.scalings) - 1))
+        terms = sum(4 + each.cycles(_LANES) for each in self.epilogues)
+        return _row_cycles(self.binary, _LANES, 11 + terms + 5 * (len(self.epilogues) - 1))
 
     def parameters(self, **common: Any) -> BinaryParams:
-        product, positive = (self.scalings[index].tile_parameters(0, 0) for index in (0, -1))
+        product, positive = (self.epilogues[index].tile_parameters(0, 0) for index in (0, -1))
         a, b = self.binary.a.type.zero_point, self.binary.b.type.zero_point
         return ProductParams(a_zero_point=a, b_zero_point=b, product=product, positive=positive, **common)
 
@@ -103,9 +103,9 @@ class VectorProduct(StreamedBinary):
         asm = VectorRoutine(f"aotc_vector_{self.binary.op.name}_row", MICRO_PARAMETERS, "Multiplies two rows.", _LANES)
         parameters, _, _, out = asm.arguments
         zero_points = asm.fields(parameters, ProductParams, ["a_zero_point", "b_zero_point"]).values()
-        finisher, *of_positive = (
-            Finisher(asm, scaling, parameters, ProductParams.offset_of(f"{name}.length"))
-            for scaling, name in zip(self.scalings, ("product", "positive"), strict=False)
+        writer, *of_positive = (
+            EpilogueWriter(asm, epilogue, parameters, ProductParams.offset_of(f"{name}.length"))
+            for epilogue, name in zip(self.epilogues, ("product", "positive"), strict=False)
         )
         with _each_vector(asm, self.binary, 8) as stored:
             a, b = asm.groups("centered", 2, 16)
@@ -114,21 +114,21 @@ class VectorProduct(StreamedBinary):
             asm.elements(16)
             positives = [_positive_term(asm, each, a) for each in of_positive]
             asm("vwmul.vv", product := asm.group("product", 32), a, b)
-            finisher.scale_uniformly(product)
+            writer.scale_uniformly(product)
             for positive in positives:
                 asm("vadd.vv", product, product, positive)
-            finisher.to_bytes([product])
+            writer.to_bytes([product])
             asm("vse8.v", product, lanes_at(out))
         return asm.definition()
 
 
-def _positive_term(asm: VectorRoutine, finisher: Finisher, centered: Register) -> Register:
+def _positive_term(asm: VectorRoutine, writer: EpilogueWriter, centered: Register) -> Register:
     """In halfwords. It leaves only the negative part in `centered`."""
     part, term = asm.group("positive", 16), asm.group("positive_term", 32)
     asm("vmax.vx", part, centered, ZERO)
     asm("vsub.vv", centered, centered, part)
     asm("vwadd.vx", term, part, ZERO)
-    finisher.scale_uniformly(term)
+    writer.scale_uniformly(term)
     return term
 
 

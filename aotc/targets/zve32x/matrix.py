@@ -16,7 +16,7 @@ from aotc.kernels.streamed.matrix import MICRO_PARAMETERS, OUT, PATCH, PIXEL_BYT
 from aotc.targets.assembly import Address, Register
 from aotc.targets.riscv import ZERO, at
 from aotc.targets.zve32x.moving import VectorMover
-from aotc.targets.zve32x.scaling import Finisher, exact_scaling, skip_words
+from aotc.targets.zve32x.requantize import EpilogueWriter, epilogue_of, skip_words
 from aotc.targets.zve32x.vectors import VectorRoutine, group_size, lanes_at
 
 _MOST_UNROLLED = 16
@@ -28,7 +28,7 @@ class VectorMatrix(StreamedMatrix):
 
     def __init__(self, job: Job, lanes: int, pixels: int) -> None:
         super().__init__(job, pixels)
-        self.lanes, self.scaling = lanes, job.shared(exact_scaling)
+        self.lanes, self.epilogue = lanes, job.shared(epilogue_of)
         most = min(_MOST_UNROLLED, _MOST_PRODUCTS // pixels)
         self.unrolled = most if self.length % most == 0 else min(most, _MOST_UNROLLED // 2)
         self.looped = self.length - self.length % self.unrolled if self.length >= 2 * self.unrolled else 0
@@ -39,14 +39,14 @@ class VectorMatrix(StreamedMatrix):
         products = self.length * (bytes_ + 1 + self.pixels * (1 + halves))
         flushes = math.ceil(self.length / self.run) * (2 + self.pixels * words)
         looping = self.looped / self.unrolled * (3 + self.pixels)
-        finishing = 24 + words + halves + self.pixels * (3 + words + self.scaling.cycles(self.lanes))
+        finishing = 24 + words + halves + self.pixels * (3 + words + self.epilogue.cycles(self.lanes))
         return 8 + math.ceil(self.filters / self.lanes) * (products + flushes + looping + finishing)
 
     def tile_parameters(self) -> TileParams:
-        return self.scaling.tile_parameters(self.looped, self.filters)
+        return self.epilogue.tile_parameters(self.looped, self.filters)
 
     def pack(self, filters: Array) -> tuple[Array, Array]:
-        return self.scaling.pack(filters, self.lanes, self.matrix, self.layer.folded_bias)
+        return self.epilogue.pack(filters, self.lanes, self.matrix, self.layer.folded_bias)
 
     def micro_kernel(self) -> Definition:
         return _Writer(self).write()
@@ -62,7 +62,7 @@ class _Writer:
 
     def write(self) -> Definition:
         asm = self.asm
-        self.finisher = Finisher(asm, self.kernel.scaling, self.parameters)
+        self.epilogue = EpilogueWriter(asm, self.kernel.epilogue, self.parameters)
         rewind = asm.park(self.bytes, self.words)
         with asm.until(self.pixel, self.pixels_end):
             left = asm.load("left", at(self.parameters, TileParams.offset_of("filters")))
@@ -85,8 +85,8 @@ class _Writer:
         with asm.scope():
             self._multiply(sums, count)
         with asm.scope():
-            self.finisher.multiply(sums, self.finisher.load_multipliers(self.words, count))
-        self.finisher.narrow(sums, self.finisher.load_shifts(self.bytes, count))
+            self.epilogue.multiply(sums, self.epilogue.load_multipliers(self.words, count))
+        self.epilogue.narrow(sums, self.epilogue.load_shifts(self.bytes, count))
         for total, out in zip(sums, self._listed("out", OUT), strict=True):
             asm("add", out, out, channel)
             asm("vse8.v", total, lanes_at(out))

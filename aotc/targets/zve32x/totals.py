@@ -13,7 +13,7 @@ from aotc.kernels.requantize.rescaler import Rescale
 from aotc.ops.pool import AveragePool
 from aotc.ops.reduction import Summing
 from aotc.targets.riscv import ZERO
-from aotc.targets.zve32x.scaling import skip_words
+from aotc.targets.zve32x.requantize import skip_words
 from aotc.targets.zve32x.vectors import VectorRoutine, lanes_at
 
 HERE = Path(__file__).parent

@@ -6,10 +6,10 @@ import pytest
 
 from aotc.ir import DType
 from aotc.kernels.contract import NotApplicableError
+from aotc.kernels.requantize.rungs import Rung
 from aotc.ops.fixed_point import Rounding
 from aotc.targets.armv7em import dense, depthwise, depthwise_3x3, matrix, pool, winograd
 from aotc.targets.armv7em.products import Packing
-from aotc.targets.armv7em.tails import Method
 from tests.support.graphs import Network, conv_layer, dense_layer, depthwise_layer, layers, pool_layer
 from tests.support.kernel_tester import check_kernels, job_of
 from tests.support.passes import graph_of
@@ -21,6 +21,7 @@ FAR_APART_SCALES = """input %x: int8[1,3,9,4] {scale=0.1}
     const %w: int8[4,3,3,1] {scale=(0.6, 0.0031, 1.7, 0.02), axis=0} = random(seed=1, low=-2, high=2)
     %y = conv2d(%x, %w, strides=(1, STEP), padding=((1, 1), (1, 1))) | requantize(scale=0.1, zero_point=3)  output %y"""
 MATRICES = (conv_layer, conv_layer, dense_layer)
+RUNGS = {Rung.FIXED_LINE, Rung.LINE, Rung.REDUCED, Rung.TWICE_AWAY, Rung.DOUBLE}
 
 
 def sized(rng, shape, layer=Network.conv, dtype=DType.INT8, **choices):
@@ -28,8 +29,8 @@ def sized(rng, shape, layer=Network.conv, dtype=DType.INT8, **choices):
     return net.finish(layer(net, net.input((1, *shape), dtype), **choices))
 
 
-def methods(formulas):
-    return {each.method for each in formulas}
+def rungs(shapes):
+    return {each.rung for each in shapes}
 
 
 def test_matrix_kernels_equal_the_reference():
@@ -42,8 +43,8 @@ def test_matrix_kernels_equal_the_reference():
     shapes = [kernel.multiply for kernel in kernels]
     blocks = {(each.block.pixels, each.block.packing) for each in shapes if each.block}
     assert blocks == {(pixels, packing) for pixels in (1, 2) for packing in Packing}
-    assert methods(each.formula for each in shapes) == {Method.LINE, Method.DOUBLE, Method.RISING}
-    assert {each.shares_tail for each in shapes} == {bool(each.out_skip) for each in shapes} == {False, True}
+    assert rungs(each.epilogue for each in shapes) == {Rung.LINE, Rung.TWICE_AWAY, Rung.DOUBLE}
+    assert {each.shares_epilogue for each in shapes} == {bool(each.out_skip) for each in shapes} == {False, True}
     assert {(bool(each.block), each.slim.filters) for each in shapes if each.slim} >= {(1, 1), (1, 2), (0, 1), (0, 2)}
     assert {each.last_filters for each in shapes} >= {3, 4}
     assert {kernel.entry.bounds is None for kernel in kernels} == {False, True}
@@ -68,16 +69,16 @@ def test_a_filter_is_negated_where_that_lets_it_merge():
         x = net.input((1, 6, 5, 8))
         graphs.append(net.finish(net.conv(x, 2 * (seed + 4), groups=1 + seed // 8, **PLAIN_3X3, **choices)))
     filters = [kernel.filters for kernel in check_kernels(matrix.KERNELS, TARGET, graphs, cases_per_kernel=12)]
-    negated = [each for each in filters if np.min(each.tail.signs) < 0]
+    negated = [each for each in filters if np.min(each.epilogue.signs) < 0]
     assert len(negated) > len(filters) / 2 and {each.packing for each in negated} == {Packing.MERGED}
-    assert methods(each.tail.formula for each in negated) == {Method.LINE, Method.DOUBLE}
+    assert rungs(each.epilogue.shape for each in negated) == {Rung.LINE, Rung.TWICE_AWAY}
 
 
 @pytest.mark.parametrize(("dtype", "result"), [(DType.INT8, DType.INT16), (DType.INT16, DType.INT8)])
 def test_a_matrix_product_may_change_the_type(dtype, result):
     graphs = layers(5, 60, (conv_layer, dense_layer), residual=False, dtype=dtype, result=result)
     kernels = check_kernels([*matrix.KERNELS, *dense.KERNELS], TARGET, graphs, cases_per_kernel=14)
-    assert Method.RISING in methods(each.multiply.formula for each in kernels) or result is DType.INT8
+    assert Rung.DOUBLE in rungs(each.multiply.epilogue for each in kernels) or result is DType.INT8
 
 
 def test_dense_layers_are_read_in_place():
@@ -116,7 +117,7 @@ def test_int16_sums_are_wide_only_where_the_range_needs_it():
     short = layers(13, 24, MATRICES, channels=13, residual=False, dtype=DType.INT16)
     kernels = check_kernels(matrix.KERNELS, TARGET, long + short, cases_per_kernel=18)
     assert {(kernel.layer.patch_length > 2000, kernel.block.is_wide) for kernel in kernels} == {(0, 0), (1, 1)}
-    assert {kernel.multiply.formula.is_rectified for kernel in kernels} == {False, True}
+    assert {kernel.multiply.epilogue.is_rectified for kernel in kernels} == {False, True}
 
 
 def test_depthwise_kernel_equals_the_reference():
@@ -124,7 +125,7 @@ def test_depthwise_kernel_equals_the_reference():
     graphs[:0] = layers(3, 2, (depthwise_layer,), channels=6, kernel=(7, 5), gain=1)
     graphs[:0] = layers(4, 10, (depthwise_layer,), dtype=DType.INT16)
     shapes = [kernel.taps for kernel in check_kernels(depthwise.KERNELS, TARGET, graphs, cases_per_kernel=36)]
-    assert methods(each.formula for each in shapes) == set(Method) - {Method.FIXED}
+    assert rungs(each.epilogue for each in shapes) == RUNGS - {Rung.FIXED_LINE}
     assert {each.has_tiles for each in shapes} == {each.out_step > 2 for each in shapes} == {False, True}
     assert {(each.lanes, bool(each.loose_channels)) for each in shapes} == {(2, 0), (2, 1), (4, 0), (4, 1)}
     assert 35 in {each.count for each in shapes}
@@ -143,7 +144,7 @@ def test_3x3_depthwise_kernel_equals_the_reference():
     graphs += layers(7, 40, (depthwise_layer,), **choices)
     shapes = [kernel.slide for kernel in check_kernels(depthwise_3x3.KERNELS, TARGET, graphs, cases_per_kernel=38)]
     assert len({(each.is_fused, each.stride, bool(each.looped[0])) for each in shapes}) == 8
-    assert methods(each.formula for each in shapes) == set(Method)
+    assert rungs(each.epilogue for each in shapes) == RUNGS
     assert any(each.has_nibbles for each in shapes)
 
 
@@ -153,7 +154,7 @@ def test_winograd_equals_the_reference():
     graphs = [sized(rng, (5, 7, channels), filters=filters, **SIGNED, **PLAIN_3X3) for channels, filters in sizes]
     graphs += layers(9, 60, (conv_layer,), residual=False, groups=1, **PLAIN_3X3)
     kernels = check_kernels(winograd.KERNELS, TARGET, graphs, cases_per_kernel=16)
-    assert methods(kernel.tail.formula for kernel in kernels) == {Method.LINE, Method.DOUBLE}
+    assert rungs(kernel.epilogue.shape for kernel in kernels) == {Rung.LINE, Rung.TWICE_AWAY}
     assert {kernel.multiply.rounds > 0 for kernel in kernels} == {False, True}
     assert (
         len({each.multiply.channels % 4 for each in kernels}) == len({each.layer.filters % 4 for each in kernels}) == 4

@@ -8,12 +8,12 @@ import pytest
 from aotc.ir import DType, Quant, Tensor
 from aotc.kernels.contract import NotApplicableError
 from aotc.kernels.linear import LinearKernel
+from aotc.kernels.requantize.rungs import Rung
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.linear import Conv2D
 from aotc.ops.tail import BiasAdd, Requantize
 from aotc.targets.helium import depthwise, matrix
 from aotc.targets.helium.depthwise import HalfwordSums, HeliumDepthwise
-from aotc.targets.helium.scaling import Method
 from aotc.targets.helium.windows import Runs, Sequence, Strips
 from tests.support.graphs import Network, branching_network, conv_layer, dense_layer, depthwise_layer, layers
 from tests.support.kernel_tester import check_kernels, job_of
@@ -34,7 +34,7 @@ def test_matrix_kernels_equal_the_reference():
         itertools.product((1, 2), (False, True))
     )
     assert {type(kernel.windows) for kernel in kernels} == {Runs, Strips, Sequence}
-    assert {kernel.product.tail.is_scalar for kernel in kernels} == {False, True}
+    assert {kernel.product.epilogue_shape.is_scalar for kernel in kernels} == {False, True}
 
 
 def test_depthwise_kernels_equal_the_reference():
@@ -106,20 +106,20 @@ HALVES = 2.0 ** -np.arange(1, 5).repeat(4)
 
 
 @pytest.mark.parametrize(
-    ("method", "choices"),
+    ("rung", "choices"),
     [
-        (Method.TIES_UP, {"multipliers": HALVES * 0.7, "zero_point": -128}),
-        (Method.TIES_AWAY, {"multipliers": HALVES * 0.7}),
-        (Method.ANY_DOUBLE, {"multipliers": HALVES * 2.8}),
-        (Method.ONCE, {"multipliers": HALVES * 2.8137, "rounding": Rounding.EVEN}),
-        (Method.ANY_EVEN, {"multipliers": HALVES * 3, "rounding": Rounding.EVEN}),
+        (Rung.TWICE_UP, {"multipliers": HALVES * 0.7, "zero_point": -128}),
+        (Rung.TWICE_AWAY, {"multipliers": HALVES * 0.7}),
+        (Rung.DOUBLE, {"multipliers": HALVES * 2.8}),
+        (Rung.ONCE, {"multipliers": HALVES * 2.8137, "rounding": Rounding.EVEN}),
+        (Rung.EVEN, {"multipliers": HALVES * 3, "rounding": Rounding.EVEN}),
     ],
     ids=lambda each: getattr(each, "name", ""),
 )
-def test_each_way_of_scaling_is_taken_where_it_is_exact(method, choices):
+def test_each_rung_is_taken_where_it_is_exact(rung, choices):
     graph = constant_layer(SMALL_WEIGHTS, np.arange(16), **choices)
     kernels = check_kernels(depthwise.KERNELS, TARGET, [graph])
-    assert {kernel.tail.method for kernel in kernels} == {method}
+    assert {kernel.epilogue_shape.rung for kernel in kernels} == {rung}
 
 
 @pytest.mark.parametrize("taps", [2, 9, 12, 13, 28])

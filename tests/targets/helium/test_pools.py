@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from aotc.kernels.contract import NotApplicableError
+from aotc.kernels.requantize.averages import pool_average
 from aotc.ops.fixed_point import Rounding, divide_away
 from aotc.ops.pool import AveragePool, MaxPool
 from aotc.ops.reduction import Mean, ReduceMax, Sum
 from aotc.targets.helium import pool
-from aotc.targets.helium.averages import pool_average
 from aotc.targets.helium.global_pool import HeliumGlobalPool
 from tests.support.graphs import Network, layers, pool_layer
 from tests.support.kernel_tester import check_kernels, job_of
@@ -65,7 +65,7 @@ def test_global_pools_and_reductions():
 def test_a_reciprocal_divides_every_sum_exactly(count):
     x, sums = graph_of(MaxPool(size=(1,)), (1, 1, 1)).inputs[0].type, np.arange(-128 * count, 127 * count + 1)
     for ties_up, expected in (False, divide_away(sums, count)), (True, (sums + count // 2) // count):
-        origin, scaling = pool_average(AveragePool(size=(count,), ties_up=ties_up), x, x, count, (-128, 127))
-        assert np.array_equal(scaling.stairs.evaluate((sums - origin * count)[None])[0], expected)
+        origin, stairs = pool_average(AveragePool(size=(count,), ties_up=ties_up), x, x, count, (-128, 127))
+        assert np.array_equal(stairs.evaluate((sums - origin * count)[None])[0], expected)
     with pytest.raises(NotApplicableError):
         pool_average(AveragePool(size=(2048,)), x, x, 2048, (-128, 127))

@@ -10,7 +10,8 @@ import numpy as np
 from aotc.ir import Array, DType, Node, Op, Shape, Tensor
 from aotc.kernels.code import Definition, Struct, c_type, short_hash
 from aotc.kernels.contract import Job, Stages, required
-from aotc.kernels.requantize.rescaler import Bounds, Rescaler, centered_bounds, initialiser, integer
+from aotc.kernels.requantize.rescaler import Rescaler, centered_bounds, initialiser, integer
+from aotc.kernels.requantize.staircase import Bounds
 from aotc.ops.elementwise import every_byte
 from aotc.ops.fixed_point import Multiplier, Rounding
 from aotc.ops.table import can_index, tabulated

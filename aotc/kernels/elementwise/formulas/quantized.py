@@ -7,7 +7,7 @@ from aotc.kernels.contract import require
 from aotc.kernels.elementwise.addition import Addition
 from aotc.kernels.elementwise.formulas.formula import Formula, wrapping, writes
 from aotc.kernels.elementwise.portable.add import PairAdder
-from aotc.kernels.requantize.rescaler import Bounds
+from aotc.kernels.requantize.staircase import Bounds
 from aotc.ops.activations import Abs, LeakyRelu, Sigmoidal
 from aotc.ops.binary import Additive, Affine, Div, Mul, Prelu, SquaredDifference
 from aotc.ops.elementwise import every_byte

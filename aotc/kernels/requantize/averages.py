@@ -1,4 +1,4 @@
-"""Averages as staircases, so that they end as convolutions do."""
+"""Averages of bytes, by a reciprocal in place of the division."""
 
 from typing import NamedTuple
 
@@ -6,20 +6,18 @@ import numpy as np
 
 from aotc.ir import TensorType
 from aotc.kernels.contract import require
-from aotc.kernels.requantize.rescaler import Bounds
-from aotc.kernels.streamed.rescaling import uniform_staircase
-from aotc.ops.fixed_point import Multiplier, Rounding
+from aotc.kernels.requantize.staircase import Bounds, Staircase, uniform_staircase
+from aotc.ops.fixed_point import Multiplier, Rounding, divide_away
 from aotc.ops.pool import AveragePool
-from aotc.targets.helium.scaling import Scaling
 
 _MAX_DIVISOR = 2047  # beyond it, a 31-bit reciprocal could take a sum of bytes past a tie
 
 
 class Average(NamedTuple):
-    """The scaling applies to the sum of the stored values less `origin`."""
+    """The staircase applies to the sum of the stored values less `origin`."""
 
     origin: int
-    scaling: Scaling
+    stairs: Staircase
 
 
 def sum_bounds(count: int, origin: int) -> Bounds:
@@ -27,7 +25,7 @@ def sum_bounds(count: int, origin: int) -> Bounds:
 
 
 def pool_average(op: AveragePool, x: TensorType, output: TensorType, count: int, clamp: Bounds) -> Average:
-    """For windows that all divide by `count`."""
+    """As a staircase, so that it ends as a convolution does. For windows that all divide by `count`."""
     if op.rounding is Rounding.EVEN:
         origin, zero_point, multiplier = x.zero_point, output.zero_point, op.multiplier(x, count)
     else:
@@ -36,4 +34,14 @@ def pool_average(op: AveragePool, x: TensorType, output: TensorType, count: int,
         origin = zero_point = -128 * op.ties_up
         multiplier = Multiplier(np.array(2**31 // count + 1), np.array(0))
     stairs = uniform_staircase(multiplier, op.rounding, sum_bounds(count, origin), zero_point, clamp)
-    return Average(origin, Scaling(stairs))
+    return Average(origin, stairs)
+
+
+def short_reciprocal(count: int, fraction_bits: int) -> int | None:
+    """One for which `sum * reciprocal >> 16`, rounded off by `fraction_bits`, is the average with ties away from zero.
+
+    It is a little too large, which takes care of the ties. Every possible sum is tried.
+    """
+    reciprocal, sums = (1 << 16 + fraction_bits) // count + 1, np.arange(-128 * count, 128 * count)
+    averages = ((sums * reciprocal >> 16) + (1 << fraction_bits - 1)) >> fraction_bits
+    return reciprocal if np.array_equal(averages, divide_away(sums, count)) else None

@@ -1,4 +1,4 @@
-"""From a sum to a stored byte. A tail reads each filter's constants from the stream that also holds the weights."""
+"""From a sum to a stored byte. Each filter's constants come from the stream that also holds the weights."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,31 +9,34 @@ import numpy as np
 from aotc.ir import Array
 from aotc.kernels.contract import Job, require, required
 from aotc.kernels.linear import linear_layer
+from aotc.kernels.requantize.division import RECIPROCAL_BITS, find_division
+from aotc.kernels.requantize.ladder import Datapath, first_exact
+from aotc.kernels.requantize.rungs import Rung
 from aotc.kernels.requantize.staircase import Staircase
 from aotc.ops.fixed_point import Rounding
-from aotc.targets.armv6m.division import RECIPROCAL_BITS, Division, find_division
 from aotc.targets.armv6m.thumb1 import Thumb1
 from aotc.targets.assembly import Address, Label, Register
 from aotc.targets.thumb import at
 
-_GREATEST_SCALED_SUM = 2**30 - 2**17  # keeps the middle partial products of ProductTail within 32 bits
+# The largest sum keeps the middle partial products within 32 bits.
+_PRODUCT_OF_HALVES = Datapath(least_shift=2, largest_sum=2**30 - 2**17)
 
 
 class Scalars(NamedTuple):
-    """What a tail finds in the frame's slots of these names."""
+    """What an epilogue finds in the frame's slots of these names."""
 
     rounding: int = 0
     mantissa: int = 0
     shifts: int = 0
 
 
-class Tail:
-    """The constructor raises `NotApplicableError` unless the tail is exact for the layer."""
+class Epilogue:
+    """The constructor raises `NotApplicableError` unless the epilogue is exact for the layer."""
 
     kind: str
     cycles: int  # for one output
     record_words: int
-    extra_bytes = 0  # for one filter, beyond what the smallest tail stores
+    extra_bytes = 0  # for one filter, beyond what the smallest epilogue stores
     scalars = Scalars()
 
     def __init__(self, job: Job) -> None:
@@ -41,7 +44,7 @@ class Tail:
 
     @property
     def name(self) -> str:
-        """Tails of one name have the same code."""
+        """Epilogues of one name have the same code."""
         low, high = self.stairs.low & 255, self.stairs.high & 255
         return self.kind if self.stairs.clamps_to_type else f"{self.kind}_{low:02x}{high:02x}"
 
@@ -58,16 +61,16 @@ class Tail:
         raise NotImplementedError
 
 
-class DivisionTail(Tail):
+class DivisionEpilogue(Epilogue):
     """Two narrow products, and none for a sum beyond the clamps."""
 
-    kind, cycles, record_words, extra_bytes = "divide", 19, 5, 8
+    kind, cycles, record_words, extra_bytes = Rung.DIVISION, 19, 5, 8
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         geometry = job.shared(linear_layer).geometry
         require(geometry.out_height * geometry.out_width > 1, "Several pixels share the larger records.")
-        self.division = required(job.shared(_division), "A division gives the layer's results.")
+        self.division = required(find_division(self.stairs), "A division gives the layer's results.")
 
     def records(self, bias: Array) -> Array:
         each = self.division
@@ -102,7 +105,7 @@ class DivisionTail(Tail):
         asm("b", done)
 
 
-class ProductTail(Tail):
+class ProductEpilogue(Epilogue):
     """The high word of a 64-bit product, from four products of halves.
 
     The sum is first shifted left as far as it takes to bring the multiplier under a quarter. Double rounding is then a
@@ -114,20 +117,18 @@ class ProductTail(Tail):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         stairs = self.stairs
-        is_double = stairs.rounding is Rounding.DOUBLE
-        require(is_double or stairs.one_step, "No sum lands on a tie that must go to even.")
-        exponent = np.where(stairs.mantissa == 0, -2, stairs.exponent)
-        left, right = np.maximum(exponent + 2, 0), np.maximum(-2 - exponent, 0)
-        reach = np.maximum(stairs.greatest_sum, -stairs.least_sum) * 2.0**left
-        require(reach.max() <= _GREATEST_SCALED_SUM, "The sums fit 31 bits once they are scaled.")
-        nudge = np.where(is_double & (exponent < 0), 1 << 14 + left, 0)
+        rung = Rung.DOUBLE if stairs.rounding is Rounding.DOUBLE else Rung.ONCE
+        found = first_exact(stairs, {rung: _PRODUCT_OF_HALVES})
+        found = required(found, "The sums fit 31 bits once they are scaled, and none lands on a tie that goes to even.")
+        self.multiplier, left, right = found.multiplier, found.left, found.right - 2
+        nudge = np.where((rung is Rung.DOUBLE) & (left < found.right), 1 << 14 + left, 0)
         self.shifts = left | right << 8 | nudge << 16
         self.kind, self.record_words = ("multiply_alike", 1) if stairs.is_per_tensor else ("multiply", 3)
         rounding = 2 * (stairs.zero_point - stairs.low) + 1
-        self.scalars = Scalars(rounding, int(stairs.mantissa[0]), int(self.shifts[:1].astype(np.int32)[0]))
+        self.scalars = Scalars(rounding, int(self.multiplier[0]), int(self.shifts[:1].astype(np.int32)[0]))
 
     def records(self, bias: Array) -> Array:
-        return np.stack([bias] if self.stairs.is_per_tensor else [bias, self.stairs.mantissa, self.shifts], axis=1)
+        return np.stack([bias] if self.stairs.is_per_tensor else [bias, self.multiplier, self.shifts], axis=1)
 
     def emit(self, asm: Thumb1, total: Register, stream: Register, destination: Address) -> None:
         with asm.scope():
@@ -188,14 +189,8 @@ def clamp_from_zero(asm: Thumb1, x: Register, greatest: int) -> None:
 def _staircase(job: Job) -> Staircase:
     layer = job.shared(linear_layer)
     require(layer.is_all_int8, "The input, weights and output are int8.")
-    stairs = required(layer.staircase, "The sums are requantized.")
-    require(stairs.is_provable and stairs.rounding is not Rounding.REDUCED, "Requantization does not overflow.")
-    return stairs
+    return required(layer.staircase, "The sums are requantized.")
 
 
-def _division(job: Job) -> Division | None:
-    return find_division(_staircase(job))
-
-
-TailFactory = Callable[[Job], Tail]
-TAILS = (DivisionTail, ProductTail)
+EpilogueFactory = Callable[[Job], Epilogue]
+EPILOGUES = (DivisionEpilogue, ProductEpilogue)

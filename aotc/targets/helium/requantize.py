@@ -3,37 +3,35 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from enum import Enum, auto
-from functools import cached_property
 
 import numpy as np
 
 from aotc.ir import Array, DType
 from aotc.kernels.contract import Job, require, required
 from aotc.kernels.linear import linear_layer
+from aotc.kernels.requantize.ladder import Datapath, Ladder, first_exact
+from aotc.kernels.requantize.rungs import Rung
 from aotc.kernels.requantize.staircase import Staircase
-from aotc.ops.fixed_point import Multiplier, Rounding
+from aotc.ops.fixed_point import Rounding
 from aotc.targets.assembly import Register
 from aotc.targets.helium.builder import BYTES, WORD, WORDS, Builder
 
 SUM_LANES = 4
 
-
-class Method(Enum):
-    """Each multiplies for a high word, and shifts that right with ties up. The last two need no proof."""
-
-    TIES_UP = auto()  # rounds the high word: double rounding, if negative ties are clamped away
-    TIES_AWAY = auto()  # and takes one off if it is negative: double rounding, if every channel shifts right
-    ONCE = auto()  # truncates the high word: reduced rounding, or even if no sum lands on a tie
-    ANY_DOUBLE = auto()
-    ANY_EVEN = auto()
+# Each multiplies for a high word, and shifts that right with ties up. Halfword outputs take a ladder's last rung.
+_ROUNDED, _TRUNCATED = Datapath(), Datapath(least_shift=1)
+_LADDERS: dict[Rounding, Ladder] = {
+    Rounding.DOUBLE: {Rung.TWICE_UP: _ROUNDED, Rung.TWICE_AWAY: _ROUNDED, Rung.DOUBLE: _ROUNDED},
+    Rounding.EVEN: {Rung.ONCE: _TRUNCATED, Rung.EVEN: _TRUNCATED},
+    Rounding.REDUCED: {Rung.ONCE: _TRUNCATED},
+}
 
 
 @dataclass(frozen=True)
-class Tail:
+class EpilogueShape:
     """All that the code from sums to outputs depends on."""
 
-    method: Method
+    rung: Rung
     left_shift: str | None  # the instruction, if some multiplier is too large to do without
     is_scalar: bool  # one multiplier for all channels, kept in general registers
     size: int  # of an output
@@ -43,75 +41,58 @@ class Tail:
     @property
     def temporaries(self) -> int:
         """The vectors that it needs beside the sums."""
-        return 3 if self.method is Method.ANY_EVEN else 1 + (self.method is Method.ANY_DOUBLE)
+        return 3 if self.rung is Rung.EVEN else 1 + (self.rung is Rung.DOUBLE)
 
 
-class Scaling:
+class Epilogue:
     """A staircase as a left shift, a multiplier and a right shift for each channel."""
 
     def __init__(self, stairs: Staircase) -> None:
-        self.stairs, self.is_double = stairs, stairs.rounding is Rounding.DOUBLE
-        self.right = np.maximum(-stairs.exponent, 0 if self.is_double else 1)
-        self.left, self.mantissa = stairs.exponent + self.right, stairs.mantissa
-        if stairs.rounding is Rounding.REDUCED:
-            multiplier = Multiplier(stairs.mantissa, stairs.exponent)
-            reach = max(-stairs.least_sum.min(), stairs.greatest_sum.max())
-            require(not multiplier.may_wrap(reach), "No scaled sum wraps around.")
-            self.mantissa = multiplier.reduced_mantissa << 16
+        ladder = _LADDERS[stairs.rounding]
+        if stairs.dtype.size > 1:
+            ladder = dict([*ladder.items()][-1:])
+        found = required(first_exact(stairs, ladder), "No scaled sum wraps around.")
+        self.stairs, self.rung = stairs, found.rung
+        self.left, self.multiplier, self.right = found.left, found.multiplier, found.right
 
-    @cached_property
-    def method(self) -> Method:
-        if self.stairs.rounding is Rounding.REDUCED:
-            return Method.ONCE
-        shortcuts = (Method.TIES_UP, Method.TIES_AWAY) if self.is_double else (Method.ONCE,)
-        return next(filter(self._is_exact, shortcuts), Method.ANY_DOUBLE if self.is_double else Method.ANY_EVEN)
-
-    def tail(self, may_be_scalar: bool) -> Tail:
+    def shape(self, may_be_scalar: bool) -> EpilogueShape:
         # Double rounding's left shift wraps around in the reference too.
-        left_shift = ("vshl.s32" if self.is_double else "vqshl.s32") if self.left.any() else None
-        is_plain = not left_shift and self.method not in (Method.ANY_DOUBLE, Method.ANY_EVEN)
+        mnemonic = "vshl.s32" if self.stairs.rounding is Rounding.DOUBLE else "vqshl.s32"
+        left_shift = mnemonic if self.left.any() else None
+        is_plain = not left_shift and self.rung not in (Rung.DOUBLE, Rung.EVEN)
         is_scalar = may_be_scalar and is_plain and self.stairs.is_per_tensor
-        return Tail(self.method, left_shift, is_scalar, self.stairs.dtype.size, self.stairs.low, self.stairs.high)
+        return EpilogueShape(
+            self.rung, left_shift, is_scalar, self.stairs.dtype.size, self.stairs.low, self.stairs.high
+        )
 
-    def header(self, tail: Tail) -> Array:
-        """What a `Finisher` reads when it is made."""
-        scalars = [self.mantissa[0], -self.right[0]] if tail.is_scalar else []
-        return as_bytes(np.array([self.stairs.zero_point] * (tail.size == 1) + scalars, np.int64), np.int32)
+    def header(self, shape: EpilogueShape) -> Array:
+        """What an `EpilogueWriter` reads when it is made."""
+        scalars = [self.multiplier[0], -self.right[0]] if shape.is_scalar else []
+        return as_bytes(np.array([self.stairs.zero_point] * (shape.size == 1) + scalars, np.int64), np.int32)
 
-    def lanes(self, tail: Tail, channels: Array) -> list[Array]:
-        """What `Finisher.scale` reads, as bytes `[tile, :]`, for the `channels[tile, lane]` of its sums."""
-        left = [as_bytes(self.left[channels], np.int8)] if tail.left_shift else []
-        rest = [as_bytes(self.mantissa[channels], np.int32), as_bytes(-self.right[channels], np.int8)]
-        return [] if tail.is_scalar else left + rest
+    def lanes(self, shape: EpilogueShape, channels: Array) -> list[Array]:
+        """What `EpilogueWriter.scale` reads, as bytes `[tile, :]`, for the `channels[tile, lane]` of its sums."""
+        left = [as_bytes(self.left[channels], np.int8)] if shape.left_shift else []
+        rest = [as_bytes(self.multiplier[channels], np.int32), as_bytes(-self.right[channels], np.int8)]
+        return [] if shape.is_scalar else left + rest
 
-    def uniform_constants(self, tail: Tail) -> Array:
+    def uniform_constants(self, shape: EpilogueShape) -> Array:
         """The header and one vector's constants, for a staircase of one channel that stands for all."""
-        return np.concatenate([self.header(tail), *self.lanes(tail, np.zeros(SUM_LANES, int))])
-
-    def _is_exact(self, method: Method) -> bool:
-        left, mantissa, right = (each[:, None] for each in (self.left, self.mantissa, self.right))
-
-        def formula(sums: Array) -> Array:
-            product = np.clip(sums << left, -(2**31), 2**31 - 1) * mantissa
-            high = (product + (0 if method is Method.ONCE else 1 << 30)) >> 31
-            high -= (high < 0) & (method is Method.TIES_AWAY)
-            return np.asarray(((high + (1 << right >> 1)) >> right) + self.stairs.zero_point)
-
-        return self.stairs.is_exactly(formula)
+        return np.concatenate([self.header(shape), *self.lanes(shape, np.zeros(SUM_LANES, int))])
 
 
-def scaling_of(job: Job) -> Scaling:
+def epilogue_of(job: Job) -> Epilogue:
     """For `Job.shared`."""
     layer = job.shared(linear_layer)
-    x, y, sums = layer.input.type, layer.output.type, layer.sum_range
+    x, y = layer.input.type, layer.output.type
     require(not layer.residual, "The layer ends with its activation.")
     require(
         all(each.dtype is DType.INT8 or (each.dtype is DType.INT16 and not each.zero_point) for each in (x, y)),
         "The input and the output are int8, or int16 with a zero point of 0.",
     )
-    fits = sums.low.min() >= -(2**31) and sums.high.max() < 2**31
-    require(layer.accumulator is DType.INT32 or fits, "The sums fit 32 bits.")
-    return Scaling(required(layer.staircase, "The sums are requantized."))
+    stairs = required(layer.staircase, "The sums are requantized.")
+    require(stairs.fits_int32, "The sums fit 32 bits.")
+    return Epilogue(stairs)
 
 
 def as_bytes(values: Array, dtype: type[np.integer]) -> Array:
@@ -119,31 +100,31 @@ def as_bytes(values: Array, dtype: type[np.integer]) -> Array:
     return np.ascontiguousarray(values.astype(np.dtype(dtype).newbyteorder("<"))).view(np.int8)
 
 
-class Finisher:
-    """Emits a tail. It reads its constants through the same pointer as the weights."""
+class EpilogueWriter:
+    """Emits an epilogue. It reads its constants through the same pointer as the weights."""
 
-    def __init__(self, asm: Builder, tail: Tail, constants: Register) -> None:
-        self.asm, self.tail, self.constants = asm, tail, constants
-        roles = ["zero_point"] * (tail.size == 1) + ["multiplier", "shift"] * tail.is_scalar
+    def __init__(self, asm: Builder, shape: EpilogueShape, constants: Register) -> None:
+        self.asm, self.shape, self.constants = asm, shape, constants
+        roles = ["zero_point"] * (shape.size == 1) + ["multiplier", "shift"] * shape.is_scalar
         self.scalars = {role: asm.take(role) for role in roles}
         for register in self.scalars.values():
             asm.load(WORD, constants, register)
-        if tail.method is Method.TIES_AWAY:
+        if shape.rung is Rung.TWICE_AWAY:
             self.scalars["one"] = asm.constant("one", 1)
-        bounds = (("vmax.s16", tail.low, -(2**15)), ("vmin.s16", tail.high, 2**15 - 1)) if tail.size == 2 else ()
+        bounds = (("vmax.s16", shape.low, -(2**15)), ("vmin.s16", shape.high, 2**15 - 1)) if shape.size == 2 else ()
         self._bounds = {name: asm.constant("bound", bound & 0xFFFF) for name, bound, limit in bounds if bound != limit}
 
     def scale(self, *sums: Register) -> None:
         """In place, on vectors of the same four channels."""
-        asm, method = self.asm, self.tail.method
-        if self.tail.left_shift:
-            self._apply(self.tail.left_shift, sums, "left_shift")
-        if method is Method.ANY_EVEN:
+        asm, rung = self.asm, self.shape.rung
+        if self.shape.left_shift:
+            self._apply(self.shape.left_shift, sums, "left_shift")
+        if rung is Rung.EVEN:
             for each in sums:
                 with asm.scope(), nullcontext() if each == sums[-1] else asm.stepping(self.constants, 0):
                     self._scale_to_even(each)
             return
-        self._apply("vqdmulh.s32" if method is Method.ONCE else "vqrdmulh.s32", sums, "multiplier")
+        self._apply("vqdmulh.s32" if rung is Rung.ONCE else "vqrdmulh.s32", sums, "multiplier")
         with asm.scope():
             shift = self._next("shift")
             for each in sums:
@@ -152,7 +133,7 @@ class Finisher:
     def to_elements(self, even: Register, odd: Register | None = None) -> None:
         """Interleaves scaled sums into the halfwords of `even`, as finished outputs."""
         self.to_halfwords(even, odd)
-        if self.tail.size == 1:
+        if self.shape.size == 1:
             self.to_bytes(even)
         for mnemonic, bound in self._bounds.items():
             with self.asm.scope():
@@ -162,13 +143,13 @@ class Finisher:
     def to_halfwords(self, even: Register, odd: Register | None = None) -> None:
         """Interleaves scaled sums into `even`, and adds the zero point."""
         self._interleave(32, even, odd)
-        if self.tail.size == 1:
+        if self.shape.size == 1:
             self.asm("vqadd.s16", even, even, self.scalars["zero_point"])
 
     def to_bytes(self, even: Register, odd: Register | None = None) -> None:
         """Interleaves halfwords into `even`, and clamps them."""
         self._interleave(16, even, odd)
-        clamp_bytes(self.asm, even, self.tail.low, self.tail.high)
+        clamp_bytes(self.asm, even, self.shape.low, self.shape.high)
 
     def _apply(self, mnemonic: str, sums: Sequence[Register], role: str) -> None:
         with self.asm.scope():
@@ -178,14 +159,14 @@ class Finisher:
 
     def _shift_right(self, sums: Register, shift: Register) -> None:
         asm = self.asm
-        if self.tail.method is Method.TIES_AWAY:
+        if self.shape.rung is Rung.TWICE_AWAY:
             asm("vqdmlah.s32", sums, sums, self.scalars["one"], note="one less, if negative")
-        elif self.tail.method is Method.ANY_DOUBLE:
+        elif self.shape.rung is Rung.DOUBLE:
             with asm.scope():
                 asm("vand", sign := asm.vector("sign"), sums, shift)
                 asm("vshr.s32", sign, sign, 31)
                 asm("vqadd.s32", sums, sums, sign)
-        asm("vrshl.s32", sums, *([] if self.tail.is_scalar else [sums]), shift)
+        asm("vrshl.s32", sums, *([] if self.shape.is_scalar else [sums]), shift)
 
     def _interleave(self, bits: int, even: Register, odd: Register | None) -> None:
         self.asm(f"vqmovnb.s{bits}", even, even)

@@ -9,10 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from aotc.ir import Array
-from aotc.kernels.requantize.staircase import Line, Staircase
+from aotc.kernels.requantize.ladder import Datapath, first_exact
+from aotc.kernels.requantize.rungs import Rung
+from aotc.kernels.requantize.staircase import Staircase
+from aotc.ops.fixed_point import Rounding
 
 RECIPROCAL_BITS = 24
-_SHIFT_MASK = 255  # a shift by a register reads this much of it
+_SHIFT_MASK = 255  # the bits of an edge that are a shift too
 _WIDEST_STEP = 1 << 15  # in sums: beyond it the reciprocal is too coarse
 _DIVISOR_NUDGES = (0, 1, -1, 2, -2, 3, -3, 5, -5, 8, -8, 13, -13, 21, -21, 34, -34)
 
@@ -34,29 +37,27 @@ class Division:
 
 def find_division(stairs: Staircase) -> Division | None:
     """One that is exact for every sum of every channel."""
-    if stairs.high - stairs.low < 2 or not (line := stairs.one_step):
+    if not stairs.is_provable or stairs.high - stairs.low < 2:
         return None
-    ends = stairs.evaluate(np.stack([stairs.least_sum, stairs.greatest_sum], axis=1))
-    is_stuck_low, is_stuck_high = ends[:, 1] == stairs.low, ends[:, 0] == stairs.high
+    rung = Rung.TWICE_UP if stairs.rounding is Rounding.DOUBLE else Rung.ONCE  # either has evenly spaced steps
+    if not first_exact(stairs, {rung: Datapath()}):
+        return None
+    is_stuck_low, is_stuck_high = stairs.ends[:, 1] == stairs.low, stairs.ends[:, 0] == stairs.high
     varies = ~is_stuck_low & ~is_stuck_high
     first_step = np.where(is_stuck_low, stairs.greatest_sum + 1, stairs.least_sum)
     rest = np.zeros((4, len(varies)), np.int64)
     if varies.any():
-        line = Line(line.multiplier[varies], line.addend[varies], line.shift[varies])
-        width = 2.0**line.shift / np.maximum(line.multiplier, 2.0**-31)
+        multiplier, shift = stairs.multiplier[varies], 31 - stairs.exponent[varies]
+        width = 2.0**shift / np.maximum(multiplier, 2.0**-31)
         if width.max() > _WIDEST_STEP:
             return None
-        steps = _steps(line, np.arange(stairs.low, stairs.high) + 1 - stairs.zero_point)
+        addend = (1 << shift - 1) + ((shift > 31) & (rung is Rung.TWICE_UP)) * 2**30
+        steps = -((addend[:, None] - (stairs.levels << shift[:, None])) // multiplier[:, None])
         if (fitted := _fit(steps - steps[:, :1], width)) is None:
             return None
         first_step[varies], rest[:, varies] = steps[:, 0], fitted
     stays_signed = max((stairs.greatest_sum - first_step).max(), (first_step - stairs.least_sum).max()) < 2**31
     return Division(first_step, *rest) if stays_signed else None
-
-
-def _steps(line: Line, levels: Array) -> Array:
-    """The least sum `[channel, i]` that reaches each level."""
-    return np.asarray(-((line.addend[:, None] - (levels << line.shift[:, None])) // line.multiplier[:, None]))
 
 
 def _fit(steps: Array, width: Array) -> Array | None:

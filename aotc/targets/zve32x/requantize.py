@@ -1,81 +1,54 @@
-"""Requantization by the fixed-point instructions, proved against the layer's staircase.
+"""Requantization by the fixed-point instructions.
 
 `vsmul` and then `vnclip` are TFLite's two roundings but for negative ties. If the first rounds to odd and the second
 to even, together they are ONNX's one.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from enum import Enum, auto
-from typing import Self
+from dataclasses import replace
 
 import numpy as np
 
 from aotc.ir import Array
 from aotc.kernels.contract import Job, required
 from aotc.kernels.linear import linear_layer
+from aotc.kernels.requantize.ladder import Datapath, LeftShift, first_exact
+from aotc.kernels.requantize.rungs import Rung
 from aotc.kernels.requantize.staircase import Staircase
 from aotc.kernels.streamed.base import TileParams
 from aotc.targets.assembly import Register
 from aotc.targets.riscv import at
 from aotc.targets.zve32x.vectors import RoundingMode, VectorRoutine, group_size, lanes_at
 
+_FRACTION = Datapath(left_shift=LeftShift.SHARED, largest_sum=2**31 - 1)
+_LADDER = {
+    Rung.TWICE_UP: _FRACTION,
+    Rung.EVEN: replace(_FRACTION, least_shift=2),  # rounding to odd needs two bits more
+    Rung.TWICE_AWAY: _FRACTION,
+}
 
-class Form(Enum):
-    """From the cheapest."""
 
-    TIES_UP = auto()
-    TIES_EVEN = auto()
-    TIES_AWAY = auto()
-
-
-@dataclass(frozen=True, eq=False)
-class Scaling:
-    stairs: Staircase
-    form: Form
-
-    @classmethod
-    def exact(cls, stairs: Staircase) -> Self:
-        reach = int(max(-stairs.least_sum.min(), stairs.greatest_sum.max()))
-        candidates = (each for form in Form if reach << (each := cls(stairs, form)).lift < 2**31)
-        exact = next((each for each in candidates if stairs.is_exactly(each.evaluate)), None)
-        return required(exact, "A fractional multiplication and a right shift give the layer's results.")
-
-    @property
-    def lift(self) -> int:
-        """The left shift of every sum that makes all multipliers fractions. Rounding to odd needs two bits more."""
-        return max(int(self.stairs.exponent.max()) + 2 * (self.form is Form.TIES_EVEN), 0)
-
-    @property
-    def shift(self) -> Array:
-        return np.asarray(np.clip(self.lift - self.stairs.exponent, 0, 31))
+class Epilogue:
+    def __init__(self, stairs: Staircase) -> None:
+        found = first_exact(stairs, _LADDER)
+        found = required(found, "A fractional multiplication and a right shift give the layer's results.")
+        self.stairs, self.rung, self.multiplier, self.shift = stairs, found.rung, found.multiplier, found.right
+        self.lift = int(found.left[0])  # the left shift of every sum that makes all multipliers fractions
 
     def cycles(self, lanes: int) -> float:
         """For one vector of outputs, store included."""
-        words = (4 if self.form is Form.TIES_AWAY else 2) + (self.lift > 0)
+        words = (4 if self.rung is Rung.TWICE_AWAY else 2) + (self.lift > 0)
         bytes_ = 1 if self.stairs.clamps_to_type else 3
         return words * group_size(lanes, 32) + 2 * group_size(lanes, 16) + bytes_ * group_size(lanes, 8)
 
-    def evaluate(self, sums: Array) -> Array:
-        """What the instructions compute from `sums[channel, i]`, but for saturating."""
-        product, shift = (sums << self.lift) * self.stairs.mantissa[:, None], self.shift[:, None]
-        half = 1 << shift >> 1
-        if self.form is Form.TIES_EVEN:
-            high = product >> 31 | (product & 2**31 - 1 != 0)
-            half = half - (shift > 0) * (~high >> shift & 1)
-        else:
-            high = product + 2**30 >> 31
-            high = high - (high < 0) * (self.form is Form.TIES_AWAY)
-        return np.asarray((high + half >> shift) + self.stairs.zero_point)
-
     def tile_parameters(self, length: int, filters: int) -> TileParams:
-        return TileParams.of(self.stairs, length, filters, self.stairs.mantissa, self.shift)
+        return TileParams.of(self.stairs, length, filters, self.multiplier, self.shift)
 
     def pack(self, filters: Array, lanes: int, matrix: Array, bias: Array) -> tuple[Array, Array]:
         """Block by block: each tap's weights then the shifts as bytes, and the bias then the multipliers as words."""
         bytes_, words = matrix.T, bias[None]
         if not self.stairs.is_per_tensor:
-            bytes_, words = np.vstack([bytes_, self.shift]), np.vstack([words, self.stairs.mantissa])
+            bytes_, words = np.vstack([bytes_, self.shift]), np.vstack([words, self.multiplier])
         blocks = np.split(filters, range(lanes, len(filters), lanes))
         return _by_block(bytes_, blocks), _by_block(words, blocks)
 
@@ -84,21 +57,21 @@ def _by_block(table: Array, blocks: Sequence[Array]) -> Array:
     return np.concatenate([table[:, block].ravel() for block in blocks])
 
 
-def exact_scaling(job: Job) -> Scaling:
+def epilogue_of(job: Job) -> Epilogue:
     """For `Job.shared`."""
-    return Scaling.exact(required(job.shared(linear_layer).staircase, "The sums are requantized."))
+    return Epilogue(required(job.shared(linear_layer).staircase, "The sums are requantized."))
 
 
-class Finisher:
+class EpilogueWriter:
     """Turns groups of sums into bytes, in place. Its methods take registers in the scope that they are called in."""
 
-    def __init__(self, asm: VectorRoutine, scaling: Scaling, parameters: Register, offset: int = 0) -> None:
+    def __init__(self, asm: VectorRoutine, epilogue: Epilogue, parameters: Register, offset: int = 0) -> None:
         """`TileParams` are at this offset from `parameters`."""
-        self.asm, self.form, self.is_per_tensor = asm, scaling.form, scaling.stairs.is_per_tensor
-        self._lift = scaling.lift
+        self.asm, self.rung, self.is_per_tensor = asm, epilogue.rung, epilogue.stairs.is_per_tensor
+        self._lift = epilogue.lift
         names = ["zero_point"]
         names += ["multiplier", "shift"] if self.is_per_tensor else []
-        names += [] if scaling.stairs.clamps_to_type else ["low", "high"]
+        names += [] if epilogue.stairs.clamps_to_type else ["low", "high"]
         self.fields = {name: asm.load(name, at(parameters, offset + TileParams.offset_of(name))) for name in names}
         self._operand = "x" if self.is_per_tensor else "v"
         asm.rounding(RoundingMode.NEAREST_UP)
@@ -120,13 +93,13 @@ class Finisher:
     def multiply(self, sums: Sequence[Register], multipliers: Register) -> None:
         asm = self.asm
         asm.elements(32)
-        if self.form is Form.TIES_EVEN:
+        if self.rung is Rung.EVEN:
             asm.rounding(RoundingMode.ODD)
         for total in sums:
             if self._lift:
                 asm("vsll.vi", total, total, self._lift)
             asm(f"vsmul.v{self._operand}", total, total, multipliers)
-            if self.form is Form.TIES_AWAY:
+            if self.rung is Rung.TWICE_AWAY:
                 with asm.scope():
                     asm("vsra.vi", signs := asm.group("signs", 32), total, 31)
                     asm("vadd.vv", total, total, signs)
@@ -136,8 +109,8 @@ class Finisher:
         self.to_bytes(sums)
 
     def scale_uniformly(self, sums: Register) -> None:
-        """To halfwords, by the one multiplier. Another finisher may have changed the rounding mode."""
-        if self.form is not Form.TIES_EVEN:
+        """To halfwords, by the one multiplier. Another writer may have changed the rounding mode."""
+        if self.rung is not Rung.EVEN:
             self.asm.rounding(RoundingMode.NEAREST_UP)
         self.multiply([sums], self.fields["multiplier"])
         self._to_halfwords([sums], self.fields["shift"])
@@ -145,7 +118,7 @@ class Finisher:
     def _to_halfwords(self, sums: Sequence[Register], shifts: Register) -> None:
         asm = self.asm
         asm.elements(16)
-        if self.form is Form.TIES_EVEN:
+        if self.rung is Rung.EVEN:
             asm.rounding(RoundingMode.NEAREST_EVEN)
         for total in sums:
             asm(f"vnclip.w{self._operand}", total, total, shifts)

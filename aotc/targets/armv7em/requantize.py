@@ -1,0 +1,171 @@
+"""Requantization in two to ten instructions, from the high word of one product. Clamps are left to `clamp`."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from aotc.ir import Array, DType
+from aotc.kernels.requantize.ladder import Datapath, LeftShift, first_exact
+from aotc.kernels.requantize.lines import Lines, fitted_lines, fixed_lines
+from aotc.kernels.requantize.reduced import reduced_product
+from aotc.kernels.requantize.rungs import Rung
+from aotc.kernels.requantize.staircase import Staircase
+from aotc.ops.fixed_point import Rounding
+from aotc.targets.armv7em.frames import SUFFIXES
+from aotc.targets.assembly import Function, Register
+
+_CYCLES = {Rung.FIXED_LINE: 2, Rung.LINE: 3, Rung.REDUCED: 4, Rung.TWICE_AWAY: 6, Rung.DOUBLE: 10}  # what it spells
+_SHIFT_BITS = 8  # a shift by a register reads this much of it
+_LARGEST_SUM = 2**30 - 1  # which is doubled, so that `smmulr` rounds where TFLite does
+_TWO_ROUNDINGS = {
+    Rung.TWICE_AWAY: Datapath(left_shift=LeftShift.NONE, least_shift=1, largest_sum=_LARGEST_SUM, has_zero_points=True),
+    Rung.DOUBLE: Datapath(largest_sum=_LARGEST_SUM),
+}
+
+
+@dataclass(frozen=True)
+class EpilogueShape:
+    """All that the code depends on."""
+
+    rung: Rung
+    dtype: DType
+    is_rectified: bool  # it saturates at 0, not at the type's least value
+    shift: int = 0  # of a fixed line, which the saturation makes
+
+    @classmethod
+    def of(cls, rung: Rung, stairs: Staircase, shift: int = 0) -> Self:
+        return cls(rung, stairs.dtype, is_rectified(stairs), shift)
+
+    def __str__(self) -> str:
+        return "_".join([self.rung, *[self.dtype] * (self.dtype is not DType.INT8), *["relu"] * self.is_rectified])
+
+    @property
+    def cycles(self) -> int:
+        return _CYCLES[self.rung]
+
+    @property
+    def store(self) -> str:
+        return f"str{SUFFIXES[self.dtype.size]}"
+
+    def requantize(
+        self,
+        asm: Function,
+        total: Register,
+        multiplier: Register,
+        control: Register,
+        scale_bits: int,
+        high: Register | None = None,
+    ) -> None:
+        """In place, leaving the flags alone. `high` is the upper word of a 64-bit sum."""
+        if self.rung in (Rung.LINE, Rung.FIXED_LINE):
+            asm("smmla", total, total, multiplier, control)
+            if self.rung is Rung.LINE:
+                asm("asr", total, total, control)
+            self._saturate(asm, total, self.shift)
+            return
+        if high:
+            with asm.scope():
+                asm("umull", asm.take("unwanted"), total, total, multiplier)
+            asm("mla", total, high, multiplier, total)
+        elif self.rung is Rung.REDUCED:
+            asm("smmul", total, total, multiplier)
+        elif self.rung is Rung.DOUBLE:
+            if scale_bits:
+                asm("asr", total, total, scale_bits)
+            asm("ror", control, control, 8)
+            asm("lsl", total, total, control)
+            asm("ror", control, control, 24)
+            asm("smmulr", total, total, multiplier)
+            asm("lsl", total, total, 1, note="so that a right shift of 0 needs no case of its own")
+            asm("add", total, total, total, "asr #31", note="ties go away from zero")
+        else:
+            if scale_bits != 1:
+                asm("asr" if scale_bits else "lsl", total, total, abs(scale_bits - 1), note="twice the sum")
+            asm("smmulr", total, total, multiplier)
+            asm("add", total, total, total, "asr #31", note="ties go away from zero")
+        asm("asr", total, total, control)
+        asm("add", total, total, control, "asr #16" if self.rung is Rung.DOUBLE else "asr #8")
+        self._saturate(asm, total, 1)
+
+    def _saturate(self, asm: Function, total: Register, shift: int) -> None:
+        bits = 8 * self.dtype.size - self.is_rectified
+        asm("usat" if self.is_rectified else "ssat", total, bits, total, *[f"asr #{shift}"] * bool(shift))
+
+
+@dataclass(frozen=True, eq=False)
+class Epilogue:
+    """A channel's accumulator holds `sign * ((sum << scale_bits) + offset)`, with the bias in the sum."""
+
+    shape: EpilogueShape
+    scale_bits: Array
+    offsets: Array
+    multipliers: Array
+    controls: Array
+    signs: Array | int = 1
+
+    @property
+    def constants(self) -> Array:
+        """`[channel, 2]`, as `requantize` takes them."""
+        return np.stack([self.signs * self.multipliers, self.controls], axis=1)
+
+
+def control_word(zero_point: Array | int, shift: Array) -> Array:
+    """For `TWICE_AWAY` and `REDUCED`. The shift leaves twice the result."""
+    return np.asarray((2 * zero_point + 1) * 256 + shift)
+
+
+def is_rectified(stairs: Staircase) -> bool:
+    return (stairs.low, stairs.high) == (0, stairs.dtype.limits[1])
+
+
+def cheapest_epilogue(stairs: Staircase, scale_bits: Array) -> Epilogue | None:
+    """For sums of 32 bits."""
+    if lines := fitted_lines(stairs, scale_bits, _SHIFT_BITS):
+        return _of_lines(EpilogueShape.of(Rung.LINE, stairs), lines)
+    return _literal_epilogue(stairs, scale_bits)
+
+
+def shared_epilogue(stairs: Staircase, scale_bits: Array) -> Epilogue | None:
+    """One whose constants are the same for all channels."""
+    epilogue = _literal_epilogue(stairs, scale_bits)
+    return epilogue if epilogue and not np.ptp(epilogue.constants, axis=0).any() else None
+
+
+def wide_epilogue(stairs: Staircase, scale_bits: Array) -> Epilogue | None:
+    """For sums of 64 bits."""
+    return _reduced_epilogue(stairs, scale_bits, sum_bits=64)
+
+
+def fixed_epilogue(stairs: Staircase, most_bits: int, low_halves: Array) -> Epilogue | None:
+    """One whose shift is an immediate. See `fixed_lines`."""
+    lines = fixed_lines(stairs, most_bits, low_halves)
+    return _of_lines(EpilogueShape.of(Rung.FIXED_LINE, stairs, int(lines.shift[0])), lines) if lines else None
+
+
+def _of_lines(shape: EpilogueShape, lines: Lines) -> Epilogue:
+    return Epilogue(shape, lines.scale_bits, lines.offset, lines.multiplier, lines.addend)
+
+
+def _literal_epilogue(stairs: Staircase, scale_bits: Array) -> Epilogue | None:
+    """One with the model's own multipliers."""
+    if stairs.rounding is not Rounding.DOUBLE:
+        return _reduced_epilogue(stairs, scale_bits, sum_bits=32)
+    if not (found := first_exact(stairs, _TWO_ROUNDINGS, scale_bits)):
+        return None
+    if found.rung is Rung.TWICE_AWAY:
+        controls = control_word(found.zero_point, found.right - 1)
+    elif abs(stairs.zero_point) < 2**14:
+        # From the low end: a byte for each of the right and the left shift, then the zero point and a half.
+        controls = (2 * found.zero_point + 1 << 16) + (found.left + 1 << 8) + found.right
+    else:
+        return None
+    shape = EpilogueShape.of(found.rung, stairs)
+    return Epilogue(shape, scale_bits, np.zeros_like(controls), found.multiplier, controls)
+
+
+def _reduced_epilogue(stairs: Staircase, scale_bits: Array, sum_bits: int) -> Epilogue | None:
+    if not (found := reduced_product(stairs, scale_bits, sum_bits)):
+        return None
+    shape, controls = EpilogueShape.of(Rung.REDUCED, stairs), control_word(stairs.zero_point, found.shift)
+    return Epilogue(shape, scale_bits, np.zeros_like(controls), found.multiplier, controls)
