@@ -1,7 +1,8 @@
 """A model's input data: read from the user's files or arrays, or generated."""
 
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,7 @@ class Cases:
     had_case_axis: bool = True
     labels: Array | None = None
     warnings: tuple[str, ...] = ()
+    spare: Mapping[str, Array] = field(default_factory=dict)  # the arrays that are no input's, by name
 
     def __len__(self) -> int:
         return len(self.arrays[0]) if self.arrays else 1
@@ -47,6 +49,7 @@ def read_cases(data: Data, inputs: Sequence[Tensor], labels: str | Path | Array 
         had_case_axis=any(_has_case_axis(a, s, t) for a, s, t in zip(given, stacked, inputs, strict=True)),
         labels=next((spare[key] for key in LABEL_KEYS if key in spare), None) if labels is None else _labels(labels),
         warnings=(*named.notes, *(note for _, note in stored if note)),
+        spare=spare,
     )
 
 
@@ -99,6 +102,7 @@ def _labels(labels: str | Path | Array) -> Array:
 
 def _match(named: Mapping[str, Array], inputs: Sequence[Tensor]) -> list[Array]:
     others = [key for key in named if key not in LABEL_KEYS]
+    others = [key for key in others if not re.fullmatch(r"out[0-9]+", key)] or others  # one model's may feed another
     names, numbered = [tensor.name for tensor in inputs], [f"in{index}" for index in range(len(inputs))]
     for keys in (names, numbered):
         if len(set(keys)) == len(keys) and named.keys() >= set(keys):
