@@ -1,13 +1,13 @@
 """The gate for a change to a model: right outputs, within limits, and no worse than a saved baseline."""
 
-import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from aotc.api.baselines import Measurement, read_baseline, require_comparable, write_baseline
 from aotc.api.devices import Progress, board_of, case_bytes, firmware_of
-from aotc.api.profiling import LayerCost, profile_build
+from aotc.api.profiling import Profile, profile_build, standing_counter
 from aotc.api.verifying import Verification, choose_cases, verify_build
 from aotc.compiler.pipeline import Build, Model, build
 from aotc.data import Data
@@ -16,24 +16,9 @@ from aotc.device.image import Image
 from aotc.device.process import scratch_directory
 from aotc.errors import InputError
 from aotc.options import Options, parse_bytes
-from aotc.records import read_versioned, to_record
-from aotc.saving import save_bytes
 from aotc.targets.boards import stand_in
 
-_BASELINE_VERSION = 1
 DEFAULT_GROWTH = 0.02
-
-
-@dataclass(frozen=True)
-class Measurement:
-    """What a baseline file holds."""
-
-    board: str
-    flash: int  # the linked image, the agent included
-    ram: int  # its static data, and the deepest stack
-    cycles: int
-    unit: str  # of `cycles`
-    layers: tuple[LayerCost, ...]
 
 
 @dataclass(frozen=True)
@@ -54,6 +39,7 @@ def check(
     data: Data | None = None,
     options: Options | None = None,
     *,
+    cases: int | None = None,
     max_flash: int | str | None = None,
     max_ram: int | str | None = None,
     max_cycles: int | None = None,
@@ -67,34 +53,40 @@ def check(
     limits = {"flash": parse_bytes(max_flash), "ram": parse_bytes(max_ram), "cycles": max_cycles}
     if not max_growth >= 0:
         raise InputError(f"The allowed growth must not be negative, and is {max_growth}.")
-    earlier = None if baseline is None else _read_baseline(Path(baseline))
+    earlier = None if baseline is None else read_baseline(Path(baseline))
     built = build(model, (options or Options()).updated(overrides))
-    cases = choose_cases(built, data, None, None)
-    verification = verify_build(built, cases, progress=progress)
+    chosen = choose_cases(built, data, None, cases)
+    verification = verify_build(built, chosen, count=cases, progress=progress)
     if not verification:
         return Check(verification, None, earlier, {})
 
     # The board has just been flashed, if that was asked for.
-    profile = profile_build(replace(built, options=replace(built.options, flash=False)), case_bytes(cases, 0))
-    flash, static_ram = _linked_sizes(built)
-    ram = static_ram + (verification.stack_bytes or built.signature.memory.stack)
-    now = Measurement(board_of(built.options).name, flash, ram, profile.total, profile.unit, profile.layers)
-    if earlier and (earlier.board, earlier.unit) != (now.board, now.unit):
-        raise InputError(
-            f"{baseline} holds {earlier.unit} on {earlier.board}, and this check measured {now.unit} on {now.board}. "
-            "Keep a baseline for each, with --save-baseline."
-        )
+    profile = profile_build(replace(built, options=replace(built.options, flash=False)), case_bytes(chosen, 0))
+    if not profile.total and built.signature.steps:
+        if max_cycles is not None or (earlier.cycles if earlier else save_baseline is not None):
+            raise standing_counter(profile.place)
+        verification = replace(verification, notes=(*verification.notes, "The board's counter stands still."))
+    now = _measured(built, verification, profile)
+    if earlier and baseline:
+        require_comparable(earlier, now, baseline)
     failures = dict(_failures(now, limits, earlier, max_growth))
     if save_baseline is not None and not failures:
-        text = json.dumps({"version": _BASELINE_VERSION} | asdict(now), indent=2) + "\n"
-        save_bytes(Path(save_baseline), text.encode())
+        write_baseline(Path(save_baseline), now)
     return Check(verification, now, earlier, failures)
 
 
-def _read_baseline(path: Path) -> Measurement:
-    if not path.exists():
-        raise InputError(f"The baseline {path} does not exist. Make it with --save-baseline.")
-    return to_record(Measurement, read_versioned(path, _BASELINE_VERSION), path)
+def _measured(built: Build, verification: Verification, profile: Profile) -> Measurement:
+    flash, static_ram = _linked_sizes(built)
+    return Measurement(
+        board=board_of(built.options).name,
+        flash=flash,
+        ram=static_ram + (verification.stack_bytes or built.signature.memory.stack),
+        cycles=profile.total,
+        unit=profile.unit,
+        layers=profile.layers,
+        input_elements=tuple(port.elements for port in built.signature.inputs),
+        output_elements=tuple(port.elements for port in built.signature.outputs),
+    )
 
 
 def _linked_sizes(built: Build) -> tuple[int, int]:

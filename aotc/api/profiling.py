@@ -19,6 +19,7 @@ from aotc.ir import Op
 from aotc.kernels.selection import Choice
 from aotc.ops.fused import Fused
 from aotc.options import Options
+from aotc.records import Count
 from aotc.targets.cores import Architecture
 
 MODELLED = "modelled cycles"
@@ -28,9 +29,9 @@ MODELLED = "modelled cycles"
 class LayerCost:
     name: str  # layers that were fused share a row
     operator: str
-    count: int  # in the profile's unit
-    macs: int  # after channels that cannot matter were removed
-    weight_bytes: int  # as the graph holds them, before a kernel packs them
+    count: Count  # in the profile's unit
+    macs: Count  # after channels that cannot matter were removed
+    weight_bytes: Count  # as the graph holds them, before a kernel packs them
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ def profile(
     inputs = built.graph.inputs
     cases = generate_cases(inputs, 1) if data is None else read_cases(data, inputs)
     result = profile_build(built, case_bytes(cases, 0))
+    if not result.total and built.signature.steps:
+        raise standing_counter(result.place)
     if report:
         write_report(built, report, {layer.name: layer.count for layer in result.layers}, result.unit)
     return result
@@ -81,6 +84,13 @@ def profile_build(built: Build, case: Case) -> Profile:
             return [agent.run(step, step + 1).ticks / setup.ticks_per_unit for step in range(agent.model.steps)]
 
         return Profile(setup.place, setup.counter, _by_layer(built, agent.uninterrupted(step_through)))
+
+
+def standing_counter(place: str) -> ToolError:
+    return ToolError(
+        f"The counter of {place} stood still for a whole inference, so its time is unknown. Have aotc_port_counter "
+        "give a counter that runs: a DWT must be enabled, and RISC-V's mcycle must not be held by mcountinhibit."
+    )
 
 
 def _modelled_steps(built: Build, case: Case) -> Sequence[int]:

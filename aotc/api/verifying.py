@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from aotc.api.devices import Progress, case_bytes, open_device, output_arrays, report_progress
+from aotc.api.distances import Comparison, Distance
 from aotc.api.report import write_report
 from aotc.api.running import reference_outputs
 from aotc.api.tracing import LIBM_RELATIVE, LIBM_STEPS, Culprit, WrongElement, first_wrong, trace
@@ -64,6 +65,7 @@ class Verification:
     ram_bytes: int | None  # likewise, with the stack that the model used
     accuracy: float | None
     notes: tuple[str, ...]
+    distances: tuple[Distance, ...] = ()  # from the outputs that the data holds
 
     def __bool__(self) -> bool:
         return self.mismatch is None
@@ -80,6 +82,7 @@ class Verification:
             "Accuracy": self.accuracy is not None and f"{self.accuracy:.2%} on the device",
         }
         lines += [f"{label:9}{figure}" for label, figure in figures.items() if figure]
+        lines += map(str, self.distances)
         how = "bit for bit" if self.is_exact else f"within {LIBM_STEPS} step, or {LIBM_RELATIVE:g} for floats (libm)"
         return "\n".join([*lines, f"PASSED: {self.cases} of {self.cases} cases match the reference {how}."])
 
@@ -105,7 +108,13 @@ def verify(
     built = build(model, (options or Options()).updated(overrides))
     chosen = choose_cases(built, data, labels, cases)
     result = verify_build(
-        built, chosen, independent=independent, every_layer=every_layer, save_input=save_input, progress=progress
+        built,
+        chosen,
+        count=cases,
+        independent=independent,
+        every_layer=every_layer,
+        save_input=save_input,
+        progress=progress,
     )
     if report:
         write_report(built, report, verdict=str(result))
@@ -129,19 +138,22 @@ def choose_cases(built: Build, data: Data | None, labels: Path | str | Array | N
         if labels is not None:
             raise InputError(problem)
         cases = replace(cases, warnings=(*cases.warnings, problem))  # they may be the targets of a regression
-    arrays = tuple(array[:count] for array in cases.arrays)
-    return replace(cases, arrays=arrays, labels=None if classes is None else classes[:count])
+    return replace(cases, labels=classes)
 
 
 def verify_build(
     built: Build,
     cases: Cases,
     *,
+    count: int | None = None,
     independent: bool = False,
     every_layer: bool = True,
     save_input: Path | str | None = None,
     progress: Progress | None = None,
 ) -> Verification:
+    """Runs the first `count` of the cases."""
+    comparison, labels = Comparison(built.graph, cases), None if cases.labels is None else cases.labels[:count]
+    cases = replace(cases, arrays=tuple(array[:count] for array in cases.arrays))
     is_exact = not calls_libm(built.program.graph)
     is_sequence = bool(built.graph.states) and not independent
     named = [replace(tensor, name=name) for name, tensor in built.graph.outputs.items()]
@@ -160,6 +172,7 @@ def verify_build(
                 mismatch = Mismatch(index, wrong, trace(built, agent, list(map(cases.case, suspects)), is_exact), saved)
                 break
             reports.append(inference.report)
+            comparison.add(index, got)
             predictions.append(_predicted_class(got[0], named[0].type))
         # A softmax or an argmax hides most small errors, such as one wrong weight.
         if not mismatch and is_exact and every_layer and (culprit := trace(built, agent, [cases.case(0)], is_exact)):
@@ -176,8 +189,9 @@ def verify_build(
         stack_bytes=stack_bytes or None,
         flash_bytes=setup.image.flash_bytes if setup.image else None,
         ram_bytes=setup.image.ram_bytes + stack_bytes if setup.image else None,
-        accuracy=None if cases.labels is None or mismatch else float(np.mean(cases.labels == predictions)),
-        notes=(*built.import_notes, *cases.warnings, *setup.notes, *_link_notes(agent)),
+        accuracy=None if labels is None or mismatch else float(np.mean(labels == predictions)),
+        notes=(*built.import_notes, *cases.warnings, *comparison.notes, *setup.notes, *_link_notes(agent)),
+        distances=comparison.distances(),
     )
 
 

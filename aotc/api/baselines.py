@@ -1,0 +1,75 @@
+"""The figures that `check` saves, and whether saved ones are of the model at hand."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from aotc.api.profiling import LayerCost
+from aotc.errors import InputError
+from aotc.records import Count, read_versioned, to_record
+from aotc.saving import save_bytes
+
+_VERSION = 2
+_ALIKE = 0.8  # retraining changes a layer's size a little, since it changes which channels can be removed
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """What a baseline file holds."""
+
+    board: str
+    flash: Count  # the linked image, the agent included
+    ram: Count  # its static data, and the deepest stack
+    cycles: Count
+    unit: str  # of `cycles`
+    layers: tuple[LayerCost, ...]
+    # Of each input and output. Version 1 has neither.
+    input_elements: tuple[Count, ...] = ()
+    output_elements: tuple[Count, ...] = ()
+
+
+def read_baseline(path: Path) -> Measurement:
+    if not path.exists():
+        raise InputError(f"The baseline {path} does not exist. Make it with --save-baseline.")
+    return to_record(Measurement, read_versioned(path, _VERSION), path)
+
+
+def write_baseline(path: Path, measurement: Measurement) -> None:
+    save_bytes(path, (json.dumps({"version": _VERSION} | asdict(measurement), indent=2) + "\n").encode())
+
+
+def require_comparable(earlier: Measurement, now: Measurement, path: Path | str) -> None:
+    if (earlier.board, earlier.unit) != (now.board, now.unit):
+        raise InputError(
+            f"{path} holds {earlier.unit} on {earlier.board}, and this check measured {now.unit} on {now.board}. "
+            "Keep a baseline for each, with --save-baseline."
+        )
+    if difference := _why_another_model(earlier, now):
+        raise InputError(
+            f"{path} is the baseline of another model: {difference}. Give this model's own, or make it with "
+            "--save-baseline and no --baseline."
+        )
+
+
+def _why_another_model(earlier: Measurement, now: Measurement) -> str | None:
+    """Training again may rename every layer, and an edit may add, drop or resize some."""
+    if earlier.output_elements:
+        if _boundary(earlier) != _boundary(now):
+            return f"that one takes {_boundary(earlier)}, and this one {_boundary(now)}"
+        if [each.operator for each in earlier.layers] == [each.operator for each in now.layers]:
+            return None
+    old, new = ([each for each in layers if each.macs] or layers for layers in (earlier.layers, now.layers))
+    by_name = len({(each.name, each.operator) for each in old} & {(each.name, each.operator) for each in new})
+    by_size = sum(map(_is_alike, old, new))
+    if 2 * max(by_name, by_size) < max(len(old), len(new)):
+        return "most of its layers have neither the names nor the sizes of this one's"
+    return None
+
+
+def _boundary(measurement: Measurement) -> str:
+    return f"{list(measurement.input_elements)} elements to {list(measurement.output_elements)}"
+
+
+def _is_alike(old: LayerCost, new: LayerCost) -> bool:
+    sizes = (old.macs, new.macs), (old.weight_bytes, new.weight_bytes)
+    return old.operator == new.operator and all(min(pair) >= _ALIKE * max(pair) for pair in sizes)
