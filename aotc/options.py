@@ -9,13 +9,11 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, Self
 
-from aotc.errors import InputError, naming, unknown
-from aotc.records import read_versioned
+from aotc.errors import InputError, unknown
 
 Several = tuple[str, ...]  # of a flag that may be repeated
 
 CONFIG_NAME = "aotc.toml"
-CONFIG_VERSION = 1
 GOALS = ("balanced", "speed", "ram", "size")
 _KINDS = {Several: "a list of strings", bool: "true or false", int | None: "a whole number", int | str | None: "a size"}
 # NAME.h goes on the include path, where it would hide a standard header.
@@ -110,16 +108,18 @@ class Options:
             parse_bytes(limit)
 
     @classmethod
-    def load(cls, path: Path | str | None = None) -> Self:
-        """From a file, or else from the aotc.toml in the current folder or the nearest one above, if there is one."""
-        if path is None:
-            candidates = (folder / CONFIG_NAME for folder in (Path.cwd(), *Path.cwd().parents))
-            path = next(filter(Path.is_file, candidates), None)
-        if path is None:
-            return cls()
-        table = read_versioned(Path(path), CONFIG_VERSION, is_optional=True)
-        with naming(path):
-            return cls().updated_from_file(table, Path(path))
+    def load(cls, path: Path | str | None = None, *, model: Path | str | None = None) -> Self:
+        """From a file, or else from the aotc.toml in the current folder or the nearest one above, if there is one.
+
+        With a `model`, by its file or its name, the options in its table are included.
+        """
+        from aotc.settings import Settings
+
+        settings = Settings.read(path)
+        file, table = (None, None) if model is None else settings.find_model(model)
+        if file and not table and not file.exists():
+            raise InputError(f"{str(model)!r} is neither a model's file nor a [models.NAME] table of {settings.file}.")
+        return cls(**vars(settings.options(model=table)))
 
     def updated(self, values: Mapping[str, Any]) -> Self:
         known = [each.name for each in fields(self)]

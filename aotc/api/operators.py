@@ -9,7 +9,6 @@ from dataclasses import dataclass, fields
 from enum import Enum
 from functools import cache, partial
 
-import aotc.ops  # noqa: F401
 from aotc.api import locations
 from aotc.errors import InputError
 from aotc.frontend.attributes import describe, field_hints, is_required
@@ -20,8 +19,10 @@ from aotc.frontend.text.attributes import format_value
 from aotc.frontend.tflite.layer import converters as tflite_converters
 from aotc.frontend.tflite.versions import newest_version
 from aotc.ir import DType, Op, operators
+from aotc.ir.op import registered_name
 from aotc.kernels.catalogue import PORTABLE, kernels_in
 from aotc.kernels.contract import Kernel, KernelFactory
+from aotc.ops.custom import CustomOp
 from aotc.targets import tuned_kernels
 from aotc.targets.cores import TARGETS
 
@@ -94,8 +95,8 @@ def find_operators(name: str | None = None) -> list[OperatorInfo]:
     """All operators of the IR; or the one of that name; or those that a TFLite or ONNX operator becomes."""
     known = dict(sorted(operators().items()))
     if name is None or name in known:
-        return [_info(op) for op in known.values() if name in (None, op.name)]
-    spellings = {op: (op.name, *tflite_codes(op), *onnx_codes(op)) for op in known.values()}
+        return [_info(op) for key, op in known.items() if name in (None, key)]
+    spellings = {op: (*_tflite_places(op), *_onnx_places(op)) for op in known.values()}
     if matches := [op for op, names in spellings.items() if name in names]:
         return list(map(_info, matches))
     if name in tflite_converters() or name in onnx_converters():
@@ -147,16 +148,28 @@ def _info(op: type[Op]) -> OperatorInfo:
     )
     offers = {"portable": kernels_in(PORTABLE), **{name: tuned_kernels(target) for name, target in TARGETS.items()}}
     return OperatorInfo(
-        op.name,
+        registered_name(op),
         tuple(name + "..." * (each.kind is each.VAR_POSITIONAL) for name, each in op.signature().parameters.items()),
         attributes,
         inspect.getdoc(op) or "",
         tuple(op.restrictions()),
         _location(op),
-        {code: _location(tflite_converters()[code].convert) for code in tflite_codes(op)},
-        {code: _location(onnx_converters()[code].convert) for code in onnx_codes(op)},
+        _tflite_places(op),
+        _onnx_places(op),
         {target: kernels for target, factories in offers.items() if (kernels := _kernels_for(op, factories))},
     )
+
+
+def _tflite_places(op: type[Op]) -> dict[str, str]:
+    if issubclass(op, CustomOp):
+        return {f"CUSTOM:{op.tflite}": _location(op)} if op.tflite else {}
+    return {code: _location(tflite_converters()[code].convert) for code in tflite_codes(op)}
+
+
+def _onnx_places(op: type[Op]) -> dict[str, str]:
+    if issubclass(op, CustomOp):
+        return {op.onnx: _location(op)} if op.onnx else {}
+    return {code: _location(onnx_converters()[code].convert) for code in onnx_codes(op)}
 
 
 def _kernels_for(op: type[Op], factories: Iterable[KernelFactory]) -> dict[str, str]:

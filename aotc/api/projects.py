@@ -1,8 +1,8 @@
 """Generates a firmware project around one or more models."""
 
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -32,19 +32,27 @@ def project(
     options: Options | None = None,
     *,
     format: str = ProjectFormat.PLATFORMIO,
+    by_model: Mapping[str, Options] | None = None,
     **overrides: Any,
 ) -> Project:
-    """A model can be given as (name, model). Otherwise a lone one takes the option `name`, and others their file's."""
-    options = (options or Options()).updated(overrides)
-    layout, board = find_format(ProjectFormat, format), board_of(options)
-    builds = [build(model, replace(options, name=name)) for name, model in _named(models, options)]
+    """A model can be given as (name, model). Otherwise a lone one takes the option `name`, and others their file's.
+
+    `by_model` has options for the models of those names, in place of `options`.
+    """
+    shared, layout = options or Options(), find_format(ProjectFormat, format)
+    named = _named(models, shared.updated(overrides))
+    own = [(by_model or {}).get(name, shared).updated({**overrides, "name": name}) for name, _ in named]
+    if len({(each.board, each.target, each.cflags) for each in own}) > 1:
+        raise InputError("The models of a project share one image, so give them one board or target, and one cflags.")
+    options, board = own[0], board_of(own[0])
+    builds = [build(model, each) for (_, model), each in zip(named, own, strict=True)]
     require_fit(board, builds, extra_ram=sum(built.signature.memory.state for built in builds))
     sources: dict[str, str] = {}
     for built in builds:
         if clash := {name.lower() for name in sources} & {name.lower() for name in built.files}:
             raise InputError(f"Two models would both write {min(clash)}. Name them apart, as in NAME=model.tflite.")
         sources |= built.files
-    linked = list(map(Path, options.link))
+    linked = list(dict.fromkeys(Path(file) for each in own for file in each.link))
     sources |= _linked_sources([path for path in linked if path.suffix == ".c"], sources)
     notes = [f"{built.options.name}: {note}" for built in builds for note in built.notes]
     notes += [f"Add {path} to the build file: only C is copied in." for path in linked if path.suffix != ".c"]
@@ -75,7 +83,7 @@ def _linked_sources(link: Sequence[Path], taken: Collection[str]) -> dict[str, s
 def _named(models: Model | Sequence[Model | tuple[str, Model]], options: Options) -> list[tuple[str, Model]]:
     listed = [models] if isinstance(models, Model) else models
     if not listed:
-        raise InputError("A project needs at least one model.")
+        raise InputError("A project needs at least one model. Give its file, or a [models.NAME] table in aotc.toml.")
     return [
         each if isinstance(each, tuple) else (options.name if len(listed) == 1 else _name_after(each, index), each)
         for index, each in enumerate(listed)

@@ -3,10 +3,11 @@
 from dataclasses import asdict
 
 import aotc
-from aotc.cli.common import JsonFlag
+from aotc.cli.common import JsonFlag, with_options
 from aotc.cli.terminal import say, say_json, say_table
 
 
+@with_options()
 def command(as_json: JsonFlag = False) -> None:
     """List the boards that --board knows, and how each was tested.
 

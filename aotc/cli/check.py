@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import aotc
-from aotc.cli.common import RUNNING, InputFiles, JsonFlag, JunitFile, ModelArgument, with_options
+from aotc.cli.common import RUNNING, CaseCount, InputFiles, JsonFlag, JunitFile, ModelArgument, with_options
 from aotc.cli.junit import Junit
 from aotc.cli.terminal import progress_bar, say, say_json, say_table
 from aotc.errors import EXIT_OUTPUTS_DIFFER, BudgetError, InputError
 from aotc.options import Options
 
 if TYPE_CHECKING:
-    from aotc.api.checking import Check, Measurement
+    from aotc.api.baselines import Measurement
+    from aotc.api.checking import Check
 
 _METRICS = ("flash", "ram", "cycles")
 
@@ -24,6 +25,7 @@ def command(
     model: ModelArgument,
     options: Options,
     inputs: InputFiles = None,
+    cases: CaseCount = None,
     max_flash: Annotated[str | None, typer.Option(metavar="BYTES", help="The limit on the linked image.")] = None,
     max_ram: Annotated[str | None, typer.Option(metavar="BYTES", help="The limit on its data and stack.")] = None,
     max_cycles: Annotated[int | None, typer.Option(metavar="N", help="The limit on one inference.")] = None,
@@ -42,6 +44,7 @@ def command(
             model,
             inputs or None,
             options,
+            cases=cases,
             max_flash=max_flash,
             max_ram=max_ram,
             max_cycles=max_cycles,
@@ -81,7 +84,9 @@ def _describe(result: "Check") -> None:
     if now is None:
         say(str(result.verification))
         return
-    say(f"The outputs match the reference on {result.verification.place}.\n")
+    say(f"The outputs match the reference on {result.verification.place}.")
+    for line in (*result.verification.notes, *result.verification.distances, ""):
+        say(str(line))
     rows = []
     for metric, label in zip(_METRICS, ("Flash, bytes", "RAM, bytes", now.unit.capitalize()), strict=True):
         value, before = getattr(now, metric), getattr(earlier, metric, None)

@@ -19,7 +19,9 @@ def command(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write to.")],
     options: Options,
     format: Annotated[LibraryFormat, typer.Option(help="Lay it out as a library for this.")] = LibraryFormat.C,
-    agent: Annotated[bool, typer.Option("--agent", help="Add the library that answers `aotc verify`.")] = False,
+    agent: Annotated[
+        bool, typer.Option(show_default=False, help="Add the library that answers `aotc verify`.")
+    ] = False,
     report: ReportFile = None,
     as_json: JsonFlag = False,
 ) -> None:

@@ -6,10 +6,12 @@ from typing import Annotated
 import typer
 
 import aotc
+from aotc.cli.common import with_options
 from aotc.cli.terminal import say
 from aotc.formats import HookFormat
 
 
+@with_options()
 def command(
     format: Annotated[HookFormat, typer.Argument(help="The build system.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write to.")] = Path(),

@@ -5,11 +5,14 @@ from typing import Annotated
 
 import typer
 
-from aotc.cli.common import JsonFlag
+from aotc.cli.common import JsonFlag, with_options
 from aotc.cli.terminal import say, say_json
+from aotc.options import Options
 
 
+@with_options("plugin")
 def command(
+    options: Options,
     name: Annotated[str | None, typer.Argument(help="An operator of the IR, of TFLite or of ONNX.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -18,7 +21,9 @@ def command(
     Example: aotc ops conv2d
     """
     from aotc.api.operators import find_operators, operator_page, supported_codes
+    from aotc.frontend.plugins import load_plugins
 
+    load_plugins(options.plugin)
     if as_json:
         found = [asdict(each) | {"signature": each.signature} for each in find_operators(name)]
         say_json({"operators": found} | ({} if name else supported_codes()))

@@ -3,7 +3,7 @@
 import re
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,12 +13,18 @@ from aotc.cli.terminal import progress_bar, say, say_json
 from aotc.formats import ProjectFormat
 from aotc.options import Group, Options
 
+if TYPE_CHECKING:
+    from aotc.cli.configuration import Configuration
+
 
 @with_options(*COMPILING, Group.BUILD)
 def command(
-    models: Annotated[list[str], typer.Argument(metavar="MODEL...", help="Each a file, or NAME=FILE.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write to.")],
-    options: Options,
+    configuration: "Configuration",
+    models: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[MODEL]...", help="Each a file, NAME=FILE, or a name in aotc.toml (all there)."),
+    ] = None,
     format: Annotated[ProjectFormat, typer.Option(help="The build system.")] = ProjectFormat.PLATFORMIO,
     as_json: JsonFlag = False,
 ) -> None:
@@ -26,8 +32,16 @@ def command(
 
     Example: aotc project wake=wake.tflite gesture=gesture.onnx --board nucleo-f401re --format make -o firmware
     """
+    settings, options = configuration.settings, configuration.options()
+    listed, by_model = list[Path | tuple[str, Path]](), dict[str, Options]()
+    for name, argument in map(_named, models or settings.models):
+        path, table = settings.find_model(argument, name)
+        if table:
+            name = name or configuration.options(table).name
+            by_model[name] = configuration.options(table)
+        listed.append((name, path) if name else path)
     with progress_bar("Compiling"):
-        project = aotc.project(list(map(_model, models)), output, options, format=format)
+        project = aotc.project(listed, output, options, format=format, by_model=by_model)
     if as_json:
         say_json(asdict(project))
         return
@@ -39,6 +53,6 @@ def command(
         say(f"Kept your own {path}. Delete it to get a fresh one.")
 
 
-def _model(argument: str) -> Path | tuple[str, Path]:
+def _named(argument: str) -> tuple[str | None, str]:
     named = None if Path(argument).exists() else re.fullmatch(r"(\w+)=(.+)", argument)
-    return (named[1], Path(named[2])) if named else Path(argument)
+    return (named[1], named[2]) if named else (None, argument)

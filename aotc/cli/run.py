@@ -20,7 +20,7 @@ def command(
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="Save the outputs: as out0, out1... in .npz, or as .npy."),
     ] = None,
-    dequantize: Annotated[bool, typer.Option("--dequantize", help="Give real values, as float32.")] = False,
+    dequantize: Annotated[bool, typer.Option(show_default=False, help="Give real values, as float32.")] = False,
     independent: IndependentFlag = False,
     as_json: JsonFlag = False,
 ) -> None:

@@ -9,6 +9,7 @@ import typer
 import aotc
 from aotc.cli.common import (
     RUNNING,
+    CaseCount,
     IndependentFlag,
     InputFiles,
     JsonFlag,
@@ -31,9 +32,7 @@ def command(
     labels: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The class of each case, to measure accuracy on the device.")
     ] = None,
-    cases: Annotated[
-        int | None, typer.Option(metavar="N", help="How many cases to generate (3), or to take from --input (all).")
-    ] = None,
+    cases: CaseCount = None,
     independent: IndependentFlag = False,
     every_layer: Annotated[
         bool, typer.Option(help="On the first case, compare each layer and not just the outputs.")

@@ -18,6 +18,7 @@ from aotc.ops.reference import evaluate
 from aotc.ops.window import Layout
 from aotc.passes.layout import convert_layout
 from aotc.plugin import CustomOp
+from tests.support.commands import aotc_command
 from tests.support.onnx_models import Net, run_onnx
 from tests.support.running import assert_compiles_exactly
 from tests.support.tflite_models import TfliteModel
@@ -178,6 +179,14 @@ def test_a_plugin_wins_over_a_built_in_operator_of_its_name(write, name):
     for each in (graph, parse(text)):
         np.testing.assert_array_equal(evaluate(each, [data])[0], data.clip(0) >> 1)
     assert_compiles_exactly(graph)
+
+
+def test_ops_shows_the_plugins_of_the_settings_file(write):
+    write("roll.py", HEADER + ROLL)
+    settings = write("aotc.toml", 'plugin = "roll.py"')
+    for name in ("roll", "test.Roll"):
+        assert "CUSTOM:Roll" in aotc_command("ops", name, "--config", settings).stdout
+    assert "### roll" in aotc_command("ops", "--config", settings).stdout
 
 
 def test_a_plugin_wins_an_onnx_operator_that_aotc_converts(write):
