@@ -8,12 +8,9 @@ import pytest
 import aotc
 from aotc.api.baselines import Measurement, require_comparable
 from aotc.api.profiling import LayerCost
-from aotc.device.qemu import qemu_link
 from aotc.device.templates import verbatim
-from aotc.targets.boards import find_board
 from tests.support.commands import accumulator, three_convolutions
 from tests.support.firmware import agent_image
-from tests.support.proxy import proxy
 from tests.support.tools import require
 
 MODEL = three_convolutions(size=3)
@@ -35,19 +32,13 @@ def board_with(folder, port, *shipped):
 
 def test_a_counter_that_stands_still_passes_no_limit_on_time(tmp_path):
     board = board_with(tmp_path, "unsigned long aotc_port_counter(void) { return 7; }", "ns16550_uart.c")
-    elf = agent_image(MODEL, tmp_path / "image", board=board)
-    with qemu_link(find_board(board), elf, tmp_path) as link:
-
-        def on_the_board(function, **keywords):
-            with proxy(link) as url:
-                return function(MODEL, board=board, port=url, elf=elf, **keywords)
-
-        for gate in ({"max_cycles": 1}, {"save_baseline": tmp_path / "baseline.json"}):
-            with pytest.raises(aotc.ToolError, match="stood still"):
-                on_the_board(aotc.check, cases=1, **gate)
+    device = aotc.Options(board=board, elf=agent_image(MODEL, tmp_path / "image", board=board))
+    for gate in ({"max_cycles": 1}, {"save_baseline": tmp_path / "baseline.json"}):
         with pytest.raises(aotc.ToolError, match="stood still"):
-            on_the_board(aotc.profile)
-        result = on_the_board(aotc.check, cases=1, max_ram="1M")
+            aotc.check(MODEL, options=device, cases=1, **gate)
+    with pytest.raises(aotc.ToolError, match="stood still"):
+        aotc.profile(MODEL, options=device)
+    result = aotc.check(MODEL, options=device, cases=1, max_ram="1M")
     assert result and result.verification.cases == 1 and "stands still" in str(result.verification)
 
 

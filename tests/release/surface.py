@@ -105,7 +105,8 @@ def flags():
     for path, command in {"aotc": root, **{f"aotc {name}": each for name, each in root.commands.items()}}.items():
         yield path
         hints = typing.get_type_hints(command.callback)
-        for position, each in enumerate(command.params):
+        arguments_first = sorted(command.params, key=lambda each: each.param_type_name == "option")
+        for position, each in enumerate(arguments_first):
             is_option = each.param_type_name == "option"
             kind = "switch" if is_option and each.is_flag else "value"
             names = [*each.opts, *each.secondary_opts] if is_option else [f"argument {position}"]
