@@ -8,7 +8,7 @@ from aotc.device.process import scratch_directory
 
 _BUILD_ID = re.compile(r"(?<=_BUILD_ID )0x[0-9a-f]+")
 _STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*")|/\*.*?\*/', re.DOTALL)
-_NAME_HASH = re.compile(r"_[0-9a-f]{6}(?![0-9A-Za-z])")
+_NAME_HASH = re.compile(r"(?:_|(?<=formula))[0-9a-f]{6}(?![0-9A-Za-z])")
 _DEFINITION = re.compile(
     r"^#define (?P<macro>\w+)(?:.*\\\n)*.*"
     r"|^typedef [^\n]*\{\n(?s:.*?)^\} (?P<type>\w+);"
@@ -39,9 +39,13 @@ def without_name_hashes(text: str) -> str:
     def rank(name: re.Match[str]) -> str:
         seen = ranks[stem := _NAME_HASH.sub("", name[0])]
         number = seen.setdefault(name[0], len(seen))
-        return f"{stem}_v{number}" if number else stem
+        return f"{stem}_v{number}"
 
-    return re.sub(rf"\b[A-Za-z]\w*{_NAME_HASH.pattern}\w*", rank, text)
+    return re.sub(rf"\b[A-Za-z]\w*?{_NAME_HASH.pattern}\w*", rank, text)
+
+
+def bare_code(text: str) -> str:
+    return without_name_hashes(without_comments(text))
 
 
 def changed_definitions(before: str, after: str) -> list[str]:

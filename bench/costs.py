@@ -14,7 +14,8 @@ from dataclasses import dataclass
 from aotc import AotcError, BudgetError, InputError
 from aotc.compiler.pipeline import Build, build
 from aotc.kernels.selection import Choice, describe
-from bench.cache import Cache, default_folder
+from bench.c_diff import without_comments
+from bench.cache import Cache, default_folder, digest
 from bench.metering import measurement_key, meter_build
 from bench.workloads import Workload, add_workload_arguments, chosen_workloads, exit_with
 
@@ -49,12 +50,13 @@ class LayerCost:
 def layer_costs(workload: Workload, cache: Cache) -> list[LayerCost]:
     """Of every layer that a kernel computes. A new estimate that leaves the C as it was needs no new run."""
     built = build(workload.model, workload.options)
-    key = measurement_key(built.files, workload.model, built.options)
+    source = without_comments(built.files[f"{built.options.name}.c"])  # with the exact names of its functions
+    key = digest(measurement_key(built.files, workload.model, built.options), source)
     metered = cache.value("stepped", key, lambda: _metered_steps(built))
     lowered, steps = built.program.lowered, defaultdict(list)
     for step, functions in zip(built.program.plan.steps, metered, strict=True):
         steps[step.layer].append((lowered.problem.layers[step.layer].step_cycles(step.end - step.first), functions))
-    assembly = frozenset(re.findall(r"_ASSEMBLY [^(\n]*?(\w+)\(", built.files[f"{built.options.name}.c"]))
+    assembly = frozenset(re.findall(r"_ASSEMBLY [^(\n]*?(\w+)\(", source))
     return [
         LayerCost(
             workload.core,

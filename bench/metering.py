@@ -14,7 +14,7 @@ from aotc.device.templates import write_files
 from aotc.device.toolchain import find_toolchain
 from aotc.ir import Graph
 from aotc.ops.reference import evaluate
-from bench.c_diff import is_c, without_build_id, without_comments
+from bench.c_diff import bare_code, is_c, without_build_id
 from bench.cache import digest, file_digest, folders_digest
 from bench.workloads import ROOT
 
@@ -25,7 +25,7 @@ _HARNESS = folders_digest(ROOT, ("aotc/device/meter", "firmware_templates/batch"
 
 def measurement_key(files: Mapping[str, str], model: Path, options: Options) -> str:
     """Builds with the same key give the same figures, so only one of them has to run."""
-    code = {name: without_comments(without_build_id(text)) for name, text in files.items() if is_c(name)}
+    code = {name: bare_code(without_build_id(text)) for name, text in files.items() if is_c(name)}
     toolchain = find_toolchain(resolve_target(options), options.cc, options.cflags)
     linked = [file_digest(Path(each)) for each in options.link]
     return digest(code, file_digest(model), linked, toolchain.command, toolchain.description, _HARNESS)

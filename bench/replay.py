@@ -17,12 +17,11 @@ from aotc import AotcError
 from aotc.compiler.pipeline import import_model
 from aotc.device.model import Feed, Interface
 from bench.c_diff import (
+    bare_code,
     changed_definitions,
     is_c,
     unified_diff,
     without_build_id,
-    without_comments,
-    without_name_hashes,
 )
 from bench.cache import Cache, default_folder
 from bench.metering import Figures, figures_of, measurement_key, meter
@@ -96,7 +95,7 @@ class Replay:
 
     def _comparable(self, emitted: Emitted, name: str) -> str:
         text = without_build_id(self.cache.text(emitted.files[name])) if name in emitted.files else ""
-        return without_name_hashes(without_comments(text)) if self.is_loose else text
+        return bare_code(text) if self.is_loose else text
 
     def _measure(self, workload: Workload, emitted: Emitted) -> Figures:
         """The working tree's harness, meter and reference judge both sides."""

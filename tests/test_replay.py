@@ -85,3 +85,4 @@ def test_a_loose_comparison_ignores_only_comments_and_hashes():
     assert without_comments('/* a */\nf("/* b */"); /* c */\n') == 'f("/* b */");\n'
     assert without_name_hashes("f_0a1b2c(); f_ffffff();") == without_name_hashes("f_123456(); f_abcdef();")
     assert without_name_hashes("f_0a1b2c(); f_ffffff();") != without_name_hashes("f_123456(); f_123456();")
+    assert without_name_hashes("model_formula55cb43 p;") == without_name_hashes("model_formula1e3728 p;")
