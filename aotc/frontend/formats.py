@@ -4,9 +4,10 @@ import re
 from enum import StrEnum
 
 from aotc.downloads import refuse_stand_in
+from aotc.encoding import decode
 from aotc.errors import InputError
 from aotc.frontend import cures
-from aotc.frontend.c_array import byte_arrays
+from aotc.frontend.c_array import embedded_model, is_tflite
 from aotc.frontend.text import looks_like_text
 
 _ONNX_FIRST_FIELD = b"\x08"  # the protobuf tag of ModelProto.ir_version
@@ -50,7 +51,7 @@ def identify(contents: bytes) -> tuple[Format, bytes]:
     """The format of the model in a file, and the model's bytes."""
     if not contents.strip():
         raise InputError("The file is empty. Export or download the model again.")
-    if _is_tflite(contents):
+    if is_tflite(contents):
         return Format.TFLITE, contents
     if looks_like_text(contents):
         return Format.TEXT, contents
@@ -60,18 +61,8 @@ def identify(contents: bytes) -> tuple[Format, bytes]:
             raise (UnconvertedModelError if pattern in _UNCONVERTED else InputError)(message)
     if contents.startswith(_ONNX_FIRST_FIELD):
         return Format.ONNX, contents
-    # Dropping the zero bytes makes ASCII of UTF-16, which is what PowerShell redirects to.
-    models = list(filter(_is_tflite, byte_arrays(contents.replace(b"\0", b"").decode("latin-1"))))
-    if len(models) > 1:
-        raise InputError(f"This C file holds {len(models)} models. Put each in a file of its own.")
-    if models:
-        return Format.TFLITE, models[0]
-    if re.search(rb"\bextern\b[^;\[]{0,200}\[\s*\]\s*;", contents[: 1 << 16]):
-        raise InputError("This C header only declares an array. Give the source file that holds the model's bytes.")
+    if model := embedded_model(decode(contents)):
+        return Format.TFLITE, model
     raise InputError(
         "This is not a model. aotc reads TFLite (as a .tflite file or a C array), ONNX, and its own .aotc text."
     )
-
-
-def _is_tflite(contents: bytes) -> bool:
-    return contents[4:8] == b"TFL3"
