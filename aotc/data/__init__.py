@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from aotc.data.files import LABEL_KEYS, MAX_DATA_BYTES, ONLY_ARRAY, Arrays, load_arrays
+from aotc.data.columns import LABEL_KEYS
+from aotc.data.files import MAX_DATA_BYTES, ONLY_ARRAY, Arrays, load_arrays
 from aotc.data.values import stored_values
 from aotc.errors import InputError
 from aotc.ir import Array, DType, Shape, Tensor, TensorType
