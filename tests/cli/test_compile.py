@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from aotc.cli import application
+from aotc.cli.terminal import progress_bar
 from aotc.compiler.generated import write_generated
 from aotc.errors import InputError
 from tests.support.commands import aotc_command
@@ -77,12 +78,20 @@ def test_a_closed_pipe_leaves_the_exit_code_alone():
         assert (process.stderr.read(), process.wait()) == (b"", 0)
 
 
+def test_a_terminal_gets_a_progress_bar(monkeypatch, capsys):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    with progress_bar("Verifying") as progress:
+        progress(0.5)
+    assert "Verifying" in capsys.readouterr().err
+
+
 def test_help_does_not_wait_for_the_compiler():
     command = [sys.executable, "-X", "importtime", "-m", "aotc", "compile", "--help"]
     imported = {
         line.split()[-1] for line in subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
     }
-    assert "typer" in imported and not imported & {"numpy", "jinja2", "onnx", "rich"}
+    assert "typer" in imported and not imported & {"numpy", "jinja2", "onnx", "rich", "msgspec"}
 
 
 @pytest.mark.parametrize("name", [each.name for each in application().registered_commands])
