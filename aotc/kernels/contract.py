@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any, TypeVar, cast
+from typing import Any, TypeGuard, TypeVar, cast
 
 from aotc.ir import DType, Node, Op, Tensor
 from aotc.kernels.code import Call
 from aotc.ops.fused import unfuse
 from aotc.ops.ranges import Ranges, output_range
-from aotc.ops.tail import Clamping
+from aotc.ops.tail import Clamp, Relu
 
 _T = TypeVar("_T")
 _Op = TypeVar("_Op", bound=Op)
@@ -37,6 +37,15 @@ def required(value: _T | None, sentence: str) -> _T:
     return value
 
 
+def is_one_of(op: Op, *kinds: type[_Op]) -> TypeGuard[_Op]:
+    """How a kernel recognises an operator. A subclass may compute anything, so it does not pass for its parent."""
+    return type(op) in kinds
+
+
+def _either(kinds: Operators) -> str:
+    return " or ".join(kind.__name__ for kind in kinds)
+
+
 @dataclass(frozen=True, eq=False)
 class Job:
     """A node to compute, and what is known of its values."""
@@ -53,11 +62,11 @@ class Job:
             self.ranges[stage.output] = output_range(stage.op, *(self.ranges[tensor] for tensor in stage.inputs))
         return stages
 
-    def sole_op(self, kind: type[_Op]) -> _Op:
-        """The node's operator, which must be of this kind and not fused."""
-        if isinstance(self.node.op, kind):
+    def sole_op(self, *kinds: type[_Op]) -> _Op:
+        """The node's operator, which must be one of these and not fused."""
+        if is_one_of(self.node.op, *kinds):
             return self.node.op
-        raise OtherOperatorError(f"The node is a lone {kind.__name__}.")
+        raise OtherOperatorError(f"The node is a lone {_either(kinds)}.")
 
     def shared(self, analysis: Callable[["Job"], _T]) -> _T:
         """The result of an analysis that many kernels start from, computed once."""
@@ -72,22 +81,25 @@ class Stages:
     def __init__(self, job: Job) -> None:
         self._left = list(job.stages)
 
-    def take(self, kind: type[_Op]) -> tuple[_Op, Node] | None:
-        """The next stage, if it is of this kind."""
-        if self._left and isinstance(op := self._left[0].op, kind):
+    def take_any(self) -> Node | None:
+        return self._left.pop(0) if self._left else None
+
+    def take(self, *kinds: type[_Op]) -> tuple[_Op, Node] | None:
+        """The next stage, if it is one of these."""
+        if self._left and is_one_of(op := self._left[0].op, *kinds):
             return op, self._left.pop(0)
         return None
 
-    def expect(self, kind: type[_Op]) -> tuple[_Op, Node]:
-        if stage := self.take(kind):
+    def expect(self, *kinds: type[_Op]) -> tuple[_Op, Node]:
+        if stage := self.take(*kinds):
             return stage
-        raise OtherOperatorError(f"The node has a {kind.__name__}.")
+        raise OtherOperatorError(f"The node has a {_either(kinds)}.")
 
     def take_clamps(self, of: Tensor) -> tuple[int, int]:
         """The bounds that any clamping stages next leave on an integer tensor."""
         require(of.type.dtype is not DType.FLOAT32, "The result is of an integer type.")
         low, high = of.type.dtype.limits
-        while stage := self.take(Clamping):
+        while stage := self.take(Clamp, Relu):
             floor, ceiling = map(int, stage[0].bounds(of.type))
             low, high = (min(max(bound, floor), ceiling) for bound in (low, high))
         return low, high

@@ -10,7 +10,7 @@ from aotc.kernels.contract import Job, Kernel, Operators, Stages, require
 from aotc.kernels.elementwise.addition import Addition, take_addition
 from aotc.kernels.geometry import Geometry
 from aotc.kernels.requantize.staircase import Staircase
-from aotc.ops.linear import Conv, Dense, Linear
+from aotc.ops.linear import Conv, Conv1D, Conv2D, Dense
 from aotc.ops.tail import BiasAdd, Requantize
 
 
@@ -94,9 +94,8 @@ class LinearKernel(Kernel):
 
 def linear_layer(job: Job) -> LinearLayer:
     stages = Stages(job)
-    op, node = stages.expect(Linear)
+    op, node = stages.expect(Dense, Conv1D, Conv2D)
     (x, weights), sums = node.inputs, node.output
-    require(isinstance(op, Conv | Dense), "The layer is a convolution or a dense layer.")
     require(weights.is_constant, "The weights are constant.")
     require(x.type.dtype is not DType.UINT8, "The input is signed.")
     if isinstance(op, Conv):

@@ -4,7 +4,8 @@ import math
 from typing import NamedTuple
 
 from aotc.ir import Graph, Node, Tensor
-from aotc.ops.movement import Concat, Movement
+from aotc.kernels.contract import is_one_of
+from aotc.ops.movement import Concat, Reinterpret, Reshape, Slice
 
 
 class View(NamedTuple):
@@ -27,7 +28,7 @@ class Views:
 
     def _narrow(self, node: Node) -> bool:
         """Makes a reshape or a slice a view of its input."""
-        if not isinstance(node.op, Movement) or len(node.inputs) != 1:
+        if not is_one_of(node.op, Reshape, Reinterpret, Slice):
             return False
         whole, part = node.inputs[0], node.outputs[0]
         start, (root, base) = node.op.contiguous_offset(whole.type), self[whole]
@@ -43,7 +44,7 @@ class Views:
 
     def _join(self, node: Node) -> bool:
         """Has the parts of a concatenation computed straight into it."""
-        if not isinstance(node.op, Concat) or math.prod(node.output.shape[: node.op.axis]) > 1:
+        if not is_one_of(node.op, Concat) or math.prod(node.output.shape[: node.op.axis]) > 1:
             return False
         joined, offset = {}, 0
         for part in node.inputs:

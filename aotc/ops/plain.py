@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import ClassVar
 
 import numpy as np
 
@@ -176,6 +177,8 @@ def _is_plain_integer(x: TensorType) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class Extremum(Elementwise):
+    is_maximum: ClassVar[bool]
+
     @requires("The operands have the same element type and quantization, with at most one scale.")
     def _types_agree(self, a: TensorType, b: TensorType) -> bool:
         return _are_alike(a, b)
@@ -196,6 +199,7 @@ class Maximum(Extremum):
     """`b` where it is greater than `a`, and otherwise `a`. For booleans, this is "or"."""
 
     name = "maximum"
+    is_maximum = True
 
     def evaluate(self, a: Value, b: Value) -> Array:
         return np.where(b.data > a.data, b.data, a.data)
@@ -206,6 +210,7 @@ class Minimum(Extremum):
     """`b` where it is less than `a`, and otherwise `a`. For booleans, this is "and"."""
 
     name = "minimum"
+    is_maximum = False
 
     def evaluate(self, a: Value, b: Value) -> Array:
         return np.where(b.data < a.data, b.data, a.data)

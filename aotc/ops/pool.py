@@ -3,6 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from aotc.ops.window import Layout, Padding, Window
 @dataclass(frozen=True, kw_only=True)
 class Pool(Op):
     """`size` has an entry for each of one or two spatial axes. Strides default to it, and padding to none."""
+
+    is_average: ClassVar[bool] = False
 
     size: Shape
     strides: Shape = ()
@@ -76,6 +79,7 @@ class AveragePool(Rescaling, Pool):
     """
 
     name = "average_pool"
+    is_average = True
     rounding: Rounding = Rounding.DOUBLE
     ties_up: bool = False
     counted_padding: Padding = ()

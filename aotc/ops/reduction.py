@@ -29,6 +29,9 @@ from aotc.ops.rescaling import NARROW, Rescaling, is_narrow
 class Reduction(Op):
     """Combines the elements along `axes`, which with `keep_dims` remain with a length of 1."""
 
+    is_average: ClassVar[bool] = False  # whether it divides by the number of elements
+    gives_position: ClassVar[bool] = False  # of an element, in place of a value
+
     axes: Shape
     keep_dims: bool = False
 
@@ -134,6 +137,7 @@ class Mean(Summing):
     """The mean along `axes`. For quantized numbers, the division is part of the multiplier."""
 
     name = "mean"
+    is_average = True
 
     @requires("The input is float32 or quantized.")
     def _is_real(self, x: TensorType) -> bool:
@@ -197,6 +201,7 @@ class ReduceMin(ExtremeValue):
 
 @dataclass(frozen=True, kw_only=True)
 class ExtremePosition(Extreme):
+    gives_position = True
     dtype: DType = DType.INT32
 
     @requires("There is one axis, and the output is int32 or int64.")

@@ -87,7 +87,7 @@ def take_addition(stages: Stages, output: Tensor) -> Addition | None:
         return None
     op, node = stage
     a, b = node.inputs
-    require(type(op) is Add and a.shape == b.shape, "The addition is of two tensors of one shape.")
+    require(a.shape == b.shape, "The addition is of two tensors of one shape.")
     require(a.type.dtype is DType.INT8, "The addition is of int8 tensors.")
     return Addition(op, a, b, output, *stages.take_clamps(node.output))
 

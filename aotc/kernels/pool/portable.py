@@ -32,12 +32,12 @@ class PoolKernel(Kernel):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         stages = Stages(job)
-        op, node = stages.expect(Pool)
+        op, node = stages.expect(MaxPool, AveragePool)
         low, high = stages.take_clamps(node.output)
         stages.expect_end()
         plain_average = AveragePool(size=op.size, strides=op.strides, padding=op.padding, layout=op.layout)
-        require(isinstance(op, MaxPool) or op == plain_average, "An average is of stored values, with ties away.")
-        self.is_average, self.dtype = isinstance(op, AveragePool), node.output.type.dtype
+        require(not op.is_average or op == plain_average, "An average is of stored values, with ties away.")
+        self.is_average, self.dtype = op.is_average, node.output.type.dtype
         self.geometry = Geometry.of_window(op.window, op.layout, node.inputs[0].shape, node.output.shape)
         self.parameters = PoolParams(geometry=self.geometry, low=low, high=high)
 
@@ -75,7 +75,7 @@ class WindowPool(Kernel):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         stages = Stages(job)
-        self.op, node = stages.expect(Pool)
+        self.op, node = stages.expect(MaxPool, AveragePool)
         self.input, self.output = x, y = node.inputs[0].type, node.output.type
         self.clamp = stages.take_clamps(node.output)
         stages.expect_end()
@@ -85,7 +85,7 @@ class WindowPool(Kernel):
 
     def cycles(self, rows: int) -> float:
         g = self.geometry
-        per_channel = (3.5 if self.is_unrolled else 5) * g.taps + (5 if isinstance(self.op, MaxPool) else 20)
+        per_channel = (3.5 if self.is_unrolled else 5) * g.taps + (20 if self.op.is_average else 5)
         return 40 + rows * (20 * g.kernel_height + g.out_width * (20 + g.channels * per_channel))
 
     def emit(self) -> Call:

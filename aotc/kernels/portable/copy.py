@@ -8,11 +8,11 @@ import numpy as np
 
 from aotc.ir import Tensor, row_count
 from aotc.kernels.code import Call, c_type, define
-from aotc.kernels.contract import Job, Kernel, Operators, Traversal, require
+from aotc.kernels.contract import Job, Kernel, Operators, Traversal, is_one_of
 from aotc.kernels.copies import Copy, CopyPlan, Fill, Loop, plan_concat, plan_rearrangement, plan_reshape, walk
 from aotc.kernels.rows import row_bytes
-from aotc.ops.indexing import Gather
-from aotc.ops.movement import Concat, Movement, Reshape
+from aotc.ops.indexing import DepthToSpace, Gather, MirrorPad, Repeat, SpaceToDepth, Tile
+from aotc.ops.movement import Concat, Pad, Reinterpret, Reshape, Slice, Transpose
 from aotc.ops.rearrangement import Rearrangement
 
 HERE = Path(__file__).parent
@@ -43,12 +43,12 @@ class StridedCopy(CopyKernel):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         op, types = job.node.op, job.node.input_types
-        if isinstance(op, Concat):
+        if is_one_of(op, Concat):
             self.plan = plan_concat(op, types)
-        elif isinstance(op, Rearrangement):
+        elif is_one_of(op, Transpose, Pad, MirrorPad, Slice, Tile, Repeat, DepthToSpace, SpaceToDepth):
             self.plan, self.fill = plan_rearrangement(op, types[0]), op.fill(types[0])
         else:  # a reshape that cannot be a view
-            require(job.sole_op(Movement).contiguous_offset(types[0]) == 0, "The node only copies.")
+            job.sole_op(Reshape, Reinterpret)
             self.plan, self.traversal, self.lead = plan_reshape(job.node.output.type), Traversal.WHOLE, None
 
     def cycles(self, rows: int) -> float:

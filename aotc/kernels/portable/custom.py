@@ -11,7 +11,7 @@ import numpy as np
 from aotc.errors import InputError
 from aotc.ir import Tensor
 from aotc.kernels.code import C_FRAME_BYTES, Call, Definition, c_type, define
-from aotc.kernels.contract import Job, Kernel, Traversal, require
+from aotc.kernels.contract import Job, Kernel, OtherOperatorError, Traversal, require
 from aotc.ops.custom import CustomOp
 from aotc.ops.window import Layout
 
@@ -24,7 +24,9 @@ class Custom(Kernel):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self.op = job.sole_op(CustomOp)
+        if not isinstance(job.node.op, CustomOp):  # any subclass, since each brings its own C
+            raise OtherOperatorError("The node is a lone custom operator.")
+        self.op = job.node.op
         require(self.op.layout is Layout.NHWC, "Its images are NHWC.")
         self.scratch_bytes = int(self.op.scratch_bytes(*job.node.input_types))
 

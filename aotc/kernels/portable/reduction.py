@@ -13,7 +13,17 @@ from aotc.kernels.elementwise.formulas.formula import register_type
 from aotc.kernels.requantize.rescaler import Rescale, Rescaler
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.pool import AveragePool
-from aotc.ops.reduction import Extreme, ExtremePosition, Mean, Reduction, Summing
+from aotc.ops.reduction import (
+    ArgMax,
+    ArgMin,
+    Extreme,
+    Mean,
+    ReduceMax,
+    ReduceMin,
+    Reduction,
+    Sum,
+    Summing,
+)
 
 HERE = Path(__file__).parent
 _LANES = 4
@@ -37,7 +47,7 @@ class ReductionParams(Struct):
 def _as_reduction(stages: Stages) -> tuple[Reduction, Node]:
     """An average pool of real numbers that covers its whole input is a mean."""
     if not (stage := stages.take(AveragePool)):
-        return stages.expect(Reduction)
+        return stages.expect(Sum, Mean, ReduceMax, ReduceMin, ArgMax, ArgMin)
     (pool, node), shape = stage, stage[1].inputs[0].shape
     is_global = pool.size == pool.layout.spatial(shape) and not any(map(any, pool.padding))
     require(is_global and pool.rounding is Rounding.EVEN, "The pool is global, with even rounding.")
@@ -67,7 +77,7 @@ class Reduce(Kernel):
         self.steps = math.prod(x.shape[axis] for axis in reduced if axis < leading)
         self.sizes = self._row_sizes(reduced)
         self.results = math.prod(self.sizes[::2])  # of each input row
-        self.lanes = _LANES if self.sizes[-1] % _LANES == 0 and not isinstance(self.op, ExtremePosition) else 1
+        self.lanes = _LANES if self.sizes[-1] % _LANES == 0 and not self.op.gives_position else 1
         self.unrolling = next(each for each in (7, 5, 4, 3, 2, 1) if self.sizes[3] % each == 0)
         self.interleaves = 1 < self.steps < row_count(x.shape) and 0 in reduced and x.shape[0] > 1
         if self.steps == 1 and row_count(output.shape) == row_count(x.shape):
@@ -75,7 +85,7 @@ class Reduce(Kernel):
         else:
             self.traversal = Traversal.INPUT_ROWS
         if self.steps > 1:
-            state_bytes = max(x.dtype.size, 4) * (2 if isinstance(self.op, ExtremePosition) else 1)
+            state_bytes = max(x.dtype.size, 4) * (2 if self.op.gives_position else 1)
             self.scratch_bytes = state_bytes * (output.elements if self.interleaves else self.results)
 
     def cycles(self, rows: int) -> float:
@@ -96,8 +106,8 @@ class Reduce(Kernel):
             output_t=c_type(self.output.dtype),
             total_t="uint32_t" if is_sum and x.dtype is not DType.FLOAT32 else register_type(x.dtype),
             beats=(">" if op.is_maximum else "<") if isinstance(op, Extreme) else None,
-            gives_position=isinstance(op, ExtremePosition),
-            divides=isinstance(op, Mean) and not x.quant,
+            gives_position=op.gives_position,
+            divides=op.is_average and not x.quant,
             rescale=self.rescaler.function if self.rescaler else None,
             has_blocks=blocks > 1,
             lanes=self.lanes,

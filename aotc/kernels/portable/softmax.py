@@ -12,7 +12,7 @@ from aotc.kernels.code import Call, Int16s, Int32s, Struct, c_type, define
 from aotc.kernels.contract import Job, Kernel, require
 from aotc.ops.fixed_math import LOG_CONSTANTS
 from aotc.ops.fixed_point import Multiplier, Rounding
-from aotc.ops.softmax import SUM_BITS, LogSoftmax, Normalizing, Softmax
+from aotc.ops.softmax import SUM_BITS, L2Normalize, LogSoftmax, Normalizing, Softmax
 
 HERE = Path(__file__).parent
 
@@ -48,7 +48,7 @@ class Normalize(Kernel):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self.op, (x,) = job.sole_op(Normalizing), job.node.inputs
+        self.op, (x,) = job.sole_op(Softmax, LogSoftmax, L2Normalize), job.node.inputs
         require(not x.is_constant, "The input is computed at run time.")
         self.input, self.output = x.type, job.node.output.type
         self.is_strided = self.op.rows_needed(x.type) is None

@@ -14,7 +14,7 @@ from aotc.kernels.contract import Job, Kernel, OtherOperatorError, Stages, requi
 from aotc.kernels.elementwise.addition import Addition
 from aotc.kernels.requantize.staircase import Bounds, Staircase, uniform_staircase
 from aotc.kernels.streamed.each_row import call_on_each_row, row_of
-from aotc.ops.binary import Additive, Multiplicative, Prelu, QuantizedBinary
+from aotc.ops.binary import Add, Additive, Mul, Multiplicative, Prelu, QuantizedBinary, Sub
 from aotc.ops.fixed_point import Multiplier
 
 MICRO_PARAMETERS = ("const void *p", "const void *a", "const void *b", "void *out")
@@ -115,7 +115,7 @@ def _centered(x: Tensor) -> Bounds:
 def lone_binary(job: Job) -> Binary:
     """For `Job.shared`."""
     stages = Stages(job)
-    op, node = stages.expect(QuantizedBinary)
+    op, node = stages.expect(Add, Sub, Mul, Prelu)
     clamp = stages.take_clamps(node.output)
     stages.expect_end()
     a, b = node.inputs

@@ -11,8 +11,8 @@ from aotc.kernels.geometry import Geometry
 from aotc.kernels.requantize.averages import Average, pool_average, sum_bounds
 from aotc.kernels.requantize.staircase import Bounds, uniform_staircase
 from aotc.ops.fixed_point import Multiplier, Rounding
-from aotc.ops.pool import AveragePool, Pool
-from aotc.ops.reduction import ReduceMax, Reduction, Summing
+from aotc.ops.pool import AveragePool, MaxPool, Pool
+from aotc.ops.reduction import Mean, ReduceMax, Reduction, Sum, Summing
 from aotc.targets.helium.builder import BYTES, WORDS, Builder, Routine
 from aotc.targets.helium.requantize import SUM_LANES, Epilogue, EpilogueShape, EpilogueWriter
 from aotc.targets.helium.windows import ROW_CYCLES, STEP_CYCLES, Constants
@@ -105,8 +105,7 @@ class HeliumGlobalPool(Kernel):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         stages = Stages(job)
-        op, node = stages.expect(Op)
-        require(isinstance(op, Pool | Summing | ReduceMax), "The node is a pool, a sum, a mean or a maximum.")
+        op, node = stages.expect(MaxPool, AveragePool, Sum, Mean, ReduceMax)
         clamp, x = stages.take_clamps(node.output), node.inputs[0].type
         stages.expect_end()
         require(x.dtype is node.output.type.dtype is DType.INT8 and x.quant, "The input and output are quantized int8.")

@@ -22,7 +22,7 @@ _writers: dict[type[Op], Writer] = {}
 
 
 def writes(*kinds: type[Op]) -> Callable[[_Writer], _Writer]:
-    """Registers a function that returns the C expression of an operator's stored result."""
+    """Registers a function that returns the C expression of the stored result, for these operators and no subclass."""
 
     def register(writer: _Writer) -> _Writer:
         _writers.update(dict.fromkeys(kinds, writer))
@@ -64,12 +64,12 @@ class Formula:
         self._fields: dict[str, tuple[Any, Any]] = {}
         self._names: dict[Tensor, str] = {}
         self._stages = Stages(job)
-        while stage := self._stages.take(Op):
+        while stage := self._stages.take_any():
             self._clamp: Bounds | None = None
-            self._output = stage[1].output
+            self._output = stage.output
             if self.result:
-                self._names[stage[1].inputs[0]] = self.result
-            self.result = self.let(self._expression(*stage), self._output.type.dtype)
+                self._names[stage.inputs[0]] = self.result
+            self.result = self.let(self._expression(stage.op, stage), self._output.type.dtype)
 
     def stored(self, x: Tensor, shape: Shape | None = None) -> str:
         """An operand's element. `shape` says how it broadcasts, if its own does not."""
@@ -210,7 +210,7 @@ class Formula:
         return name
 
     def _expression(self, op: Op, node: Node) -> str:
-        writer = next((_writers[kind] for kind in type(op).__mro__ if kind in _writers), None)
+        writer = _writers.get(type(op))
         x = next(tensor for tensor in (*node.inputs, node.output) if not tensor.is_constant)
         if writer is None and can_index(x) and (results := tabulated(node, {x: every_byte(x.type)})):
             return self.looked_up(x, results.data)

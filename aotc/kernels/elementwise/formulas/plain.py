@@ -9,8 +9,8 @@ from aotc.kernels.elementwise.formulas.quantizer import can_use_thresholds, quan
 from aotc.ops.conversion import Cast, Dequantize, Quantize
 from aotc.ops.fixed_point import Multiplier, Rounding
 from aotc.ops.movement import Reinterpret
-from aotc.ops.plain import Arithmetic, Compare, Function, Maximum, Minimum, Operation, Relation, Select, Unary
-from aotc.ops.tail import BiasAdd, Clamping
+from aotc.ops.plain import Arithmetic, Compare, Extremum, Function, Maximum, Minimum, Operation, Relation, Select, Unary
+from aotc.ops.tail import BiasAdd, Clamp, Clamping, Relu
 
 FLOAT = DType.FLOAT32
 
@@ -95,7 +95,7 @@ def bias_add(f: Formula, op: BiasAdd, node: Node) -> str:
     return _combined(f.stored(x), "+", f.stored(bias, shape), x.type.dtype)
 
 
-@writes(Clamping)
+@writes(Clamp, Relu)
 def clamping(f: Formula, op: Clamping, node: Node) -> str:
     x, type = f.stored(node.inputs[0]), node.output.type
     if type.dtype is FLOAT:
@@ -105,9 +105,9 @@ def clamping(f: Formula, op: Clamping, node: Node) -> str:
 
 
 @writes(Maximum, Minimum)
-def extremum(f: Formula, op: Maximum | Minimum, node: Node) -> str:
+def extremum(f: Formula, op: Extremum, node: Node) -> str:
     a, b = map(f.stored, node.inputs)
-    return a if a == b else f"{b} {'>' if isinstance(op, Maximum) else '<'} {a} ? {b} : {a}"
+    return a if a == b else f"{b} {'>' if op.is_maximum else '<'} {a} ? {b} : {a}"
 
 
 @writes(Compare)

@@ -8,8 +8,8 @@ from aotc.kernels.elementwise.addition import Addition
 from aotc.kernels.elementwise.formulas.formula import Formula, wrapping, writes
 from aotc.kernels.elementwise.portable.add import PairAdder
 from aotc.kernels.requantize.staircase import Bounds
-from aotc.ops.activations import Abs, LeakyRelu, Sigmoidal
-from aotc.ops.binary import Additive, Affine, Div, Mul, Prelu, SquaredDifference
+from aotc.ops.activations import Abs, LeakyRelu, Logistic, Sigmoidal, Tanh
+from aotc.ops.binary import Add, Additive, Affine, Div, Mul, Prelu, SquaredDifference, Sub
 from aotc.ops.elementwise import every_byte
 from aotc.ops.fixed_math import sigmoid_samples
 from aotc.ops.fixed_point import Multiplier, Rounding
@@ -32,7 +32,7 @@ def requantize(f: Formula, op: Requantize, node: Node) -> str:
     return f.uncentered(f.scaled(f.centered(x), multiplier, op.rounding))
 
 
-@writes(Additive)
+@writes(Add, Sub)
 def add(f: Formula, op: Additive, node: Node) -> str:
     a, b = node.inputs
     if a.type.dtype is DType.INT8:
@@ -107,7 +107,7 @@ def rectifier(f: Formula, op: LeakyRelu | Abs, node: Node) -> str:
     return f"{x} < 0 ? {f.rescaled(x, (-reach, 0), slope, Rounding.DOUBLE)} : {positive}"
 
 
-@writes(Sigmoidal)
+@writes(Logistic, Tanh)
 def sigmoidal(f: Formula, op: Sigmoidal, node: Node) -> str:
     x = node.inputs[0]
     if x.type.dtype.size == 1:
