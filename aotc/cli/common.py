@@ -13,7 +13,7 @@ from aotc.errors import InputError
 from aotc.options import CONFIG_NAME, GOALS, Group, Options
 
 if TYPE_CHECKING:
-    from aotc.cli.configuration import Configuration
+    from aotc.configuration import Configuration
 
 ModelArgument = Annotated[
     Path, typer.Argument(metavar="MODEL", help=f"A .tflite, .onnx or .aotc file, or a model's name in {CONFIG_NAME}.")
@@ -58,7 +58,7 @@ def with_options(*wanted: Group | str) -> Callable[[Command], Command]:
 
         @functools.wraps(command)
         def run(context: typer.Context, config: Path | None, **arguments: Any) -> None:
-            from aotc.cli.configuration import Configuration
+            from aotc.configuration import Configuration
             from aotc.settings import Settings
 
             given = {field.name: arguments.pop(field.name) for field in chosen}
@@ -88,7 +88,7 @@ def _from_file(
     context: typer.Context, own: Mapping[str, inspect.Parameter], configuration: "Configuration", table: str | None
 ) -> dict[str, Any]:
     """The file's value for each of the command's own flags that was not given."""
-    from aotc.cli.configuration import Flag
+    from aotc.configuration import Flag
 
     given = {name for name in own if getattr(context.get_parameter_source(name), "name", "") == "COMMANDLINE"}
     if "save_baseline" in given:  # else the file's baseline could be neither made nor replaced

@@ -14,7 +14,7 @@ from aotc.formats import ProjectFormat
 from aotc.options import Group, Options
 
 if TYPE_CHECKING:
-    from aotc.cli.configuration import Configuration
+    from aotc.configuration import Configuration
 
 
 @with_options(*COMPILING, Group.BUILD)
@@ -23,7 +23,7 @@ def command(
     configuration: "Configuration",
     models: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[MODEL]...", help="Each a file, NAME=FILE, or a name in aotc.toml (all there)."),
+        typer.Argument(metavar="MODEL", help="A file, NAME=FILE, or a name in aotc.toml. Default: all of those."),
     ] = None,
     format: Annotated[ProjectFormat, typer.Option(help="The build system.")] = ProjectFormat.PLATFORMIO,
     as_json: JsonFlag = False,
