@@ -16,7 +16,14 @@ def literal(value: float) -> str:
         return f"({value + 1} - 1)" if value in (-(2**31), -(2**63)) else str(int(value))
     if math.isnan(value):
         return "(0.0f / 0.0f)"
-    return f"({math.copysign(1, value)}f / 0.0f)" if math.isinf(value) else f"{np.float32(value)!s}f"
+    return f"({math.copysign(1, value)}f / 0.0f)" if math.isinf(value) else f"{_shortest(np.float32(value))}f"
+
+
+def _shortest(value: np.float32) -> str:
+    """Not `str`, whose choice of notation depends on numpy's version and print options."""
+    if value == 0 or 1e-4 <= abs(float(value)) < 1e6:
+        return np.format_float_positional(value, trim="0")
+    return np.format_float_scientific(value, trim="-")
 
 
 def array_lines(array: Array) -> str:

@@ -1,7 +1,7 @@
 """Renders NAME.h, NAME.c and NAME_weights.c."""
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from aotc.plan import ARENA_ALIGNMENT
 from aotc.targets.cores import Target
 
 _TEMPLATES = Path(__file__).parent / "templates"
+_BUILD_ID = "\1"  # holds its place until the text has been hashed
 _DISPATCH_STACK_BYTES = 128  # the entry point, the step and the layer, and a C library or division routine at the end
 # For the estimate of the code's size, from linked images.
 _BYTES_PER_INSTRUCTION, _BYTES_PER_STATEMENT, _BYTES_PER_LAYER, _BYTES_OF_LIBRARY = 3.5, 20, 80, 500
@@ -68,6 +69,12 @@ class Emitter:
 
     @cached_property
     def signature(self) -> Signature:
+        text = "".join(draft.text + "".join(draft.quoted) for draft in self._drafts.values())
+        return replace(self._interface, build_id=zlib.crc32(text.encode()))
+
+    @cached_property
+    def _interface(self) -> Signature:
+        """All but the build's ID, which is a hash of text that is written from this."""
         lowered = self.program.lowered
         return Signature(
             name=self.settings.name,
@@ -78,18 +85,22 @@ class Emitter:
             steps=len(self.program.plan.steps),
             keeps_inputs=lowered.keeps_inputs,
             streams_input=lowered.streamed_input is not None,
-            build_id=zlib.crc32("".join(source.text + "".join(source.quoted) for source in self._sources).encode()),
+            build_id=0,
         )
 
     @cached_property
     def files(self) -> dict[str, str]:
-        drafts = self._render("header.h.j2", signature=self.signature), *self._sources
-        name = self.settings.name
-        return {name + end: draft.named(name) for end, draft in zip((".h", ".c", "_weights.c"), drafts, strict=True)}
+        name, build_id = self.settings.name, f"0x{self.signature.build_id:08x}u"
+        return {name + end: draft.named(name).replace(_BUILD_ID, build_id) for end, draft in self._drafts.items()}
 
     @cached_property
-    def _sources(self) -> tuple[Draft, Draft]:
-        return self._render("model.c.j2"), self._render("weights.c.j2")
+    def _drafts(self) -> dict[str, Draft]:
+        """By the end of each file's name."""
+        return {
+            ".h": self._render("header.h.j2", signature=self._interface),
+            ".c": self._render("model.c.j2"),
+            "_weights.c": self._render("weights.c.j2"),
+        }
 
     def _render(self, template: str, **context: Any) -> Draft:
         draft = Draft()
@@ -112,6 +123,7 @@ class Emitter:
                 Builds=Builds,
                 ARENA_ALIGNMENT=ARENA_ALIGNMENT,
                 MARK=GENERATED_MARK,
+                build_id=_BUILD_ID,
                 c_type=c_type,
                 literal=literal,
                 verbatim=draft.verbatim,

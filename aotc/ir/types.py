@@ -5,14 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from aotc.errors import InputError
 
-Array = NDArray[Any]
+if TYPE_CHECKING:
+    Array = NDArray[Any]
+else:  # type hints reach names in the emitted C, and how the alias prints depends on numpy's version
+    Array = np.ndarray
 Shape = tuple[int, ...]
 
 MAX_RANK = 8

@@ -6,6 +6,8 @@ enum { SYS_OPEN = 1, SYS_WRITE0 = 4, SYS_WRITE = 5, SYS_READ = 6, SYS_EXIT = 0x1
 enum { MODE_READ = 1, MODE_WRITE = 5, EXIT_OK = 0x20026, EXIT_FAILED = 0x20023 };
 enum { STACK_WORDS = 16384, REGISTERS = 24 };
 #define PAINT 0xa5c3a5c3u
+#define CCR (*(volatile uint32_t *)0xe000ed14u)
+#define UNALIGN_TRP 8u
 
 /* The layout is shared with checked_call.S, which exchanges `registers` with the callee-saved ones. */
 struct call {
@@ -72,7 +74,14 @@ uint32_t platform_call(platform_function function, uintptr_t a, uintptr_t b, uin
     call->stack = stack + STACK_WORDS;
     for (uint32_t i = 0; i < REGISTERS; i++) call->registers[i] = 0xc0de0001u + 0x202 * i;
 
+#if defined(__arm__) && !defined(__ARM_FEATURE_UNALIGNED) && __ARM_ARCH >= 7
+    /* A build that promises aligned access is held to it, as on a core that has no other. */
+    CCR |= UNALIGN_TRP;
     checked_call();
+    CCR &= ~UNALIGN_TRP;
+#else
+    checked_call();
+#endif
 
     if (call->stack != stack + STACK_WORDS) platform_exit("the stack pointer was not restored");
     for (uint32_t i = 0; i < REGISTERS; i++)
