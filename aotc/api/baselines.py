@@ -1,6 +1,7 @@
 """The figures that `check` saves, and whether saved ones are of the model at hand."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -59,17 +60,26 @@ def _why_another_model(earlier: Measurement, now: Measurement) -> str | None:
         if [each.operator for each in earlier.layers] == [each.operator for each in now.layers]:
             return None
     old, new = ([each for each in layers if each.macs] or layers for layers in (earlier.layers, now.layers))
-    by_name = len({(each.name, each.operator) for each in old} & {(each.name, each.operator) for each in new})
-    by_size = sum(map(_is_alike, old, new))
-    if 2 * max(by_name, by_size) < max(len(old), len(new)):
-        return "most of its layers have neither the names nor the sizes of this one's"
-    return None
+    # A few names in common say nothing, since frameworks number their layers alike.
+    is_named_alike = [(each.name, each.operator) for each in old] == [(each.name, each.operator) for each in new]
+    if is_named_alike or 2 * _alike_in_size(old, new) >= max(len(old), len(new)):
+        return None
+    return "it has other layers, most of them of other sizes"
 
 
 def _boundary(measurement: Measurement) -> str:
     return f"{list(measurement.input_elements)} elements to {list(measurement.output_elements)}"
 
 
-def _is_alike(old: LayerCost, new: LayerCost) -> bool:
-    sizes = (old.macs, new.macs), (old.weight_bytes, new.weight_bytes)
-    return old.operator == new.operator and all(min(pair) >= _ALIKE * max(pair) for pair in sizes)
+def _alike_in_size(old: Sequence[LayerCost], new: Sequence[LayerCost]) -> int:
+    """How many layers can be paired off, the largest first."""
+    these, those = (sorted((each.operator, each.macs, each.weight_bytes) for each in side) for side in (old, new))
+    pairs = 0
+    while these and those:
+        (operator, *sizes), (other, *others) = these[-1], those[-1]
+        if operator == other and all(min(pair) >= _ALIKE * max(pair) for pair in zip(sizes, others, strict=True)):
+            del these[-1], those[-1]
+            pairs += 1
+        else:
+            (these if these[-1] > those[-1] else those).pop()
+    return pairs

@@ -66,9 +66,9 @@ def measurement(names, macs, operator="conv2d"):
     [
         (measurement("wxyz", [950, 1900, 3000, 400]), True, True),
         (measurement("abcd", [100, 9000, 9000, 40]), True, True),
-        (measurement("abecd", [1000, 2000, 7000, 3000, 400]), True, True),
+        (measurement("abcde", [1000, 2000, 7000, 3000, 400]), True, True),
         (measurement("wxyz", [100, 200, 300, 40]), False, True),
-        (measurement("xyz", [100, 200, 40]), False, False),
+        (measurement("abc", [100, 200, 40]), False, False),
         (measurement("abcd", [100, 200, 300, 40], "dense"), False, False),
         (replace(measurement("abcd", [1000, 2000, 3000, 400]), input_elements=(50,)), True, False),
     ],
