@@ -98,7 +98,7 @@ def _computation(built: Build, index: int, choice: Choice) -> Computation:
     steps = [step for step in built.program.plan.steps if step.layer == index]
     tallest = max(len(built.program.kernel_rows(step)) for step in steps)
     kernel = [
-        f"{choice.best.name}, an estimated {total_cycles(choice.best):,.0f} cycles  {location(type(choice.best))}",
+        f"{choice.best.name}, an estimated {total_cycles(choice.best):,.0f} cycles  {location(choice.best.source)}",
         f"in {len(steps)} band(s) of up to {tallest} row(s)",
     ]
     if choice.is_tuned:

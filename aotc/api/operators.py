@@ -20,7 +20,7 @@ from aotc.frontend.tflite.layer import converters as tflite_converters
 from aotc.frontend.tflite.versions import newest_version
 from aotc.ir import DType, Op, operators
 from aotc.ir.op import registered_name
-from aotc.kernels.catalogue import PORTABLE, kernels_in
+from aotc.kernels.catalogue import PORTABLE, kernels_in, origin
 from aotc.kernels.contract import Kernel, KernelFactory
 from aotc.ops.custom import CustomOp
 from aotc.targets import tuned_kernels
@@ -173,12 +173,8 @@ def _onnx_places(op: type[Op]) -> dict[str, str]:
 
 
 def _kernels_for(op: type[Op], factories: Iterable[KernelFactory]) -> dict[str, str]:
-    kinds = (each.func if isinstance(each, partial) else each for each in factories)
-    return {
-        kind.__name__: _location(kind)
-        for kind in kinds
-        if isinstance(kind, type) and issubclass(kind, Kernel) and issubclass(op, kind.computes)
-    }
+    offers = (origin(each) for each in factories)
+    return {source.__name__: _location(source) for source, computes in offers if issubclass(op, computes)}
 
 
 def _section(info: OperatorInfo) -> str:

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from aotc.emit_c.literals import literal
+from aotc.asm import Routine
 from aotc.emit_c.program import Program
 from aotc.emit_c.shared import Builds, Constants, Definitions
 from aotc.ir import Array, Tensor
-from aotc.kernels.code import Struct, support
+from aotc.kernels.code import Struct, assembled, support
 from aotc.kernels.contract import Kernel
+from aotc.kernels.literals import literal
 from aotc.kernels.lowering import Commit, Receive, Task
 from aotc.kernels.rows import row_bytes
 from aotc.kernels.selection import describe
@@ -81,13 +82,13 @@ class LayerWriter:
             struct = call.parameters.definition()
             self.definitions.add([struct], builds)
             lines += [f"static const {struct} p = {{", *self._fields(call.parameters, prefix, builds), "};"]
-        self.definitions.add([call.function], builds)
+        self.definitions.add([call.function, *call.routines], builds)
         last = kernel.job.node.outputs[0]
         operands = [
             self.rows(tensor, f"{stem}_out" if tensor is last else f"{stem}_in{position}", builds)
             for position, tensor in enumerate(kernel.operands)
         ]
-        self.kernel_stack_bytes = max(self.kernel_stack_bytes, call.function.stack_bytes + _ROWS_BYTES * len(operands))
+        self.kernel_stack_bytes = max(self.kernel_stack_bytes, call.stack_bytes + _ROWS_BYTES * len(operands))
         scratch = _plus("arena", self.program.plan.scratch_offsets[index]) if kernel.scratch_bytes else "NULL"
         one_line = [f"const aotc_rows tensors[] = {{{', '.join(operands)}}};"]
         several = ["const aotc_rows tensors[] = {", *_wrapped([f"{each}," for each in operands]), "};"]
@@ -111,6 +112,8 @@ class LayerWriter:
     def _value(self, value: Any, name: str, builds: Builds) -> str:
         if isinstance(value, np.ndarray) and value.ndim:
             return self.constants.add(value, name, builds) if value.size else "NULL"
+        if isinstance(value, Routine):
+            return assembled(value).name
         return "NULL" if value is None else literal(np.asarray(value).item())
 
 

@@ -8,9 +8,9 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from aotc.emit_c.literals import array_lines
 from aotc.ir import Array, DType
 from aotc.kernels.code import Definition, c_type
+from aotc.kernels.literals import array_lines
 
 _T = TypeVar("_T")
 CONSTANT_ALIGNMENT = 4

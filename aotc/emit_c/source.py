@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from aotc.emit_c.layers import LayerWriter
-from aotc.emit_c.literals import literal
 from aotc.emit_c.ports import aliases, input_ports, output_ports
 from aotc.emit_c.program import Program
 from aotc.emit_c.shared import Builds
@@ -17,6 +16,7 @@ from aotc.emit_c.signature import Memory, Signature
 from aotc.emit_c.text import GENERATED_MARK, Draft, comment
 from aotc.ir import row_count
 from aotc.kernels.code import Definition, c_type, templates_in
+from aotc.kernels.literals import literal
 from aotc.kernels.rows import row_bytes
 from aotc.plan import ARENA_ALIGNMENT
 from aotc.targets.cores import Target
@@ -171,6 +171,8 @@ class Emitter:
 
 
 def _estimated_bytes(definition: Definition) -> float:
+    if definition.code_bytes is not None:
+        return definition.code_bytes
     if definition.source.rstrip().endswith(f"}} {definition.name};"):
         return 0
     if "__asm__" in definition.source:

@@ -2,16 +2,28 @@
 
 import importlib
 import pkgutil
-from functools import cache
+from functools import cache, partial
+from typing import Any
 
-from aotc.kernels.contract import KernelFactory
+from aotc.kernels.contract import KernelFactory, Operators
 
-PORTABLE = "aotc.kernels"  # the tuned ones are in `aotc.targets`
+PORTABLE = "aotc.kernels"  # the tuned ones are tiles, in `aotc.targets`
 
 
 @cache
 def kernels_in(package: str) -> tuple[KernelFactory, ...]:
-    """The `KERNELS` of each of its modules, at any depth, in the order of the modules' names."""
+    """The `KERNELS` and the `TILES` of each of its modules, at any depth, in the order of the modules' names."""
     folders = importlib.import_module(package).__path__
     names = sorted(module.name for module in pkgutil.walk_packages(folders, f"{package}."))
-    return tuple(factory for name in names for factory in getattr(importlib.import_module(name), "KERNELS", ()))
+    return tuple(factory for name in names for factory in kernels_of(importlib.import_module(name)))
+
+
+def kernels_of(module: object) -> list[KernelFactory]:
+    tiled = (factory for tile in getattr(module, "TILES", ()) for factory in tile.kernels())
+    return [*getattr(module, "KERNELS", ()), *tiled]
+
+
+def origin(factory: Any) -> tuple[type, Operators]:
+    """The class that writes a kernel's code, and what its nodes start with."""
+    kind, tile = (factory.func, factory.keywords.get("tile")) if isinstance(factory, partial) else (factory, None)
+    return (tile.source, tile.computes) if tile else (kind, kind.computes)

@@ -4,13 +4,15 @@ import hashlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from types import NoneType
 from typing import Annotated, Any, get_args, get_type_hints
 
 import jinja2
+import numpy as np
 
+from aotc.asm import Routine
 from aotc.ir import Array, DType
 
 C_FRAME_BYTES = 176  # enough for an ordinary C function's frame, at -O1 and above
@@ -47,6 +49,7 @@ class Definition:
     source: str
     needs: tuple["Definition", ...] = ()
     frame_bytes: int = 0
+    code_bytes: int | None = None  # known only for assembly
 
     def __str__(self) -> str:
         return self.name
@@ -66,7 +69,8 @@ class Definition:
 class Struct:
     """A kernel's parameters. The C type is derived from the subclass: `ConvParams` becomes `aotc_conv_params`.
 
-    A field is an int (int32_t), a float, another Struct, or one of the array pointers above.
+    A field is an int (int32_t), a float, another Struct, one of the array pointers above, or a pointer to a routine:
+    `Annotated[Routine, PARAMETERS]`.
     """
 
     @classmethod
@@ -94,6 +98,19 @@ class Struct:
     def values(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
+    def leaves(self) -> Iterator[Any]:
+        """The values of its fields, and of those of its nested structs."""
+        for value in self.values().values():
+            yield from value.leaves() if isinstance(value, Struct) else [value]
+
+    @property
+    def routines(self) -> list[Definition]:
+        return [assembled(each) for each in self.leaves() if isinstance(each, Routine)]
+
+    def words(self) -> Array:
+        """Of a struct of integers, for the head of a tile's constants."""
+        return np.array(list(self.leaves()), np.int64).astype("<i4")
+
 
 @cache
 def _field_hints(classes: tuple[type, ...]) -> dict[str, Any]:
@@ -109,7 +126,19 @@ def _declaration(name: str, hint: Any) -> str:
         return f"{hint.definition()} {name}"
     if hint in (int, float):
         return f"{'int32_t' if hint is int else 'float'} {name}"
-    return f"const {get_args(hint)[1]} *{name}"
+    pointee = get_args(hint)[1]
+    return f"const {pointee} *{name}" if isinstance(pointee, str) else f"void (*{name})({', '.join(pointee)})"
+
+
+@lru_cache(maxsize=1024)
+def assembled(routine: Routine) -> Definition:
+    """As a naked C function. Its name gets a hash of its source, so layers share it exactly when they can."""
+    parameters = ",\n".join(f"    AOTC_UNUSED {declaration}" for declaration in routine.parameters)
+    quoted = ((f'{"    " * (2 - text.endswith(":"))}"{text}\\n"', note) for text, note in routine.lines())
+    body = "\n".join(f"{line:<52} /* {note} */" if note else line for line, note in quoted)
+    name = f"{routine.name}_{short_hash(routine.summary + parameters + body)}"
+    source = f"/* {routine.summary} */\nAOTC_ASSEMBLY void {name}(\n{parameters})\n{{\n    __asm__(\n{body}\n    );\n}}"
+    return Definition(name, source, (), routine.stack_bytes, routine.code_bytes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,21 +151,36 @@ class Call:
     function: Definition
     parameters: Struct | None = None
 
+    @property
+    def routines(self) -> list[Definition]:
+        """Those that it calls through its parameters."""
+        return self.parameters.routines if self.parameters else []
+
+    @property
+    def stack_bytes(self) -> int:
+        return self.function.stack_bytes + max((each.stack_bytes for each in self.routines), default=0)
+
 
 def define(
-    template: Path, name: str, *, frame_bytes: int = C_FRAME_BYTES, is_specialised: bool = False, **context: Any
+    template: Path,
+    name: str,
+    *,
+    frame_bytes: int = C_FRAME_BYTES,
+    is_specialised: bool = False,
+    is_inline: bool = False,
+    **context: Any,
 ) -> Definition:
     """Renders a Jinja template, in which `name` is the name to define and `kernel(Params)` a kernel's signature.
 
-    Definitions and Struct classes in the context print as their C names, and come along if they are used. So does
-    anything in `support/`, by its name alone. Unless it `is_specialised`, which adds a hash to the name, the same
-    name must always mean the same source.
+    Definitions, routines and Struct classes in the context print as their C names, and come along if they are used.
+    So does anything in `support/`, by its name alone. Unless it `is_specialised`, which adds a hash to the name, the
+    same name must always mean the same source.
     """
-    context = {key: value.definition() if _is_struct(value) else value for key, value in context.items()}
+    context = {key: _as_definition(value) for key, value in context.items()}
 
     def kernel(parameters: object = NoneType) -> str:
         parameters = "void" if parameters is NoneType else parameters
-        opening = f"AOTC_KERNEL void {name}("
+        opening = f"{'AOTC_INLINE' if is_inline else 'AOTC_KERNEL'} void {name}("
         return f"{opening}const {parameters} *p, const aotc_rows *tensors,\n    void *scratch, int first, int end)"
 
     source = templates_in(template.parent).get_template(template.name).render(context, name=name, kernel=kernel).strip()
@@ -145,6 +189,10 @@ def define(
         source = re.sub(rf"\b{stem}\b", name, source)
     offered = {value.name: value for value in _flatten(context.values()) if isinstance(value, Definition)}
     return Definition(name, source, _needs(name, source, offered), frame_bytes)
+
+
+def _as_definition(value: Any) -> Any:
+    return value.definition() if _is_struct(value) else assembled(value) if isinstance(value, Routine) else value
 
 
 @cache

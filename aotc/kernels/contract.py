@@ -147,6 +147,11 @@ class Kernel:
         return type(self).__name__
 
     @property
+    def source(self) -> Any:
+        """Where to read how it works."""
+        return type(self)
+
+    @property
     def operands(self) -> tuple[Tensor, ...]:
         """The C function's `tensors`. Constants may be among them, and are then stored as they are."""
         return (*(tensor for tensor in self.job.node.inputs if not tensor.is_constant), *self.job.node.outputs)

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from aotc.emit_c.literals import literal
 from aotc.emit_c.signature import Signature
 from aotc.emit_c.text import GENERATED_MARK, Draft, comment
 from aotc.errors import unknown
 from aotc.ir import DType, row_count
 from aotc.kernels.code import c_type, templates_in
+from aotc.kernels.literals import literal
 from aotc.plan import ARENA_ALIGNMENT
 from aotc.targets.cores import Target
 

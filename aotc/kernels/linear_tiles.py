@@ -1,0 +1,79 @@
+"""What the tiles of convolutions, dense layers and depthwise convolutions have in common."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+import numpy as np
+
+from aotc.ir import Array, DType, Tensor
+from aotc.kernels.contract import Job, require, required
+from aotc.kernels.linear import LinearLayer, linear_layer
+from aotc.kernels.windows import Slide, WindowKernel, WindowMicroKernel, Windows, WindowTile
+
+
+class WeightFormat(StrEnum):
+    """The narrowest way to store a layer's weights, less their zero points."""
+
+    NIBBLES = "4 bits"
+    BYTES = "8 bits"
+    OFFSET_BYTES = "8 bits with a zero point"  # each filter's span 256 values, but not those of int8
+    HALFWORDS = "16 bits"
+
+
+def weight_format(job: Job) -> WeightFormat:
+    """For `Job.shared`."""
+    layer = job.shared(linear_layer)
+    if layer.weight_dtype is DType.INT4 and layer.weights.min() >= -8 and layer.weights.max() < 8:
+        return WeightFormat.NIBBLES
+    if layer.has_int8_weights:
+        return WeightFormat.BYTES
+    return WeightFormat.OFFSET_BYTES if np.ptp(layer.matrix, axis=1).max() < 256 else WeightFormat.HALFWORDS
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinearTile(WindowTile):
+    """Its generator is a `LinearMicroKernel`."""
+
+    weights: tuple[WeightFormat, ...] = (WeightFormat.BYTES,)
+
+
+class LinearMicroKernel(WindowMicroKernel):
+    def __init__(self, job: Job, tile: LinearTile, windows: Windows) -> None:
+        super().__init__(job, tile, windows)
+        self.layer: LinearLayer = job.shared(linear_layer)
+        self.stairs = required(self.layer.staircase, "The sums are requantized.")
+        self.weight_format = job.shared(weight_format)
+        self.filters = int(windows.passes.shape[1])  # of a pass
+
+    @cached_property
+    def matrix(self) -> Array:
+        """The weights `[filter, i]`, in the order in which the tile finds a window's values."""
+        return self.windows.in_tap_order(self.layer.weights).reshape(self.layer.filters, -1)
+
+    @cached_property
+    def offsets(self) -> Array:
+        """What to take off each filter's weights to make them bytes. Its sum then lacks that times the window's sum."""
+        matrix = self.layer.matrix
+        return np.asarray(np.clip(0, matrix.max(axis=1) - 127, matrix.min(axis=1) + 128).astype(np.int16))
+
+
+class LinearTiledKernel(WindowKernel):
+    is_depthwise: bool
+
+    @property
+    def operands(self) -> tuple[Tensor, ...]:
+        layer = self.job.shared(linear_layer)
+        return layer.input, layer.output
+
+    def accept(self, tile: LinearTile) -> Slide:
+        layer = self.job.shared(linear_layer)
+        x, y = layer.input.type, layer.output.type
+        require(
+            layer.is_depthwise == self.is_depthwise, f"The layer is{' not' * (not self.is_depthwise)} depthwise."
+        )
+        require(not layer.residual, "No addition is fused into the layer.")
+        tile.require_activations(x, y)
+        require(self.job.shared(weight_format) in tile.weights, f"The weights have {' or '.join(tile.weights)}.")
+        groups = 1 if self.is_depthwise else layer.groups
+        return Slide(layer.geometry, x.dtype, y.dtype, x.zero_point, groups, is_by_channel=self.is_depthwise)

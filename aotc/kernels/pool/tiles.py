@@ -1,0 +1,71 @@
+"""The tiles of maximum and average pools over a sliding window."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from aotc.ir import TensorType
+from aotc.kernels.contract import Job, Stages, require
+from aotc.kernels.geometry import Geometry
+from aotc.kernels.requantize.averages import Average, pool_average
+from aotc.kernels.requantize.staircase import Bounds
+from aotc.kernels.windows import Slide, WindowKernel, WindowMicroKernel, Windows, WindowTile
+from aotc.ops.pool import AveragePool, Pool
+
+
+@dataclass(frozen=True, eq=False)
+class PoolLayer:
+    op: Pool
+    input: TensorType
+    output: TensorType
+    geometry: Geometry
+    clamp: Bounds
+
+    @cached_property
+    def has_one_divisor(self) -> bool:
+        """Whether every window of an average divides by its full size."""
+        op = self.op
+        assert isinstance(op, AveragePool)
+        return all((count == size).all() for count, size in zip(op.counts(self.input), op.size, strict=True))
+
+    @cached_property
+    def average(self) -> Average:
+        assert isinstance(self.op, AveragePool)
+        require(self.has_one_divisor, "Every window divides by its full size.")
+        return pool_average(self.op, self.input, self.output, self.geometry.taps, self.clamp)
+
+    @property
+    def padding(self) -> int:
+        """A value that changes no result: for an average whose divisors differ, one that changes no sum."""
+        if not isinstance(self.op, AveragePool):
+            return self.input.dtype.limits[0]
+        return self.average.origin if self.geometry.is_padded and self.has_one_divisor else 0
+
+
+def pool_layer(job: Job) -> PoolLayer:
+    """For `Job.shared`: a pool, and any clamps after it."""
+    stages = Stages(job)
+    op, node = stages.expect(Pool)
+    x, y, clamp = node.inputs[0].type, node.output.type, stages.take_clamps(node.output)
+    stages.expect_end()
+    return PoolLayer(op, x, y, Geometry.of_window(op.window, op.layout, x.shape, y.shape), clamp)
+
+
+class TiledPool(WindowKernel):
+    def accept(self, tile: WindowTile) -> Slide:
+        layer = self.job.shared(pool_layer)
+        tile.require_activations(layer.input, layer.output)
+        require(not layer.geometry.is_global, "The window is not the whole input.")
+        return Slide(layer.geometry, layer.input.dtype, layer.output.dtype, layer.padding, is_by_channel=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoolTile(WindowTile):
+    """Its generator is a `PoolMicroKernel`."""
+
+    family = TiledPool
+
+
+class PoolMicroKernel(WindowMicroKernel):
+    def __init__(self, job: Job, tile: WindowTile, windows: Windows) -> None:
+        super().__init__(job, tile, windows)
+        self.layer = job.shared(pool_layer)

@@ -1,0 +1,26 @@
+"""How the windows of a convolution or a pool reach a tile. Each strategy is written once, and chosen by cost."""
+
+from aotc.kernels.windows.base import Slide, WindowKernel, WindowMicroKernel, Windows, WindowTile
+from aotc.kernels.windows.in_place import InPlace
+from aotc.kernels.windows.indirection import Indirection
+from aotc.kernels.windows.movers import COPY_PARAMETERS, FILL_PARAMETERS, Cells, Mover
+from aotc.kernels.windows.row_list import RowList
+from aotc.kernels.windows.sequence import Sequence
+from aotc.kernels.windows.strips import Strips
+
+__all__ = [
+    "COPY_PARAMETERS",
+    "FILL_PARAMETERS",
+    "Cells",
+    "InPlace",
+    "Indirection",
+    "Mover",
+    "RowList",
+    "Sequence",
+    "Slide",
+    "Strips",
+    "WindowKernel",
+    "WindowMicroKernel",
+    "WindowTile",
+    "Windows",
+]

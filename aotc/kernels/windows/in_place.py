@@ -1,0 +1,39 @@
+"""Windows that already are runs of bytes in an input row: pointwise and dense layers, and windows one row high."""
+
+from aotc.kernels.code import Call
+from aotc.kernels.contract import require
+from aotc.kernels.drivers import ROW_INSTRUCTIONS, call_on_each_row, row_of
+from aotc.kernels.windows.base import Slide, WindowMicroKernel, Windows, WindowTile
+
+RUN_PARAMETERS = ("const void *constants", "const int8_t *in", "int8_t *out", "int pixels")
+
+
+def is_in_place(slide: Slide) -> bool:
+    g = slide.geometry
+    return g.kernel_height == slide.groups == 1 and (g.kernel_width == 1 or g.dilation_x == 1) and not g.is_padded
+
+
+class Runs(Windows):
+    """The base of strategies that give a tile a run of pixels, whose windows are each one run of bytes."""
+
+    PARAMETERS = RUN_PARAMETERS
+    pixel_step: int  # from one window to the next
+    tap_step: int
+    out_step: int
+
+
+class InPlace(Runs):
+    def __init__(self, slide: Slide, tile: WindowTile) -> None:
+        super().__init__(slide, tile)
+        require(is_in_place(slide) and not slide.is_by_channel, "Each window is one run of bytes.")
+        require(self.geometry.out_width >= tile.pixels, "A row has the pixels of a tile.")
+        self.pixel_step = self.geometry.stride_x * slide.pixel_bytes
+        self.tap_step, self.out_step = slide.pixel_bytes, slide.out_pixel_bytes
+
+    def cycles(self, rows: int, micro: WindowMicroKernel) -> float:
+        return rows * (self.tile.in_c(2 * ROW_INSTRUCTIONS) + micro.cycles(self.geometry.out_width))
+
+    def call(self, micro: WindowMicroKernel) -> Call:
+        g = self.geometry
+        arguments = [row_of(0, "y" if g.stride_y == 1 else f"y * {g.stride_y}"), row_of(1), str(g.out_width)]
+        return call_on_each_row(micro.routine, self.pack(micro).constants, arguments)

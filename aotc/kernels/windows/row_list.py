@@ -1,0 +1,81 @@
+"""Windows that are read where they are, through a list of the input rows under one output row."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from aotc.asm import Routine
+from aotc.kernels.code import Call, Struct
+from aotc.kernels.contract import require
+from aotc.kernels.windows.base import HERE, Passes, Slide, WindowMicroKernel, Windows, WindowTile
+from aotc.kernels.windows.movers import Fill, Mover
+
+ENTRY_BYTES = 4
+_PARAMETERS = ("const void *constants", "const int8_t *const *rows", "int8_t *out", "int pixels")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RowListParams(Struct):
+    tile: Annotated[Routine, _PARAMETERS]
+    fill: Fill
+    passes: Passes
+    height: int
+    kernel_height: int
+    stride_y: int
+    dilation_y: int
+    pad_top: int
+    out_width: int
+    row_bytes: int
+    padding_word: int
+
+
+class RowList(Windows):
+    """A call is for a whole row, and the tile deals with its left and right edges.
+
+    Rows above and below the input are a row of padding in scratch, which needs a mover.
+    """
+
+    PARAMETERS = _PARAMETERS
+
+    def __init__(self, slide: Slide, tile: WindowTile, mover: Mover | None = None) -> None:
+        super().__init__(slide, tile)
+        g = self.geometry
+        self.row_bytes, self.scratch_bytes = g.width * slide.pixel_bytes, g.kernel_height * ENTRY_BYTES
+        self.mover = mover if g.pad_top or g.pad_bottom else None
+        require(mover or not g.is_padded, "The window never leaves the input.")
+        if self.mover:
+            self.scratch_bytes += self.row_bytes + self.mover.overrun
+
+    def columns(self, x: int) -> range:
+        """The input column of each tap in a row of the window at output pixel `x`. It may be outside."""
+        g = self.geometry
+        left = x * g.stride_x - g.pad_left
+        return range(left, left + g.kernel_width * g.dilation_x, g.dilation_x)
+
+    def taps_inside(self, x: int) -> tuple[bool, ...]:
+        return tuple(0 <= column < self.geometry.width for column in self.columns(x))
+
+    def cycles(self, rows: int, micro: WindowMicroKernel) -> float:
+        g = self.geometry
+        row = self.tile.in_c(20 + 11 * g.kernel_height) + len(self.passes) * (
+            self.tile.in_c(10) + micro.cycles(g.out_width)
+        )
+        at_an_edge = min(1, (bool(g.pad_top) + bool(g.pad_bottom)) * rows / g.out_height)
+        filling = at_an_edge * self.mover.fill().cycles(bytes=self.row_bytes) if self.mover else 0
+        return self.tile.in_c(20) + filling + rows * row
+
+    def call(self, micro: WindowMicroKernel) -> Call:
+        g = self.geometry
+        parameters = RowListParams(
+            tile=micro.routine,
+            fill=self.mover.fill() if self.mover else None,
+            passes=self.pack(micro),
+            height=g.height,
+            kernel_height=g.kernel_height,
+            stride_y=g.stride_y,
+            dilation_y=g.dilation_y,
+            pad_top=g.pad_top,
+            out_width=g.out_width,
+            row_bytes=self.row_bytes,
+            padding_word=self.slide.padding_word,
+        )
+        return self.drive(HERE / "row_list.c.j2", parameters, frame_bytes=112)

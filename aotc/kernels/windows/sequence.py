@@ -1,0 +1,91 @@
+"""For an image of width 1, whose rows are too short for a tile: a run is of rows, and its results are copied out."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from aotc.asm import Routine
+from aotc.kernels.code import Call, Int8s, Struct
+from aotc.kernels.contract import require, required
+from aotc.kernels.windows.base import HERE, Slide, WindowMicroKernel, WindowTile
+from aotc.kernels.windows.in_place import RUN_PARAMETERS
+from aotc.kernels.windows.movers import Cells, Copy, Fill, Mover
+from aotc.kernels.windows.strip import cell_bytes
+from aotc.kernels.windows.strips import CopiedRuns
+
+_LONGEST_RUN = 16  # rows
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SequenceParams(Struct):
+    tile: Annotated[Routine, RUN_PARAMETERS]
+    fill: Fill
+    copy_in: Copy
+    copy_out: Copy
+    constants: Int8s
+    height: int
+    kernel_height: int
+    stride_y: int
+    dilation_y: int
+    pad_top: int
+    padding_word: int
+    run: int
+    shares_cells: int  # whether neighbouring windows do
+    pixel_cells: int
+    cell_bytes: int
+    out_pixel_bytes: int
+    result_bytes: int
+
+
+class Sequence(CopiedRuns):
+    def __init__(self, slide: Slide, tile: WindowTile, mover: Mover, budget: int) -> None:
+        """`budget` is in bytes of scratch."""
+        super().__init__(slide, tile)
+        g, self.mover = self.geometry, mover
+        is_sequence = g.width == g.out_width == g.kernel_width == slide.groups == 1 < g.out_height and not g.pad_left
+        require(is_sequence, "The image is a sequence.")
+        self.tap_step, self.out_step = cell_bytes(slide), slide.out_pixel_bytes
+        self.shares_cells = g.dilation_y == 1 and g.stride_y <= g.kernel_height
+        self.pixel_cells = g.stride_y if self.shares_cells else g.kernel_height
+        self.pixel_step = self.pixel_cells * self.tap_step
+        longest = min(budget // (self.pixel_step + self.out_step), _LONGEST_RUN)
+        self.run, self.row_multiple = min(max(longest - longest % 2, 2), g.out_height), tile.pixels
+        self.result_bytes = self.run * self.out_step + -self.run * self.out_step % 4
+        beyond = max(self.overread(self.tap_step), mover.overrun)
+        self.scratch_bytes = self.result_bytes + self._cells(self.run) * self.tap_step + beyond
+        copy = required(mover.copy, "The instruction set can copy.")
+        self.copy_in = copy(Cells(slide.depth_bytes, repeats=slide.multiplier))
+        self.copy_out = copy(Cells(self.out_step))
+
+    def cycles(self, rows: int, micro: WindowMicroKernel) -> float:
+        def run_cycles(pixels: int) -> float:
+            copying = (self._cells(pixels), self.copy_in), (pixels, self.copy_out)
+            copies = sum(count * (self.tile.in_c(12) + copy.cycles(cells=1)) for count, copy in copying)
+            return pixels and self.tile.in_c(18) + copies + micro.cycles(pixels)
+
+        return rows // self.run * run_cycles(self.run) + run_cycles(rows % self.run)
+
+    def call(self, micro: WindowMicroKernel) -> Call:
+        g = self.geometry
+        parameters = SequenceParams(
+            tile=micro.routine,
+            fill=self.mover.fill() if g.is_padded else None,
+            copy_in=self.copy_in,
+            copy_out=self.copy_out,
+            constants=self.pack(micro).constants,
+            height=g.height,
+            kernel_height=g.kernel_height,
+            stride_y=g.stride_y,
+            dilation_y=g.dilation_y,
+            pad_top=g.pad_top,
+            padding_word=self.slide.padding_word,
+            run=self.run,
+            shares_cells=int(self.shares_cells),
+            pixel_cells=self.pixel_cells,
+            cell_bytes=self.tap_step,
+            out_pixel_bytes=self.out_step,
+            result_bytes=self.result_bytes,
+        )
+        return self.drive(HERE / "sequence.c.j2", parameters, frame_bytes=176)
+
+    def _cells(self, pixels: int) -> int:
+        return (pixels - 1) * self.pixel_cells + self.geometry.kernel_height
