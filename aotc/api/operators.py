@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from enum import Enum
-from functools import cache, partial
+from functools import cache
 
 from aotc.api import locations
 from aotc.errors import InputError
@@ -21,7 +21,7 @@ from aotc.frontend.tflite.versions import newest_version
 from aotc.ir import DType, Op, operators
 from aotc.ir.op import registered_name
 from aotc.kernels.catalogue import PORTABLE, kernels_in, origin
-from aotc.kernels.contract import Kernel, KernelFactory
+from aotc.kernels.contract import KernelFactory
 from aotc.ops.custom import CustomOp
 from aotc.targets import tuned_kernels
 from aotc.targets.cores import TARGETS

@@ -2,7 +2,7 @@
 
 import importlib
 import pkgutil
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from aotc.kernels.contract import KernelFactory, Operators
@@ -25,5 +25,5 @@ def kernels_of(module: object) -> list[KernelFactory]:
 
 def origin(factory: Any) -> tuple[type, Operators]:
     """The class that writes a kernel's code, and what its nodes start with."""
-    kind, tile = (factory.func, factory.keywords.get("tile")) if isinstance(factory, partial) else (factory, None)
+    kind, tile = getattr(factory, "func", factory), getattr(factory, "keywords", {}).get("tile")
     return (tile.source, tile.computes) if tile else (kind, kind.computes)

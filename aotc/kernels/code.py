@@ -12,7 +12,7 @@ from typing import Annotated, Any, get_args, get_type_hints
 import jinja2
 import numpy as np
 
-from aotc.asm import Routine
+from aotc.asm import Function, Register, Routine, at
 from aotc.ir import Array, DType
 
 C_FRAME_BYTES = 176  # enough for an ordinary C function's frame, at -O1 and above
@@ -84,7 +84,11 @@ class Struct:
     @classmethod
     def offset_of(cls, path: str) -> int:
         """Of a field such as "geometry.width", in bytes on a 32-bit core. For assembly."""
-        return 4 * list(cls._words()).index(path)
+        return 4 * _word_paths(cls.__mro__).index(path)
+
+    @classmethod
+    def nbytes(cls) -> int:
+        return 4 * len(_word_paths(cls.__mro__))
 
     @classmethod
     def _words(cls) -> Iterator[str]:
@@ -107,7 +111,7 @@ class Struct:
     def routines(self) -> list[Definition]:
         return [assembled(each) for each in self.leaves() if isinstance(each, Routine)]
 
-    def words(self) -> Array:
+    def as_header(self) -> Array:
         """Of a struct of integers, for the head of a tile's constants."""
         return np.array(list(self.leaves()), np.int64).astype("<i4")
 
@@ -115,6 +119,11 @@ class Struct:
 @cache
 def _field_hints(classes: tuple[type, ...]) -> dict[str, Any]:
     return get_type_hints(classes[0], include_extras=True)
+
+
+@cache
+def _word_paths(classes: tuple[Any, ...]) -> list[str]:
+    return list(classes[0]._words())
 
 
 def _is_struct(hint: Any) -> bool:
@@ -128,6 +137,11 @@ def _declaration(name: str, hint: Any) -> str:
         return f"{'int32_t' if hint is int else 'float'} {name}"
     pointee = get_args(hint)[1]
     return f"const {pointee} *{name}" if isinstance(pointee, str) else f"void (*{name})({', '.join(pointee)})"
+
+
+def load_fields(asm: Function, pointer: Register, struct: type[Struct], *names: str, offset: int = 0) -> list[Register]:
+    """Each into a new register, from a struct that lies `offset` bytes on."""
+    return [asm.load(name, at(pointer, offset + struct.offset_of(name))) for name in names]
 
 
 @lru_cache(maxsize=1024)
@@ -167,7 +181,6 @@ def define(
     *,
     frame_bytes: int = C_FRAME_BYTES,
     is_specialised: bool = False,
-    is_inline: bool = False,
     **context: Any,
 ) -> Definition:
     """Renders a Jinja template, in which `name` is the name to define and `kernel(Params)` a kernel's signature.
@@ -180,7 +193,7 @@ def define(
 
     def kernel(parameters: object = NoneType) -> str:
         parameters = "void" if parameters is NoneType else parameters
-        opening = f"{'AOTC_INLINE' if is_inline else 'AOTC_KERNEL'} void {name}("
+        opening = f"{'AOTC_INLINE' if context.get('is_inline') else 'AOTC_KERNEL'} void {name}("
         return f"{opening}const {parameters} *p, const aotc_rows *tensors,\n    void *scratch, int first, int end)"
 
     source = templates_in(template.parent).get_template(template.name).render(context, name=name, kernel=kernel).strip()

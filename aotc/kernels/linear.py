@@ -138,10 +138,3 @@ def _staircase(op: Requantize, node: Node, sums: Range, stages: Stages) -> Stair
     return Staircase(
         mantissa, exponent, op.rounding, op.dtype, op.zero_point, low, high, sums.low, sums.high, op.may_wrap(sums)
     )
-
-
-def pad_to_multiple(array: Array, multiple: int, axis: int = 0) -> Array:
-    """With zeros appended along an axis."""
-    padding = [(0, 0)] * array.ndim
-    padding[axis] = (0, -array.shape[axis] % multiple)
-    return np.pad(array, padding)

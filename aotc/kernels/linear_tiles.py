@@ -69,9 +69,7 @@ class LinearTiledKernel(WindowKernel):
     def accept(self, tile: LinearTile) -> Slide:
         layer = self.job.shared(linear_layer)
         x, y = layer.input.type, layer.output.type
-        require(
-            layer.is_depthwise == self.is_depthwise, f"The layer is{' not' * (not self.is_depthwise)} depthwise."
-        )
+        require(layer.is_depthwise == self.is_depthwise, f"The layer is{' not' * (not self.is_depthwise)} depthwise.")
         require(not layer.residual, "No addition is fused into the layer.")
         tile.require_activations(x, y)
         require(self.job.shared(weight_format) in tile.weights, f"The weights have {' or '.join(tile.weights)}.")

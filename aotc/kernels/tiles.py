@@ -11,7 +11,7 @@ from aotc.kernels.code import Call
 from aotc.kernels.contract import Job, Kernel, KernelFactory, Operators, OtherOperatorError, require
 from aotc.kernels.drivers import Clamp
 
-_STEP_INSTRUCTIONS = 50  # of C, from the schedule into a driver and back
+_ENTRY_INSTRUCTIONS = 15  # of C, into a driver and out again
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,7 +87,7 @@ class TiledKernel(Kernel):
     def cycles(self, rows: int) -> float:
         if rows not in self._cycles:
             clamping = rows * self.micro.clamp.cycles if self.micro.clamp else 0
-            self._cycles[rows] = self.tile.in_c(_STEP_INSTRUCTIONS) + self.band_cycles(rows) + clamping
+            self._cycles[rows] = self.tile.in_c(_ENTRY_INSTRUCTIONS) + self.band_cycles(rows) + clamping
         return self._cycles[rows]
 
     def emit(self) -> Call:

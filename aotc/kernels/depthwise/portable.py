@@ -4,7 +4,7 @@ from pathlib import Path
 
 from aotc.kernels.code import POINTER_BYTES, Call
 from aotc.kernels.contract import Job, require
-from aotc.kernels.linear import pad_to_multiple
+from aotc.kernels.packing import pad_to_multiple
 from aotc.kernels.portable_linear import FILTERS, PortableLinear
 from aotc.ops.linear import Conv
 

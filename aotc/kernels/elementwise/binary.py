@@ -10,9 +10,7 @@ import numpy as np
 from aotc.ir import Array, Tensor, row_count
 from aotc.kernels.contract import Job, Stages, require
 from aotc.kernels.elementwise.addition import Addition
-from aotc.kernels.requantize.rescaler import Bounds
-from aotc.kernels.requantize.staircase import Staircase
-from aotc.kernels.streamed.rescaling import uniform_staircase
+from aotc.kernels.requantize.staircase import Bounds, Staircase, uniform_staircase
 from aotc.ops.binary import Additive, Multiplicative, Prelu, QuantizedBinary
 from aotc.ops.fixed_point import Multiplier
 

@@ -66,7 +66,9 @@ class PlaneMicroKernel(BinaryMicroKernel):
 
     def constants(self) -> Array:
         binary, (low, high) = self.binary, self.binary.clamp
-        return PlaneHeader(runs=binary.runs, period=binary.period, **self.plane._asdict(), low=low, high=high).words()
+        return PlaneHeader(
+            runs=binary.runs, period=binary.period, **self.plane._asdict(), low=low, high=high
+        ).as_header()
 
 
 class _TiledRows(TiledKernel):

@@ -6,7 +6,7 @@ from pathlib import Path
 from aotc.kernels.code import Call, c_type, define
 from aotc.kernels.contract import Job, require
 from aotc.kernels.geometry import Geometry
-from aotc.kernels.linear import pad_to_multiple
+from aotc.kernels.packing import pad_to_multiple
 from aotc.kernels.portable_linear import FILTERS, PortableLinear
 
 HERE = Path(__file__).parent

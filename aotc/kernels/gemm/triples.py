@@ -13,7 +13,7 @@ A patch whose weights are too heavy for that is cut into chunks, and the sums ar
 import numpy as np
 
 from aotc.ir import Array
-from aotc.kernels.linear import pad_to_multiple
+from aotc.kernels.packing import pad_to_multiple
 
 SUM_BITS = 21
 MIDDLE_SHIFT = 10  # of the middle pixel in B. In A it is SUM_BITS.

@@ -11,7 +11,8 @@ from aotc.ir import Array
 from aotc.kernels.code import Call, Definition, Int8s, Int32s, Struct, define
 from aotc.kernels.contract import Job, require, required
 from aotc.kernels.geometry import Geometry
-from aotc.kernels.linear import LinearKernel, pad_to_multiple
+from aotc.kernels.linear import LinearKernel
+from aotc.kernels.packing import pad_to_multiple
 from aotc.kernels.requantize.staircase import Staircase
 
 HERE = Path(__file__).parent

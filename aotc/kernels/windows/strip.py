@@ -32,7 +32,7 @@ class StripParams(Struct):
 
 
 def cell_bytes(slide: Slide) -> int:
-    """Of one input pixel in scratch. For a tile that goes by channel it has an input for each output, in whole words."""
+    """Of one input pixel in scratch. A tile that goes by channel has an input for each output, in whole words."""
     if not slide.is_by_channel:
         return slide.depth_bytes
     require(slide.multiplier == 1 or slide.dtype.size == 1, "Only bytes are repeated for a depth multiplier.")

@@ -9,7 +9,8 @@ import numpy as np
 from aotc.ir import Array
 from aotc.kernels.code import Definition
 from aotc.kernels.contract import Job, require
-from aotc.kernels.linear import linear_layer, pad_to_multiple
+from aotc.kernels.linear import linear_layer
+from aotc.kernels.packing import pad_to_multiple
 from aotc.ops.linear import Conv
 from aotc.targets.armv6m.linear import StreamKernel
 from aotc.targets.armv6m.requantize import EPILOGUES, EpilogueFactory

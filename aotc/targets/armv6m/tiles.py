@@ -14,7 +14,8 @@ import numpy as np
 
 from aotc.ir import Array
 from aotc.kernels.contract import require
-from aotc.kernels.linear import LinearLayer, pad_to_multiple
+from aotc.kernels.linear import LinearLayer
+from aotc.kernels.packing import pad_to_multiple
 from aotc.targets.armv6m.thumb1 import WORD, Thumb1, as_words
 from aotc.targets.assembly import Register
 

@@ -5,7 +5,7 @@ import numpy as np
 from aotc.ir import Array, DType
 from aotc.kernels.code import Call
 from aotc.kernels.contract import Job, require, required
-from aotc.kernels.linear import pad_to_multiple
+from aotc.kernels.packing import pad_to_multiple
 from aotc.ops.linear import Conv
 from aotc.targets.armv7em.linear import DspLinear, as_words, starting_sums
 from aotc.targets.armv7em.requantize import cheapest_epilogue

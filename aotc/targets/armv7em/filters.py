@@ -7,7 +7,8 @@ import numpy as np
 
 from aotc.ir import Array, DType
 from aotc.kernels.contract import Job, required
-from aotc.kernels.linear import LinearLayer, linear_layer, pad_to_multiple
+from aotc.kernels.linear import LinearLayer, linear_layer
+from aotc.kernels.packing import pad_to_multiple
 from aotc.targets.armv7em.linear import as_words, starting_sums
 from aotc.targets.armv7em.products import FILTERS, Block, Packing
 from aotc.targets.armv7em.requantize import Epilogue, cheapest_epilogue, shared_epilogue, wide_epilogue

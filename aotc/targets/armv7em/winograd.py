@@ -9,7 +9,7 @@ from aotc.kernels.code import Call, Int8s, Int32s, Struct, define
 from aotc.kernels.contract import Job, require, required
 from aotc.kernels.gemm.winograd import POSITIONS, SCALE_BITS, winograd
 from aotc.kernels.geometry import Geometry
-from aotc.kernels.linear import pad_to_multiple
+from aotc.kernels.packing import pad_to_multiple
 from aotc.ops.linear import Conv2D
 from aotc.targets.armv7em import winograd_transforms as transforms
 from aotc.targets.armv7em.frames import REACH

@@ -7,7 +7,8 @@ import numpy as np
 
 from aotc.ir import Array, DType
 from aotc.kernels.contract import require
-from aotc.kernels.linear import LinearLayer, pad_to_multiple
+from aotc.kernels.linear import LinearLayer
+from aotc.kernels.packing import pad_to_multiple
 from aotc.targets.assembly import Register
 from aotc.targets.helium.builder import WORDS, Builder, bytes_access
 from aotc.targets.helium.requantize import as_bytes

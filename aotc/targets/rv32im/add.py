@@ -1,46 +1,55 @@
 """Addition and subtraction of int8 tensors."""
 
 import math
+from functools import cache
 
-from aotc.kernels.code import Definition
-from aotc.kernels.streamed.add import PLANE_FIELDS, PlaneParams, StreamedAdd
-from aotc.kernels.streamed.binary import MICRO_PARAMETERS
-from aotc.targets.riscv import Routine, at
+from aotc.asm import Function, Routine, at
+from aotc.asm.rv32im import RV32IM
+from aotc.kernels.code import load_fields
+from aotc.kernels.elementwise.tiles import BINARY_PARAMETERS, BinaryTile, PlaneHeader, PlaneMicroKernel
+from aotc.ops.binary import Additive
 from aotc.targets.rv32im.requantize import limit
 from aotc.targets.rv32im.runs import each_run
 
 
-class ScalarAdd(StreamedAdd):
+class ScalarAdd(PlaneMicroKernel):
     @property
     def unrolled(self) -> int:
-        return math.gcd(self.period, 8)
+        return math.gcd(self.binary.period, self.tile.channels)
 
-    def row_cycles(self) -> float:
-        return 14 + self.runs * (6 + self.period * (11 + 6 / self.unrolled))
+    def counts(self) -> dict[str, float]:
+        return {"runs": self.binary.runs, "tiles": self.binary.period // self.unrolled}
 
-    def micro_kernel(self) -> Definition:
-        asm = Routine("aotc_add_row", MICRO_PARAMETERS, f"Adds two rows, {self.unrolled} elements at a time.")
-        parameters, a, b, out = asm.arguments
-        fields = asm.fields(parameters, PlaneParams, PLANE_FIELDS)
-        with each_run(asm, self.binary) as end:
-            asm("add", end, end, out)
-            with asm.until(out, end):
-                x, y = asm.take("x"), asm.take("y")
-                for offset in range(self.unrolled):
-                    asm("lb", x, at(a, offset))
-                    asm("lb", y, at(b, offset))
-                    asm("sb", fields["low"], at(out, offset))
-                    asm("mul", x, x, fields["of_a"])
-                    asm("mul", y, y, fields["of_b"])
-                    asm("add", x, x, fields["addend"])
-                    asm("add", x, x, y)
-                    asm("sra", x, x, fields["shift"])
-                    with asm.skipped_if("blt", x, fields["low"]):  # as half of them are before a ReLU
-                        limit(asm, x, "bgt", fields["high"])
-                        asm("sb", x, at(out, offset))
-                for pointer in (a, b, out):
-                    asm.advance(pointer, self.unrolled)
-        return asm.definition()
+    def generate(self) -> Routine:
+        binary = self.binary
+        return _add_row(self.unrolled, binary.repeats, binary.runs > 1, binary.clamp[0] == binary.op.zero_point)
 
 
-KERNELS = [ScalarAdd]
+@cache
+def _add_row(unrolled: int, repeats: tuple[bool, bool], has_runs: bool, has_relu: bool) -> Routine:
+    asm = Function(RV32IM, "aotc_add_row", BINARY_PARAMETERS, f"Adds two rows, {unrolled} elements at a time.")
+    header, a, b, out = asm.arguments
+    names = "low", "high", "of_a", "of_b", "addend", "shift"
+    low, high, of_a, of_b, addend, shift = load_fields(asm, header, PlaneHeader, *names)
+    with each_run(asm, repeats, has_runs) as end:
+        asm("add", end, end, out)
+        with asm.until(out, end, "tiles"):
+            x, y = asm.take("x"), asm.take("y")
+            for offset in range(unrolled):
+                asm("lb", x, at(a, offset))
+                asm("lb", y, at(b, offset))
+                asm("sb", low, at(out, offset))
+                asm("mul", x, x, of_a)
+                asm("mul", y, y, of_b)
+                asm("add", x, x, addend)
+                asm("add", x, x, y)
+                asm("sra", x, x, shift)
+                with asm.skipped_if("blt", x, low, taken=has_relu / 2):
+                    limit(asm, x, "bgt", high)
+                    asm("sb", x, at(out, offset))
+            for pointer in (a, b, out):
+                asm.advance(pointer, unrolled)
+    return asm.finish()
+
+
+TILES = [BinaryTile(isa=RV32IM, generator=ScalarAdd, computes=(Additive,), channels=8)]

@@ -6,20 +6,22 @@ The code is written for the layer's own row: offsets are immediates, and a tap i
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
+from aotc.asm import Address, Function, Register, Routine, at
+from aotc.asm.rv32im import IMMEDIATES, RV32IM
 from aotc.ir import Array
-from aotc.kernels.code import Definition
 from aotc.kernels.contract import Job, require
-from aotc.kernels.streamed.base import POINTER_BYTES, TileParams
-from aotc.kernels.streamed.depthwise import MICRO_PARAMETERS, StreamedDepthwise
-from aotc.targets.assembly import Address, Register
-from aotc.targets.riscv import IMMEDIATES, Routine, at
-from aotc.targets.rv32im.moving import ScalarMover
+from aotc.kernels.depthwise.tiles import DepthwiseTile
+from aotc.kernels.linear_tiles import LinearMicroKernel, LinearTile
+from aotc.kernels.windows import RowList
+from aotc.kernels.windows.row_list import ENTRY_BYTES
+from aotc.targets.rv32im.mover import MOVER
 from aotc.targets.rv32im.requantize import EpilogueWriter, epilogue_of
+from aotc.targets.rv32im.streams import open_streams
 
 _MOST_SUMS = 6
 _MOST_PRODUCTS = 64  # in a loop's body, which keeps it under 1 KB
@@ -27,11 +29,12 @@ _SUMS_AND_WEIGHTS = 12  # the registers that are left for them
 _MOST_TAPS = 128
 
 
-class BlockDepthwise(StreamedDepthwise):
-    mover = ScalarMover()
+class BlockDepthwise(LinearMicroKernel):
+    windows: RowList
 
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
+    def __init__(self, job: Job, tile: LinearTile, windows: RowList) -> None:
+        super().__init__(job, tile, windows)
+        self.multiplier = windows.slide.multiplier
         geometry, self.epilogue = self.geometry, job.shared(epilogue_of)
         require(geometry.kernel_width < _SUMS_AND_WEIGHTS, "A row of the window fits the registers.")
         require(geometry.taps <= _MOST_TAPS, f"The window has at most {_MOST_TAPS} taps.")
@@ -44,30 +47,18 @@ class BlockDepthwise(StreamedDepthwise):
     def block_runs(self) -> list[tuple[range, int]]:
         """The pixels of the first block, and the count, of each run of blocks that meet the edges alike."""
         pixels = range(self.geometry.out_width)
+        inside = self.windows.taps_inside
         blocks = (pixels[start : start + self.block_width] for start in pixels[:: self.block_width])
-        runs = (list(run) for _, run in itertools.groupby(blocks, lambda block: list(map(self.taps_inside, block))))
+        runs = (list(run) for _, run in itertools.groupby(blocks, lambda block: list(map(inside, block))))
         return [(run[0], len(run)) for run in runs]
 
-    def row_cycles(self) -> float:
-        geometry = self.geometry
-
-        def per_channel(block: range) -> float:
-            loads = len({column for x in block for column in self.columns(x) if 0 <= column < geometry.width})
-            per_row = 2 / self.block_channels + loads + geometry.kernel_width * (1 + 2 * len(block))
-            return 6 + 7 / self.block_channels + geometry.kernel_height * per_row + len(block) * self.epilogue.cycles
-
-        return 35 + sum(count * (10 + geometry.channels * per_channel(block)) for block, count in self.block_runs)
-
-    def tile_parameters(self) -> TileParams:
-        return self.epilogue.tile_parameters(0, self.geometry.channels)
-
-    def pack(self, filters: Array) -> tuple[Array, Array]:
-        shifts, multipliers = self.epilogue.channel_constants(filters)
-        bias = self.layer.folded_bias[filters]
-        return np.column_stack([self.layer.matrix[filters], shifts]), np.column_stack([bias, multipliers])
-
-    def micro_kernel(self) -> Definition:
+    def generate(self) -> Routine:
         return _Writer(self).write()
+
+    def constants(self, filters: Array) -> Array:
+        shifts, multipliers = self.epilogue.channel_constants(filters)
+        words = np.column_stack([self.layer.folded_bias[filters], multipliers])
+        return self.epilogue.with_header(np.column_stack([self.matrix[filters], shifts]), words, 0, self.filters)
 
 
 def _even_share(total: int, most: int) -> int:
@@ -95,26 +86,28 @@ class _Product(NamedTuple):
 class _Writer:
     def __init__(self, kernel: BlockDepthwise) -> None:
         self.kernel, self.geometry = kernel, kernel.geometry
-        self.is_per_channel = not kernel.staircase.is_per_tensor
-        self.byte_step, self.word_step = self.geometry.taps + self.is_per_channel, 4 + 4 * self.is_per_channel
+        self.is_per_channel = kernel.epilogue.form.is_per_channel
+        self.byte_step, self.word_step = self.geometry.taps + self.is_per_channel, kernel.epilogue.form.word_bytes
         summary = f"A row of a depthwise convolution, in blocks of {kernel.block_width} pixels."
-        self.asm = Routine("aotc_depthwise_row", MICRO_PARAMETERS, summary)
-        self.parameters, self.bytes, self.words, self.rows, self.out = self.asm.arguments
+        self.asm = Function(RV32IM, "aotc_depthwise_row", RowList.PARAMETERS, summary)
+        self.header, self.rows, self.out, pixels = self.asm.arguments
+        self.asm.release(pixels)
+        self.bytes, self.words = open_streams(self.asm, self.header)
 
-    def write(self) -> Definition:
+    def write(self) -> Routine:
         asm, kernel, geometry = self.asm, self.kernel, self.geometry
         self.offset = asm.constant("offset", -geometry.pad_left * geometry.channels)
         self.words_end = asm.take("words_end")
         asm.add_constant(self.words_end, self.words, geometry.channels * self.word_step)
-        self.epilogue = EpilogueWriter(asm, kernel.epilogue, self.parameters)
-        self.padding = asm.reuse(self.parameters, "padding")
-        asm("li", self.padding, kernel.layer.input.type.zero_point)
+        self.epilogue = EpilogueWriter(asm, kernel.epilogue.form, self.header)
+        self.padding = asm.reuse(self.header, "padding")
+        asm.set(self.padding, kernel.layer.input.type.zero_point)
         for block, count in kernel.block_runs:
             with asm.repeated(count):
-                with asm.until(self.words, self.words_end):
+                with asm.until(self.words, self.words_end, geometry.channels // kernel.block_channels):
                     self._channels_of_block(block)
                 self._next_block(len(block))
-        return asm.definition([TileParams.definition()])
+        return asm.finish()
 
     def _next_block(self, pixels: int) -> None:
         asm, geometry = self.asm, self.geometry
@@ -143,9 +136,9 @@ class _Writer:
 
     def _products(self, block: range, sums: Sequence[Sequence[Register]]) -> Iterator[_Product]:
         """In the order of their inputs, each of which is then done with as soon as it can be."""
-        geometry, left = self.geometry, next(self.kernel.columns(block[0]))
+        geometry, left = self.geometry, self.kernel.windows.columns(block[0])[0]
         taps = sorted(
-            (column, i, tap) for i, x in enumerate(block) for tap, column in enumerate(self.kernel.columns(x))
+            (column, i, tap) for i, x in enumerate(block) for tap, column in enumerate(self.kernel.windows.columns(x))
         )
         for row, channel in itertools.product(range(geometry.kernel_height), range(len(sums))):
             for column, pixel, tap in taps:
@@ -157,7 +150,7 @@ class _Writer:
 class _Accumulator:
     """Keeps each factor in a register from its first product to its last."""
 
-    def __init__(self, asm: Routine, weights: Register, rows: Register, offset: Register, padding: Register) -> None:
+    def __init__(self, asm: Function, weights: Register, rows: Register, offset: Register, padding: Register) -> None:
         self.asm, self.weights, self.rows, self.offset, self.padding = asm, weights, rows, offset, padding
         self.pointer, self.row, self.pointer_offset = asm.take("row"), -1, 0
         self.held: dict[_Weight | _Input, Register] = {}
@@ -180,7 +173,7 @@ class _Accumulator:
         _, weight, value = product
         starts_row = value.is_inside and value.row != self.row
         if starts_row:
-            self.asm("lw", self.pointer, at(self.rows, value.row * POINTER_BYTES))
+            self.asm("lw", self.pointer, at(self.rows, value.row * ENTRY_BYTES))
         if weight not in self.held:
             self._load(weight, "weight", at(self.weights, weight.offset))
         if starts_row:
@@ -198,4 +191,6 @@ class _Accumulator:
         self.asm("lb", self.held[factor], address)
 
 
-KERNELS = [BlockDepthwise]
+TILES = [
+    DepthwiseTile(isa=RV32IM, generator=BlockDepthwise, pixels=_MOST_SUMS, windows=(partial(RowList, mover=MOVER),))
+]

@@ -3,15 +3,13 @@
 import itertools
 from collections.abc import Sequence
 
-from aotc.targets.assembly import Register
-from aotc.targets.riscv import Routine, at
+from aotc.asm import Function, Register, at
 
 Stream = tuple[str, Register]  # a load instruction, and the pointer that it reads from
-_ELEMENT_BYTES = {"lb": 1, "lh": 2, "lw": 4}
 
 
 def multiply_accumulate(
-    asm: Routine, sums: Sequence[Sequence[Register]], weights: Stream, values: Stream, taps: int
+    asm: Function, sums: Sequence[Sequence[Register]], weights: Stream, values: Stream, taps: int
 ) -> None:
     """`sums[i][j] += weight[i] * value[j]` for each tap, and moves both streams past what it read.
 
@@ -21,7 +19,7 @@ def multiply_accumulate(
 
     def load(register: Register, stream: Stream) -> None:
         asm(stream[0], register, at(stream[1], positions[stream]))
-        positions[stream] += _ELEMENT_BYTES[stream[0]]
+        positions[stream] += asm.isa.table.find(stream[0], 2).access_bytes
 
     with asm.scope():
         held, weight = asm.take_many("value", len(sums[0])), asm.take("weight")

@@ -5,20 +5,20 @@ The high word of four times the sum keeps every bit that the roundings look at, 
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from aotc.asm import Address, Function, Register, at
 from aotc.ir import Array
+from aotc.kernels.code import load_fields
 from aotc.kernels.contract import Job, required
 from aotc.kernels.linear import linear_layer
 from aotc.kernels.requantize.ladder import Datapath, LeftShift, first_exact
 from aotc.kernels.requantize.rungs import Rung
 from aotc.kernels.requantize.staircase import Staircase
-from aotc.kernels.streamed.base import TileParams
 from aotc.ops.fixed_point import Rounding
-from aotc.targets.assembly import Address, Register
-from aotc.targets.riscv import Routine, at
+from aotc.targets.rv32im.streams import Header, with_header
 
 _LARGEST_SHIFT = 22  # leaves room for the zero point in the addend
 _ONE_ROUNDING = Datapath(left_shift=LeftShift.NONE, largest_shift=_LARGEST_SHIFT, largest_sum=2**29 - 1)
@@ -29,23 +29,40 @@ _SINGLE_LADDER = {Rung.ONCE: _ONE_ROUNDING, Rung.NEARLY_EVEN: _ONE_ROUNDING}
 _NUDGES = {Rung.ONCE: 0, Rung.TWICE_UP: 1, Rung.TWICE_AWAY: 1, Rung.NEARLY_EVEN: -1}
 
 
+@dataclass(frozen=True)
+class Form:
+    """All that an epilogue's code depends on."""
+
+    rung: Rung
+    has_relu: bool
+    is_per_channel: bool
+
+    @property
+    def corrects_ties(self) -> bool:
+        return self.rung in (Rung.TWICE_AWAY, Rung.NEARLY_EVEN)
+
+    @property
+    def skips_negatives(self) -> bool:
+        """They give the least output, and are not multiplied at all."""
+        return self.has_relu and not self.corrects_ties
+
+    @property
+    def word_bytes(self) -> int:
+        """Of each filter in the stream of words: its bias, and its multiplier."""
+        return 4 + 4 * self.is_per_channel
+
+
 class Epilogue:
     def __init__(self, stairs: Staircase) -> None:
         found = first_exact(stairs, _DOUBLE_LADDER if stairs.rounding is Rounding.DOUBLE else _SINGLE_LADDER)
         found = required(found, "The sums fit 30 bits, and the high word of one product gives the layer's results.")
-        self.stairs, self.rung, self.multiplier = stairs, found.rung, found.multiplier
+        self.stairs, self.multiplier = stairs, found.multiplier
         self.shift = np.where(stairs.mantissa == 0, _LARGEST_SHIFT, found.right)
-        self.corrects_ties = self.rung in (Rung.TWICE_AWAY, Rung.NEARLY_EVEN)
-        # A negative sum then gives the least output, and is not multiplied at all.
-        self.is_rectified = stairs.low == stairs.zero_point and not self.corrects_ties
+        self.form = Form(found.rung, stairs.low == stairs.zero_point, not stairs.is_per_tensor)
 
-    @property
-    def cycles(self) -> int:
-        """For one output, store included."""
-        return 8 if self.is_rectified else 15 if self.corrects_ties else 12
-
-    def tile_parameters(self, length: int, filters: int) -> TileParams:
-        return TileParams.of(self.stairs, length, filters, self.multiplier, self.shift)
+    def with_header(self, bytes_: Array, words: Array, length: int, filters: int) -> Array:
+        scaling = {"multiplier": int(self.multiplier[0]), "shift": int(self.shift[0])}
+        return with_header(self.stairs, bytes_, words, length=length, filters=filters, **scaling)
 
     def channel_constants(self, filters: Array) -> tuple[Array, Array]:
         """Shifts `[filter, 1]` for the bytes, and multipliers for the words. With one for all, `[filter, 0]`."""
@@ -61,38 +78,35 @@ def epilogue_of(job: Job) -> Epilogue:
 class EpilogueWriter:
     """Turns sums into stored outputs. It takes registers in the scope in which it is made."""
 
-    def __init__(self, asm: Routine, epilogue: Epilogue, parameters: Register) -> None:
-        self.asm, self.epilogue = asm, epilogue
-        self.is_per_channel = not epilogue.stairs.is_per_tensor
-        self.half_steps, self.low, self.high = asm.fields(
-            parameters, TileParams, ["zero_point", "low", "high"]
-        ).values()
+    def __init__(self, asm: Function, form: Form, header: Register) -> None:
+        self.asm, self.form = asm, form
+        self.half_steps, self.low, self.high = load_fields(asm, header, Header, "zero_point", "low", "high")
         asm("slli", self.half_steps, self.half_steps, 1, note="the zero point and a half, in half steps")
         asm("addi", self.half_steps, self.half_steps, 1)
-        if not self.is_per_channel:
-            self._load(*(at(parameters, TileParams.offset_of(name)) for name in ("multiplier", "shift")))
+        if not self.form.is_per_channel:
+            self._load(*(at(header, Header.offset_of(name)) for name in ("multiplier", "shift")))
             asm.release(self.half_steps)
 
     @contextmanager
     def channel(self, multiplier: Address, shift: Address) -> Iterator[None]:
         """`store` works inside."""
         with self.asm.scope():
-            if self.is_per_channel:
+            if self.form.is_per_channel:
                 self._load(multiplier, shift)
             yield
 
     def store(self, total: Register, address: Address) -> None:
         """Spoils `total`."""
         asm = self.asm
-        if self.epilogue.is_rectified:
+        if self.form.skips_negatives:
             asm("sb", self.low, address)
-            with asm.skipped_if("bltz", total):
+            with asm.skipped_if("bltz", total, taken=0.5):
                 self._scale(total)
                 limit(asm, total, "bgt", self.high)
                 asm("sb", total, address)
         else:
             self._scale(total)
-            limit(asm, total, "blt", self.low)
+            limit(asm, total, "blt", self.low, taken=self.form.has_relu / 2)
             limit(asm, total, "bgt", self.high)
             asm("sb", total, address)
 
@@ -102,11 +116,11 @@ class EpilogueWriter:
         asm("lbu", self.shift, shift)
         asm("lw", self.multiplier, multiplier)
         asm("sll", self.addend, self.half_steps, self.shift)
-        asm.advance(self.addend, _NUDGES[self.epilogue.rung])
+        asm.advance(self.addend, _NUDGES[self.form.rung])
         asm("addi", self.shift, self.shift, 1)
 
     def _scale(self, total: Register) -> None:
-        asm, rung = self.asm, self.epilogue.rung
+        asm, rung = self.asm, self.form.rung
         with asm.scope():
             asm("slli", total, total, 2)
             if rung is Rung.TWICE_AWAY:
@@ -116,13 +130,13 @@ class EpilogueWriter:
             if rung is Rung.NEARLY_EVEN:
                 asm("sra", correction := asm.take("parity"), total, self.shift)
                 asm("andi", correction, correction, 1)
-            if self.epilogue.corrects_ties:
+            if self.form.corrects_ties:
                 asm("add", total, total, correction)
             asm("add", total, total, self.addend)
             asm("sra", total, total, self.shift)
 
 
-def limit(asm: Routine, value: Register, passes: str, bound: Register) -> None:
+def limit(asm: Function, value: Register, passes: str, bound: Register, taken: float = 0) -> None:
     """One side of a clamp, which seldom acts. `passes` is the branch for a value beyond the bound."""
-    with asm.detour_if(passes, value, bound):
-        asm("mv", value, bound)
+    with asm.detour_if(passes, value, bound, taken=taken):
+        asm.move(value, bound)

@@ -3,20 +3,21 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
-from aotc.kernels.streamed.binary import Binary, BinaryParams
-from aotc.targets.assembly import Register
-from aotc.targets.riscv import Routine, at
+from aotc.asm import Function, Register, at
+from aotc.kernels.elementwise.tiles import PlaneHeader
 
 
 @contextmanager
-def each_run(asm: Routine, binary: Binary) -> Iterator[Register]:
-    """Gives the run's length, in a register that the body may spoil. The body moves all three pointers past the run."""
-    parameters, a, b, _ = asm.arguments
-    period = at(parameters, BinaryParams.offset_of("period"))
-    runs = asm.load("runs", at(parameters, BinaryParams.offset_of("runs"))) if binary.runs > 1 else None
-    with asm.counted(runs) if runs else nullcontext():
+def each_run(asm: Function, repeats: tuple[bool, bool], has_runs: bool) -> Iterator[Register]:
+    """Gives the run's length, in a register that the body may spoil. The body moves all three pointers past the run.
+
+    The constants start with the runs and the period, as a `PlaneHeader` does.
+    """
+    header, a, b, _ = asm.arguments
+    runs, period = (at(header, PlaneHeader.offset_of(name)) for name in ("runs", "period"))
+    with asm.counted(asm.load("runs", runs), "runs") if has_runs else nullcontext():
         yield (length := asm.load("length", period))
-        for pointer, repeats in zip((a, b), binary.repeats, strict=True):
-            if repeats:
+        for pointer, starts_again in zip((a, b), repeats, strict=True):
+            if starts_again:
                 asm("lw", length, period)
                 asm("sub", pointer, pointer, length)

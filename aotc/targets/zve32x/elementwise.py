@@ -15,8 +15,8 @@ from aotc.kernels.streamed.each_row import TABLE_PARAMETERS, StreamedLookUp
 from aotc.ops.binary import Mul, Prelu
 from aotc.targets.assembly import Register
 from aotc.targets.riscv import ZERO
-from aotc.targets.rv32im.runs import each_run
 from aotc.targets.zve32x.requantize import Epilogue, EpilogueWriter
+from aotc.targets.zve32x.runs import each_run
 from aotc.targets.zve32x.vectors import RoundingMode, VectorRoutine, lanes_at
 
 _LANES = 16

@@ -2,9 +2,10 @@
 
 from aotc.kernels.code import Definition
 from aotc.targets.riscv import ZERO
-from aotc.targets.rv32im.moving import COPY_PARAMETERS, FILL_PARAMETERS
 from aotc.targets.zve32x.vectors import VectorRoutine, lanes_at
 
+FILL_PARAMETERS = ("int8_t *to", "const int8_t *end", "int value")
+COPY_PARAMETERS = ("int8_t *to", "const int8_t *from", "int count", "int to_step", "int from_step")
 _MOST_LANES = 128
 _LONGEST_STRIDED = 3  # a strided access takes a cycle for each element, so only the shortest runs gain from it
 

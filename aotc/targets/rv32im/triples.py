@@ -1,0 +1,277 @@
+"""A matrix product that spreads three pixels over two words, so that two `mul`s give three products.
+
+See `aotc.kernels.gemm.triples`. Each sum starts from a lift that keeps it positive, so masks take the words apart.
+"""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+
+import numpy as np
+
+from aotc.asm import Function, Register, Routine, at
+from aotc.asm.rv32im import RV32IM, ZERO
+from aotc.ir import Array
+from aotc.kernels.contract import Job, require
+from aotc.kernels.gemm.pixel_list import ENTRY_BYTES, OUT, PATCH, PixelList
+from aotc.kernels.gemm.tiles import GemmTile
+from aotc.kernels.gemm.triples import MIDDLE_SHIFT, SUM_BITS
+from aotc.kernels.linear_tiles import LinearMicroKernel, LinearTile
+from aotc.kernels.packing import in_tiles, pad_to_multiple
+from aotc.kernels.windows import Windows
+from aotc.targets.rv32im.mover import MOVER
+from aotc.targets.rv32im.products import multiply_accumulate
+from aotc.targets.rv32im.requantize import EpilogueWriter, Form, epilogue_of, limit
+from aotc.targets.rv32im.streams import Header, open_streams
+
+TRIPLE = 3
+_LIFT = 1 << SUM_BITS - 1  # added to each sum of a chunk, so that it is not negative
+_TRIPLE_BYTES = 8
+_UNROLLED = 4
+_AMPLE_WORKSPACE_BYTES = 6 << 10
+
+
+def chunk_length(matrix: Array) -> int:
+    """The taps in each of the fewest even chunks whose sums all fit. The rows must be whole turns of the loop."""
+    turns: int = matrix.shape[1] // _UNROLLED
+    lengths = (_UNROLLED * -(-turns // chunks) for chunks in range(1, turns + 1))
+
+    def fits(length: int) -> bool:
+        chunks = np.abs(pad_to_multiple(matrix, length, axis=1)).reshape(-1, length)
+        return bool(128 * chunks.sum(axis=1).max() < _LIFT)
+
+    return next(filter(fits, lengths))
+
+
+@dataclass(frozen=True)
+class _Shape:
+    block: int
+    triples: int
+    chunk: int  # in taps, or 0 if the whole patch is one
+    chunks: int
+    form: Form
+
+
+class TripleProduct(LinearMicroKernel):
+    """Where fewer pixels are left than its tile has, it takes one triple."""
+
+    def __init__(self, job: Job, tile: LinearTile, windows: Windows) -> None:
+        super().__init__(job, tile, windows)
+        self.triples, self.epilogue = tile.pixels // TRIPLE, job.shared(epilogue_of)
+        self.padded = pad_to_multiple(self.matrix, _UNROLLED, axis=1)
+        self.taps, self.chunk = int(self.padded.shape[1]), chunk_length(self.padded)
+        self.chunks = -(-self.taps // self.chunk)
+        self.workspace_bytes = self.triples * _TRIPLE_BYTES * (self.taps + self.chunks * tile.channels)
+        require(self.triples == 1 or self.workspace_bytes <= _AMPLE_WORKSPACE_BYTES, "The packed patches are small.")
+
+    def generate(self) -> Routine:
+        chunk = self.chunk * (self.chunks > 1)
+        return _routine(_Shape(self.tile.channels, self.triples, chunk, self.chunks, self.epilogue.form))
+
+    def counts(self, pixels: int) -> dict[str, float]:
+        blocks, length = -(-self.filters // self.tile.channels), self.layer.patch_length
+        return {
+            "tiles": pixels // self.tile.pixels,
+            "singles": pixels % self.tile.pixels // TRIPLE,
+            "packed_4": length // _UNROLLED,
+            "packed_1": length % _UNROLLED,
+            "blocks": blocks,
+            "rounds": self.taps / _UNROLLED / self.chunks,
+            "filters": self.filters / blocks,
+        }
+
+    def constants(self, filters: Array) -> Array:
+        shifts, multipliers = self.epilogue.channel_constants(filters)
+        bytes_ = in_tiles(np.column_stack([self.padded[filters], shifts]), self.tile.channels)
+        bias = self.layer.folded_bias[filters].astype(np.int64) - self.chunks * _LIFT
+        words = np.column_stack([bias, multipliers])
+        return self.epilogue.with_header(bytes_, words, self.layer.patch_length, self.filters)
+
+
+@cache
+def _routine(shape: _Shape) -> Routine:
+    """The sums need nearly all the registers, so the arguments and the outer loops' state live in the frame."""
+    summary = f"Tiles of {shape.block} filters by {TRIPLE * shape.triples} pixels, three pixels to two words."
+    asm = Function(RV32IM, "aotc_triple_product", PixelList.PARAMETERS, summary)
+    asm.spill(*asm.arguments)
+    single, done = asm.label(), asm.label()
+    with asm.loop("tiles") as top:
+        with asm.scope():
+            pixel, end = asm.fetch("pixel"), asm.fetch("pixels_end")
+            asm("beq", pixel, end, done)
+            if shape.triples > 1:
+                asm("addi", pixel, pixel, TRIPLE * shape.triples * ENTRY_BYTES)
+                asm("bgtu", pixel, end, single)
+        _Tile(asm, shape, shape.triples).write()
+        asm("j", top)
+    if shape.triples > 1:
+        with asm.running("singles"):
+            asm.place(single)
+            _Tile(asm, shape, 1).write()
+    asm.place(done)
+    return asm.finish()
+
+
+class _Tile:
+    """The workspace holds the packed taps, then the words of each chunk's sums, filter by filter."""
+
+    def __init__(self, asm: Function, shape: _Shape, triples: int) -> None:
+        self.asm, self.shape = asm, shape
+        self.pixels = TRIPLE * triples
+        self.tap_bytes = triples * _TRIPLE_BYTES
+        self.chunk_bytes = shape.block * self.tap_bytes  # of its sums
+
+    def write(self) -> None:
+        asm = self.asm
+        with asm.scope():
+            self._pack()
+        with asm.scope():
+            self.bytes, self.words = open_streams(asm, header := asm.fetch("constants"))
+            asm.release(header)
+            asm.store(ZERO, asm.slot("channel"))
+            with asm.loop("blocks") as top:
+                with asm.scope():
+                    self._multiply()
+                asm("bnez", self._finish(), top)
+            pixel = asm.fetch("pixel")
+            asm.advance(pixel, self.pixels * ENTRY_BYTES)
+            asm.store(pixel, asm.slot("pixel"))
+
+    def _listed(self, role: str, field: int) -> list[Register]:
+        asm = self.asm
+        pixel = asm.fetch("pixel")
+        pointers = [asm.load(f"{role}{i}", at(pixel, i * ENTRY_BYTES + field)) for i in range(self.pixels)]
+        asm.release(pixel)
+        return pointers
+
+    def _pack(self) -> None:
+        """Taps that round the length up have zero weights, so what they hold does not matter."""
+        asm = self.asm
+        length, to = asm.fetch("constants", "length"), asm.fetch("workspace", "to")
+        asm("lw", length, at(length, Header.offset_of("length")))
+        patches, stop = self._listed("patch", PATCH), asm.take("stop")
+        asm("addi", stop, length, _UNROLLED - 1)
+        asm("andi", stop, stop, -_UNROLLED)
+        asm("slli", stop, stop, self.tap_bytes.bit_length() - 1)
+        asm("add", stop, stop, to)
+        asm.store(stop, asm.slot("packed_end"))
+        for taps, mask in ((_UNROLLED, -_UNROLLED), (1, _UNROLLED - 1)):
+            asm("andi", stop, length, mask)
+            with asm.skipped_if("beqz", stop, taken=0):
+                asm("add", stop, stop, patches[0])
+                with asm.until(patches[0], stop, f"packed_{taps}"):
+                    self._pack_taps(patches, to, taps)
+
+    def _pack_taps(self, patches: Sequence[Register], to: Register, taps: int) -> None:
+        asm = self.asm
+        a, b, c, shifted = map(asm.take, ("a", "b", "c", "shifted"))
+        for tap, triple in itertools.product(range(taps), range(self.pixels // TRIPLE)):
+            for index, value in ((1, b), (0, a), (2, c)):
+                asm("lb", value, at(patches[TRIPLE * triple + index], tap))
+            for half, (value, shift) in enumerate(((a, SUM_BITS), (c, MIDDLE_SHIFT))):
+                asm("slli", shifted, b, shift)
+                asm("add", value, value, shifted)
+                asm("sw", value, at(to, tap * self.tap_bytes + triple * _TRIPLE_BYTES + 4 * half))
+        for patch in patches:
+            asm.advance(patch, taps)
+        asm.advance(to, taps * self.tap_bytes)
+
+    def _multiply(self) -> None:
+        asm, shape = self.asm, self.shape
+        taps, stop = asm.fetch("workspace", "taps"), asm.fetch("packed_end", "stop")
+        if shape.chunks == 1:
+            self._multiply_chunk(taps, stop, stop)
+            return
+        results = asm.take("results")
+        asm.move(results, stop)
+        with asm.loop(shape.chunks) as top:
+            with asm.scope():
+                end = asm.fetch("packed_end", "end")
+                asm.add_constant(stop, taps, shape.chunk * self.tap_bytes)
+                limit(asm, stop, "bgtu", end)
+            self._multiply_chunk(taps, stop, results)
+            asm("lw", stop, asm.slot("packed_end"))
+            asm.advance(results, self.chunk_bytes)
+            asm("bne", taps, stop, top)
+
+    def _multiply_chunk(self, taps: Register, stop: Register, results: Register) -> None:
+        asm, block = self.asm, self.shape.block
+        lifts = (_LIFT, _LIFT + (_LIFT << MIDDLE_SHIFT)) * (self.pixels // TRIPLE)
+        with asm.scope():
+            sums = [[asm.constant(f"sum{i}{j}", lift) for j, lift in enumerate(lifts)] for i in range(block)]
+            with asm.until(taps, stop, "rounds"):
+                multiply_accumulate(asm, sums, ("lb", self.bytes), ("lw", taps), _UNROLLED)
+            for index, total in enumerate(itertools.chain(*sums)):
+                asm("sw", total, at(results, 4 * index))
+
+    def _finish(self) -> Register:
+        """Gives the number of filters that are left."""
+        asm = self.asm
+        header, results = asm.fetch("constants", "header"), asm.fetch("packed_end", "results")
+        channel, outs = asm.fetch("channel"), self._listed("out", OUT)
+        left = asm.load("left", at(header, Header.offset_of("filters")))
+        writer, stop = EpilogueWriter(asm, self.shape.form, header), asm.constant("stop", self.shape.block)
+        asm("sub", left, left, channel)
+        limit(asm, stop, "bgt", left)
+        asm("sub", left, left, stop)
+        for out in outs:
+            asm("add", out, out, channel)
+        asm("add", channel, channel, stop)
+        asm.store(channel, asm.slot("channel"))
+        asm("add", stop, stop, outs[0])
+        asm.release(channel, header)
+        mask = asm.constant("mask", (1 << SUM_BITS) - 1)
+        with asm.until(outs[0], stop, "filters"):
+            totals = self._totals(results, mask)
+            with writer.channel(at(self.words, 4), at(self.bytes)):
+                for total, out in zip(totals, outs, strict=True):
+                    writer.store(total, at(out))
+                    asm.advance(out, 1)
+            asm.advance(results, self.tap_bytes)
+            asm.advance(self.words, self.shape.form.word_bytes)
+            asm.advance(self.bytes, self.shape.form.is_per_channel)
+        return left
+
+    def _totals(self, results: Register, mask: Register) -> list[Register]:
+        """Of one filter, bias included."""
+        asm, chunks = self.asm, self.shape.chunks
+        totals = asm.take_many("total", self.pixels)
+        with asm.scope():
+            bias = asm.load("bias", at(self.words))
+            if chunks == 1:
+                self._add_chunk(totals, [bias] * self.pixels, results, mask)
+                return totals
+            for total in totals:
+                asm.move(total, bias)
+            asm.release(bias)
+            with asm.repeated(chunks):
+                self._add_chunk(totals, totals, results, mask)
+                asm.advance(results, self.chunk_bytes)
+        asm.advance(results, -chunks * self.chunk_bytes)
+        return totals
+
+    def _add_chunk(
+        self, totals: Sequence[Register], bases: Sequence[Register], results: Register, mask: Register
+    ) -> None:
+        asm = self.asm
+        for first in range(0, self.pixels, TRIPLE):
+            with asm.scope():
+                offset, a = first // TRIPLE * _TRIPLE_BYTES, asm.take("a")
+                c, b = asm.load("first_word", at(results, offset)), asm.load("second_word", at(results, offset + 4))
+                asm("and", a, c, mask)
+                asm("srli", c, c, SUM_BITS, note="the low bits of b")
+                asm("slli", c, c, MIDDLE_SHIFT)
+                asm("sub", c, b, c)
+                asm("and", c, c, mask, note="c")
+                asm("sub", b, b, c)
+                asm("srli", b, b, MIDDLE_SHIFT, note="b")
+                for index, value in enumerate((a, b, c), first):
+                    asm("add", totals[index], bases[index], value)
+
+
+_WINDOWS = (partial(PixelList, mover=MOVER, grain=TRIPLE, reads_first=True),)
+TILES = [
+    GemmTile(isa=RV32IM, generator=TripleProduct, pixels=2 * TRIPLE, channels=4, windows=_WINDOWS),
+    GemmTile(isa=RV32IM, generator=TripleProduct, pixels=TRIPLE, channels=8, windows=_WINDOWS),
+]
