@@ -17,7 +17,7 @@ from aotc.targets.armv7em.linear import DRIVER_FRAME_BYTES, HERE, DspLinear, as_
 from aotc.targets.armv7em.products import FILTERS
 from aotc.targets.armv7em.requantize import cheapest_epilogue
 
-_COLUMNS = 2 * transforms.TILES
+_COLUMNS = 2 * transforms.ABREAST
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -26,11 +26,11 @@ from aotc.targets.armv7em.requantize import EpilogueShape
 from aotc.targets.assembly import Address, Function, Label, Register
 from aotc.targets.thumb import THUMB2, at
 
-TILES = 2
-BLOCK = Block(TILES, Packing.HALFWORDS)
+ABREAST = 2
+BLOCK = Block(ABREAST, Packing.HALFWORDS)
 TRANSFORM_PARAMETERS = ("const int8_t *upper", "const int8_t *lower", "void *records")
 MULTIPLY_PARAMETERS = ("const int32_t *weights", "void *records", "int8_t *out0", "int8_t *out1", "const int32_t *end")
-_SUMS_BYTES = 4 * FILTERS * TILES
+_SUMS_BYTES = 4 * FILTERS * ABREAST
 _ROUND_BLOCKS = 8
 # For each position in a row of four: the operation, and the two columns of the tile that it takes.
 _COMBINATIONS = (("ssub16", 0, 2), ("sadd16", 1, 2), ("ssub16", 2, 1), ("ssub16", 1, 3))
@@ -39,7 +39,7 @@ Halves = list[Register]  # the odd channels of a word, and the even
 
 
 def record_bytes(channels: int) -> int:
-    return 2 * TILES * (channels + -channels % 4) + _SUMS_BYTES
+    return 2 * ABREAST * (channels + -channels % 4) + _SUMS_BYTES
 
 
 def in_record_order(weights: Array) -> Array:
@@ -65,16 +65,16 @@ def transform(channels: int, adds: bool) -> Definition:
     asm("mov", words := asm.take("words"), -(-channels // 4))
     with counted_loop(asm, words):
         columns = _two_columns(asm, (upper, lower), 0, channels, adds)
-        for tile in range(TILES):
+        for tile in range(ABREAST):
             columns += _two_columns(asm, (upper, lower), 2 * tile + 2, channels, adds)
             with asm.scope():
                 value = asm.take("value")
                 for position, (mnemonic, left, right) in enumerate(_COMBINATIONS):
                     for half in range(2):
                         asm(mnemonic, value, columns[left][half], columns[right][half])
-                        asm("str", value, at(records, position * record_bytes(channels) + 4 * (TILES * half + tile)))
+                        asm("str", value, at(records, position * record_bytes(channels) + 4 * (ABREAST * half + tile)))
             asm.release(*columns.pop(0), *columns.pop(0))
-        for pointer, step in ((upper, 4), (lower, 4), (records, 8 * TILES)):
+        for pointer, step in ((upper, 4), (lower, 4), (records, 8 * ABREAST)):
             asm("add", pointer, pointer, step)
         if channels % 4:
             asm("cmp", words, 2)
@@ -129,7 +129,7 @@ class Multiply:
     @property
     def cycles(self) -> float:
         products = -(-self.filters // FILTERS) * POSITIONS * (self.blocks * BLOCK.cycles + 16 + 8 * self.rounds)
-        return 40 + products + self.filters * (16 + TILES * (50 + 4 * self.epilogue.cycles))
+        return 40 + products + self.filters * (16 + ABREAST * (50 + 4 * self.epilogue.cycles))
 
     def definition(self) -> Definition:
         return _Writer(self).definition()
@@ -167,7 +167,7 @@ class _Writer:
     def _position(self) -> None:
         asm, shape, spare = self.asm, self.shape, list(LOW[2:6])
         free = ("r6", "r7", "r8", "r9", "r10", "r11", "r12", "lr")
-        sums = [asm.take_many(f"sum{filter}_", TILES, among=free) for filter in range(FILTERS)]
+        sums = [asm.take_many(f"sum{filter}_", ABREAST, among=free) for filter in range(FILTERS)]
         accumulation = Accumulation(asm, BLOCK, sums, self.weights, self.record, spare)
         if shape.rounds:
             self._mark_end(self.round_end, shape.blocks * BLOCK.patch_bytes)
@@ -200,10 +200,10 @@ class _Writer:
             with asm.loop() as next_filter:
                 multiplier, control = asm.take("multiplier"), asm.take("control")
                 load_words(asm, [multiplier, control], self.weights, 4)
-                for tile in range(TILES):
+                for tile in range(ABREAST):
                     with asm.scope():
                         self._store_tile(tile, self._output_transform(tile), outs, multiplier, control)
-                for pointer, step in ((self.weights, 12), (self.record, 4 * TILES), *((out, 1) for out in outs)):
+                for pointer, step in ((self.weights, 12), (self.record, 4 * ABREAST), *((out, 1) for out in outs)):
                     asm("add", pointer, pointer, step)
                 if self.shape.filters % FILTERS:
                     asm("ldr", multiplier, self.weights_end)
