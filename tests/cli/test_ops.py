@@ -63,5 +63,5 @@ def test_a_tflite_operator_becomes_one_that_lists_it():
 
 def test_only_shapes_and_variables_are_listed_under_no_operator():
     unlisted = set(supported_codes()["tflite"]) - {code for each in find_operators() for code in each.tflite}
-    shapes = {"BROADCAST_ARGS", "RANGE", "RANK", "REDUCE_PROD", "SHAPE", "ZEROS_LIKE"}
+    shapes = {"BROADCAST_ARGS", "DENSIFY", "RANGE", "RANK", "REDUCE_PROD", "SHAPE", "ZEROS_LIKE"}
     assert {code for code in unlisted if "VAR" not in code and "CUSTOM" not in code} == shapes
