@@ -17,7 +17,7 @@ from aotc.device.templates import write_files
 from aotc.errors import InputError, ToolError
 from aotc.ir import Op
 from aotc.kernels.selection import Choice
-from aotc.ops.fused import Fused
+from aotc.ops.fused import stages_of
 from aotc.options import Options
 from aotc.records import Count
 from aotc.targets.cores import Architecture
@@ -113,7 +113,7 @@ def _modelled_steps(built: Build, case: Case) -> Sequence[int]:
 
 
 def _operator(op: Op) -> str:
-    return op.stages[0].name if isinstance(op, Fused) else op.name
+    return stages_of(op)[0].name
 
 
 def _by_layer(built: Build, counts: Sequence[float]) -> tuple[LayerCost, ...]:

@@ -7,11 +7,7 @@ from aotc.compiler.generated import write_generated
 from aotc.emit_c.text import GENERATED_MARK
 from aotc.frontend.text import format_graph
 from aotc.ir import DType, Graph, Node
-from aotc.ops.conversion import Dequantize, Quantize
 from aotc.ops.fused import unfuse
-from aotc.ops.movement import Movement
-from aotc.ops.rearrangement import Rearrangement
-from aotc.ops.table import Table
 from aotc.passes.layout import explain_layout
 
 
@@ -33,8 +29,8 @@ def float_layers(graph: Graph) -> list[str]:
 
 
 def _computes_in_float(node: Node) -> bool:
-    only_converts = isinstance(node.op, Quantize | Dequantize | Table | Movement | Rearrangement)
-    return not only_converts and any(each.type.dtype is DType.FLOAT32 for each in (node.inputs[0], *node.outputs))
+    is_float = any(each.type.dtype is DType.FLOAT32 for each in (node.inputs[0], *node.outputs))
+    return is_float and not node.op.avoids_arithmetic
 
 
 def describe_float_layers(graph: Graph) -> list[str]:

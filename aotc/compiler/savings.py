@@ -7,7 +7,6 @@ from aotc.ir import Graph
 from aotc.kernels.lowering import Lowering
 from aotc.kernels.selection import Preferences
 from aotc.ops.fused import stages_of
-from aotc.ops.linear import Linear
 from aotc.passes.legalize import split_batches
 from aotc.plan import Planner
 
@@ -41,7 +40,7 @@ def pruning_notes(unpruned: Graph, fit: Fit) -> list[str]:
 
 
 def _filters(graph: Graph) -> Counter[str]:
-    linear = (node for node in graph.nodes if isinstance(stages_of(node.op)[0], Linear))
+    linear = (node for node in graph.nodes if stages_of(node.op)[0].has_filters)
     return Counter({node.label: node.inputs[1].shape[0] for node in linear})
 
 

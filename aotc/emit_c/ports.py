@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from aotc.emit_c.text import identifier
 from aotc.ir import DType, Graph, Node, Shape, Tensor
 from aotc.ops.fused import stages_of
-from aotc.ops.movement import Concat, Pad, Transpose
 from aotc.ops.window import Layout
 
 
@@ -65,9 +64,8 @@ def _layout(tensor: Tensor, neighbour: Callable[[Tensor], Node | None], forwards
         if isinstance(layout := getattr(op, "layout", None), Layout):
             channel_axis = axes[layout.channel_axis(rank)]
             return next((each for each in Layout if each.channel_axis(rank) == channel_axis), None)
-        if isinstance(op, Transpose):
-            axes = [axes[op.permutation[i] if forwards else op.permutation.index(i)] for i in range(rank)]
-        elif not (op.elementwise or isinstance(op, Pad | Concat)):
+        if (sources := op.source_axes(rank)) is None:
             break
+        axes = [axes[sources[i] if forwards else sources.index(i)] for i in range(rank)]
         tensor = (node.outputs if forwards else node.inputs)[0]
     return None

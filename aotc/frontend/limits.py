@@ -3,14 +3,8 @@
 They are checked before anything is allocated, so that a damaged file cannot exhaust memory or time.
 """
 
-import math
-
 from aotc.errors import InputError
-from aotc.ir import Graph, Node, row_count
-from aotc.ops.fused import stages_of
-from aotc.ops.linear import Conv
-from aotc.ops.pool import Pool
-from aotc.ops.transposed import ConvTranspose
+from aotc.ir import Graph, row_count
 
 MAX_FILE_BYTES = 256 << 20
 MAX_NODES = 50_000
@@ -42,18 +36,6 @@ def check_limits(graph: Graph) -> None:
     multiplications = sum(node.op.multiplications(*node.input_types) for node in graph.nodes)
     check_count("multiplications", multiplications, MAX_MULTIPLICATIONS)
     for node in graph.nodes:
-        check_count(f"elements under the windows of {node.label!r}", _swept_elements(node), MAX_SWEPT_ELEMENTS)
-
-
-def _swept_elements(node: Node) -> int:
-    """A few bytes of strides, dilations or padding can stand for a huge image that is neither input nor output."""
-    op = stages_of(node.op)[0]
-    if not isinstance(op, Conv | ConvTranspose | Pool):
-        return 0
-    x, window = node.inputs[0].type, op.window if isinstance(op, Pool) else op.window(node.inputs[1].type)
-    spatial = op.layout.spatial(x.shape)
-    spans = [
-        (length * stride + extent if isinstance(op, ConvTranspose) else max(length, stride)) + sum(map(abs, padding))
-        for length, stride, extent, padding in zip(spatial, window.strides, window.extent, window.padding, strict=True)
-    ]
-    return x.elements // math.prod(spatial) * math.prod(spans)
+        # A few bytes of strides, dilations or padding can stand for a huge image that is neither input nor output.
+        swept = node.op.swept_elements(*node.input_types)
+        check_count(f"elements under the windows of {node.label!r}", swept, MAX_SWEPT_ELEMENTS)

@@ -1,7 +1,8 @@
 """The intermediate representation: typed tensors, immutable graphs, and the interface of an operator."""
 
+from aotc.ir.claims import ElementCost, Permutation, Relayout
 from aotc.ir.graph import Graph, GraphBuilder, Node, State, Tensor
-from aotc.ir.op import InvalidOperandsError, Op, Permutation, Relayout, operators, requires
+from aotc.ir.op import InvalidOperandsError, Op, operators, requires
 from aotc.ir.rows import RowSpans, row_count
 from aotc.ir.types import Array, DType, Quant, Range, Shape, TensorType, Value
 from aotc.ir.verify import InvalidGraphError, verify
@@ -9,6 +10,7 @@ from aotc.ir.verify import InvalidGraphError, verify
 __all__ = [
     "Array",
     "DType",
+    "ElementCost",
     "Graph",
     "GraphBuilder",
     "InvalidGraphError",

@@ -56,6 +56,15 @@ class Node:
         return only
 
     @property
+    def adds_channel_bias(self) -> bool:
+        """Whether it only adds its second operand along the last axis of its first."""
+        return len(self.inputs) == 2 and self.op.bias_axis(self.inputs[0].type) == self.inputs[0].type.rank - 1
+
+    @property
+    def is_clamp(self) -> bool:
+        return len(self.inputs) == 1 and self.op.clamps_to(self.inputs[0].type) is not None
+
+    @property
     def input_types(self) -> tuple[TensorType, ...]:
         return tuple(tensor.type for tensor in self.inputs)
 

@@ -7,10 +7,9 @@ from functools import cache, cached_property
 from typing import Any, ClassVar, TypeVar
 
 from aotc.errors import InputError
-from aotc.ir.rows import RowSpans
-from aotc.ir.types import Array, Range, TensorType
+from aotc.ir.claims import Claims
+from aotc.ir.types import Array, TensorType
 
-Permutation = tuple[int, ...]
 _Predicate = TypeVar("_Predicate", bound=Callable[..., bool])
 _operators: dict[str, type["Op"]] = {}
 
@@ -39,33 +38,20 @@ def registered_name(kind: type["Op"]) -> str:
     return qualified if _operators.get(qualified := f"aotc.{kind.name}") is kind else kind.name
 
 
-@dataclass(frozen=True)
-class Relayout:
-    """`op`, given inputs transposed by `inputs`, gives the old outputs transposed by `outputs`.
-
-    A permutation is as in `numpy.transpose`; None leaves that tensor as it is. An input of lower rank than its
-    permutation first gains leading axes of length 1, as in broadcasting.
-    """
-
-    op: "Op"
-    inputs: tuple[Permutation | None, ...]
-    outputs: tuple[Permutation | None, ...]
-
-
 @dataclass(frozen=True, kw_only=True)
-class Op:
+class Op(Claims):
     """An operator: a frozen dataclass whose fields are its attributes and whose docstring is its documentation.
 
     Setting `name` registers a subclass. Its methods take one argument for each operand, named as in `infer`.
     """
 
     name: ClassVar[str]
-    # Whether each output element depends only on the operands' elements at its own position, after broadcasting.
-    elementwise: ClassVar[bool] = False
-    # Whether it reads quantized operands as the real numbers that they stand for, so that uint8 can become int8.
-    means_real_numbers: ClassVar[bool] = True
 
     def __init_subclass__(cls) -> None:
+        if cls._outgrows_claims():
+            for name, default in vars(Claims).items():
+                if not name.startswith("_") and name not in vars(cls):
+                    setattr(cls, name, default)
         if "name" in vars(cls):
             if (namesake := _operators.get(cls.name)) and namesake.__module__.startswith("aotc."):
                 _operators[f"aotc.{cls.name}"] = namesake
@@ -79,24 +65,24 @@ class Op:
         """The numpy reference, on `Value`s. The result is then cast to the output type, wrapping around."""
         raise NotImplementedError
 
-    def rows_needed(self, *operands: Any, **_: Any) -> tuple[RowSpans, ...] | None:
-        """From operand types, the rows of each operand that each output row reads; None takes whole tensors."""
-        return None
-
-    def value_range(self, *operands: Any, **_: Any) -> Range | None:
-        """From operand `Range`s, bounds on the output; None if its type is all that is known."""
-        return None
-
-    def relayout(self, *arguments: Any, **_: Any) -> Relayout | None:
-        """From a permutation and the operand types, the form of this operator whose first operand is so transposed.
-
-        None if there is no such form.
-        """
-        return None
-
     def multiplications(self, *operands: Any, **_: Any) -> int:
         """From operand types, the multiply-accumulates that the plain algorithm takes."""
         return 0
+
+    def swept_elements(self, *operands: Any, **_: Any) -> int:
+        """From operand types, the elements under its windows, padding and gaps included."""
+        return 0
+
+    @classmethod
+    def has_layout(cls) -> bool:
+        """Whether an attribute `layout` says where its channels are."""
+        return "layout" in cls.__dataclass_fields__
+
+    @classmethod
+    def _outgrows_claims(cls) -> bool:
+        """A family's claims bind its members. Those made for one operator, or one reference, say nothing of another."""
+        references = [base for base in cls.__mro__ if "evaluate" in vars(base) and base is not Op]
+        return len(references) > 1 or any("name" in vars(base) for base in cls.__mro__[1:])
 
     @classmethod
     def signature(cls) -> inspect.Signature:

@@ -15,6 +15,8 @@ from aotc.ops.rescaling import BYTES, Rescaling, is_narrow
 
 @dataclass(frozen=True, kw_only=True)
 class Activation(Elementwise):
+    means_real_numbers = True
+
     @requires("The input is int8, uint8 or int16, with one scale.")
     def _is_narrow(self, x: TensorType) -> bool:
         return is_narrow(x)

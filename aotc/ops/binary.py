@@ -24,6 +24,7 @@ from aotc.ops.rescaling import BYTES, NARROW, is_narrow
 class QuantizedBinary(Elementwise):
     """The result has the first operand's element type, and its own `scale` and `zero_point`."""
 
+    means_real_numbers = True
     scale: float
     zero_point: int = 0
     rounding: Rounding = Rounding.DOUBLE
@@ -208,6 +209,7 @@ class Affine(Elementwise):
     """
 
     name = "affine"
+    means_real_numbers = True
     shift: int
     scale: float
     zero_point: int = 0

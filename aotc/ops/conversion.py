@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aotc.ir import Array, DType, Quant, Range, TensorType, Value, requires
+from aotc.ir import Array, DType, ElementCost, Quant, Range, TensorType, Value, requires
 from aotc.ops.elementwise import Elementwise
 from aotc.ops.fixed_point import Rounding, round_away, saturate
 from aotc.ops.rescaling import NARROW
@@ -19,6 +19,8 @@ class Quantize(Elementwise):
     """
 
     name = "quantize"
+    avoids_arithmetic = True
+    means_real_numbers = True
     scale: float
     zero_point: int = 0
     dtype: DType = DType.INT8
@@ -48,6 +50,9 @@ class Dequantize(Elementwise):
     """The real numbers, as float32: the stored value less the zero point, times the scale."""
 
     name = "dequantize"
+    avoids_arithmetic = True
+    element_cost = ElementCost.LOOKUP
+    means_real_numbers = True
 
     @requires("The input is quantized.")
     def _is_quantized(self, x: TensorType) -> bool:
@@ -68,6 +73,7 @@ class Cast(Elementwise):
     """
 
     name = "cast"
+    element_cost = ElementCost.LOOKUP
     dtype: DType
     scale: float | None = None
     zero_point: int = 0

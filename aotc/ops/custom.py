@@ -20,7 +20,6 @@ class CustomOp(Op):
     model's layout, and all other tensors as the model has them.
     """
 
-    means_real_numbers = False  # C code written for one element type must not be handed another
     onnx: ClassVar[str | None] = None  # the domain and the name that it claims, as "domain.Name"
     tflite: ClassVar[str | None] = None  # the custom code that it claims
     nhwc_inputs: ClassVar[tuple[str, ...]] = ()  # by name
@@ -57,6 +56,11 @@ class CustomOp(Op):
     @classmethod
     def has_layout(cls) -> bool:
         return bool(cls.nhwc_inputs or cls.nhwc_outputs)
+
+    @classmethod
+    def _outgrows_claims(cls) -> bool:
+        """A plugin's author answers for the parent as well."""
+        return False
 
     def output_types(self, *operands: TensorType) -> tuple[TensorType, ...]:
         inputs = map(_transposed, operands, self._input_moves(operands, self.layout, Layout.NHWC))

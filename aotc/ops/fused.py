@@ -20,6 +20,7 @@ class Fused(Op):
     """
 
     name = "fused"
+    means_real_numbers = True
     stages: tuple[Op, ...]
 
     @property
@@ -51,6 +52,9 @@ class Fused(Op):
 
     def multiplications(self, *operands: TensorType) -> int:
         return sum(stage.multiplications(*types) for stage, types in self._typed_stages(operands))
+
+    def swept_elements(self, *operands: TensorType) -> int:
+        return sum(stage.swept_elements(*types) for stage, types in self._typed_stages(operands))
 
     def split_operands(self, operands: Sequence[_T]) -> Iterator[tuple[Op, Sequence[_T]]]:
         """Each stage with its share of the node's operands."""

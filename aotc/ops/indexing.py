@@ -84,6 +84,7 @@ class Repeat(Repeating):
 
 @dataclass(frozen=True, kw_only=True)
 class BlockShuffle(Movement, Permuting):
+    puts_channels_last = True
     block: int
 
     @requires("The input is an NHWC image, and the block is positive.")

@@ -29,6 +29,8 @@ from aotc.ops.window import Layout, Padding, Window
 class Linear(Op):
     """Sums `(x - its zero point) * (weights - their zero point)` into `accumulator`, which wraps around."""
 
+    has_filters = True
+    means_real_numbers = True
     accumulator: DType = DType.INT32
 
     @requires("The input is int8, uint8 or int16, with one scale.")
@@ -71,6 +73,7 @@ class Dense(Linear):
     """Multiplies each vector along the input's last axis by `weights[filters, depth]`, less both zero points."""
 
     name = "dense"
+    multiplies_matrices = True
 
     @requires("The weights are a matrix whose rows are as long as the input's last axis.")
     def _depths_agree(self, x: TensorType, weights: TensorType) -> bool:
@@ -91,11 +94,15 @@ class Dense(Linear):
     def relayout(self, permutation: Permutation, x: TensorType, weights: TensorType) -> Relayout | None:
         return Relayout(self, (permutation, None), (permutation,)) if permutation[-1] == x.rank - 1 else None
 
+    def filters_last_axis(self) -> bool:
+        return True
+
 
 @dataclass(frozen=True, kw_only=True)
 class Conv(Linear):
     """A convolution over any number of spatial axes."""
 
+    slides_window = True
     spatial_rank: ClassVar[int]
     strides: Shape
     dilations: Shape
@@ -141,11 +148,20 @@ class Conv(Linear):
         return spans, RowSpans.every(len(spans.first), row_count(weights.shape))
 
     def value_range(self, x: Range, weights: Range) -> Range | None:
-        return self._sum_range(x, weights, any(map(any, self.padding))) if self.layout is Layout.NHWC else None
+        return self._sum_range(x, weights, self.reads_padding()) if self.layout is Layout.NHWC else None
 
     def relayout(self, permutation: Permutation, x: TensorType, weights: TensorType) -> Relayout | None:
         layout = self.layout.after(permutation)
         return Relayout(replace(self, layout=layout), (permutation, permutation), (permutation,)) if layout else None
+
+    def filters_last_axis(self) -> bool:
+        return self.layout is Layout.NHWC
+
+    def reads_padding(self) -> bool:
+        return any(map(any, self.padding))
+
+    def swept_elements(self, x: TensorType, weights: TensorType) -> int:
+        return self.window(weights).swept_elements(x.shape, self.layout)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,6 +177,16 @@ class Conv2D(Conv):
     strides: Shape = (1, 1)
     dilations: Shape = (1, 1)
     padding: Padding = ((0, 0), (0, 0))
+
+    def along_time(self, x: TensorType, weights: TensorType) -> Op | None:
+        if not self.window(weights).is_along_time(x.shape, self.layout):
+            return None
+        return Conv1D(
+            strides=self.strides[1:],
+            dilations=self.dilations[1:],
+            padding=self.padding[1:],
+            accumulator=self.accumulator,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

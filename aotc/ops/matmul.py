@@ -1,10 +1,11 @@
 """The product of two matrices that are both computed at run time. With constant weights it is `dense`."""
 
-from dataclasses import dataclass
+import itertools
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from aotc.ir import Array, DType, RowSpans, Shape, TensorType, Value, requires, row_count
+from aotc.ir import Array, DType, Relayout, RowSpans, Shape, TensorType, Value, requires, row_count
 from aotc.ops.elementwise import broadcasts
 from aotc.ops.fixed_point import Multiplier, Rounding, wrap_int32
 from aotc.ops.linear import exact_matmul
@@ -19,6 +20,7 @@ class MatMul(Rescaling):
     """
 
     name = "matmul"
+    multiplies_matrices = True
     transpose_a: bool = False
     transpose_b: bool = False
     rounding: Rounding = Rounding.DOUBLE
@@ -73,3 +75,14 @@ class MatMul(Rescaling):
 
     def multiplications(self, a: TensorType, b: TensorType) -> int:
         return self.infer(a, b).elements * self.depth(a)
+
+    def operand_orders(self, a: TensorType, b: TensorType) -> tuple[Relayout, ...]:
+        swaps = [(None, (*range(x.rank - 2), x.rank - 1, x.rank - 2)) for x in (a, b)]
+        return tuple(
+            Relayout(
+                replace(self, transpose_a=self.transpose_a ^ bool(first), transpose_b=self.transpose_b ^ bool(second)),
+                (first, second),
+                (None,),
+            )
+            for first, second in itertools.product(*swaps)
+        )

@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from aotc.ir import (
     Array,
+    ElementCost,
     Op,
     Permutation,
     Quant,
@@ -27,6 +29,10 @@ from aotc.ops.window import Padding
 
 @dataclass(frozen=True, kw_only=True)
 class Movement(Op):
+    avoids_arithmetic = True
+    is_plain_copy = True
+    means_real_numbers = True
+
     @requires("Operands have at most one scale.")
     def _has_one_scale(self, *operands: TensorType) -> bool:
         return all(operand.scales.size == 1 for operand in operands)
@@ -41,6 +47,7 @@ class Reshape(Movement):
     """The same elements in the same order, with another shape."""
 
     name = "reshape"
+    carries_stored_values = True
     shape: Shape
 
     @requires("The new shape has as many elements as the old.")
@@ -68,6 +75,7 @@ class Reinterpret(Movement, Elementwise):
     """The same stored integers, standing for other real numbers."""
 
     name = "reinterpret"
+    element_cost = ElementCost.FREE
     scale: float
     zero_point: int = 0
 
@@ -109,6 +117,9 @@ class Transpose(Permuting):
     def evaluate(self, x: Value) -> Array:
         return x.data.transpose(self.permutation)
 
+    def source_axes(self, rank: int) -> Permutation:
+        return self.permutation
+
 
 @dataclass(frozen=True, kw_only=True)
 class Padded(Movement, Separable):
@@ -146,6 +157,18 @@ class Pad(Padded):
 
     def evaluate(self, x: Value) -> Array:
         return np.pad(x.data, self.padding, constant_values=self.fill(x.type))
+
+    def source_axes(self, rank: int) -> Permutation:
+        return tuple(range(rank))
+
+    def along_time(self, x: TensorType) -> Op:
+        return replace(self, padding=(self.padding[0], *self.padding[2:]))
+
+    def separates_channels(self, x: TensorType) -> bool:
+        return not any(self.padding[-1])
+
+    def lowered_attributes(self, offset: int) -> dict[str, Any]:
+        return {} if self.value is None else {"value": self.value - offset}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -202,6 +225,7 @@ class Concat(Movement):
     """Joins tensors along `axis`."""
 
     name = "concat"
+    carries_stored_values = True
     axis: int = -1
 
     @requires("The parts have the same type and quantization, and the same shape apart from `axis`.")
@@ -234,6 +258,9 @@ class Concat(Movement):
     def relayout(self, permutation: Permutation, *parts: TensorType) -> Relayout:
         moved = Concat(axis=permutation.index(self.axis % len(permutation)))
         return Relayout(moved, (permutation,) * len(parts), (permutation,))
+
+    def source_axes(self, rank: int) -> Permutation:
+        return tuple(range(rank))
 
     def _with_length(self, part: TensorType, length: int) -> TensorType:
         shape = list(part.shape)

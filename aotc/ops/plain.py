@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from aotc.ir import Array, DType, Graph, Range, TensorType, Value, requires
+from aotc.ir import Array, DType, ElementCost, Graph, Range, TensorType, Value, requires
 from aotc.ops.elementwise import Elementwise, broadcast_shape, monotonic_range
 from aotc.ops.fixed_point import Multiplier, Rounding
 from aotc.ops.fused import stages_of
@@ -85,6 +85,8 @@ class Unary(Elementwise):
     """
 
     name = "unary"
+    element_cost = ElementCost.LIBRARY_CALL
+    means_real_numbers = True
     function: Function
     alpha: float = 1.0
     beta: float = 0.0
@@ -147,6 +149,7 @@ class Arithmetic(Elementwise):
     """An operation on plain numbers. For integers it wraps around, `div` truncates, and dividing by 0 gives 0."""
 
     name = "arithmetic"
+    means_real_numbers = True
     operation: Operation
 
     @requires("Both operands are float32, or but for `pow` both plain int32 or both plain int64.")
@@ -177,6 +180,7 @@ def _is_plain_integer(x: TensorType) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class Extremum(Elementwise):
+    means_real_numbers = True
     is_maximum: ClassVar[bool]
 
     @requires("The operands have the same element type and quantization, with at most one scale.")
@@ -230,6 +234,7 @@ class Compare(Elementwise):
     """Whether `relation` holds. As in TFLite, quantized operands are compared after rounding to multiples of 1/256."""
 
     name = "compare"
+    means_real_numbers = True
     relation: Relation
 
     @requires(
@@ -255,6 +260,7 @@ class Select(Elementwise):
     """`a` where `condition` holds, and otherwise `b`."""
 
     name = "select"
+    means_real_numbers = True
 
     @requires("The condition is bool, and the choices have the same element type and quantization.")
     def _types_agree(self, condition: TensorType, a: TensorType, b: TensorType) -> bool:

@@ -3,7 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from aotc.ops.window import Layout, Padding, Window
 class Pool(Op):
     """`size` has an entry for each of one or two spatial axes. Strides default to it, and padding to none."""
 
+    carries_stored_values = True
+    slides_window = True
     is_average: ClassVar[bool] = False
 
     size: Shape
@@ -47,12 +49,24 @@ class Pool(Op):
     def rows_needed(self, x: TensorType) -> tuple[RowSpans, ...] | None:
         return (self.window.rows_needed(x.shape),) if self.layout is Layout.NHWC else None
 
-    def value_range(self, x: Range) -> Range | None:
-        return Range.between(self.infer(x.type), x.low, x.high) if self.layout is Layout.NHWC else None
-
     def relayout(self, permutation: Permutation, x: TensorType) -> Relayout | None:
         layout = self.layout.after(permutation)
         return Relayout(replace(self, layout=layout), (permutation,), (permutation,)) if layout else None
+
+    def along_time(self, x: TensorType) -> Self | None:
+        window = self.window
+        if not window.is_along_time(x.shape, self.layout):
+            return None
+        return replace(self, size=window.size[1:], strides=window.strides[1:], padding=window.padding[1:])
+
+    def separates_channels(self, x: TensorType) -> bool:
+        return self.layout is Layout.NHWC
+
+    def swept_elements(self, x: TensorType) -> int:
+        return self.window.swept_elements(x.shape, self.layout)
+
+    def _input_range(self, x: Range) -> Range | None:
+        return Range.between(self.infer(x.type), x.low, x.high) if self.layout is Layout.NHWC else None
 
     def _combine(self, combine: np.ufunc, data: Array, fill: int) -> Array:
         taps = self.window.taps(self.layout.to_nhwc(data), fill)
@@ -64,9 +78,13 @@ class MaxPool(Pool):
     """The greatest value under the window, leaving padding out."""
 
     name = "max_pool"
+    means_real_numbers = True
 
     def evaluate(self, x: Value) -> Array:
         return self._combine(np.maximum, x.data, fill=x.type.dtype.limits[0])
+
+    def value_range(self, x: Range) -> Range | None:
+        return self._input_range(x)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,10 +145,18 @@ class AveragePool(Rescaling, Pool):
 
     def value_range(self, x: Range) -> Range | None:
         if self.rounding is Rounding.DOUBLE or self.layout is not Layout.NHWC:
-            return super().value_range(x)
+            return self._input_range(x)
         low, high = x.low - x.type.zero_point, x.high - x.type.zero_point
         if self.counted_padding:
             low, high = np.minimum(low, 0), np.maximum(high, 0)
         ratio = x.type.scale / self.result_scale(x.type)
         low, high = np.floor(low * ratio + 0.49), np.ceil(high * ratio - 0.49)
         return Range.between(self.infer(x.type), self.stored(low, x.type), self.stored(high, x.type))
+
+    def along_time(self, x: TensorType) -> Self | None:
+        pool = super().along_time(x)
+        return pool and replace(pool, counted_padding=self.counted_padding[1:])
+
+    def lowered_attributes(self, offset: int) -> dict[str, Any]:
+        """Away from zero is up, for values that were never negative."""
+        return {"ties_up": True} if self.rounding is Rounding.DOUBLE else {}

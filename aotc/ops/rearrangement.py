@@ -17,6 +17,10 @@ FILL = -(1 << 40)  # in place of an offset; so far below zero that every sum whi
 
 @dataclass(frozen=True, kw_only=True)
 class Rearrangement(Op):
+    avoids_arithmetic = True
+    carries_stored_values = True
+    means_real_numbers = True
+
     def offsets(self, x: TensorType) -> tuple[Array, ...]:
         """For nested loops that visit the output in order, what each step adds to the offset in the flat input."""
         raise NotImplementedError

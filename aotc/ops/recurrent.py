@@ -33,6 +33,7 @@ class LstmCell(Op):
     """
 
     name = "lstm_cell"
+    means_real_numbers = True
     scale: float
     zero_point: int = 0
     dtype: DType = DType.INT8
@@ -88,6 +89,7 @@ class Lstm(Op):
     """
 
     name = "lstm"
+    means_real_numbers = True
     clip: int | None = None
 
     @requires("The gates are `[batch, steps, 4 * units]`, and both states `[batch, units]` with one scale.")
@@ -130,6 +132,7 @@ class Svdf(Op):
     """
 
     name = "svdf"
+    means_real_numbers = True
     rank: int = 1
     scale: float
     zero_point: int = 0

@@ -64,6 +64,9 @@ class Reduction(Op):
         remaining = self._result_axes(permutation, x)
         return Relayout(moved, (permutation,), (tuple(map(sorted(remaining).index, remaining)),))
 
+    def _keeps_last_axis(self, x: TensorType) -> bool:
+        return x.rank - 1 not in self.reduced(x)
+
     def _result_axes(self, axes: Shape | range, x: TensorType) -> list[int]:
         return [axis for axis in axes if self.keep_dims or axis not in self.reduced(x)]
 
@@ -74,7 +77,7 @@ class Reduction(Op):
 
     def _bounds(self, x: Range) -> tuple[Array, Array]:
         """On the elements that make each channel of the result."""
-        return (x.low.min(), x.high.max()) if x.type.rank - 1 in self.reduced(x.type) else (x.low, x.high)
+        return (x.low, x.high) if self._keeps_last_axis(x.type) else (x.low.min(), x.high.max())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,7 +113,11 @@ class Summing(Rescaling, Reduction):
     def evaluate(self, x: Value) -> Array:
         if x.type.quant:
             return self._requantized(self._gathered(x, x.centered).sum(-1), x.type)
-        return np.asarray(0 + np.cumsum(self._gathered(x, x.data), -1, dtype=x.data.dtype)[..., -1])
+        total = 0 + np.cumsum(self._gathered(x, x.data), -1, dtype=x.data.dtype)[..., -1]
+        return np.asarray(total / np.float32(self.count(x.type)) if self.is_average else total)
+
+    def separates_channels(self, x: TensorType) -> bool:
+        return self._keeps_last_axis(x)
 
     def value_range(self, x: Range) -> Range | None:
         if not x.type.quant or self.multiplier(x.type).may_wrap(self._greatest_sum(x.type)):
@@ -151,15 +158,12 @@ class Mean(Summing):
         shift = min(count.bit_length() - 1, 31 + int(of_sum.exponent))
         return Multiplier((of_sum.mantissa << shift) // count, of_sum.exponent - shift)
 
-    def evaluate(self, x: Value) -> Array:
-        result = super().evaluate(x)
-        return result if x.type.quant else np.asarray(result / np.float32(self.count(x.type)))
-
 
 @dataclass(frozen=True, kw_only=True)
 class Extreme(Reduction):
     """Only compares stored values. The first of equals wins, and NaN only if it comes first."""
 
+    means_real_numbers = True
     is_maximum: ClassVar[bool]
 
     def _positions(self, elements: Array) -> Array:
@@ -178,6 +182,9 @@ class ExtremeValue(Extreme):
     def evaluate(self, x: Value) -> Array:
         elements = self._gathered(x, x.data)
         return np.take_along_axis(elements, self._positions(elements)[..., None], -1)[..., 0]
+
+    def separates_channels(self, x: TensorType) -> bool:
+        return self._keeps_last_axis(x)
 
     def value_range(self, x: Range) -> Range:
         return Range.between(self.infer(x.type), *self._bounds(x))

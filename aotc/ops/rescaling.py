@@ -20,6 +20,7 @@ def is_narrow(x: TensorType) -> bool:
 class Rescaling(Op):
     """The result has `scale` and `zero_point`, or without a scale the first operand's quantization."""
 
+    means_real_numbers = True
     scale: float | None = None
     zero_point: int = 0
 

@@ -15,6 +15,7 @@ class CumSum(Op):
     """
 
     name = "cumsum"
+    means_real_numbers = True
     axis: int = -1
     exclusive: bool = False
     reverse: bool = False

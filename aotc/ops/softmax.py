@@ -32,6 +32,7 @@ SUM_BITS = 12  # integer bits in TFLite's sum of exponentials
 
 @dataclass(frozen=True, kw_only=True)
 class Normalizing(Op):
+    means_real_numbers = True
     axis: int = -1
 
     @requires("The input is int8 or uint8 with one scale.")

@@ -36,6 +36,7 @@ class Standardize(Op):
     """
 
     name = "standardize"
+    means_real_numbers = True
     axes: Shape
     epsilon: float = 0.0
     centered: bool = True

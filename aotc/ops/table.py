@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from aotc.ir import Array, DType, Node, Quant, Range, Tensor, TensorType, Value, requires
+from aotc.ir import Array, DType, ElementCost, Node, Quant, Range, Tensor, TensorType, Value, requires
 from aotc.ops.elementwise import Elementwise, tabulated_range
 from aotc.ops.fixed_math import interpolate
 from aotc.ops.reference import apply
@@ -18,6 +18,9 @@ class Table(Elementwise):
     """Looks up each 8-bit element in `entries`, which start at the least value of its type, and adds `zero_point`."""
 
     name = "table"
+    avoids_arithmetic = True
+    element_cost = ElementCost.LOOKUP
+    means_real_numbers = True
     entries: tuple[float, ...]
     dtype: DType = DType.INT8
     scale: float | None = None

@@ -1,12 +1,14 @@
 """The steps that take a sum of products back to a small integer: bias, requantization and clamping."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from aotc.ir import (
     Array,
     DType,
+    ElementCost,
     Op,
     Permutation,
     Quant,
@@ -29,6 +31,7 @@ class BiasAdd(Op):
     """Adds `bias[i]` to the elements at index i of `axis`. The bias has the scale of `x`; the sum wraps around."""
 
     name = "bias_add"
+    means_real_numbers = True
     axis: int = -1
 
     @requires("The input is int32, int64 or float32, and the bias is of the same kind and no wider.")
@@ -64,12 +67,23 @@ class BiasAdd(Op):
         moved = replace(self, axis=permutation.index(self.axis % x.rank))
         return Relayout(moved, (permutation, None), (permutation,))
 
+    def bias_axis(self, x: TensorType) -> int:
+        return self.axis % x.rank
+
+    def along_time(self, x: TensorType, bias: TensorType) -> Op | None:
+        return replace(self, axis=-1) if self.is_on_last_axis(x) else None
+
+    def separates_channels(self, x: TensorType, bias: TensorType) -> bool:
+        return self.is_on_last_axis(x)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Requantize(Elementwise):
     """Expresses the same real numbers with another scale and zero point, saturating to `dtype`."""
 
     name = "requantize"
+    element_cost = ElementCost.LOOKUP
+    means_real_numbers = True
     scale: float
     zero_point: int = 0
     dtype: DType = DType.INT8
@@ -118,6 +132,9 @@ class Requantize(Elementwise):
 class Clamping(Elementwise):
     """An activation that only limits the stored values."""
 
+    element_cost = ElementCost.FREE
+    means_real_numbers = True
+
     def bounds(self, x: TensorType) -> tuple[float, float]:
         raise NotImplementedError
 
@@ -129,6 +146,9 @@ class Clamping(Elementwise):
 
     def value_range(self, x: Range) -> Range | None:
         return monotonic_range(self, x) if x.type.dtype.is_integer else None
+
+    def clamps_to(self, x: TensorType) -> tuple[float, float]:
+        return self.bounds(x)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,6 +165,9 @@ class Clamp(Clamping):
 
     def bounds(self, x: TensorType) -> tuple[float, float]:
         return self.low, self.high
+
+    def lowered_attributes(self, offset: int) -> dict[str, Any]:
+        return {"low": self.low - offset, "high": self.high - offset}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """Transposed convolutions. A pass turns each into an ordinary convolution, so they need no kernel."""
 
 import itertools
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -73,6 +74,12 @@ class ConvTranspose(Linear):
 
     def multiplications(self, x: TensorType, weights: TensorType) -> int:
         return x.elements // self.layout.channels(x.shape) * weights.elements
+
+    def swept_elements(self, x: TensorType, weights: TensorType) -> int:
+        window = self.window(weights)
+        axes = zip(self.layout.spatial(x.shape), self.strides, window.extent, window.padding, strict=True)
+        spans = (length * stride + extent + sum(map(abs, crop)) for length, stride, extent, crop in axes)
+        return x.shape[0] * self.layout.channels(x.shape) * math.prod(spans)
 
     def _size(self, x: TensorType, weights: TensorType) -> Shape:
         window = self.window(weights)

@@ -1,6 +1,7 @@
 """Windows that slide over the spatial axes: the geometry that convolutions and pools share."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
@@ -84,6 +85,16 @@ class Window:
                 for index, dilation, count, stride in zip(tap, self.dilations, positions, self.strides, strict=True)
             ]
             yield tap, padded[:, *picks, :]
+
+    def is_along_time(self, shape: Shape, layout: Layout) -> bool:
+        """Whether it slides along the only row of an image."""
+        is_one_row = shape[1] == self.size[0] == 1 and self.padding[0] == (0, 0)
+        return layout is Layout.NHWC and is_one_row and shape[2] > 1
+
+    def swept_elements(self, shape: Shape, layout: Layout) -> int:
+        axes = zip(layout.spatial(shape), self.strides, self.padding, strict=True)
+        spans = (max(length, stride) + sum(padding) for length, stride, padding in axes)
+        return shape[0] * layout.channels(shape) * math.prod(spans)
 
     def rows_needed(self, nhwc: Shape) -> RowSpans:
         batch, height = nhwc[:2]

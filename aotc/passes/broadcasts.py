@@ -23,7 +23,7 @@ def defer_broadcasts(graph: Graph) -> Graph:
 
 def _before_broadcast(rewriter: Rewriter, x: Tensor) -> Tensor:
     node = rewriter.producers.get(x)
-    if node and isinstance(node.op, Tile):
+    if node and type(node.op) is Tile:
         source = node.inputs[0]
         if all(1 in pair for pair in zip(source.shape, node.op.repeats, strict=True)):
             return source

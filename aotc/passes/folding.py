@@ -3,7 +3,6 @@
 from aotc.ir import Graph, Node, Tensor
 from aotc.ops.movement import Reshape
 from aotc.ops.reference import apply
-from aotc.ops.tail import Clamping
 from aotc.passes.rewrite import Rewriter, rewrite
 
 
@@ -23,14 +22,14 @@ def remove_dead_code(graph: Graph) -> Graph:
     """Drops the nodes that no output depends on, and reshapes and clamps that change nothing."""
 
     def bypass(rewriter: Rewriter, node: Node) -> Tensor | None:
-        if isinstance(node.op, Reshape):
+        if type(node.op) is Reshape:
             x, earlier = node.inputs[0], rewriter.producers.get(node.inputs[0])
-            source = earlier.inputs[0] if earlier and isinstance(earlier.op, Reshape) else x
+            source = earlier.inputs[0] if earlier and type(earlier.op) is Reshape else x
             if source.type == node.output.type:
                 return source
             return rewriter.add(node.op, source, name=node.output.name) if source is not x else None
-        if isinstance(node.op, Clamping) and node.output.type.dtype.is_integer:
-            return node.inputs[0] if node.op.bounds(node.output.type) == node.output.type.dtype.limits else None
+        if node.is_clamp and (output := node.output.type).dtype.is_integer:
+            return node.inputs[0] if node.op.clamps_to(output) == output.dtype.limits else None
         return None
 
     return rewrite(graph, bypass)

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from aotc.ir import Graph, Node, Op, Tensor
 from aotc.ops.binary import Add
-from aotc.ops.fused import fuse, stages_of
-from aotc.ops.linear import Conv, Linear
-from aotc.ops.movement import Movement, Pad
-from aotc.ops.tail import BiasAdd, Clamping, Requantize
+from aotc.ops.fused import fuse, unfuse
+from aotc.ops.linear import Conv1D, Conv2D
+from aotc.ops.movement import Pad
+from aotc.ops.tail import Requantize
 from aotc.passes.rewrite import Rewriter, rewrite
 
 
@@ -16,9 +16,9 @@ def fuse_padding(graph: Graph) -> Graph:
 
     def absorb(rewriter: Rewriter, node: Node) -> Tensor | None:
         conv, pad_node = node.op, rewriter.producers.get(node.inputs[0]) if node.inputs else None
-        if not (isinstance(conv, Conv) and pad_node and isinstance(pad := pad_node.op, Pad)):
+        if not ((type(conv) is Conv1D or type(conv) is Conv2D) and pad_node and type(pad_node.op) is Pad):
             return None
-        x = pad_node.inputs[0]
+        pad, x = pad_node.op, pad_node.inputs[0]
         others = {0, conv.layout.channel_axis(x.type.rank)}
         if pad.fill(x.type) != x.type.zero_point or any(any(pad.padding[axis]) for axis in others):
             return None
@@ -44,15 +44,20 @@ def fuse_tails(graph: Graph) -> Graph:
 
 
 def _can_follow(producer: Node, node: Node) -> bool:
-    stages = stages_of(producer.op)
-    if all(op.elementwise or isinstance(op, BiasAdd) for op in (*stages, node.op)):
+    stages = unfuse(producer)
+    first = stages[0].op
+    if all(each.op.elementwise or _adds_bias(each) for each in (*stages, node)):
         return len(node.outputs) == 1 and node.output.shape == producer.output.shape and _has_fixed_operands(node.op)
-    if isinstance(node.op, BiasAdd | Requantize):
-        return isinstance(stages[0], Linear) and all(isinstance(stage, BiasAdd) for stage in stages[1:])
+    if _adds_bias(node) or type(node.op) is Requantize:
+        return first.has_filters and all(map(_adds_bias, stages[1:]))
     if type(node.op) is Add:
-        has_plain_tail = isinstance(stages[0], Linear) and not any(isinstance(stage, Add) for stage in stages)
+        has_plain_tail = first.has_filters and not any(type(stage.op) is Add for stage in stages)
         return has_plain_tail and node.inputs[0].shape == node.inputs[1].shape
-    return isinstance(node.op, Clamping) and not isinstance(stages[0], Movement)
+    return node.is_clamp and not first.is_plain_copy
+
+
+def _adds_bias(node: Node) -> bool:
+    return len(node.inputs) == 2 and node.op.bias_axis(node.inputs[0].type) is not None
 
 
 def _has_fixed_operands(op: Op) -> bool:

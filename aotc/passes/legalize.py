@@ -4,9 +4,7 @@ from dataclasses import replace
 
 from aotc.ir import Graph, GraphBuilder, Node, Tensor
 from aotc.ops.fused import stages_of
-from aotc.ops.linear import Conv
 from aotc.ops.movement import Concat, Reshape, Slice
-from aotc.ops.pool import Pool
 from aotc.passes.rewrite import Rewriter, rewrite
 
 
@@ -14,7 +12,7 @@ def split_batches(graph: Graph) -> Graph:
     """Slides windows over one image at a time. The slices and the concatenation are views, and cost nothing."""
 
     def split(rewriter: Rewriter, node: Node) -> Tensor | None:
-        if not isinstance(stages_of(node.op)[0], Conv | Pool) or (batch := node.inputs[0].shape[0]) == 1:
+        if not stages_of(node.op)[0].slides_window or (batch := node.inputs[0].shape[0]) == 1:
             return None
         # Besides the input, only a residual has the output's shape and its type.
         batched = {node.inputs[0], *(each for each in node.inputs[2:] if each.shape == node.output.shape)}

@@ -3,22 +3,20 @@
 import numpy as np
 
 from aotc.ir import Graph, Node
-from aotc.ops.movement import Concat, Reinterpret, Reshape
-from aotc.ops.pool import Pool
-from aotc.ops.rearrangement import Rearrangement
+from aotc.ops.movement import Reinterpret
 
 _HARMLESS_STEPS = 1.5
 
 
 def describe_misquantized_layers(graph: Graph) -> list[str]:
     """A note on each layer that copies stored values to a tensor in which they mean something else."""
-    copying = [node for node in graph.nodes if isinstance(node.op, Rearrangement | Reshape | Concat | Pool)]
+    copying = [node for node in graph.nodes if node.op.carries_stored_values]
     touched = {(node.origins, tensor) for node in copying for tensor in (*node.inputs, *node.outputs)}
     return [
         f"Warning: the converter misquantized {node.label!r}. It copies values between tensors with different scales, "
         f"so they end up as much as {steps:.0f} steps wrong, here as in every runtime. Check the model's accuracy."
         for node in graph.nodes
-        if isinstance(node.op, Reinterpret)
+        if type(node.op) is Reinterpret
         and any((node.origins, tensor) in touched for tensor in (*node.inputs, *node.outputs))
         and (steps := _error_in_steps(node)) > _HARMLESS_STEPS
     ]

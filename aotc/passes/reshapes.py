@@ -13,7 +13,7 @@ def simplify_reshapes(graph: Graph) -> Graph:
 
 def unreshaped(builder: GraphBuilder, x: Tensor) -> Tensor:
     """The tensor that a chain of reshapes makes `x` from."""
-    while (producer := builder.producers.get(x)) and isinstance(producer.op, Reshape):
+    while (producer := builder.producers.get(x)) and type(producer.op) is Reshape:
         x = producer.inputs[0]
     return x
 
@@ -29,16 +29,16 @@ def reshaped(builder: GraphBuilder, x: Tensor, shape: Shape) -> Tensor:
 
 
 def _simplify(rewriter: Rewriter, node: Node) -> Tensor | None:
-    if isinstance(node.op, Reshape):
+    if type(node.op) is Reshape:
         return reshaped(rewriter, unreshaped(rewriter, node.inputs[0]), node.op.shape)
-    if isinstance(node.op, Concat):
+    if type(node.op) is Concat:
         return _concat_as_repeat(rewriter, node, node.op.axis % node.output.type.rank)
-    return _tile_as_repeat(rewriter, node, node.op) if isinstance(node.op, Tile) else None
+    return _tile_as_repeat(rewriter, node, node.op) if type(node.op) is Tile else None
 
 
 def _concat_as_repeat(rewriter: Rewriter, node: Node, axis: int) -> Tensor | None:
     """Keras 2 upsamples a sequence by splitting it into its steps, and joining each several times."""
-    slices = [each for part in node.inputs if (each := rewriter.producers.get(part)) and isinstance(each.op, Slice)]
+    slices = [each for part in node.inputs if (each := rewriter.producers.get(part)) and type(each.op) is Slice]
     if len(slices) < len(node.inputs):
         return None
     x = slices[0].inputs[0]
@@ -74,6 +74,6 @@ def _tile_as_repeat(rewriter: Rewriter, node: Node, tile: Tile) -> Tensor | None
             return None
     if x.shape != tuple(shape):
         return None
-    if (earlier := rewriter.private_producer(x)) and isinstance(earlier.op, Repeat):
+    if (earlier := rewriter.private_producer(x)) and type(earlier.op) is Repeat:
         x, repeats = earlier.inputs[0], [a * b for a, b in zip(earlier.op.repeats, repeats, strict=True)]
     return reshaped(rewriter, rewriter.add(Repeat(repeats=tuple(repeats)), x, name=node.output.name), node.output.shape)

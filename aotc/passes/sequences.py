@@ -4,14 +4,7 @@ TFLite has no 1-D operators, so its converter wraps each in reshapes to `[batch,
 of a single row: none of it could be freed early, and the reshapes would keep neighbouring layers from fusing.
 """
 
-from dataclasses import replace
-
-from aotc.ir import Graph, Node, Op, Shape, Tensor, TensorType
-from aotc.ops.linear import Conv1D, Conv2D
-from aotc.ops.movement import Pad
-from aotc.ops.pool import AveragePool, Pool
-from aotc.ops.tail import BiasAdd
-from aotc.ops.window import Layout
+from aotc.ir import Graph, Node, Shape, Tensor, TensorType
 from aotc.passes.reshapes import reshaped, simplify_reshapes, unreshaped
 from aotc.passes.rewrite import Rewriter, rewrite
 
@@ -22,11 +15,13 @@ def unwrap_sequences(graph: Graph) -> Graph:
     twins: dict[Tensor, Tensor] = {}
 
     def unwrap(rewriter: Rewriter, node: Node) -> Tensor | None:
-        op = _unwrapped_op(node) if len(node.outputs) == 1 and _is_wrapped(node.output.shape) else None
+        op = (
+            node.op.along_time(*node.input_types) if len(node.outputs) == 1 and _is_wrapped(node.output.shape) else None
+        )
         follows_one = any(
             x in twins or (x.type.rank == 4 and unreshaped(rewriter, x).type.rank == 3) for x in node.inputs
         )
-        if op is None or not (follows_one or isinstance(op, Conv1D | Pool)):
+        if op is None or not (follows_one or op.slides_window):
             return None
         if any(x.type.scales.size > 1 and x not in twins and not x.is_constant for x in node.inputs):
             return None
@@ -51,24 +46,3 @@ def _unwrapped(rewriter: Rewriter, x: Tensor) -> Tensor:
     if x.data is None or quant is None or not quant.axis:
         return reshaped(rewriter, x, shape)
     return Tensor(x.name, TensorType(shape, x.type.dtype, quant.moved(quant.axis - 1)), x.data.reshape(shape))
-
-
-def _unwrapped_op(node: Node) -> Op | None:
-    """What does the same without axis 1, if anything does."""
-    op, x = node.op, node.inputs[0]
-    if isinstance(op, Conv2D | Pool):
-        window = op.window(node.inputs[1].type) if isinstance(op, Conv2D) else op.window
-        is_along_time = x.shape[1] == window.size[0] == 1 and x.shape[2] > 1 and window.padding[0] == (0, 0)
-        if op.layout is not Layout.NHWC or not is_along_time:
-            return None
-        strides, padding = window.strides[1:], window.padding[1:]
-        if isinstance(op, AveragePool):
-            op = replace(op, counted_padding=op.counted_padding[1:])
-        if isinstance(op, Pool):
-            return replace(op, size=window.size[1:], strides=strides, padding=padding)
-        return Conv1D(strides=strides, dilations=window.dilations[1:], padding=padding, accumulator=op.accumulator)
-    if isinstance(op, BiasAdd):
-        return replace(op, axis=-1) if op.is_on_last_axis(x.type) else None
-    if isinstance(op, Pad):
-        return replace(op, padding=(op.padding[0], *op.padding[2:]))
-    return op if op.elementwise else None

@@ -7,11 +7,7 @@ import numpy as np
 
 from aotc.errors import InputError
 from aotc.ir import DType, Graph, Node, Op, Tensor, TensorType
-from aotc.ops.conversion import Cast
-from aotc.ops.fixed_point import Rounding
-from aotc.ops.movement import Pad
-from aotc.ops.pool import AveragePool
-from aotc.ops.tail import Clamp, Requantize
+from aotc.ops.tail import Requantize
 from aotc.passes.rewrite import Rewriter, rewrite
 
 _OFFSET = 128
@@ -34,7 +30,7 @@ def make_signed(graph: Graph) -> Graph:
         if not (twin := _twin(node)):
             return None
         operands = [signed(rewriter, tensor) for tensor in node.inputs]
-        only_changes_sign = isinstance(twin, Requantize) and operands[0].type == _signed_type(node.output.type)
+        only_changes_sign = type(twin) is Requantize and operands[0].type == _signed_type(node.output.type)
         result = operands[0] if only_changes_sign else rewriter.add(twin, *operands, name=node.output.name)
         if not _is_unsigned(node.output.type):
             return result
@@ -64,7 +60,7 @@ def _twin(node: Node) -> Op | None:
     """The operator that gives the same real numbers from and to int8, if the node has any uint8 and there is one."""
     op, types = node.op, [tensor.type for tensor in (*node.inputs, *node.outputs)]
     varying = [tensor.type for tensor in (*node.inputs, *node.outputs) if not tensor.is_constant]
-    has_twin = op.means_real_numbers and not isinstance(op, Cast) and len(node.outputs) == 1
+    has_twin = op.means_real_numbers and len(node.outputs) == 1
     if (
         not has_twin
         or not any(map(_is_unsigned, types))
@@ -74,12 +70,9 @@ def _twin(node: Node) -> Op | None:
     changes: dict[str, Any] = {}
     if _is_unsigned(node.output.type):
         values = {field.name: getattr(op, field.name) for field in fields(op)}
-        stored = ["low", "high"] if isinstance(op, Clamp) else ["value"] if isinstance(op, Pad) else []
-        stored += ["zero_point"] if values.get("scale") is not None else []
-        changes = {name: values[name] - _OFFSET for name in stored if values[name] is not None}
+        changes = op.lowered_attributes(_OFFSET)
+        changes |= {"zero_point": values["zero_point"] - _OFFSET} if values.get("scale") is not None else {}
         changes |= {"dtype": DType.INT8} if values.get("dtype") is DType.UINT8 else {}
-        if isinstance(op, AveragePool) and op.rounding is Rounding.DOUBLE:
-            changes["ties_up"] = True  # away from zero, for values that were never negative
     twin = replace(op, **changes)
     try:
         is_faithful = twin.output_type(*map(_signed_type, node.input_types)) == _signed_type(node.output.type)

@@ -4,17 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aotc.ir import Graph, Node, Tensor, Value
-from aotc.ops.conversion import Cast, Dequantize
+from aotc.ir import ElementCost, Graph, Node, Tensor, Value
 from aotc.ops.elementwise import every_byte
-from aotc.ops.movement import Reinterpret, Reshape
-from aotc.ops.plain import Unary
+from aotc.ops.movement import Reshape
 from aotc.ops.table import Table, can_index, tabulated
-from aotc.ops.tail import Clamp, Clamping, Requantize
+from aotc.ops.tail import Clamp
 from aotc.passes.rewrite import Rewriter, rewrite
-
-_FREE = (Clamping, Reinterpret)  # part of the kernel before, or a view
-_AS_CHEAP_AS_A_TABLE = (Cast, Dequantize, Requantize, Table)
 
 
 @dataclass(frozen=True)
@@ -26,11 +21,11 @@ class _Function:
 
     @property
     def is_worth_a_table(self) -> bool:
-        ops = [node.op for node in self.nodes]
-        if len(ops) == 1 and isinstance(ops[0], _AS_CHEAP_AS_A_TABLE):
+        costs = [node.op.element_cost for node in self.nodes]
+        if costs == [ElementCost.LOOKUP]:
             return False
         is_small, is_used_often = self.results.type.dtype.size <= 2, self.nodes[-1].output.type.elements >= 256
-        return is_small or is_used_often or any(isinstance(op, Unary) for op in ops)
+        return is_small or is_used_often or ElementCost.LIBRARY_CALL in costs
 
 
 def tabulate(graph: Graph) -> Graph:
@@ -72,7 +67,7 @@ def _functions(graph: Graph) -> dict[Tensor, dict[Tensor, _Function]]:
         return functions.get(x, {}) | ({x: _Function(every_byte(x.type), ())} if can_index(x) else {})
 
     for node in graph.nodes:
-        if not node.op.elementwise or (isinstance(node.op, _FREE) and node.inputs[0] not in functions):
+        if not node.op.elementwise or (node.op.element_cost is ElementCost.FREE and node.inputs[0] not in functions):
             continue
         operands = {x: sources(x) for x in node.inputs if not x.is_constant}
         for source in next(iter(operands.values()), {}):

@@ -15,7 +15,7 @@ from aotc.ops.indexing import DepthToSpace, Repeat, Tile
 from aotc.ops.linear import Conv1D, Conv2D
 from aotc.ops.movement import Reshape, Slice, Transpose
 from aotc.ops.reference import apply
-from aotc.ops.tail import BiasAdd, Clamping, Requantize
+from aotc.ops.tail import Requantize
 from aotc.ops.transposed import ConvTranspose
 from aotc.ops.window import Layout
 from aotc.passes.rewrite import Rewriter, rewrite
@@ -63,7 +63,7 @@ def expand_transposed_convs(graph: Graph) -> Graph:
     unshuffled: dict[Tensor, tuple[Tensor, _Shuffle]] = {}
 
     def rule(builder: Rewriter, node: Node) -> Tensor | None:
-        if isinstance(node.op, ConvTranspose) and node.op.layout is Layout.NHWC and node.inputs[1].is_constant:
+        if type(node.op) is ConvTranspose and node.op.layout is Layout.NHWC and node.inputs[1].is_constant:
             result, shuffle = _convolve(builder, node.op, node)
         elif _is_tail(node) and (sums := node.inputs[0]) in unshuffled and (builder.uses[sums] == 1 or _is_stuck(sums)):
             x, shuffle = unshuffled[sums]
@@ -83,9 +83,7 @@ def _is_stuck(sums: Tensor) -> bool:
 
 
 def _is_tail(node: Node) -> bool:
-    if isinstance(node.op, BiasAdd):
-        return node.op.is_on_last_axis(node.inputs[0].type)
-    return isinstance(node.op, Requantize | Dequantize | Clamping)
+    return node.adds_channel_bias or node.is_clamp or type(node.op) in (Requantize, Dequantize)
 
 
 def _convolve(builder: Rewriter, op: ConvTranspose, node: Node) -> tuple[Tensor, _Shuffle]:

@@ -127,21 +127,21 @@ class _Input:
         """Declares the new input. Returns what takes the place of the old one, or of its quantized forms."""
         name, wishes = self.old.name, self.wishes
         readers = [node for node in self.graph.nodes if self.old in node.inputs]
-        is_only_quantized = self.old not in self.graph.results and all(isinstance(n.op, Quantize) for n in readers)
+        is_only_quantized = self.old not in self.graph.results and all(type(n.op) is Quantize for n in readers)
         if is_only_quantized and len({node.output.type for node in readers}) == 1:
             inner = [node.output for node in readers]
         else:
             inner = [self.old]
-        type, dtype = inner[0].type, _wish(wishes.dtypes, name)
+        form, dtype = inner[0].type, _wish(wishes.dtypes, name)
         is_named = name in (*wishes.means, *wishes.deviations)
         if (is_named or self.layout or len(self.graph.inputs) == 1) and (normalization := self._normalization()):
-            return dict.fromkeys(inner, self._from_pixels(dtype or DType.UINT8, type, *normalization))
+            return dict.fromkeys(inner, self._from_pixels(dtype or DType.UINT8, form, *normalization))
         if dtype is None or dtype is self.old.type.dtype:
             return {self.old: self._declare(self.old.type)}
-        if dtype is DType.FLOAT32 and type.is_per_tensor and type.dtype.size <= 2:
-            return {self.old: _converted(self.builder, self._declare(TensorType(type.shape, dtype)), type)}
-        if dtype in BYTES and type.dtype in BYTES and type.is_per_tensor:
-            return dict.fromkeys(inner, _converted(self.builder, self._declare(_with_dtype(type, dtype)), type))
+        if dtype is DType.FLOAT32 and form.is_per_tensor and form.dtype.size <= 2:
+            return {self.old: _converted(self.builder, self._declare(TensorType(form.shape, dtype)), form)}
+        if dtype in BYTES and form.dtype in BYTES and form.is_per_tensor:
+            return dict.fromkeys(inner, _converted(self.builder, self._declare(_with_dtype(form, dtype)), form))
         if name in wishes.dtypes:
             raise _cannot_have("input", name, self.old.type, dtype)
         return {self.old: self._declare(self.old.type)}
@@ -205,13 +205,9 @@ def _in_bytes(builder: GraphBuilder, x: Tensor) -> Tensor | None:
     node: Node | None = builder.producers.get(x)
     if x.type.dtype in BYTES:
         return x if x.type.is_per_tensor else None
-    if node and isinstance(node.op, Softmax) and node.op.rounding is Rounding.EVEN:
+    if node and type(node.op) is Softmax and node.op.rounding is Rounding.EVEN:
         op = replace(node.op, dtype=DType.INT8, scale=1 / 256, zero_point=-128)
         return builder.add(op, *node.inputs, name=x.name, origins=node.origins)
-    if (
-        node
-        and isinstance(node.op, Dequantize | Reshape | Transpose)
-        and (stored := _in_bytes(builder, node.inputs[0]))
-    ):
-        return stored if isinstance(node.op, Dequantize) else builder.add(node.op, stored, name=x.name)
+    if node and type(node.op) in (Dequantize, Reshape, Transpose) and (stored := _in_bytes(builder, node.inputs[0])):
+        return stored if type(node.op) is Dequantize else builder.add(node.op, stored, name=x.name)
     return None

@@ -4,9 +4,6 @@ import math
 from collections.abc import Iterator
 
 from aotc.ir import Graph, Node, Permutation, Relayout, Tensor
-from aotc.ops.indexing import BlockShuffle
-from aotc.ops.linear import Dense
-from aotc.ops.matmul import MatMul
 from aotc.ops.movement import Reshape, Transpose
 from aotc.ops.window import Layout
 from aotc.passes.layout.sweep import image_rank, layout_of
@@ -48,7 +45,7 @@ def _verdicts(graph: Graph, axes: dict[Tensor, int | None], from_layers: bool = 
                 if from_layers:
                     axes[tensor] = layout.channel_axis(tensor.type.rank) if moves else None
             continue
-        if from_layers and _has_channels_last(node) and (not known or isinstance(node.op, BlockShuffle)):
+        if from_layers and _has_channels_last(node) and (not known or node.op.puts_channels_last):
             axes[node.output] = node.output.type.rank - 1
             continue
         for index, axis in known:
@@ -57,8 +54,8 @@ def _verdicts(graph: Graph, axes: dict[Tensor, int | None], from_layers: bool = 
 
 
 def _has_channels_last(node: Node) -> bool:
-    is_product = isinstance(node.op, Dense | MatMul) and node.inputs[1].is_constant
-    return isinstance(node.op, BlockShuffle) or (is_product and node.inputs[0].type.rank > 1)
+    is_product = node.op.multiplies_matrices and node.inputs[1].is_constant
+    return node.op.puts_channels_last or (is_product and node.inputs[0].type.rank > 1)
 
 
 def _reaches_a_last_axis(graph: Graph, tensor: Tensor) -> bool:
@@ -77,9 +74,9 @@ def _other_layout(node: Node, layout: Layout) -> Relayout | None:
 
 def _follow(node: Node, index: int, axis: int) -> dict[Tensor, int | None]:
     op, shape = node.op, node.inputs[index].shape
-    if isinstance(op, Transpose):
+    if type(op) is Transpose:
         return {node.output: op.permutation.index(axis)}
-    if isinstance(op, Reshape):
+    if type(op) is Reshape:
         place = shape[axis], math.prod(shape[:axis])
         same = [each for each, length in enumerate(op.shape) if (length, math.prod(op.shape[:each])) == place]
         return {node.output: same[0 if axis == 1 else -1] if same else None}

@@ -6,18 +6,14 @@ import numpy as np
 
 from aotc.ir import Array, Graph, GraphBuilder, Node, Quant, Range, Tensor
 from aotc.ops.fused import fuse, unfuse
-from aotc.ops.linear import Conv, Dense
 from aotc.ops.ranges import Ranges, analyse_ranges, output_range
-from aotc.ops.tail import BiasAdd, Clamping, Requantize
-from aotc.ops.window import Layout
+from aotc.ops.tail import BiasAdd, Requantize
 from aotc.passes.rewrite import Rewriter, rewrite
 
 
 def has_constant_filters(node: Node) -> bool:
     """Whether it is a convolution or dense layer with constant weights, and channels last."""
-    op = node.op
-    is_channels_last = isinstance(op, Dense) or (isinstance(op, Conv) and op.layout is Layout.NHWC)
-    return is_channels_last and node.inputs[1].is_constant
+    return node.op.filters_last_axis() and node.inputs[1].is_constant
 
 
 def settle_constant_channels(graph: Graph) -> Graph:
@@ -57,8 +53,7 @@ class _Layer:
         """Where the window reaches into padding, a constant other than zero is not the same at every position."""
         op, x = self.linear.op, self.input_range
         values = x.low - x.type.zero_point
-        sees_padding = isinstance(op, Conv) and any(map(any, op.padding))
-        is_constant = (x.low == x.high) & ((values == 0) | (not sees_padding))
+        is_constant = (x.low == x.high) & ((values == 0) | (not op.reads_padding()))
         folded = np.where(self._by_filter(is_constant), self.centered, 0)
         self.bias = self.bias + (folded * self._by_filter(values)).reshape(len(folded), -1).sum(axis=1)
         self.centered = self.centered - folded
@@ -66,11 +61,12 @@ class _Layer:
 
     def flatten_constant_filters(self) -> bool:
         """Such filters tend to have absurd scales and biases too, which would rule out the kernels' shortcuts."""
-        if not (self.rest and isinstance(requantize := self.rest[0].op, Requantize)):
+        requantize = self.rest[0].op if self.rest else None
+        if type(requantize) is not Requantize:
             return False
         result = self.rest[0].output
         for stage in self.rest[1:]:
-            if not isinstance(stage.op, Clamping):
+            if not stage.is_clamp:
                 break
             result = stage.output
         outputs = self.ranges[result]
@@ -107,4 +103,4 @@ class _Layer:
 
 
 def _is_filter_bias(stage: Node) -> bool:
-    return isinstance(stage.op, BiasAdd) and stage.op.is_on_last_axis(stage.output.type) and stage.inputs[1].is_constant
+    return stage.adds_channel_bias and stage.inputs[1].is_constant

@@ -10,11 +10,8 @@ from enum import Enum, auto
 import numpy as np
 
 from aotc.ir import Array, Graph, Node, Tensor
-from aotc.ops.movement import Concat, Pad, Reshape
-from aotc.ops.pool import Pool
-from aotc.ops.reduction import ExtremeValue, Summing
+from aotc.ops.movement import Concat, Reshape
 from aotc.ops.resample import Resize
-from aotc.ops.tail import BiasAdd
 from aotc.ops.window import Layout
 from aotc.passes.channels.constant import has_constant_filters
 
@@ -40,24 +37,18 @@ def role_of(node: Node) -> Role:
     if has_constant_filters(node):
         depth = channels(node.inputs[1])
         return Role.MIXES if depth == channels(x) else Role.DEPTHWISE if depth == 1 else Role.OPAQUE
-    if isinstance(op, Reshape):
+    if type(op) is Reshape:
         return Role.FLATTENS if channels(node.output) % channels(x) == 0 else Role.OPAQUE
-    if isinstance(op, Concat):
+    if type(op) is Concat:
         return Role.JOINS if op.axis % x.type.rank == x.type.rank - 1 else Role.SEPARATE
     return Role.SEPARATE if _keeps_channels_apart(node) else Role.OPAQUE
 
 
 def _keeps_channels_apart(node: Node) -> bool:
-    op, x = node.op, node.inputs[0].type
-    if isinstance(op, BiasAdd):
-        return op.is_on_last_axis(x)
-    if isinstance(op, Pool | Resize):
-        return op.layout is Layout.NHWC
-    if isinstance(op, Pad):
-        return not any(op.padding[-1])
-    if isinstance(op, Summing | ExtremeValue):
-        return all(axis % x.rank != x.rank - 1 for axis in op.axes)
-    return op.elementwise and node.output.type.scales.size == 1
+    if type(node.op) is Resize:
+        return node.op.layout is Layout.NHWC
+    has_channel_scales = node.op.elementwise and node.output.type.scales.size > 1
+    return node.op.separates_channels(*node.input_types) and not has_channel_scales
 
 
 class Lanes:

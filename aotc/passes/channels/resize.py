@@ -43,7 +43,7 @@ def _resized(stage: Node, inputs: list[Tensor], lanes: Lanes) -> tuple[Op, list[
         return op, [_taken(each, kept, -1) if cut else each for each, cut in zip(inputs, has_channels, strict=True)]
     data_count = len(inputs) if role is Role.JOINS else 1
     data = [_taken(each, lanes.kept(each), -1) if each.is_constant else each for each in inputs[:data_count]]
-    if isinstance(op, Reshape):
+    if type(op) is Reshape:
         return replace(op, shape=(*op.shape[:-1], len(kept))), data
     if role is Role.JOINS:
         return op, data

@@ -20,7 +20,7 @@ def convert_layout(
         return (by_operator or {}).get(op.name, layout)
 
     ops = [node.op for node in graph.nodes]
-    if not any(isinstance(op, Transpose) or layout_of(op) not in (None, desired(op)) for op in ops):
+    if not any(type(op) is Transpose or layout_of(op) not in (None, desired(op)) for op in ops):
         return graph
     # A sweep leaves each transpose as late as possible. An earlier place is taken only if it moves fewer bytes, so
     # a transpose never comes between a convolution and its bias or activation.
@@ -40,7 +40,7 @@ def _earlier_places(graph: Graph, tensor: Tensor, permutation: Permutation) -> I
         node = graph.producers.get(tensors.pop(0)) if tensors else None
         if node and not layout_of(node.op):
             tensors += [each for each in node.inputs if not each.is_constant]
-            if isinstance(node.op, Transpose):
+            if type(node.op) is Transpose:
                 yield node, ()
-            elif not isinstance(node.op, Reshape):
+            elif type(node.op) is not Reshape:
                 yield from ((node, each) for each in (permutation, ()) if len(each) in (0, node.inputs[0].type.rank))

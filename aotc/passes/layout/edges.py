@@ -13,9 +13,9 @@ def fuse_edge_transposes(graph: Graph) -> Graph:
         producer = rewriter.private_producer(node.inputs[0]) if len(node.inputs) == 1 else None
         if producer is None or len(producer.inputs) != 1 or (x := producer.inputs[0]).type.scales.size > 1:
             return None
-        if isinstance(node.op, Transpose) and _converts(producer, x, node) and _reads_all_rows(node):
+        if type(node.op) is Transpose and _converts(producer, x, node) and _reads_all_rows(node):
             stages = (node.op, *stages_of(producer.op))
-        elif isinstance(producer.op, Transpose) and _converts(node, node.outputs[0], producer):
+        elif type(producer.op) is Transpose and _converts(node, node.outputs[0], producer):
             stages = (producer.op, *stages_of(node.op))
         else:
             return None

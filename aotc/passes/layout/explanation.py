@@ -16,7 +16,7 @@ def explain_layout(graph: Graph) -> list[str]:
     graph = replace(graph, nodes=tuple(part for chain in chains for part in chain))
     lines = []
     for node, *rest in chains:
-        if isinstance(node.op, Transpose):
+        if type(node.op) is Transpose:
             absorbed = f", as part of a {rest[0].op.name}," if rest else ""
             shapes = f"{list(node.inputs[0].shape)} becomes {list(node.output.shape)}"
             lines.append(f"{shapes}{absorbed} {_reason(graph, node, node.op)}")
@@ -53,7 +53,7 @@ def _nearest(tensor: Tensor, neighbours: Callable[[Tensor], list[tuple[Node, Ten
     while found := neighbours(tensor):
         node, beyond = found[0]
         is_by_element = node.op.elementwise and sum(not each.is_constant for each in node.inputs) == 1
-        if not (is_by_element or isinstance(node.op, Reshape)):
+        if not (is_by_element or type(node.op) is Reshape):
             return node, tensor
         tensor = beyond
     return None, tensor

@@ -1,13 +1,9 @@
 """One walk over a graph that puts off every reshape and transpose until an operator cannot do without it."""
 
-import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from aotc.ir import Graph, GraphBuilder, Node, Op, Permutation, Relayout, Shape, Tensor
-from aotc.ops.custom import CustomOp
-from aotc.ops.linear import Conv, Dense
-from aotc.ops.matmul import MatMul
 from aotc.ops.movement import Reshape, Transpose
 from aotc.ops.reference import apply
 from aotc.ops.window import Layout
@@ -15,9 +11,8 @@ from aotc.passes.layout.view import Runs, View, identity, inverse
 
 
 def layout_of(op: Op) -> Layout | None:
-    """An operator has a layout if it has an attribute of that name."""
     layout = getattr(op, "layout", None)
-    return layout if isinstance(layout, Layout) and (not isinstance(op, CustomOp) or op.has_layout()) else None
+    return layout if isinstance(layout, Layout) and op.has_layout() else None
 
 
 def image_rank(node: Node) -> int:
@@ -33,15 +28,7 @@ def form(node: Node, permutation: Permutation) -> Relayout | None:
 
 def reads_whole_pixels(op: Op, x: Shape, weights: Shape) -> bool:
     """Whether every filter covers the input's last axis, and gives one index of the output's."""
-    return isinstance(op, Dense) or (isinstance(op, Conv) and op.layout is Layout.NHWC and x[-1] == weights[-1])
-
-
-def _matmul_forms(node: Node, op: MatMul) -> Iterator[Relayout]:
-    """It can read either operand's matrices transposed."""
-    swaps = [(None, (*range(x.type.rank - 2), x.type.rank - 1, x.type.rank - 2)) for x in node.inputs]
-    for a, b in itertools.product(*swaps):
-        swapped = replace(op, transpose_a=op.transpose_a ^ bool(a), transpose_b=op.transpose_b ^ bool(b))
-        yield Relayout(swapped, (a, b), (None,))
+    return op.filters_last_axis() and x[-1] == weights[-1]
 
 
 class Sweep:
@@ -68,13 +55,13 @@ class Sweep:
 
     def _convert(self, node: Node) -> list[View]:
         op = node.op
-        if isinstance(op, Reshape | Transpose):
+        if type(op) in (Reshape, Transpose):
             x = self._view(node.inputs[0])
-            moved = x.reshaped(op.shape) if isinstance(op, Reshape) else self._transposed(x, op.permutation)
+            moved = self._transposed(x, op.permutation) if type(op) is Transpose else x.reshaped(node.output.shape)
             moved = replace(moved, origins=(*moved.origins, *node.origins))
             return [View.of(self._materialize(moved)) if node in self._forced else moved]
-        if isinstance(op, MatMul):
-            return self._emit(node, min(_matmul_forms(node, op), key=lambda each: self._cost(node, each)))
+        if orders := op.operand_orders(*node.input_types):
+            return self._emit(node, min(orders, key=lambda each: self._cost(node, each)))
         if layout := layout_of(op):
             permutations = [layout.permutation_to(self._desired(op), image_rank(node))]
         elif node in self._forced:
@@ -107,7 +94,7 @@ class Sweep:
 
     def _with_shuffled_weights(self, node: Node, chosen: Relayout) -> list[Tensor] | None:
         """After a flatten or a channel shuffle, a layer reads its input as it is stored, with its weights to match."""
-        if not isinstance(chosen.op, Dense | Conv) or not self._view(node.inputs[1]).stored.is_constant:
+        if not chosen.op.filters_last_axis() or not self._view(node.inputs[1]).stored.is_constant:
             return None
         x = self._view(node.inputs[0]).transposed(chosen.inputs[0] or identity(node.inputs[0].type.rank))
         weights, found = self._operand(node.inputs[1], chosen.inputs[1]), x and x.shuffled_last_axis()
