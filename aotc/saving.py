@@ -9,6 +9,7 @@ import numpy as np
 
 from aotc.errors import InputError
 from aotc.ir import Array
+from aotc.reads import unrecorded
 
 
 def save_all(directory: Path, files: Mapping[str, bytes]) -> None:
@@ -28,6 +29,7 @@ def save_all(directory: Path, files: Mapping[str, bytes]) -> None:
             raise
 
 
+@unrecorded()
 def _holds(path: Path, contents: bytes) -> bool:
     return path.is_file() and path.stat().st_size == len(contents) and path.read_bytes() == contents
 

@@ -41,7 +41,7 @@ def compile(
     if options.board:
         require_fit(board_of(options), [built], agent=agent)
     files = library_files(layout, interface_of(built), built.files, built.target, agent=agent)
-    write_generated(directory, files, owner=options.name)
+    written = write_generated(directory, files, owner=options.name)
     if report:
         write_report(built, report)
-    return Compiled(tuple(directory / name for name in files), built.signature, built.notes)
+    return Compiled(tuple(directory / name for name in files), built.signature, built.notes + written.notes)

@@ -1,5 +1,6 @@
 """Writes the script by which a build system compiles models itself."""
 
+import logging
 from pathlib import Path
 
 from aotc.compiler.generated import write_generated
@@ -13,5 +14,6 @@ def hook(format: str, output: Path | str = ".") -> Path:
         name, text = "aotc.cmake", verbatim("hooks/aotc.cmake")
     else:
         name, text = "aotc_hook.py", render("hooks/aotc_hook.py")
-    write_generated(Path(output), {name: text}, owner=f"{format}-hook")
+    for note in write_generated(Path(output), {name: text}, owner=f"{format}-hook").notes:
+        logging.getLogger("aotc").warning(note)
     return Path(output, name)

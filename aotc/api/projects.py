@@ -57,12 +57,13 @@ def project(
     notes = [f"{built.options.name}: {note}" for built in builds for note in built.notes]
     notes += [f"Add {path} to the build file: only C is copied in." for path in linked if path.suffix != ".c"]
     files = project_files(layout, board, list(map(interface_of, builds)), sources, options.cflags)
+    written = write_generated(Path(output), files.generated, "firmware-project", files.editable)
     return Project(
         board.name,
         tuple(built.options.name for built in builds),
         max(built.signature.memory.arena for built in builds),
-        kept=write_generated(Path(output), files.generated, "firmware-project", files.editable),
-        notes=tuple(notes),
+        kept=written.kept,
+        notes=(*notes, *written.notes),
     )
 
 

@@ -4,6 +4,7 @@ import importlib
 import pkgutil
 import signal
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,6 +12,7 @@ import typer
 import aotc
 from aotc.cli.help import PlainHelpCommand
 from aotc.cli.terminal import say
+from aotc.reads import writing_depfile
 
 _EXIT_SIGNALLED = 128  # plus the signal's number, as a shell reports it
 
@@ -22,12 +24,18 @@ def _show_version(is_asked: bool) -> None:
 
 
 def _top_level(
+    context: typer.Context,
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+    depfile: Annotated[
+        Path | None, typer.Option(metavar="TARGET.d", help="Write a Make rule: TARGET depends on every file read.")
+    ] = None,
 ) -> None:
     """Compile quantized neural networks to standalone C for microcontrollers, and prove the result.
 
     Exit codes: 0 fine, 1 outputs differ, 2 bad usage or input, 3 over a budget, 4 a tool, port or board failed.
     """
+    if depfile:
+        context.with_resource(writing_depfile(depfile))
 
 
 def application() -> typer.Typer:

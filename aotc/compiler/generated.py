@@ -1,6 +1,7 @@
 """Writes generated files into a folder that may also hold the user's own."""
 
 import hashlib
+import itertools
 import json
 import os
 from collections.abc import Mapping
@@ -9,10 +10,11 @@ from pathlib import Path
 
 from aotc.emit_c.text import GENERATED_MARK
 from aotc.errors import InputError
+from aotc.reads import unrecorded
 from aotc.records import read_versioned, to_record
 from aotc.saving import save_all
 
-_VERSION_KEY, _VERSION = "format_version", 1
+_VERSION_KEY, _VERSION = "format_version", 2
 
 
 @dataclass(frozen=True)
@@ -21,15 +23,23 @@ class _Record:
 
     files: tuple[str, ...] = ()
     editable: dict[str, str] = field(default_factory=dict)  # the digest of each, as it was written
+    digests: dict[str, str] = field(default_factory=dict)  # the same for `files`; version 1 has none
 
 
+@dataclass(frozen=True)
+class Written:
+    kept: tuple[Path, ...]  # editable files that have become the user's
+    notes: tuple[str, ...]  # on each other file whose edits were set aside
+
+
+@unrecorded()
 def write_generated(
     directory: Path, files: Mapping[str, str], owner: str, editable: Mapping[str, str] | None = None
-) -> tuple[Path, ...]:
+) -> Written:
     """All of the files or none, then removes those that the same `owner` wrote last time and did not write now.
 
     A file is only ever replaced or removed if aotc wrote it: it is in the record, or it says so at its top.
-    One of `editable` becomes the user's once they change it. Those that have are left alone, and returned.
+    One of `editable` becomes the user's once they change it, and is left alone. Any other that they changed is copied.
     """
     record, editable = directory / f".aotc-{owner}.json", editable or {}
     try:
@@ -37,22 +47,40 @@ def write_generated(
         for path in (directory / name for name in files if name not in earlier.files):
             if path.exists() and not _is_marked(path):
                 raise InputError(f"{path} is in the way, and aotc did not write it. Move it, or write elsewhere.")
-        present = {name: _digest_of_file(directory / name) for name in (*editable, *earlier.editable)}
-        unedited = {name for name, digest in present.items() if digest in (None, earlier.editable.get(name))}
-        digests = {name: _digest(text.encode()) for name, text in editable.items()}
-        kept = [name for name in editable if name not in unedited and present[name] != digests[name]]
-        now = _Record(tuple(sorted(files)), digests | {name: earlier.editable.get(name, "") for name in kept})
-        texts = {**files, **{name: text for name, text in editable.items() if name not in kept}}
+        texts = {**files, **editable}
+        fresh = {name: _digest(text.encode()) for name, text in texts.items()}
+        known = [name for name in (*earlier.files, *earlier.editable) if _is_inside(directory, name)]
+        present = {name: _digest_of_file(directory / name) for name in (*editable, *known)}
+        written = earlier.digests | earlier.editable
+        changed = [name for name, digest in present.items() if digest not in (None, written.get(name), fresh.get(name))]
+        kept = [name for name in changed if name in editable and name not in earlier.files]
+        # Without a digest an edit cannot be told from older output, so only a file that invites edits is copied.
+        copies = {
+            name: _unused_name(directory, name)
+            for name in changed
+            if name in earlier.files and (name in earlier.digests or name in editable)
+        }
+        now = _Record(
+            tuple(sorted(files)),
+            {name: written.get(name, "") if name in kept else fresh[name] for name in editable},
+            {name: fresh[name] for name in sorted(files)},
+        )
         texts[record.name] = json.dumps({_VERSION_KEY: _VERSION} | asdict(now), indent=2) + "\n"
-        save_all(directory, {name: text.encode() for name, text in texts.items()})
-        for name in {*earlier.files, *unedited} - texts.keys():
-            if directory.resolve() in Path(os.path.realpath(directory / name)).parents:  # anyone can write a record
+        contents = {copy: (directory / name).read_bytes() for name, copy in copies.items()}
+        save_all(directory, contents | {name: text.encode() for name, text in texts.items() if name not in kept})
+        for name in known:
+            if name not in texts and (name in earlier.files or name not in changed):
                 (directory / name).unlink(missing_ok=True)
     except OSError as error:
         raise InputError(
             f"Cannot write to {directory}: {error.strerror}. Make room, or choose another folder."
         ) from None
-    return tuple(directory / name for name in kept)
+    notes = (
+        f"{directory / name} {'had' if name in written else 'may have'} been edited, and was "
+        f"{'replaced' if name in texts else 'removed'}. What it held is in {Path(copy).name}."
+        for name, copy in copies.items()
+    )
+    return Written(tuple(directory / name for name in kept), tuple(notes))
 
 
 def _read_record(path: Path) -> _Record:
@@ -60,6 +88,16 @@ def _read_record(path: Path) -> _Record:
         return to_record(_Record, read_versioned(path, _VERSION, _VERSION_KEY), path) if path.is_file() else _Record()
     except InputError as error:
         raise InputError(f"{error} Or delete it, with the files that aotc generated beside it.") from None
+
+
+def _is_inside(directory: Path, name: str) -> bool:
+    """Anyone can write a record."""
+    return directory.resolve() in Path(os.path.realpath(directory / name)).parents
+
+
+def _unused_name(directory: Path, name: str) -> str:
+    names = (f"{name}.edited{number if number > 1 else ''}" for number in itertools.count(1))
+    return next(each for each in names if not os.path.lexists(directory / each))
 
 
 def _digest(contents: bytes) -> str:

@@ -1,6 +1,5 @@
 """The way through the compiler, from a model to the text of its files."""
 
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,8 +9,9 @@ import aotc
 from aotc.compiler.fitting import Fit, fit
 from aotc.compiler.importing import Model, read_model
 from aotc.compiler.insight import describe_float_layers, describe_transposes, dump_graphs
+from aotc.compiler.provenance import source_sha256
 from aotc.compiler.savings import limit_notes, pruning_notes
-from aotc.emit_c.bindings import binding_files
+from aotc.emit_c.bindings import binding_files, binding_notes
 from aotc.emit_c.program import Program
 from aotc.emit_c.signature import Signature, manifest
 from aotc.emit_c.source import Settings
@@ -79,6 +79,7 @@ class Build:
             *(describe_transposes(self.program.graph) if self.options.explain_layout else ()),
             *pruning_notes(self.history[fuse_tails.__name__], self.fit),
             *limit_notes(self.fit),
+            *binding_notes(self.options.bindings, self.options.name),
         )
 
     @property
@@ -142,5 +143,5 @@ def build(model: Model, options: Options) -> Build:
     imported, notes = read_model(model, options)
     history = dict(_history(imported, PASSES, options))
     settings = Settings(options.name, target, options.weights_section, options.kernels_section)
-    digest = None if isinstance(model, Graph) else hashlib.sha256(Path(model).read_bytes()).hexdigest()
+    digest = None if isinstance(model, Graph) else source_sha256(Path(model))
     return Build(options, target, history, digest, fit([*history.values()][-1], settings, options), tuple(notes))

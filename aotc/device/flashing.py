@@ -1,11 +1,12 @@
 """Programs and resets real boards, with the tools that their files name."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from aotc.device.image import Image
 from aotc.device.model import Firmware
-from aotc.device.process import find_program, run_tool
+from aotc.device.process import find_program, run_aloud
 from aotc.device.project import project_files
 from aotc.device.templates import fill, write_files
 from aotc.errors import InputError, ToolError
@@ -26,11 +27,19 @@ def flash_image(board: Board, image: Image, port: str, work: Path) -> None:
     values = {"elf": str(image.path.resolve()), "bin": str(work / "firmware.bin"), "port": port}
     if any("{bin}" in word for word in board.flash_command):
         Path(values["bin"]).write_bytes(_flash_contents(board, image))
-    run_tool([fill(word, **values) for word in board.flash_command], seconds=_FLASH_SECONDS)
+    run_aloud(_impatient([fill(word, **values) for word in board.flash_command]), _FLASH_SECONDS)
 
 
 def reset_board(command: Sequence[str], port: str) -> None:
-    run_tool([fill(word, port=port) for word in command], seconds=_RESET_SECONDS)
+    run_aloud(_impatient([fill(word, port=port) for word in command]), _RESET_SECONDS)
+
+
+def _impatient(command: list[str]) -> list[str]:
+    """pyOCD, however it is started, waits for ever for a probe unless it is told not to."""
+    for index, (program, action) in enumerate(pairwise(command)):
+        if Path(program).stem.lower() == "pyocd" and action in ("flash", "load", "erase", "reset"):
+            return [*command[: index + 2], "--no-wait", *command[index + 2 :]]
+    return command
 
 
 def upload_with_platformio(firmware: Firmware, board: Board, port: str, work: Path) -> None:
@@ -39,7 +48,7 @@ def upload_with_platformio(firmware: Firmware, board: Board, port: str, work: Pa
     project = project_files(ProjectFormat.PLATFORMIO, board, [firmware.model], firmware.files, firmware.cflags)
     write_files(work, project.generated | project.editable)
     command = [pio, "run", "--project-dir", str(work), "--target", "upload", "--upload-port", port]
-    run_tool(command, seconds=_FIRST_PLATFORMIO_BUILD_SECONDS)
+    run_aloud(command, _FIRST_PLATFORMIO_BUILD_SECONDS)
 
 
 def _flash_contents(board: Board, image: Image) -> bytes:

@@ -7,7 +7,7 @@ from aotc.device.firmware import agent_files
 from aotc.device.model import Interface
 from aotc.device.templates import render
 from aotc.formats import LibraryFormat
-from aotc.targets.cores import Target
+from aotc.targets.cores import TARGETS, Architecture, Target
 
 
 def library_files(
@@ -20,7 +20,8 @@ def library_files(
     under_src = {f"src/{file}": text for file, text in files.items()}
 
     def manifest(template: str) -> str:
-        return render(f"library/{template}", model=model, name=name, description=description, sources=sources)
+        values = {"name": name, "description": description, "architectures": _arduino_architectures(target)}
+        return render(f"library/{template}", model=model, sources=sources, **values)
 
     match format:
         case LibraryFormat.C:
@@ -34,6 +35,15 @@ def library_files(
             return files | {"CMakeLists.txt": manifest(f"{format}.txt")}
         case LibraryFormat.ZEPHYR:
             return files | {"CMakeLists.txt": manifest("zephyr.txt"), "zephyr/module.yml": manifest("module.yml")}
+
+
+def _arduino_architectures(target: Target) -> list[str]:
+    """Portable C suits all that are 32-bit. A core that none is known to have gets those of its family."""
+    is_portable = target.architecture is Architecture.HOST
+    if target.arduino and not is_portable:
+        return list(target.arduino)
+    cores = (core for core in TARGETS.values() if is_portable or core.family is target.family)
+    return sorted({name for core in cores for name in core.arduino})
 
 
 def platformio_manifest(name: str, description: str, **build: object) -> str:

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -86,7 +87,7 @@ def attempt_tool(
         try:
             output, _ = process.communicate(timeout=seconds)
         except subprocess.TimeoutExpired:
-            raise ToolError(f"{Path(command[0]).name} did not finish within {seconds:g} s: it seems to hang.") from None
+            raise _hung(command, seconds) from None
     return subprocess.CompletedProcess(command, process.returncode, output)
 
 
@@ -94,8 +95,42 @@ def run_tool(command: Command, *, directory: Path | None = None, seconds: float 
     """Runs a program that must succeed, and returns what it printed."""
     done = attempt_tool(command, directory=directory, seconds=seconds)
     if done.returncode:
-        raise ToolError(f"{Path(command[0]).name} failed with status {done.returncode}:\n{excerpt(done.stdout)}")
+        raise _failed(command, done.returncode, done.stdout)
     return done.stdout
+
+
+def run_aloud(command: Command, seconds: float) -> None:
+    """Runs a program that must succeed, and passes each line that it prints on to the error output."""
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    environment = os.environ | {"PYTHONUNBUFFERED": "1"}  # several flashers are written in Python
+    lines: list[str] = []
+
+    def relay(pipe: int) -> None:
+        with open(pipe, errors="replace") as output:
+            for line in output:
+                lines.append(line)
+                with suppress(OSError, UnicodeError):  # the program must not be left waiting for a reader
+                    print(line, end="", file=sys.stderr, flush=True)
+
+    with started(command, env=environment, **streams) as process:
+        assert process.stdout
+        # With a descriptor of its own, since a server that the program leaves running may keep the pipe open.
+        (reader := threading.Thread(target=relay, args=[os.dup(process.stdout.fileno())], daemon=True)).start()
+        try:
+            status = process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            raise _hung(command, seconds) from None
+    reader.join(_SECONDS_TO_STOP)
+    if status:
+        raise _failed(command, status, "".join(lines))
+
+
+def _hung(command: Command, seconds: float | None) -> ToolError:
+    return ToolError(f"{Path(command[0]).name} did not finish within {seconds:g} s: it seems to hang.")
+
+
+def _failed(command: Command, status: int, output: str) -> ToolError:
+    return ToolError(f"{Path(command[0]).name} failed with status {status}:\n{excerpt(output)}")
 
 
 @contextmanager

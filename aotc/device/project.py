@@ -1,6 +1,7 @@
 """The files of a complete firmware project."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -21,6 +22,7 @@ _BUILD_FILES = {
     ProjectFormat.PLATFORMIO: "platformio.ini",
 }
 _PLATFORM = "aotc-gcc"
+_PLAIN_FLAG = re.compile(r"-[\w+=:,./-]+", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,13 @@ def project_files(
     if board.arduino and format is not ProjectFormat.PLATFORMIO:
         raise InputError(f"{board.name} is built with PlatformIO's Arduino framework. Use --format platformio.")
     directory = "lib/aotc" if format is ProjectFormat.PLATFORMIO else "generated"
-    library = {**sources, **agent_files(models), **port_files(board)}
-    library |= startup_files(board) if board.is_bare_metal else {}
+    support = port_files(board) | (startup_files(board) if board.is_bare_metal else {})
+    # People adapt the memory map, the vector table and the port to their hardware.
+    editable = {name: text for name, text in support.items() if not re.fullmatch(r"aotc_\w+\.h", name)}
+    library = {**sources, **agent_files(models), **{name: support[name] for name in support if name not in editable}}
     tuning = tuning_flags(cflags)
     core = core_flags(board.target, tuning)
+    flags_file = None if all(map(_PLAIN_FLAG.fullmatch, tuning)) else f"{directory}/cflags.txt"
     compile_flags = [*core, *SECTION_FLAGS, "-g", "-Wall", "-Wextra"]
     link_flags = [*map(library_machine_flag, core), "-nostartfiles", "-Wl,--gc-sections"]
     needs_bin = any("{bin}" in word for word in board.flash_command)
@@ -53,6 +58,10 @@ def project_files(
         build = {"prefix": prefix, "compile_flags": compile_flags, "link_flags": link_flags, "needs_bin": needs_bin}
         generated = _local_platform(board, build) if board.is_bare_metal else {}
     generated |= {f"{directory}/{name}": text for name, text in library.items()}
+    if flags_file:
+        generated[flags_file] = _response_file(tuning)
+        if format is ProjectFormat.PLATFORMIO:
+            generated[f"{directory}/cflags.py"] = render("project/platformio/cflags.py", flags_file=flags_file)
 
     values = {
         "format": format,
@@ -62,9 +71,11 @@ def project_files(
         "generated": directory,
         "prefix": prefix,
         "riscv": board.target.architecture is Architecture.RISCV,
-        "tuning_flags": tuning,
-        "compile_flags": [*compile_flags, *tuning],
-        "link_flags": [*link_flags, *(library_machine_flag(flag) for flag in tuning)],
+        "flags_file": flags_file,
+        "tuning_flags": () if flags_file else tuning,
+        "compile_flags": compile_flags,
+        "link_flags": link_flags,
+        "late_link_flags": [library_machine_flag(flag) for flag in tuning if not flags_file or "-march=rv" in flag],
         "qemu": [*machine_command(board), "-serial", "stdio", "-kernel"] if board.qemu else None,
         "needs_bin": needs_bin,
     }
@@ -73,7 +84,13 @@ def project_files(
         _BUILD_FILES[format]: _BUILD_FILES[format],
         "README.md": "README.md",
     }
-    return ProjectFiles(generated, {name: render(f"project/{source}", **values) for name, source in templates.items()})
+    own = {name: render(f"project/{source}", **values) for name, source in templates.items()}
+    return ProjectFiles(generated, own | {f"{directory}/{name}": text for name, text in editable.items()})
+
+
+def _response_file(flags: Sequence[str]) -> str:
+    """The compiler reads this itself, so no build system or shell splits, expands, reorders or merges what it holds."""
+    return "".join('"' + re.sub(r'["\\]', r"\\\g<0>", flag) + '"\n' for flag in flags)
 
 
 def _local_platform(board: Board, build: Mapping[str, object]) -> dict[str, str]:

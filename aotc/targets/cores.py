@@ -282,7 +282,7 @@ _CORES = (
         pipeline=Pipeline.RV32,
         stand_in="virt-vector",
     ),
-    Target(name="host", family=Family(Architecture.HOST, gnu_packages="gcc libc6-dev")),
+    Target(name="host", family=Family(Architecture.HOST, gnu_packages="gcc libc6-dev"), arduino=("esp8266",)),
 )
 TARGETS = {target.name: target for target in _CORES}
 

@@ -1,4 +1,5 @@
 import json
+import shlex
 import subprocess
 import time
 from pathlib import Path
@@ -137,8 +138,69 @@ def test_generating_again_replaces_generated_files_and_never_the_users(folder):
         "mine",
     ]
     assert "first_run" in (folder / "generated/first.c").read_text()
+    assert (folder / "generated/first.c.edited").read_text() == "spoiled"
+    assert [note for note in project.notes if "first.c had been edited" in note and "first.c.edited" in note]
     assert not (folder / "generated/second.c").exists()
     assert "second" not in (folder / "src/main.c").read_text()
+
+
+@pytest.mark.parametrize("name", ["link.ld", "aotc_startup.c", "port/ns16550_uart.c"])
+def test_what_people_adapt_to_their_board_is_theirs_once_edited(folder, name):
+    aotc.project(MODELS[0][1], folder, board="virt", format="make")
+    (edited := folder / "generated" / name).write_text("edited")
+    for _ in range(2):
+        assert aotc.project(MODELS[1][1], folder, board="virt", format="make").kept == (edited,)
+    assert edited.read_text() == "edited"
+
+
+def test_an_unedited_linker_script_follows_the_board(folder):
+    aotc.project(MODELS[0][1], folder, board="virt", format="make")
+    project = aotc.project(MODELS[0][1], folder, board="mps2-an386", format="make")
+    assert not project.kept and not list(folder.rglob("*.edited")) and not list(folder.rglob("ns16550*"))
+    assert "mps2-an386" in (folder / "generated/link.ld").read_text()
+
+
+def test_a_linker_script_of_which_the_record_has_no_digest_is_not_lost(folder):
+    (folder / "generated").mkdir(parents=True)
+    (folder / "generated/link.ld").write_text("edited")
+    (folder / ".aotc-firmware-project.json").write_text('{"format_version": 1, "files": ["generated/link.ld"]}')
+    project = aotc.project(MODELS[0][1], folder, board="virt", format="make")
+    assert (folder / "generated/link.ld.edited").read_text() == "edited" and "link.ld.edited" in project.notes[-1]
+
+
+AWKWARD = r"""a #b ; c;d $e ${f} $(g) $<h> 'i' "j" `k` \\ \# %l &m |n *o  é"""
+
+
+@pytest.mark.parametrize(("format", "board"), [*((each, "mps2-an386") for each in BUILDS), ("make", "virt-vector")])
+def test_cflags_reach_the_compiler_as_they_were_given(folder, format, board):
+    require_tools_for(find_board(board).target)
+    for text in (AWKWARD, "#changed"):
+        words = [f"-DTEXT={json.dumps(text, ensure_ascii=False)}", "-D", "ONE=1", "-D", "TWO=2"]
+        flags = shlex.join([*words, *find_board(board).target.cflags.split()])
+        aotc.project(accumulator(), folder, board=board, format=format, cflags=flags)
+        if text == AWKWARD:
+            (folder / "src/main.c").write_text(
+                '#include "aotc_models.h"\nint main(void) { return TEXT[ONE + TWO + *(volatile int *)main]; }\n'
+            )
+        assert text.encode() + b"\0" in b"".join(data for _, data in Image.read(built(folder, format)).segments)
+
+
+@pytest.mark.parametrize("board", ["mps2-an386", "virt"])
+def test_the_start_up_code_survives_link_time_optimisation(folder, board):
+    require_tools_for(find_board(board).target)
+    aotc.project(MODELS[0][1], folder, board=board, format="make", name="first", cflags="-flto")
+    assert printed_lines(board, built(folder, "make"), 1) == [line_for_zeros(*MODELS[0])]
+
+
+@pytest.mark.parametrize(
+    ("target", "has", "lacks"),
+    [("cortex-m0plus", "rp2040", "esp32"), ("cortex-m55", "stm32", "esp32"), ("host", "esp32", "avr")],
+)
+def test_an_arduino_library_claims_only_architectures_that_can_have_its_core(folder, target, has, lacks):
+    aotc.compile(accumulator(), folder, target=target, format="arduino")
+    properties = dict(line.split("=") for line in (folder / "library.properties").read_text().splitlines())
+    claimed = set(properties["architectures"].split(","))
+    assert has in claimed and not claimed & {lacks, "*"}
 
 
 @pytest.mark.parametrize(

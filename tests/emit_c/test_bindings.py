@@ -36,6 +36,21 @@ def model(request, tmp_path):
     return inputs, [reference.run([x]) for x in inputs], streams
 
 
+@pytest.mark.parametrize("name", ["random", "ctypes", "numpy", "lambda"])
+def test_a_python_module_hides_no_other(tmp_path, name):
+    compiled = aotc.compile(graph_of(STATELESS), tmp_path, target="host", name=name, bindings="python")
+    assert f"{name}_model" in compiled.notes[-1] and not (tmp_path / f"{name}.py").exists()
+    succeed(tmp_path, sys.executable, "-c", f"import {name}_model as net; net.Model()")
+
+
+@pytest.mark.parametrize("name", ["std", "class", "Self"])
+def test_no_name_clashes_in_cpp_or_rust(tmp_path, name):
+    aotc.compile(graph_of(STATELESS), tmp_path, target="host", name=name, bindings="cpp,rust")
+    (tmp_path / "use.cpp").write_text(f'#include "{name}.hpp"\n{name}_model::Arena<> arena; {name}_model model(arena);')
+    succeed(tmp_path, "g++", "-std=c++17", "-I.", "-fsyntax-only", "use.cpp")
+    succeed(tmp_path / f"{name}-rs", "cargo", "check", "--offline")
+
+
 def attempt(folder, *command):
     require(command[0])
     environment = os.environ | {"RUSTFLAGS": "-D warnings"}

@@ -1,5 +1,7 @@
 """Bindings for other languages, over the C API. Like the header, they are written from the model's signature."""
 
+import keyword
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -16,19 +18,42 @@ from aotc.targets.cores import Target
 _FILES = {
     "cpp": {"{}.hpp": "model.hpp.j2"},
     "rust": {"{}-rs/Cargo.toml": "Cargo.toml.j2", "{}-rs/build.rs": "build.rs.j2", "{}-rs/src/lib.rs": "lib.rs.j2"},
-    "python": {"{}.py": "model.py.j2"},
+    "python": {"{module}.py": "model.py.j2"},
 }
+# Modules that only some supported versions of Python have. Whichever of them compiles, the files must be the same.
+_PASSING_MODULES = (
+    "aifc annotationlib asynchat asyncore audioop cgi cgitb chunk compression crypt distutils imghdr imp lib2to3 "
+    "mailcap msilib nis nntplib ossaudiodev pipes smtpd sndhdr spwd sunau telnetlib uu xdrlib"
+)
+_TAKEN_IN_PYTHON = {*sys.stdlib_module_names, *_PASSING_MODULES.split(), *keyword.kwlist, "numpy", "sitecustomize"}
 
 
 def binding_files(languages: Iterable[str], signature: Signature, target: Target) -> dict[str, str]:
-    """Each of `languages` may be several, with commas between."""
-    files = {}
-    for language in (word.strip().lower() for words in languages for word in words.split(",")):
+    return {
+        path.format(signature.name, module=_python_module(signature.name)): _render(template, signature, target)
+        for language in _languages(languages)
+        for path, template in _FILES[language].items()
+    }
+
+
+def binding_notes(languages: Iterable[str], name: str) -> list[str]:
+    if "python" not in _languages(languages) or _python_module(name) == name:
+        return []
+    return [f"The Python module is {_python_module(name)}, since {name!r} already means something in Python."]
+
+
+def _languages(given: Iterable[str]) -> list[str]:
+    """Each may be several, with commas between."""
+    languages = [word.strip().lower() for words in given for word in words.split(",")]
+    for language in languages:
         if language not in _FILES:
             raise unknown("language for bindings", language, _FILES)
-        for path, template in _FILES[language].items():
-            files[path.format(signature.name)] = _render(template, signature, target)
-    return files
+    return languages
+
+
+def _python_module(name: str) -> str:
+    """One that can be imported, and hides no other. C++ and Rust always have this suffix."""
+    return f"{name}_model" if name in _TAKEN_IN_PYTHON else name
 
 
 def _rust_type(dtype: DType) -> str:

@@ -35,6 +35,12 @@ def read_model(contents: bytes, path: Path | None) -> ModelProto:
     return model
 
 
+def external_files(contents: bytes, path: Path) -> list[Path]:
+    """Those that hold weights of a model that `read_model` has accepted."""
+    graph = inline_functions(ModelProto.FromString(contents)).graph
+    return sorted({_place_of(each, path)[0] for each in _tensors(graph) if each.data_location == TensorProto.EXTERNAL})
+
+
 def opset_of(model: ModelProto | FunctionProto) -> int:
     versions = (entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
     return int(next(versions, onnx.defs.onnx_opset_version()))
