@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from aotc.errors import InputError, naming, unknown
+from aotc.frontend.budget import BudgetedBuilder
 from aotc.frontend.formats import SAVED_MODEL, Format, UnconvertedModelError, identify
 from aotc.frontend.limits import MAX_FILE_BYTES, check_limits
 from aotc.frontend.outline import Outline, outline_graph
-from aotc.frontend.problems import Warn, ignore
 from aotc.ir import Graph, Shape, verify
+from aotc.problems import Warn, ignore
+from aotc.quantize import check_is_folded, fold_pairs
 
 __all__ = ["load", "load_outline", "read_file"]
 
@@ -22,7 +24,11 @@ def load(path: str | os.PathLike[str], input_shapes: Mapping[str, Shape] | None 
     """
     path, input_shapes = Path(path), input_shapes or {}
     with naming(path):
-        graph = _read(*identify(read_file(path)), path, input_shapes, warn)
+        format, contents = identify(read_file(path))
+        graph = _read(format, contents, path, input_shapes, warn)
+        if format is Format.ONNX:  # which spells its integer layers as float ones between pairs
+            graph = fold_pairs(graph, BudgetedBuilder())
+        check_is_folded(graph)
         check_limits(graph)
         verify(graph)
         _check_input_shapes(graph, input_shapes)

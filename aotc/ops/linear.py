@@ -21,26 +21,30 @@ from aotc.ir import (
     requires,
     row_count,
 )
+from aotc.ops.rescaling import is_narrow, numbers
 from aotc.ops.tail import ACCUMULATORS
 from aotc.ops.window import Layout, Padding, Window
 
 
 @dataclass(frozen=True, kw_only=True)
 class Linear(Op):
-    """Sums `(x - its zero point) * (weights - their zero point)` into `accumulator`, which wraps around."""
+    """Sums `(x - its zero point) * (weights - their zero point)` into `accumulator`, which wraps around.
+
+    Of floats, it gives floats.
+    """
 
     has_filters = True
     means_real_numbers = True
     accumulator: DType = DType.INT32
 
-    @requires("The input is int8, uint8 or int16, with one scale.")
+    @requires("The input is int8, uint8 or int16, with one scale; or else it and the weights are both float32.")
     def _input_is_quantized(self, x: TensorType, weights: TensorType) -> bool:
-        return x.dtype in (DType.INT8, DType.UINT8, DType.INT16) and x.is_per_tensor
+        return is_narrow(x) or x.dtype is weights.dtype is DType.FLOAT32
 
-    @requires("The weights are int4, int8 or uint8, with one scale, or one for each filter along their first axis.")
+    @requires("Other weights are int4, int8 or uint8, with one scale, or one for each filter along their first axis.")
     def _weights_are_quantized(self, x: TensorType, weights: TensorType) -> bool:
-        is_narrow = weights.dtype in (DType.INT4, DType.INT8, DType.UINT8)
-        return is_narrow and weights.quant is not None and weights.quant.axis in (None, 0)
+        fits = weights.dtype in (DType.INT4, DType.INT8, DType.UINT8)
+        return not x.quant or (fits and weights.quant is not None and weights.quant.axis in (None, 0))
 
     @requires("The accumulator is int32 or int64.")
     def _accumulator_is_wide(self, x: TensorType, weights: TensorType) -> bool:
@@ -49,8 +53,15 @@ class Linear(Op):
     def multiplications(self, x: TensorType, weights: TensorType) -> int:
         return self.output_type(x, weights).elements * math.prod(weights.shape[1:])
 
-    def _sums(self, shape: Shape, filter_axis: int, x: TensorType, weights: TensorType) -> TensorType:
-        return TensorType(shape, self.accumulator, Quant.per_axis(x.scale * weights.scales.ravel(), 0, filter_axis))
+    def filter_axis(self, rank: int) -> int:
+        """Of the output."""
+        return rank - 1
+
+    def _sums(self, shape: Shape, x: TensorType, weights: TensorType) -> TensorType:
+        if x.dtype is DType.FLOAT32:
+            return x.with_shape(shape)
+        scales = x.scale * weights.scales.ravel()
+        return TensorType(shape, self.accumulator, Quant.per_axis(scales, 0, self.filter_axis(len(shape))))
 
     def _sum_range(self, x: Range, weights: Range, sees_padding: bool) -> Range | None:
         """For channels that come last in both operands."""
@@ -80,10 +91,10 @@ class Dense(Linear):
         return weights.rank == 2 and x.shape[-1:] == weights.shape[1:]
 
     def infer(self, x: TensorType, weights: TensorType) -> TensorType:
-        return self._sums((*x.shape[:-1], weights.shape[0]), x.rank - 1, x, weights)
+        return self._sums((*x.shape[:-1], weights.shape[0]), x, weights)
 
     def evaluate(self, x: Value, weights: Value) -> Array:
-        return exact_matmul(x.centered, weights.centered.T)
+        return exact_matmul(numbers(x), numbers(weights).T)
 
     def rows_needed(self, x: TensorType, weights: TensorType) -> tuple[RowSpans, ...]:
         return RowSpans.same(row_count(x.shape)), RowSpans.every(row_count(x.shape), weights.shape[0])
@@ -122,16 +133,19 @@ class Conv(Linear):
     def _window_fits(self, x: TensorType, weights: TensorType) -> bool:
         return self.window(weights).fits(self.layout.spatial(x.shape))
 
+    def filter_axis(self, rank: int) -> int:
+        return self.layout.channel_axis(rank)
+
     def window(self, weights: TensorType) -> Window:
         return Window(self.layout.spatial(weights.shape), self.strides, self.dilations, self.padding)
 
     def infer(self, x: TensorType, weights: TensorType) -> TensorType:
         positions = self.window(weights).positions(self.layout.spatial(x.shape))
         shape = self.layout.shape(x.shape[0], positions, weights.shape[0])
-        return self._sums(shape, self.layout.channel_axis(x.rank), x, weights)
+        return self._sums(shape, x, weights)
 
     def evaluate(self, x: Value, weights: Value) -> Array:
-        image, filters = self.layout.to_nhwc(x.centered), self.layout.to_nhwc(weights.centered)
+        image, filters = self.layout.to_nhwc(numbers(x)), self.layout.to_nhwc(numbers(weights))
         depth = filters.shape[-1]
         groups = image.shape[-1] // depth
         by_tap, sums = np.moveaxis(filters, 0, -2), np.zeros((), np.int64)
@@ -201,7 +215,7 @@ class Conv1D(Conv):
 
 
 def exact_matmul(a: Array, b: Array) -> Array:
-    """An integer matrix product. float64 is far faster, and exact while every partial sum is under 2**53."""
-    if float(np.abs(a).max()) * float(np.abs(b).max()) * a.shape[-1] >= 2**53:
+    """A matrix product. For integers float64 is far faster, and exact while every partial sum is under 2**53."""
+    if a.dtype.kind == "f" or float(np.abs(a).max()) * float(np.abs(b).max()) * a.shape[-1] >= 2**53:
         return np.asarray(a @ b)
     return np.asarray(a.astype(np.float64) @ b.astype(np.float64)).astype(np.int64)

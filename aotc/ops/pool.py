@@ -9,7 +9,7 @@ import numpy as np
 
 from aotc.ir import Array, DType, Op, Permutation, Range, Relayout, RowSpans, Shape, TensorType, Value, requires
 from aotc.ops.fixed_point import Multiplier, Rounding, divide_away
-from aotc.ops.rescaling import Rescaling
+from aotc.ops.rescaling import NARROW, Rescaling, numbers
 from aotc.ops.window import Layout, Padding, Window
 
 
@@ -31,15 +31,15 @@ class Pool(Op):
         rank = len(self.size)
         return Window(self.size, self.strides or self.size, (1,) * rank, self.padding or ((0, 0),) * rank)
 
-    @requires("The input is int8, uint8 or int16, of rank 3 or 4, with at most one scale.")
+    @requires("The input is int8, uint8, int16 or float32, of rank 3 or 4, with at most one scale.")
     def _input_is_narrow(self, x: TensorType) -> bool:
-        return x.dtype in (DType.INT8, DType.UINT8, DType.INT16) and x.rank in (3, 4) and x.scales.size == 1
+        return x.dtype in (*NARROW, DType.FLOAT32) and x.rank in (3, 4) and x.scales.size == 1
 
     @requires("Sizes and strides are positive, padding is less than the size, and the window fits the padded input.")
     def _window_fits(self, x: TensorType) -> bool:
         window = self.window
         return window.fits(self.layout.spatial(x.shape)) and all(
-            max(padding) < size for padding, size in zip(window.padding, window.size, strict=True)
+            max(padding) < size for padding, size in zip(window.padding, window.extent, strict=True)
         )
 
     def infer(self, x: TensorType) -> TensorType:
@@ -68,7 +68,7 @@ class Pool(Op):
     def _input_range(self, x: Range) -> Range | None:
         return Range.between(self.infer(x.type), x.low, x.high) if self.layout is Layout.NHWC else None
 
-    def _combine(self, combine: np.ufunc, data: Array, fill: int) -> Array:
+    def _combine(self, combine: np.ufunc, data: Array, fill: float) -> Array:
         taps = self.window.taps(self.layout.to_nhwc(data), fill)
         return self.layout.from_nhwc(functools.reduce(combine, (under for _, under in taps)))
 
@@ -79,9 +79,18 @@ class MaxPool(Pool):
 
     name = "max_pool"
     means_real_numbers = True
+    dilations: Shape = ()
+
+    @property
+    def window(self) -> Window:
+        return replace(super().window, dilations=self.dilations or (1,) * len(self.size))
+
+    @requires("Only a float32 input takes dilations.")
+    def _is_dense(self, x: TensorType) -> bool:
+        return x.dtype is DType.FLOAT32 or not self.dilations
 
     def evaluate(self, x: Value) -> Array:
-        return self._combine(np.maximum, x.data, fill=x.type.dtype.limits[0])
+        return self._combine(np.maximum, x.data, fill=x.type.dtype.limits[0] if x.type.dtype.is_integer else -np.inf)
 
     def value_range(self, x: Range) -> Range | None:
         return self._input_range(x)
@@ -104,7 +113,7 @@ class AveragePool(Rescaling, Pool):
 
     @requires("The sum of a window fits in int32.")
     def _sum_fits(self, x: TensorType) -> bool:
-        return math.prod(self.size) << 8 * x.dtype.size < 1 << 31
+        return x.dtype is DType.FLOAT32 or math.prod(self.size) << 8 * x.dtype.size < 1 << 31
 
     @requires("A new scale or counted padding takes even rounding. The scale is more than 2**-30 times the input's.")
     def _rounding_fits(self, x: TensorType) -> bool:
@@ -137,6 +146,8 @@ class AveragePool(Rescaling, Pool):
 
     def evaluate(self, x: Value) -> Array:
         divisors = self.layout.from_nhwc(functools.reduce(np.multiply.outer, self.counts(x.type))[None, ..., None])
+        if x.type.dtype is DType.FLOAT32:
+            return np.asarray(self._combine(np.add, numbers(x), fill=0) / divisors)
         if self.rounding is Rounding.EVEN:
             total = self._combine(np.add, x.centered, fill=0)
             return self.stored(self.multiplier(x.type, divisors).apply(total, self.rounding), x.type)

@@ -7,13 +7,13 @@ import numpy as np
 
 from aotc.ir import Array, DType, Permutation, Range, Relayout, RowSpans, Shape, TensorType, Value, requires, row_count
 from aotc.ops.fixed_point import Multiplier, Rounding
-from aotc.ops.rescaling import Rescaling, is_narrow
+from aotc.ops.rescaling import NARROW, Rescaling, is_narrow, numbers
 from aotc.ops.window import Layout
 
 
 def weight_bits(x: TensorType) -> int:
     """The fraction bits in the weights along one axis: as many as leave a blend within int32."""
-    return 30 - 8 * x.dtype.size
+    return 24 if x.dtype is DType.FLOAT32 else 30 - 8 * x.dtype.size
 
 
 def blend_bits(x: TensorType) -> int:
@@ -90,6 +90,8 @@ class Resampling(Rescaling):
 
     def _requantized(self, blend: Array, x: TensorType) -> Array:
         """From a blend of centered values over two axes."""
+        if x.dtype is DType.FLOAT32:
+            return np.asarray(blend / 4 ** weight_bits(x))
         return self.stored(self.multiplier(x).apply(blend >> (2 * weight_bits(x) - blend_bits(x)), Rounding.EVEN), x)
 
 
@@ -118,11 +120,11 @@ class Resize(Resampling):
         counts = {x.rank - 2, len(self.size), len(self.factors or self.size)}
         return counts in ({1}, {2}) and all(0 < each < np.inf for each in (*self.size, *self.factors))
 
-    @requires("Only a blend with even snapping takes a new scale. A blend needs 8 or 16 bits with at most one scale.")
+    @requires("Only a blend with even snapping takes a new scale. A blend needs float32, or 8 or 16 bits.")
     def _can_blend(self, x: TensorType) -> bool:
         if self.interpolation is Interpolation.NEAREST:
             return self.scale is None
-        return x.dtype in (DType.INT8, DType.UINT8, DType.INT16) and (self.scale is None or self.snap is Snap.EVEN)
+        return x.dtype in (*NARROW, DType.FLOAT32) and (self.scale is None or self.snap is Snap.EVEN)
 
     @requires("uint8 has no negative side, so its blends take half_up or floor in place of half_away or truncate.")
     def _snap_ignores_offset(self, x: TensorType) -> bool:
@@ -146,11 +148,12 @@ class Resize(Resampling):
             for axis, taps in enumerate(self.taps(x.type), 1):
                 picked = picked.take(taps.indices.ravel(), axis)
             return self.layout.from_nhwc(picked)
-        blend = self.layout.to_nhwc(x.centered if self.snap is Snap.EVEN else x.data.astype(np.int64))
+        is_real = self.snap is Snap.EVEN or x.type.dtype is DType.FLOAT32
+        blend = self.layout.to_nhwc(numbers(x) if is_real else x.data.astype(np.int64))
         for axis, taps in enumerate(self.taps(x.type), 1):
             blend = taps.blend(blend, axis)
-        blend = self.layout.from_nhwc(blend) << weight_bits(x.type) * (2 - len(self.size))
-        if self.snap is Snap.EVEN:
+        blend = self.layout.from_nhwc(blend) * (1 << weight_bits(x.type) * (2 - len(self.size)))
+        if is_real:
             return self._requantized(blend, x.type)
         return np.asarray(np.clip(self.snap.shift_right(blend, 2 * weight_bits(x.type)), *x.type.dtype.limits))
 
@@ -233,9 +236,10 @@ class GridSample(Resampling):
     outside: Outside = Outside.ZEROS
     align_corners: bool = False
 
-    @requires("The image has rank 4, 8 or 16 bits and one scale, and is less than 16,384 pixels high and wide.")
+    @requires("The image has rank 4, float32 or 8 or 16 bits and one scale, and is under 16,384 pixels high and wide.")
     def _is_image(self, x: TensorType, grid: TensorType) -> bool:
-        return x.rank == 4 and is_narrow(x) and max(self.layout.spatial(x.shape)) < 2**14
+        is_real = is_narrow(x) or x.dtype is DType.FLOAT32
+        return x.rank == 4 and is_real and max(self.layout.spatial(x.shape)) < 2**14
 
     @requires("The grid is float32 [batch, height, width, 2], and the interpolation is nearest or linear.")
     def _is_grid(self, x: TensorType, grid: TensorType) -> bool:
@@ -246,7 +250,7 @@ class GridSample(Resampling):
         return self.result_type(x, self.layout.shape(x.shape[0], grid.shape[1:3], self.layout.channels(x.shape)))
 
     def evaluate(self, x: Value, grid: Value) -> Array:
-        image = self.layout.to_nhwc(x.centered)
+        image = self.layout.to_nhwc(numbers(x))
         batch = np.arange(len(image))[:, None, None]
         one = 1 << weight_bits(x.type)
         rows, columns = (self._taps(grid.data[..., 2 - axis], image.shape[axis], one) for axis in (1, 2))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aotc.ir import Array, DType, Op, Quant, Shape, TensorType, requires
+from aotc.ir import Array, DType, Op, Quant, Shape, TensorType, Value, requires
 from aotc.ops.fixed_point import saturate
 
 BYTES = (DType.INT8, DType.UINT8)
@@ -14,6 +14,11 @@ NARROW = (*BYTES, DType.INT16)
 def is_narrow(x: TensorType) -> bool:
     """Whether it is a quantized activation: 8 or 16 bits, with one scale."""
     return x.dtype in NARROW and x.is_per_tensor
+
+
+def numbers(x: Value) -> Array:
+    """What to compute with: floats as float64, and integers less their zero point as int64."""
+    return x.data.astype(np.float64) if x.type.dtype is DType.FLOAT32 else x.centered
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -25,7 +25,7 @@ from aotc.ops.fixed_point import (
     shift_right_to_even,
 )
 from aotc.ops.plain import Function, Unary
-from aotc.ops.rescaling import BYTES, NARROW, is_narrow
+from aotc.ops.rescaling import BYTES, NARROW, is_narrow, numbers
 
 SUM_BITS = 12  # integer bits in TFLite's sum of exponentials
 
@@ -39,9 +39,9 @@ class Normalizing(Op):
     def _input_is_narrow(self, x: TensorType) -> bool:
         return x.dtype in BYTES and x.is_per_tensor
 
-    @requires("`axis` is one of the input's, and is shorter than 32,768.")
+    @requires("`axis` is one of the input's, and for integers is shorter than 32,768.")
     def _axis_exists(self, x: TensorType) -> bool:
-        return -x.rank <= self.axis < x.rank and x.shape[self.axis] < 2**15
+        return -x.rank <= self.axis < x.rank and (x.shape[self.axis] < 2**15 or not x.quant)
 
     def rows_needed(self, x: TensorType) -> tuple[RowSpans, ...] | None:
         return (RowSpans.same(row_count(x.shape)),) if self.axis % x.rank == x.rank - 1 else None
@@ -51,6 +51,11 @@ class Normalizing(Op):
 
     def _below_greatest(self, x: Value) -> Array:
         return np.asarray(x.centered.max(self.axis, keepdims=True) - x.centered)
+
+
+def _logarithms_of_shares(scores: Array, axis: int) -> Array:
+    below = scores - scores.max(axis, keepdims=True)
+    return np.asarray(below - np.log(np.exp(below).sum(axis, keepdims=True)))
 
 
 def _to_q26(gain: float) -> Multiplier:
@@ -88,8 +93,10 @@ class Softmax(Normalizing):
     scale: float | None = None
     zero_point: int = 0
 
-    @requires("The input and the output have 8 or 16 bits. An int16 input takes double rounding, and gives int16.")
+    @requires("Input and output are float32, or have 8 or 16 bits. int16 takes double rounding, and gives int16.")
     def _input_is_narrow(self, x: TensorType) -> bool:
+        if x.dtype is DType.FLOAT32:
+            return self.scale is None
         is_wide = x.dtype is self.dtype is DType.INT16 and self.rounding is Rounding.DOUBLE
         return is_narrow(x) and self.dtype in NARROW and (x.dtype in BYTES or is_wide)
 
@@ -121,6 +128,8 @@ class Softmax(Normalizing):
         return exponential, sample_int16(lambda x: 1 / (1 + x), one, -32768, two)
 
     def infer(self, x: TensorType) -> TensorType:
+        if x.dtype is DType.FLOAT32:
+            return x
         if self.scale is not None:
             quant = Quant.per_tensor(self.scale, self.zero_point)
         elif x.dtype is DType.INT16:
@@ -130,6 +139,8 @@ class Softmax(Normalizing):
         return TensorType(x.shape, self.dtype, quant)
 
     def evaluate(self, x: Value) -> Array:
+        if x.type.dtype is DType.FLOAT32:
+            return np.asarray(np.exp(_logarithms_of_shares(self.beta * numbers(x), self.axis)))
         if x.type.dtype is DType.INT16:
             return self._of_int16(x)
         output, exponentials = self.infer(x.type), self.exponentials(x.type)[self._below_greatest(x)]
@@ -156,9 +167,13 @@ class Softmax(Normalizing):
 
 @dataclass(frozen=True, kw_only=True)
 class LogSoftmax(Normalizing):
-    """The logarithm of `softmax`, in TFLite's fixed-point arithmetic. The output spans -16 to 0."""
+    """The logarithm of `softmax`. Of integers it is TFLite's fixed-point arithmetic, and spans -16 to 0."""
 
     name = "log_softmax"
+
+    @requires("The input is float32, or int8 or uint8 with one scale.")
+    def _input_is_narrow(self, x: TensorType) -> bool:
+        return x.dtype is DType.FLOAT32 or super()._input_is_narrow(x)
 
     @requires("The input's scale is more than 2**-26.")
     def _is_defined(self, x: TensorType) -> bool:
@@ -178,9 +193,11 @@ class LogSoftmax(Normalizing):
         return Multiplier.of(2.0 ** (31 - to_q26.exponent) / to_q26.mantissa)
 
     def infer(self, x: TensorType) -> TensorType:
-        return TensorType(x.shape, x.dtype, Quant.per_tensor(1 / 16, x.dtype.limits[1]))
+        return TensorType(x.shape, x.dtype, Quant.per_tensor(1 / 16, x.dtype.limits[1])) if x.quant else x
 
     def evaluate(self, x: Value) -> Array:
+        if x.type.dtype is DType.FLOAT32:
+            return _logarithms_of_shares(numbers(x), self.axis)
         steps, arguments = self._below_greatest(x), self.arguments(x.type)
         logarithm = log_of_at_least_one(_total(self.exponentials(x.type)[steps], self.axis))
         reach = np.minimum(len(arguments), -self.to_steps(x.type).apply(logarithm - 2**31, Rounding.DOUBLE))

@@ -1,4 +1,4 @@
-"""The step that layer, instance, group and RMS normalisation have in common."""
+"""The step that layer, instance, group and RMS normalisation have in common, and batch normalisation."""
 
 import itertools
 import math
@@ -23,16 +23,17 @@ from aotc.ir import (
 from aotc.ir.rows import row_axes
 from aotc.ops.fixed_math import inverse_sqrt
 from aotc.ops.fixed_point import saturate, shift_right_to_even
-from aotc.ops.rescaling import BYTES
+from aotc.ops.rescaling import BYTES, numbers
 
 ROOT_BITS = 4  # fractional bits of a deviation, which the variance has twice over
 
 
 @dataclass(frozen=True, kw_only=True)
 class Standardize(Op):
-    """`(x - mean) / sqrt(variance + epsilon)` over `axes`, in int16. Unless `centered`, the mean is taken to be 0.
+    """`(x - mean) / sqrt(variance + epsilon)` over `axes`. Unless `centered`, the mean is taken to be 0.
 
-    The sums are exact. The output's scale is the least power of two that holds any result.
+    Of integers the sums are exact, and the output is int16, whose scale is the least power of two that holds any
+    result.
     """
 
     name = "standardize"
@@ -41,18 +42,20 @@ class Standardize(Op):
     epsilon: float = 0.0
     centered: bool = True
 
-    @requires("The input is int8 or uint8 with one scale, and `axes` names some of its axes, in order.")
+    @requires("The input is float32, or int8 or uint8 with one scale, and `axes` names some of its axes, in order.")
     def _axes_exist(self, x: TensorType) -> bool:
         exist = self.axes and self.axes == tuple(axis for axis in range(x.rank) if axis in self.axes)
-        return x.dtype in BYTES and x.is_per_tensor and bool(exist)
+        return bool(exist) and (x.dtype is DType.FLOAT32 or (x.dtype in BYTES and x.is_per_tensor))
 
-    @requires("The axes are neighbours, or are two such runs of which one is last.")
+    @requires("For integers, the axes are neighbours, or are two such runs of which one is last.")
     def _is_nested_simply(self, x: TensorType) -> bool:
-        return len(self.loops(x)) == 4
+        return not x.quant or len(self.loops(x)) == 4
 
-    @requires("Each mean is of at most 2**18 elements, and `epsilon` is from 0 to 2**16 squared steps.")
+    @requires("For integers, each mean is of at most 2**18 elements, and `epsilon` is from 0 to 2**16 squared steps.")
     def _variance_fits(self, x: TensorType) -> bool:
-        return self.count(x) <= 2**18 and self.epsilon >= 0 and math.sqrt(self.epsilon) <= 256 * x.scale
+        return not x.quant or (
+            self.count(x) <= 2**18 and self.epsilon >= 0 and math.sqrt(self.epsilon) <= 256 * x.scale
+        )
 
     def loops(self, x: TensorType) -> Shape:
         """The input's shape with neighbours merged, so that the second and the fourth axis are those to go over."""
@@ -75,10 +78,13 @@ class Standardize(Op):
         return max(round((math.sqrt(self.epsilon) / x.scale * self.count(x)) ** 2 * 4**ROOT_BITS), 1)
 
     def infer(self, x: TensorType) -> TensorType:
-        return TensorType(x.shape, DType.INT16, Quant.per_tensor(2.0 ** -self.fraction_bits(x)))
+        return TensorType(x.shape, DType.INT16, Quant.per_tensor(2.0 ** -self.fraction_bits(x))) if x.quant else x
 
     def evaluate(self, x: Value) -> Array:
-        count, values = self.count(x.type), x.centered
+        count, values = self.count(x.type), numbers(x)
+        if x.type.dtype is DType.FLOAT32:
+            values -= values.mean(self.axes, keepdims=True) if self.centered else 0
+            return np.asarray(values / np.sqrt(np.square(values).mean(self.axes, keepdims=True) + self.epsilon))
         total = values.sum(self.axes, keepdims=True) * self.centered
         variance = count * np.square(values).sum(self.axes, keepdims=True) - total * total
         variance = (variance << 2 * ROOT_BITS) + self.stored_epsilon(x.type)
@@ -95,3 +101,34 @@ class Standardize(Op):
         moved = replace(self, axes=tuple(sorted(map(permutation.index, self.axes))))
         fits = moved._is_nested_simply(x.with_shape([x.shape[axis] for axis in permutation]))
         return Relayout(moved, (permutation,), (permutation,)) if fits else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchNorm(Op):
+    """`(x - mean) / sqrt(variance + epsilon) * gains + offsets`, with one of each for each index of `axis`."""
+
+    name = "batch_norm"
+    axis: int = -1
+    epsilon: float = 0.0
+
+    @requires("All operands are float32, and all but the input are vectors as long as its `axis`.")
+    def _lengths_agree(self, x: TensorType, *vectors: TensorType) -> bool:
+        is_usable = x.dtype is DType.FLOAT32 and -x.rank <= self.axis < x.rank
+        return is_usable and set(vectors) == {x.with_shape([x.shape[self.axis]])}
+
+    def as_affine(self, rank: int, gains: Array, offsets: Array, mean: Array, variance: Array) -> tuple[Array, Array]:
+        """What the input is multiplied by and what is then added, in float64 and shaped to broadcast against it."""
+        factors, shape = (
+            gains / np.sqrt(variance.astype(np.float64) + self.epsilon),
+            [1] * (rank - 1 - self.axis % rank),
+        )
+        return factors.reshape(-1, *shape), (offsets - mean * factors).reshape(-1, *shape)
+
+    def infer(
+        self, x: TensorType, gains: TensorType, offsets: TensorType, mean: TensorType, variance: TensorType
+    ) -> TensorType:
+        return x
+
+    def evaluate(self, x: Value, *vectors: Value) -> Array:
+        factors, addends = self.as_affine(x.type.rank, *(each.data for each in vectors))
+        return np.asarray(x.data * factors + addends)

@@ -8,6 +8,7 @@ import numpy as np
 
 from aotc.ir import Array, Permutation, Relayout, Shape, TensorType, Value, requires
 from aotc.ops.linear import Linear, exact_matmul
+from aotc.ops.rescaling import numbers
 from aotc.ops.window import Layout, Padding, Window
 
 
@@ -41,6 +42,9 @@ class ConvTranspose(Linear):
             return False
         return min(*window.strides, *window.dilations) >= 1 and min(self._size(x, weights)) >= 1
 
+    def filter_axis(self, rank: int) -> int:
+        return self.layout.channel_axis(rank)
+
     def window(self, weights: TensorType) -> Window:
         """That of the convolution which this transposes, so that its padding is the crop."""
         rank = len(self.strides)
@@ -49,13 +53,13 @@ class ConvTranspose(Linear):
 
     def infer(self, x: TensorType, weights: TensorType) -> TensorType:
         shape = self.layout.shape(x.shape[0], self._size(x, weights), weights.shape[0])
-        return self._sums(shape, self.layout.channel_axis(x.rank), x, weights)
+        return self._sums(shape, x, weights)
 
     def evaluate(self, x: Value, weights: Value) -> Array:
-        image, filters = self.layout.to_nhwc(x.centered), self.layout.to_nhwc(weights.centered)
+        image, filters = self.layout.to_nhwc(numbers(x)), self.layout.to_nhwc(numbers(weights))
         window, size, depth = self.window(weights.type), self._size(x.type, weights.type), filters.shape[-1]
         pixels = image.reshape(-1, image.shape[-1] // depth, depth).transpose(1, 0, 2)
-        sums = np.zeros((len(image), *size, len(filters)), np.int64)
+        sums = np.zeros((len(image), *size, len(filters)), image.dtype)
         for tap in itertools.product(*map(range, window.size)):
             matrices = np.moveaxis(filters, 0, -2)[tap].reshape(len(pixels), -1, depth).mT
             products = exact_matmul(pixels, matrices).transpose(1, 0, 2).reshape(*image.shape[:-1], -1)

@@ -8,6 +8,7 @@ from onnx import helper, numpy_helper
 from aotc.frontend.onnx import read
 from aotc.ir import verify
 from aotc.ops.reference import evaluate
+from aotc.quantize import fold_pairs
 
 
 def run_onnx(model, feeds):
@@ -86,7 +87,7 @@ class Net:
         return helper.make_model(graph, opset_imports=opsets, ir_version=10, functions=self.functions)
 
     def graph(self, *outputs):
-        graph = read(self.model(*outputs).SerializeToString())
+        graph = fold_pairs(read(self.model(*outputs).SerializeToString()))
         verify(graph)
         return graph
 

@@ -1,6 +1,6 @@
 """The ONNX frontend: `model` reads the file, and `converters` make a graph of its nodes.
 
-Quantized ONNX spells integer layers as float ones between a dequantize and a quantize; `reals` folds those.
+The graph is as the file has it: float layers between dequantizes and quantizes, for `aotc.quantize` to fold.
 """
 
 from collections.abc import Mapping
@@ -8,8 +8,8 @@ from pathlib import Path
 
 from aotc.frontend.onnx.importer import import_model
 from aotc.frontend.onnx.model import opset_warnings, read_model
-from aotc.frontend.problems import Warn, ignore
 from aotc.ir import Graph, Shape
+from aotc.problems import Warn, ignore
 
 
 def read(

@@ -14,6 +14,7 @@ from onnx import GraphProto, ModelProto, TensorProto
 
 from aotc.data import Cases, Data, read_cases
 from aotc.errors import InputError, ToolError
+from aotc.frontend.budget import BudgetedBuilder
 from aotc.frontend.limits import check_limits
 from aotc.frontend.onnx.functions import every_node
 from aotc.frontend.onnx.importer import check_is_not_qonnx, import_model, is_quantized
@@ -21,6 +22,7 @@ from aotc.frontend.onnx.layer import array_of, attributes_of, name_of
 from aotc.frontend.onnx.model import input_types, opset_of, opset_warnings, read_model
 from aotc.ir import Array, Graph, Shape, Tensor
 from aotc.ops.reference import evaluate
+from aotc.quantize import fold_pairs
 
 _PER_CHANNEL_OPSET = 13
 _CASES_COMPARED = 32
@@ -46,7 +48,7 @@ def calibrate(contents: bytes, path: Path, input_shapes: Mapping[str, Shape], da
         expected = [session.run(None, feeds[index]) for index in compared]
         _quantize(runtime, folder / "float.onnx", feeds, folder / "quantized.onnx")
         quantized = (folder / "quantized.onnx").read_bytes()
-    graph = import_model(read_model(quantized, None), {})
+    graph = fold_pairs(import_model(read_model(quantized, None), {}), BudgetedBuilder())
     check_limits(graph)
     actual = [evaluate(graph, cases.case(index)) for index in compared]
     by_output = zip(graph.outputs, zip(*actual, strict=True), zip(*expected, strict=True), strict=True)

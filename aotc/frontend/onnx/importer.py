@@ -16,10 +16,9 @@ from aotc.frontend.onnx.folding import FOLDABLE, fold
 from aotc.frontend.onnx.functions import DEFINED_BY_OTHERS, definition
 from aotc.frontend.onnx.layer import Layer, Operand, array_of, attributes_of, code_of, converter_for, name_of
 from aotc.frontend.onnx.model import input_types, opset_of, running_order
-from aotc.frontend.onnx.reals import Emitter, Real
-from aotc.frontend.problems import Problems
-from aotc.ir import DType, Graph, Shape, Tensor, TensorType
+from aotc.ir import Graph, Shape, Tensor, TensorType
 from aotc.ops.movement import Reinterpret
+from aotc.problems import Problems
 
 _DYNAMIC = "Dynamic quantization keeps activations in float. Use quantize_static, or --calibrate on the float model."
 _POSTPROCESSING = "Export the model without its post-processing, and do that in the firmware or with --plugin."
@@ -81,11 +80,8 @@ class Importer:
     def __init__(self, model: ModelProto, types: Mapping[str, TensorType]) -> None:
         self.model, self.opset = model, opset_of(model)
         self.builder, self.problems = BudgetedBuilder(), Problems()
-        self.values: dict[str, Operand] = {}
+        self.values: dict[str, Operand] = {name: self.builder.input(name, type) for name, type in types.items()}
         self.failed: set[str] = set()  # tensors that are missing for a reason already noted
-        for name, type in types.items():
-            x = self.builder.input(name, type)
-            self.values[name] = Real.of_floats(Emitter(self.builder, name), x) if type.dtype is DType.FLOAT32 else x
 
     def graph(self) -> Graph:
         try:
@@ -93,14 +89,12 @@ class Importer:
             self.problems.raise_any()
             outputs = {str(output.name): self._output(output.name) for output in self.model.graph.output}
         except RecursionError:
-            raise InputError("Hundreds of layers in a row are not quantized. Quantize the whole model.") from None
+            raise InputError("Its constants are computed in hundreds of steps. Export it with them folded.") from None
         return self.builder.finish(outputs).without_dead_nodes()
 
     def _output(self, name: str) -> Tensor:
         value = _lookup(self.values, name)
-        if isinstance(value, np.ndarray):
-            return Tensor.constant(name, value)
-        return value.floats if isinstance(value, Real) else value
+        return value if isinstance(value, Tensor) else Tensor.constant(name, value)
 
     def _convert_graph(self, graph: GraphProto) -> None:
         self.values.update({tensor.name: array_of(tensor) for tensor in graph.initializer})
@@ -143,7 +137,10 @@ class Importer:
             self._convert_graph(branch)
             return [_lookup(self.values, output.name) for output in branch.output]
         if layer.code not in DEFINED_BY_OTHERS:
-            raise InputError("It is supported only on constants. Build the layer from others, or use --plugin.")
+            if any(isinstance(each, Tensor) and self.builder.contents(each) is None for each in layer.operands):
+                raise InputError("It is supported only on constants. Build the layer from others, or use --plugin.")
+            constants = [None if each is None else layer.constant(index) for index, each in enumerate(layer.operands)]
+            return fold(self.builder, node, layer.opset, constants)
         body = definition(node, layer.opset, list(map(_type_of, layer.operands)))
         values = {name: each for name, each in zip(body.input, layer.operands, strict=False) if each is not None}
         absent = set(body.input) - values.keys()
@@ -166,14 +163,12 @@ def _lookup(values: Mapping[str, Operand], name: str) -> Operand:
 def _type_of(x: Operand | None) -> TypeProto:
     if x is None:
         return TypeProto()
-    dtype = x.dtype if isinstance(x, np.ndarray) else (DType.FLOAT32 if isinstance(x, Real) else x.type.dtype).numpy
+    dtype = x.dtype if isinstance(x, np.ndarray) else x.type.dtype.numpy
     return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(dtype), x.shape)
 
 
 def _simplest(value: Operand) -> Operand:
     """Plain constants are arrays, whichever way they came about."""
-    if isinstance(value, Real) and value.stored is None and value.constant is not None:
-        return value.constant
     return value.data if isinstance(value, Tensor) and value.data is not None else value
 
 

@@ -9,12 +9,14 @@ import onnx
 from onnx import NodeProto, TensorProto
 
 from aotc.errors import InputError
-from aotc.frontend.onnx.reals import Emitter, Real
-from aotc.ir import Array, DType, Shape, Tensor
+from aotc.frontend.budget import BudgetedBuilder
+from aotc.ir import Array, DType, Op, Shape, Tensor
+from aotc.ops.movement import Reshape
+from aotc.ops.plain import Arithmetic, Operation
 
-# A constant of any ONNX type and shape, a float tensor, or any other tensor. An integer one keeps the quantization
-# that it was made with, so that dequantizing it with the same costs nothing.
-Operand = Array | Real | Tensor
+# A constant of any ONNX type and shape, or a tensor. An integer one keeps the quantization that it was made with,
+# so that dequantizing it with the same costs nothing.
+Operand = Array | Tensor
 Convert = Callable[["Layer"], Operand | Sequence[Operand]]
 _Convert = TypeVar("_Convert", bound=Convert)
 _T = TypeVar("_T")
@@ -87,7 +89,9 @@ def attributes_of(node: NodeProto) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Layer(Emitter):
+class Layer:
+    builder: BudgetedBuilder
+    name: str
     operator: str  # as in the file
     code: str  # what is being converted: that, or an operator that stands for part of it
     opset: int
@@ -97,15 +101,24 @@ class Layer(Emitter):
     output_count: int
     attributes_read: set[str] = field(default_factory=set)
 
-    def standing_for(self, code: str, *operands: Operand | None) -> Operand:
+    def add(self, op: Op, *inputs: Tensor) -> Tensor:
+        (only,) = self.builder.emit(op, *inputs, layer=self.name)
+        return only
+
+    def reshape(self, x: Tensor, shape: Shape) -> Tensor:
+        """One length may be -1."""
+        shape = np.broadcast_to(0, x.type.elements).reshape(shape).shape
+        return x if x.shape == shape else self.add(Reshape(shape=shape), x)
+
+    def arithmetic(self, operation: Operation, a: Tensor, b: Tensor | Array | float) -> Tensor:
+        b = b if isinstance(b, Tensor) else Tensor.constant(self.name, np.asarray(b, np.float32))
+        return self.add(Arithmetic(operation=operation), a, b)
+
+    def standing_for(self, code: str, *operands: Operand | None) -> Tensor:
         """The result of another operator with the same attributes."""
         result = _converters[code].convert(replace(self, code=code, operands=operands))
-        assert not isinstance(result, Sequence)
+        assert isinstance(result, Tensor)
         return result
-
-    def real_for(self, code: str, *operands: Operand | None) -> Real:
-        """As `standing_for`, where the result is float."""
-        return replace(self, operands=(self.standing_for(code, *operands),)).real()
 
     def has(self, index: int) -> bool:
         """An optional input may be missing, or empty."""
@@ -118,34 +131,25 @@ class Layer(Emitter):
             raise InputError(f"Its input {index} is missing. Export the model again.")
         return operand
 
-    def value(self, index: int = 0) -> Real | Tensor:
-        operand = self.operand(index)
-        if not isinstance(operand, np.ndarray):
-            return operand
-        tensor = Tensor.constant(self.operand_name(index), operand)
-        return Real.of_floats(self, tensor) if tensor.type.dtype is DType.FLOAT32 else tensor
-
-    def values(self) -> list[Real | Tensor]:
-        return [self.value(index) for index in range(len(self.operands)) if self.has(index)]
-
-    def real(self, index: int = 0) -> Real:
-        value = self.value(index)
-        if not isinstance(value, Real):
-            raise InputError(f"It is not supported on raw {value.type.dtype}. Dequantize its input {index} first.")
-        return value
-
     def tensor(self, index: int = 0) -> Tensor:
-        value = self.value(index)
-        return value.floats if isinstance(value, Real) else value
+        operand = self.operand(index)
+        return operand if isinstance(operand, Tensor) else Tensor.constant(self.operand_name(index), operand)
+
+    def tensors(self) -> list[Tensor]:
+        return [self.tensor(index) for index in range(len(self.operands)) if self.has(index)]
+
+    def floats(self, index: int = 0) -> Tensor:
+        x = self.tensor(index)
+        if not is_float(x):
+            raise InputError(f"It is not supported on raw {x.type.dtype}. Dequantize its input {index} first.")
+        return x
 
     def operand_name(self, index: int) -> str:
         return self.operand_names[index] if index < len(self.operand_names) else self.name
 
     def constant(self, index: int) -> Array:
         operand = self.operand(index)
-        data = (
-            operand.constant if isinstance(operand, Real) else operand.data if isinstance(operand, Tensor) else operand
-        )
+        data = self.builder.contents(operand) if isinstance(operand, Tensor) else operand
         if data is None:
             raise InputError(f"Its input {index} is computed at run time, and must be a constant.")
         return data
@@ -169,6 +173,10 @@ class Layer(Emitter):
         if value not in choices:
             raise InputError(f"Its {name} is {value!r}, which is not supported. Use one of: {', '.join(choices)}.")
         return choices[value]
+
+
+def is_float(x: Tensor) -> bool:
+    return x.type.dtype is DType.FLOAT32
 
 
 def axis_within(axis: int, rank: int) -> int:

@@ -10,13 +10,14 @@ import onnx
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from aotc.errors import InputError
+from aotc.frontend.budget import BudgetedBuilder
 from aotc.frontend.onnx.importer import Importer, is_quantized
 from aotc.frontend.onnx.layer import array_of, code_of, converter_for, name_of
 from aotc.frontend.onnx.model import input_types, read_model, running_order
-from aotc.frontend.onnx.reals import Real
 from aotc.frontend.outline import LayerSummary, Outline, TensorSummary, WeightCounter
-from aotc.frontend.problems import Problems
 from aotc.ir import Shape
+from aotc.problems import LayersError
+from aotc.quantize import fold_pairs
 
 _CONVERSIONS = ("QuantizeLinear", "DequantizeLinear")
 
@@ -53,7 +54,7 @@ def outline(contents: bytes, path: Path | None, input_shapes: Mapping[str, Shape
     is_float = not is_quantized(model)  # which --calibrate cures, and is no one layer's fault
     for node in nodes:
         code, name = code_of(node.domain, node.op_type), name_of(node)
-        problem = None if is_float and converter_for(code) else problems.reason(code, name)
+        problem = None if is_float and converter_for(code) else problems.get(name)
         if problem or not (node.op_type in _CONVERSIONS or node.output[0] in sources):
             inputs = tuple(as_stored(each) for each in node.input if each and each not in sources)
             macs = _macs(node, list(map(summary, node.input)), summary(node.output[0]))
@@ -67,9 +68,9 @@ def outline(contents: bytes, path: Path | None, input_shapes: Mapping[str, Shape
     )
 
 
-def _survey(model: ModelProto, input_shapes: Mapping[str, Shape]) -> tuple[dict[str, TensorSummary], Problems]:
+def _survey(model: ModelProto, input_shapes: Mapping[str, Shape]) -> tuple[dict[str, TensorSummary], Mapping[str, str]]:
     """The importer knows the operators of other domains, and ONNX's inference knows those that the importer refuses."""
-    importer = None
+    importer, problems = None, dict[str, str]()
     with suppress(InputError):
         types = input_types(model, input_shapes)
         for each in model.graph.input:
@@ -77,21 +78,21 @@ def _survey(model: ModelProto, input_shapes: Mapping[str, Shape]) -> tuple[dict[
                 element = each.type.tensor_type.elem_type
                 each.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, types[each.name].shape))
         importer = Importer(model, types)
-        importer.graph()
+        try:
+            fold_pairs(importer.graph(), BudgetedBuilder())
+        except LayersError as error:
+            problems.update(error.reasons)
     with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     graph = model.graph
     tensors = {each.name: _declared(each) for each in (*graph.value_info, *graph.input, *graph.output)}
     tensors |= {t.name: TensorSummary(str(t.name), _dtype(t.data_type), tuple(t.dims)) for t in graph.initializer}
-    if importer is None:
-        return tensors, Problems()
-    for name, value in importer.values.items():
-        if isinstance(value, Real | np.ndarray):
-            dtype = "float32" if isinstance(value, Real) else value.dtype.name
-            tensors[name] = TensorSummary(str(name), dtype, value.shape)
+    for name, value in importer.values.items() if importer else ():
+        if isinstance(value, np.ndarray):
+            tensors[name] = TensorSummary(str(name), value.dtype.name, value.shape)
         else:
             tensors[name] = TensorSummary.of(str(name), value.type)
-    return tensors, importer.problems
+    return tensors, problems
 
 
 def _declared(value: ValueInfoProto) -> TensorSummary:

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from aotc.frontend.problems import Warn, ignore
 from aotc.frontend.tflite.importer import Importer
 from aotc.frontend.tflite.reader import read_model
 from aotc.ir import Graph, Shape
+from aotc.problems import Warn, ignore
 
 
 def read(

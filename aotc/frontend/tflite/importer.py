@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
 from aotc.errors import InputError
-from aotc.frontend.problems import Problems, Warn, ignore
 from aotc.frontend.tflite import converters as _registered  # noqa: F401
 from aotc.frontend.tflite import diagnosis
 from aotc.frontend.tflite.layer import Context, Converter, Layer, UnknownValueError, converters
@@ -13,6 +12,7 @@ from aotc.frontend.tflite.records import Model, StoredTensor
 from aotc.frontend.tflite.runtimes import needs_litert
 from aotc.frontend.tflite.versions import newest_version
 from aotc.ir import Graph, Shape, Tensor, TensorType
+from aotc.problems import Problems, Warn, ignore
 
 
 class Importer:

@@ -9,13 +9,14 @@ from tflite import ActivationFunctionType
 
 from aotc.errors import InputError
 from aotc.frontend.limits import MAX_COMPUTED_ELEMENTS, check_count
-from aotc.frontend.problems import Warn
 from aotc.frontend.tflite.records import Operator, StoredTensor
 from aotc.frontend.tflite.variables import Variables
 from aotc.ir import Array, DType, GraphBuilder, Op, Quant, Shape, Tensor
 from aotc.ops.movement import Reinterpret, Reshape
 from aotc.ops.reference import apply
 from aotc.ops.tail import Clamp
+from aotc.problems import Warn
+from aotc.quantize.pairs import NO_FLOAT_KERNEL, needs_folding
 
 Convert = Callable[["Layer"], Tensor | Sequence[Tensor] | None]
 _Convert = TypeVar("_Convert", bound=Convert)
@@ -166,6 +167,8 @@ class Layer:
     def add_node(self, op: Op, *inputs: Tensor) -> tuple[Tensor, ...]:
         """Constant inputs give constant outputs, so that shapes which the model computes are known."""
         types = op.output_types(*(tensor.type for tensor in inputs))
+        if needs_folding(op, *(tensor.type for tensor in inputs)):
+            raise InputError(NO_FLOAT_KERNEL)
         if all(tensor.is_constant for tensor in inputs):
             self.context.reserve(sum(each.elements for each in types) - sum(each.type.elements for each in inputs))
             return tuple(Tensor(self.name, each.type, each.data) for each in apply(op, *(t.value for t in inputs)))

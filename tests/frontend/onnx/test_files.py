@@ -115,14 +115,13 @@ def test_all_problems_are_listed_at_once():
         net.node("example.Unknown", x),
         net.node("AveragePool", x, kernel_shape=[2, 2], dilations=[2, 2]),
         net.node("Resize", x, "", [1.0, 1.0, 0.5, 0.5], mode="linear", antialias=1),
-        net.node("Conv", x, net.input(2, 4, 1, 1)),
         net.node("Reshape", x, [5, -1]),
         net.node("ConstantOfShape", [2**20, 2**20]),
     ]
     with pytest.raises(InputError) as raised:
         net.graph(*outputs)
     lines = str(raised.value).splitlines()[1:]
-    expected = ["processing", "unrolled", "--plugin", "Dilated", "antialias", "not quantized", "not valid", "limit"]
+    expected = ["processing", "unrolled", "--plugin", "Dilated", "antialias", "not valid", "limit"]
     assert len(lines) == len(expected)
     assert all(words in line and " in '" in line for words, line in zip(expected, lines, strict=True))
 

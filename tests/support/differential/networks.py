@@ -13,6 +13,7 @@ from aotc.ops.plain import Function, Unary
 from aotc.ops.reduction import Mean
 from aotc.ops.rescaling import BYTES, is_narrow
 from aotc.ops.tail import Requantize
+from aotc.quantize import needs_folding
 from tests.support import arithmetic_cases as cases
 from tests.support.differential.layers import ExtremeNetwork, need
 from tests.support.graphs import random_values
@@ -58,6 +59,7 @@ class _Grower(ExtremeNetwork):
         try:
             y = step(x)
             need(y.type.elements <= _MOST_ELEMENTS and y.type.rank <= 5)
+            need(not any(needs_folding(node.op, *node.input_types) for node in self.builder.nodes[lengths[1] :]))
             self.tensors.append(y)
         except InputError:
             for items, length in zip(lists, lengths, strict=True):

@@ -1,55 +1,45 @@
 """Nodes that a custom operator claims. It gets the integers behind a dequantize, and the scale of a quantize."""
 
-from dataclasses import replace
 from functools import partial
 
 from aotc.frontend.attributes import field_hints, make_operator
-from aotc.frontend.onnx.layer import Layer, Operand, converts
-from aotc.frontend.onnx.reals import Real, Target
+from aotc.frontend.onnx.layer import Layer, converts, is_float
 from aotc.ir import DType, InvalidOperandsError, Tensor
+from aotc.ops.conversion import Dequantize
 from aotc.ops.custom import CustomOp
+from aotc.ops.fixed_point import Rounding
 from aotc.ops.window import Layout
+from aotc.quantize.reals import Target
+from aotc.quantize.rules.movement import quantization_behind
 
 
 def claim(kind: type[CustomOp]) -> None:
     converts(kind.onnx or "")(partial(_convert, kind))
 
 
-def _convert(kind: type[CustomOp], layer: Layer) -> list[Operand]:
+def _convert(kind: type[CustomOp], layer: Layer) -> list[Tensor]:
     own = field_hints(kind).keys() - field_hints(CustomOp).keys()
     attributes = {name: value for name, value in layer.attributes.items() if name in own}
     layer.attributes_read.update(attributes)
     op = make_operator(kind, attributes | {"layout": Layout.NCHW if kind.has_layout() else Layout.NHWC})
-    values = layer.values()
-    operands = [_signed(layer, x.stored or x.floats) if isinstance(x, Real) else x for x in values]
+    tensors = layer.tensors()
     try:
-        outputs = layer.add_node(op, *operands)
+        outputs = layer.builder.emit(op, *(_stored(layer, x) if is_float(x) else x for x in tensors), layer=layer.name)
     except InvalidOperandsError as error:  # perhaps it is written for floats
-        operands = [x.floats if isinstance(x, Real) else x for x in values]
         try:
-            outputs = layer.add_node(op, *operands)
+            outputs = layer.builder.emit(op, *tensors, layer=layer.name)
         except InvalidOperandsError:
             raise error from None
-
-    def in_integers(target: Target) -> Tensor:
-        wanted = target.signed()
-        first = layer.add_node(replace(op, scale=wanted.scale, zero_point=wanted.zero_point), *operands)[0]
-        return layer.requantize(first, target)
-
-    results: list[Operand] = [
-        _as_operand(layer, tensor, any(isinstance(x, Real) for x in values)) for tensor in outputs
-    ]
-    if isinstance(first := results[0], Real) and first.stored and len(outputs) == 1:
-        results[0] = replace(first, in_integers=in_integers)
-    return results
+    stands_for_floats = any(map(is_float, tensors))
+    return [layer.add(Dequantize(), y) if stands_for_floats and y.type.quant else y for y in outputs]
 
 
-def _signed(layer: Layer, x: Tensor) -> Tensor:
-    """So that one C function serves models of either 8-bit type."""
-    return layer.requantize(x, Target.of(x).signed()) if x.type.is_per_tensor else x
-
-
-def _as_operand(layer: Layer, tensor: Tensor, stands_for_floats: bool) -> Operand:
-    if tensor.type.dtype is DType.FLOAT32:
-        return Real.of_floats(layer, tensor)
-    return Real.of_stored(layer, tensor) if stands_for_floats and tensor.type.quant else tensor
+def _stored(layer: Layer, x: Tensor) -> Tensor:
+    """The integers that it stands for, if any. They are signed, so that one C function serves either 8-bit type."""
+    node = layer.builder.producers.get(x)
+    if node and isinstance(node.op, Dequantize):
+        x = node.inputs[0]
+    elif target := quantization_behind(layer.builder.producers, x):
+        x = layer.add(target.quantize, x)
+    is_unsigned = x.type.is_per_tensor and x.type.dtype is DType.UINT8
+    return layer.add(Target.of(x).signed().requantize(Rounding.EVEN), x) if is_unsigned else x

@@ -7,18 +7,18 @@ from dataclasses import replace
 import numpy as np
 
 from aotc.errors import InputError
-from aotc.frontend.onnx.converters.movement import reshaped, transposed
+from aotc.frontend.onnx.converters.movement import transposed
 from aotc.frontend.onnx.layer import Layer, converts
-from aotc.frontend.onnx.reals import Real
+from aotc.ir import Tensor
 
 _ELLIPSIS = "01234567"  # stand for its axes, counted from the last
 
 
 @converts("Einsum")
-def einsum(layer: Layer) -> Real:
+def einsum(layer: Layer) -> Tensor:
     equation, operands = (
         layer.attribute("equation", "").replace(" ", ""),
-        list(map(layer.real, range(len(layer.operands)))),
+        list(map(layer.floats, range(len(layer.operands)))),
     )
     left, arrow, output = equation.partition("->")
     terms = [
@@ -37,11 +37,11 @@ def einsum(layer: Layer) -> Real:
         output = "..." + "".join(sorted(letter for letter in re.findall("[A-Za-z]", left) if left.count(letter) == 1))
     output = output.replace("...", "".join(digit for digit in _ELLIPSIS[::-1] if digit in lengths))
 
-    def arranged(x: Real, term: str, *groups: str) -> Real:
+    def arranged(x: Tensor, term: str, *groups: str) -> Tensor:
         """With the axes in the order of the groups, and each group as one axis."""
         order = tuple(map(term.index, "".join(groups)))
-        return reshaped(
-            layer, transposed(layer, x, order), tuple(math.prod(map(lengths.__getitem__, each)) for each in groups)
+        return layer.reshape(
+            transposed(layer, x, order), tuple(math.prod(map(lengths.__getitem__, each)) for each in groups)
         )
 
     x, term = operands[0], terms[0]
@@ -50,7 +50,7 @@ def einsum(layer: Layer) -> Real:
         rows, columns = ("".join(a for a in each if a not in batch + depth) for each in terms)
         a, b = arranged(x, term, *batch, rows, depth), arranged(operands[1], terms[1], *batch, depth, columns)
         term = batch + rows + columns
-        x = reshaped(layer, layer.real_for("MatMul", a, b), tuple(map(lengths.__getitem__, term)))
+        x = layer.reshape(layer.standing_for("MatMul", a, b), tuple(map(lengths.__getitem__, term)))
     if summed := [axis for axis, letter in enumerate(term) if letter not in output]:
-        x = replace(layer, attributes={"keepdims": 0}).real_for("ReduceSum", x, np.array(summed))
+        x = replace(layer, attributes={"keepdims": 0}).standing_for("ReduceSum", x, np.array(summed))
     return arranged(x, "".join(letter for letter in term if letter in output), *output)

@@ -1,52 +1,30 @@
-"""Operators that move elements. They work on whichever form of a tensor is wanted: float, or any quantization."""
+"""Operators that move elements."""
 
-import functools
 import math
-from collections.abc import Callable
-from dataclasses import replace
-from typing import TypeVar, cast
 
 import numpy as np
 
 from aotc.errors import InputError
 from aotc.frontend.limits import check_count
 from aotc.frontend.onnx.layer import Layer, Operand, axis_within, converts
-from aotc.frontend.onnx.reals import Real, Target, combined, rearranged
-from aotc.ir import Array, DType, Op, Permutation, Shape, Tensor
+from aotc.ir import Array, Permutation, Shape, Tensor
 from aotc.ir.types import MAX_RANK
 from aotc.ops.indexing import DepthToSpace, Gather, Mirror, MirrorPad, SpaceToDepth, Tile
-from aotc.ops.movement import Concat, Pad, Slice, Transpose
+from aotc.ops.movement import Concat, Pad, Reinterpret, Slice, Transpose
 from aotc.ops.window import Layout, Padding
 
-_Value = TypeVar("_Value", bound=Real | Tensor)
+
+def transposed(layer: Layer, x: Tensor, permutation: Permutation) -> Tensor:
+    return layer.add(Transpose(permutation=permutation), x)
 
 
-def _moved(layer: Layer, x: _Value, move: Op | Callable[[Tensor], Tensor]) -> _Value:
-    return cast(_Value, rearranged(layer, x, (lambda t: layer.add(move, t)) if isinstance(move, Op) else move))
-
-
-def _weights_by_channel(x: Real | Tensor) -> Tensor | None:
-    return x.stored if isinstance(x, Real) and x.stored and x.stored.is_constant and not x.narrow else None
-
-
-def transposed(layer: Layer, x: _Value, permutation: Permutation) -> _Value:
-    op = Transpose(permutation=permutation)
-    weights = _weights_by_channel(x)
-    return cast(_Value, Real.of_stored(layer, layer.add(op, weights))) if weights else _moved(layer, x, op)
-
-
-def reshaped(layer: Layer, x: _Value, shape: Shape) -> _Value:
-    """One length may be -1."""
-    shape = np.broadcast_to(0, math.prod(x.shape)).reshape(shape).shape
-    if (weights := _weights_by_channel(x)) and (quant := weights.type.quant):
-        old = quant.axis or 0
-        for axis, length in enumerate(shape):
-            if quant.axis is None or (length, math.prod(shape[:axis])) == (x.shape[old], math.prod(x.shape[:old])):
-                type = replace(weights.type, shape=shape, quant=quant.moved(axis))
-                return cast(
-                    _Value, Real.of_stored(layer, Tensor(weights.name, type, weights.value.data.reshape(shape)))
-                )
-    return _moved(layer, x, lambda tensor: layer.reshape(tensor, shape))
+def alike(layer: Layer, parts: list[Tensor]) -> list[Tensor]:
+    """Raw integers are combined as they are stored, whatever quantization each was made with."""
+    quant = next((part.type.quant for part in parts if part.type.quant), None)
+    if quant is None:
+        return parts
+    op = Reinterpret(scale=quant.scale, zero_point=quant.zero_point)
+    return [part if part.type.quant == quant else layer.add(op, part) for part in parts]
 
 
 @converts("Identity", "Dropout", ignoring=["ratio", "seed"])
@@ -57,53 +35,53 @@ def identity(layer: Layer) -> Operand:
 
 
 @converts("Reshape", ignoring=["allowzero"])
-def reshape(layer: Layer) -> Operand:
-    x = layer.value()
-    return reshaped(layer, x, tuple(length or x.shape[axis] for axis, length in enumerate(layer.integers(1))))
+def reshape(layer: Layer) -> Tensor:
+    x = layer.tensor()
+    return layer.reshape(x, tuple(length or x.shape[axis] for axis, length in enumerate(layer.integers(1))))
 
 
 @converts("Flatten")
-def flatten(layer: Layer) -> Operand:
-    x = layer.value()
-    return reshaped(layer, x, (math.prod(x.shape[: layer.attribute("axis", 1)]), -1))
+def flatten(layer: Layer) -> Tensor:
+    x = layer.tensor()
+    return layer.reshape(x, (math.prod(x.shape[: layer.attribute("axis", 1)]), -1))
 
 
 @converts("Squeeze", "Unsqueeze")
-def squeeze(layer: Layer) -> Operand:
-    x, axes = layer.value(), layer.integers(1, "axes")
+def squeeze(layer: Layer) -> Tensor:
+    x, axes = layer.tensor(), layer.integers(1, "axes")
     like = np.broadcast_to(0, x.shape)
-    return reshaped(
-        layer, x, (like.squeeze(axes or None) if layer.code == "Squeeze" else np.expand_dims(like, axes)).shape
+    return layer.reshape(
+        x, (like.squeeze(axes or None) if layer.code == "Squeeze" else np.expand_dims(like, axes)).shape
     )
 
 
 @converts("Transpose")
-def transpose(layer: Layer) -> Operand:
-    x = layer.value()
+def transpose(layer: Layer) -> Tensor:
+    x = layer.tensor()
     return transposed(layer, x, layer.attribute("perm", tuple(reversed(range(len(x.shape))))))
 
 
 @converts("Concat")
-def concat(layer: Layer) -> Operand:
-    return _joined(layer, layer.values(), layer.attribute("axis", 0))
+def concat(layer: Layer) -> Tensor:
+    return _joined(layer, layer.tensors(), layer.attribute("axis", 0))
 
 
-def _joined(layer: Layer, parts: list[Real | Tensor], axis: int) -> Real | Tensor:
-    return combined(layer, parts, functools.partial(layer.add, Concat(axis=axis))) if parts[1:] else parts[0]
+def _joined(layer: Layer, parts: list[Tensor], axis: int) -> Tensor:
+    return layer.add(Concat(axis=axis), *alike(layer, parts)) if parts[1:] else parts[0]
 
 
-def _sliced(layer: Layer, x: _Value, ranges: dict[int, range]) -> _Value:
+def _sliced(layer: Layer, x: Tensor, ranges: dict[int, range]) -> Tensor:
     picks = [ranges.get(axis, range(length)) for axis, length in enumerate(x.shape)]
     if picks == [range(length) for length in x.shape]:
         return x
     steps = tuple(pick.step if len(pick) > 1 else 1 for pick in picks)
     op = Slice(starts=tuple(p.start for p in picks), shape=tuple(map(len, picks)), steps=steps * (set(steps) != {1}))
-    return _moved(layer, x, op)
+    return layer.add(op, x)
 
 
 @converts("Slice")
 def strided_slice(layer: Layer) -> Operand:
-    x, starts = layer.value(), layer.integers(1)
+    x, starts = layer.tensor(), layer.integers(1)
     axes = [axis_within(axis, len(x.shape)) for axis in layer.integers(3) or range(len(starts))]
     slices = map(slice, starts, layer.integers(2), layer.integers(4) or (1,) * len(starts))
     ranges = {axis: range(x.shape[axis])[each] for axis, each in zip(axes, slices, strict=True)}
@@ -114,7 +92,7 @@ def strided_slice(layer: Layer) -> Operand:
 
 @converts("Split", ignoring=["num_outputs"])
 def split(layer: Layer) -> list[Operand]:
-    x = layer.value()
+    x = layer.tensor()
     axis = axis_within(layer.attribute("axis", 0), len(x.shape))
     lengths = layer.integers(1, "split") or (-(-x.shape[axis] // layer.output_count),) * layer.output_count
     ends = np.cumsum(lengths).tolist()
@@ -122,29 +100,29 @@ def split(layer: Layer) -> list[Operand]:
 
 
 @converts("Gather")
-def gather(layer: Layer) -> Operand:
-    x, indices = layer.value(0), layer.tensor(1)
+def gather(layer: Layer) -> Tensor:
+    x, indices = layer.tensor(0), layer.tensor(1)
     axis = axis_within(layer.attribute("axis", 0), len(x.shape))
     if indices.data is not None and indices.data.size == 1:
         index = range(x.shape[axis])[indices.data.item()]
         shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
-        return reshaped(layer, _sliced(layer, x, {axis: range(index, index + 1)}), shape)
-    return _moved(layer, x, lambda tensor: layer.add(Gather(axis=axis), tensor, indices))
+        return layer.reshape(_sliced(layer, x, {axis: range(index, index + 1)}), shape)
+    return layer.add(Gather(axis=axis), x, indices)
 
 
 @converts("GatherND")
-def gather_nd(layer: Layer) -> Operand:
+def gather_nd(layer: Layer) -> Tensor:
     """With constant indices, as PyTorch exports its advanced indexing."""
-    x, indices = layer.value(0), layer.constant(1)
-    rows = reshaped(layer, x, (-1, *x.shape[indices.shape[-1] :]))
+    x, indices = layer.tensor(0), layer.constant(1)
+    rows = layer.reshape(x, (-1, *x.shape[indices.shape[-1] :]))
     return layer.standing_for("Gather", rows, _flat(indices, x.shape))
 
 
 @converts("ScatterND")
-def scatter_nd(layer: Layer) -> Operand:
+def scatter_nd(layer: Layer) -> Tensor:
     """With constant indices, as PyTorch exports an assignment to a slice: a choice among old and new elements."""
-    x, indices = layer.value(0), layer.constant(1)
-    old, new = (reshaped(layer, each, (-1, *x.shape[indices.shape[-1] :])) for each in (x, layer.value(2)))
+    x, indices = layer.tensor(0), layer.constant(1)
+    old, new = (layer.reshape(each, (-1, *x.shape[indices.shape[-1] :])) for each in (x, layer.tensor(2)))
     layer.builder.allow_constant(old.shape[0], 4)
     sources = np.arange(old.shape[0], dtype=np.int32)
     sources[_flat(indices, x.shape).ravel()] = old.shape[0] + np.arange(new.shape[0])
@@ -158,8 +136,8 @@ def _flat(indices: Array, shape: Shape) -> Array:
 
 
 @converts("Pad")
-def pad(layer: Layer) -> Operand:
-    x, pads = layer.value(), layer.integers(1, "pads")
+def pad(layer: Layer) -> Tensor:
+    x, pads = layer.tensor(), layer.integers(1, "pads")
     axes = [axis_within(axis, len(x.shape)) for axis in layer.integers(3) or range(len(x.shape))]
     given = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
     x = _sliced(layer, x, {axis: range(max(-a, 0), x.shape[axis] + min(b, 0)) for axis, (a, b) in given.items()})
@@ -171,19 +149,11 @@ def pad(layer: Layer) -> Operand:
     if mode == "wrap":
         return _wrapped(layer, x, padding)
     if mode != "constant":
-        return _moved(layer, x, MirrorPad(padding=padding, mode=Mirror(mode)))
-
-    def with_constant(tensor: Tensor) -> Tensor:
-        is_quantized = isinstance(x, Real) and tensor.type.dtype is not DType.FLOAT32
-        fill = Target.of(tensor).nearest(value) if is_quantized else value
-        return layer.add(Pad(padding=padding, value=None if fill == tensor.type.zero_point else fill), tensor)
-
-    if isinstance(x, Real) and x.narrow and value:  # the input's own quantization may not hold the value
-        x = replace(x, stored=None, in_integers=x.quantized)
-    return _moved(layer, x, with_constant)
+        return layer.add(MirrorPad(padding=padding, mode=Mirror(mode)), x)
+    return layer.add(Pad(padding=padding, value=None if value == x.type.zero_point else value), x)
 
 
-def _wrapped(layer: Layer, x: Real | Tensor, padding: Padding) -> Real | Tensor:
+def _wrapped(layer: Layer, x: Tensor, padding: Padding) -> Tensor:
     for axis, (length, (before, after)) in enumerate(zip(x.shape, padding, strict=True)):
         if max(before, after) > length:
             raise InputError("It wraps around more than once, which is not supported.")
@@ -193,25 +163,25 @@ def _wrapped(layer: Layer, x: Real | Tensor, padding: Padding) -> Real | Tensor:
 
 
 @converts("Tile", "Expand")
-def tile(layer: Layer) -> Operand:
-    x, repeats = layer.value(), layer.integers(1)
+def tile(layer: Layer) -> Tensor:
+    x, repeats = layer.tensor(), layer.integers(1)
     check_count("axes in a tensor", len(repeats), MAX_RANK)
     if layer.code == "Expand":
         shape = np.broadcast_shapes(x.shape, repeats)
-        x = reshaped(layer, x, (1,) * (len(shape) - len(x.shape)) + x.shape)
+        x = layer.reshape(x, (1,) * (len(shape) - len(x.shape)) + x.shape)
         repeats = tuple(new // old for new, old in zip(shape, x.shape, strict=True))
-    return _moved(layer, x, Tile(repeats=repeats)) if set(repeats) - {1} else x
+    return layer.add(Tile(repeats=repeats), x) if set(repeats) - {1} else x
 
 
 @converts("DepthToSpace", "SpaceToDepth")
-def shuffle_blocks(layer: Layer) -> Operand:
+def shuffle_blocks(layer: Layer) -> Tensor:
     block = layer.attribute("blocksize", 0)
-    x = transposed(layer, layer.value(), Layout.NCHW.permutation_to(Layout.NHWC, 4))
+    x = transposed(layer, layer.tensor(), Layout.NCHW.permutation_to(Layout.NHWC, 4))
     if layer.code == "SpaceToDepth":
-        x = _moved(layer, x, SpaceToDepth(block=block))
+        x = layer.add(SpaceToDepth(block=block), x)
     else:
         if layer.choice("mode", {"DCR": False, "CRD": True}):  # as PyTorch's pixel shuffle has its channels
-            by_channel = reshaped(layer, x, (*x.shape[:-1], -1, block * block))
-            x = reshaped(layer, transposed(layer, by_channel, (0, 1, 2, 4, 3)), x.shape)
-        x = _moved(layer, x, DepthToSpace(block=block))
+            by_channel = layer.reshape(x, (*x.shape[:-1], -1, block * block))
+            x = layer.reshape(transposed(layer, by_channel, (0, 1, 2, 4, 3)), x.shape)
+        x = layer.add(DepthToSpace(block=block), x)
     return transposed(layer, x, Layout.NHWC.permutation_to(Layout.NCHW, 4))

@@ -7,24 +7,26 @@ from onnx import TensorProto
 
 from aotc.errors import InputError
 from aotc.frontend.onnx.converters.movement import transposed
-from aotc.frontend.onnx.layer import MICROSOFT, Layer, Operand, axis_within, converts, dtype_of
-from aotc.frontend.onnx.reals import Real, Target
+from aotc.frontend.onnx.layer import MICROSOFT, Layer, Operand, axis_within, converts, dtype_of, is_float
 from aotc.ir import Array, DType, Quant, Tensor
-from aotc.ops.conversion import Cast
+from aotc.ops.conversion import Cast, Dequantize, Quantize
 from aotc.ops.movement import Reinterpret
 from aotc.ops.rescaling import NARROW
 from aotc.ops.window import Layout
+from aotc.quantize.reals import Target
 
 _HALF_BYTES = {"int4": (np.int8, DType.INT4), "uint4": (np.uint8, DType.UINT8)}
 
 
 @converts("QuantizeLinear", f"{MICROSOFT}.QuantizeLinear", ignoring=["axis", "saturate"])
 def quantize(layer: Layer) -> Operand:
-    x = layer.real()
-    if x.constant is not None and layer.constant(1).size > 1:
-        return _quantize_constant(layer, x.constant)
+    x = layer.floats()
+    if (data := layer.builder.contents(x)) is not None:
+        if layer.constant(1).size > 1:
+            return _quantize_constant(layer, data)
+        x = Tensor.constant(x.name, data)
     default = dtype_of(layer.attribute("output_dtype", 0) or TensorProto.UINT8, layer.name)
-    return x.quantized(_target(layer, 1, default))
+    return layer.add(_quantizer(layer, 1, default), x)
 
 
 def _quantize_constant(layer: Layer, data: Array) -> Array:
@@ -34,7 +36,7 @@ def _quantize_constant(layer: Layer, data: Array) -> Array:
     return np.asarray(np.clip(steps, np.iinfo(points.dtype).min, np.iinfo(points.dtype).max), points.dtype)
 
 
-def _target(layer: Layer, index: int, default: DType) -> Target:
+def _quantizer(layer: Layer, index: int, default: DType) -> Quantize:
     """From the scale at `index` and the zero point after it."""
     scale = layer.constant(index)
     point = layer.constant(index + 1) if layer.has(index + 1) else np.zeros((), default.numpy)
@@ -42,15 +44,15 @@ def _target(layer: Layer, index: int, default: DType) -> Target:
         raise InputError("Activations with a scale for each channel are not supported. Quantize them per tensor.")
     if point.dtype.name not in NARROW:
         raise InputError(f"Activations of type {point.dtype} are not supported. Use {', '.join(NARROW)}.")
-    return Target(DType(point.dtype.name), float(scale.item()), int(point.item()))
+    return Target(DType(point.dtype.name), float(scale.item()), int(point.item())).quantize
 
 
 @converts("DequantizeLinear", f"{MICROSOFT}.DequantizeLinear")
-def dequantize(layer: Layer) -> Real:
+def dequantize(layer: Layer) -> Tensor:
     return _dequantized(layer, 0, layer.attribute("axis", 1))
 
 
-def _dequantized(layer: Layer, index: int, axis: int = 1) -> Real:
+def _dequantized(layer: Layer, index: int, axis: int = 1) -> Tensor:
     """The input at `index`, with the scale and the zero point that follow it."""
     x, scales = layer.operand(index), layer.constant(index + 1).ravel()
     points = layer.constant(index + 2).astype(np.int64).ravel() if layer.has(index + 2) else np.zeros(1, np.int64)
@@ -60,79 +62,77 @@ def _dequantized(layer: Layer, index: int, axis: int = 1) -> Real:
     quant = Quant.per_axis(scales, points, axis_within(axis, len(x.shape)) if len(scales) > 1 else 0)
     if isinstance(x, np.ndarray):
         numpy_type, dtype = _HALF_BYTES.get(x.dtype.name, (x.dtype, None))
-        return Real.of_stored(layer, Tensor.constant(layer.operand_name(index), x.astype(numpy_type), quant, dtype))
-    if isinstance(x, Real):
+        return layer.add(Dequantize(), Tensor.constant(layer.operand_name(index), x.astype(numpy_type), quant, dtype))
+    if is_float(x):
         raise InputError("Its input is already float. Export the model again.")
     if quant.axis is not None:
         raise InputError("Activations with a scale for each channel are not supported. Quantize them per tensor.")
     if x.type.quant != quant:
         x = layer.add(Reinterpret(scale=quant.scale, zero_point=quant.zero_point), x)
-    return Real.of_stored(layer, x)
+    return layer.add(Dequantize(), x)
 
 
 @converts("Cast", "CastLike", ignoring=["saturate", "round_mode"])
-def cast(layer: Layer) -> Operand:
-    x = layer.value()
+def cast(layer: Layer) -> Tensor:
+    x = layer.tensor()
     dtype = dtype_of(layer.attribute("to", 0), layer.name) if layer.code == "Cast" else layer.tensor(1).type.dtype
-    if dtype is (DType.FLOAT32 if isinstance(x, Real) else x.type.dtype):
+    if dtype is x.type.dtype:
         return x
-    if dtype is DType.FLOAT32 and isinstance(x, Tensor) and x.type.dtype in NARROW:
-        return Real.of_stored(layer, layer.add(Reinterpret(scale=1.0), x))
-    result = layer.add(Cast(dtype=dtype), layer.tensor())
-    return Real.of_floats(layer, result) if dtype is DType.FLOAT32 else result
+    if dtype is DType.FLOAT32 and x.type.dtype in NARROW:
+        return layer.add(Dequantize(), layer.add(Reinterpret(scale=1.0), x))
+    return layer.add(Cast(dtype=dtype), x)
 
 
-def _quantized(layer: Layer, result: Real, index: int, like: int = 0) -> Tensor:
+def _quantized(layer: Layer, result: Tensor, index: int, like: int = 0) -> Tensor:
     """With the scale at `index` and the zero point after it, whose type defaults to that of the input `like`."""
-    return result.quantized(_target(layer, index, layer.tensor(like).type.dtype))
+    return layer.add(_quantizer(layer, index, layer.tensor(like).type.dtype), result)
 
 
-def _bias(layer: Layer, index: int, x: Real, weights: Real) -> Real | None:
-    """An int32 bias has the scale of the sums."""
+def _bias(layer: Layer, index: int) -> Tensor | None:
+    """An int32 bias has the scale of the sums: that of the input, at 1, times that of the weights, at 4."""
     if not layer.has(index):
         return None
-    assert x.stored and weights.stored
-    scales = x.stored.type.scale * weights.stored.type.scales.ravel()
+    scales = layer.constant(1).astype(np.float64).item() * layer.constant(4).astype(np.float64).ravel()
     if isinstance(bias := layer.operand(index), Tensor):
-        return Real.of_stored(layer, layer.add(Reinterpret(scale=float(scales.item())), bias))
+        return layer.add(Dequantize(), layer.add(Reinterpret(scale=float(scales.item())), bias))
     data = layer.constant(index).ravel()
     quant = Quant.per_axis(scales, 0, 0)
-    return Real.of_stored(layer, Tensor.constant(layer.operand_name(index), data, quant))
+    return layer.add(Dequantize(), Tensor.constant(layer.operand_name(index), data, quant))
 
 
 @converts("QLinearConv")
 def linear_conv(layer: Layer) -> Tensor:
     x, weights = _dequantized(layer, 0), _dequantized(layer, 3, axis=0)
-    return _quantized(layer, layer.real_for("Conv", x, weights, _bias(layer, 8, x, weights)), 6)
+    return _quantized(layer, layer.standing_for("Conv", x, weights, _bias(layer, 8)), 6)
 
 
 @converts("QLinearMatMul", f"{MICROSOFT}.QLinearAdd", f"{MICROSOFT}.QLinearMul")
 def linear_binary(layer: Layer) -> Tensor:
     code = layer.code.split("QLinear")[1]
-    return _quantized(layer, layer.real_for(code, _dequantized(layer, 0), _dequantized(layer, 3, axis=-1)), 6)
+    return _quantized(layer, layer.standing_for(code, _dequantized(layer, 0), _dequantized(layer, 3, axis=-1)), 6)
 
 
 @converts(f"{MICROSOFT}.QGemm")
-def gemm(layer: Layer) -> Operand:
+def gemm(layer: Layer) -> Tensor:
     x, weights = _dequantized(layer, 0), _dequantized(layer, 3, axis=0 if layer.attribute("transB", 0) else 1)
     scaling_bias_too = replace(layer, attributes=layer.attributes | {"beta": layer.attribute("alpha", 1.0)})
-    result = scaling_bias_too.real_for("Gemm", x, weights, _bias(layer, 6, x, weights))
+    result = scaling_bias_too.standing_for("Gemm", x, weights, _bias(layer, 6))
     return _quantized(layer, result, 7) if layer.has(7) else result
 
 
 @converts(
     *(f"{MICROSOFT}.QLinear{code}" for code in ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid", "Softmax"))
 )
-def linear_unary(layer: Layer) -> Operand:
+def linear_unary(layer: Layer) -> Tensor:
     x = _dequantized(layer, 0)
     layout, rank = Layout.NHWC if layer.attribute("channels_last", 0) else Layout.NCHW, len(x.shape)
     channels_first = transposed(layer, x, layout.permutation_to(Layout.NCHW, rank)) if layout is Layout.NHWC else x
     layer = replace(layer, opset=layer.attribute("opset", layer.opset))
-    result = _quantized(layer, layer.real_for(layer.code.split("QLinear")[1], channels_first), 3)
+    result = _quantized(layer, layer.standing_for(layer.code.split("QLinear")[1], channels_first), 3)
     return transposed(layer, result, Layout.NCHW.permutation_to(layout, rank)) if layout is Layout.NHWC else result
 
 
 @converts(f"{MICROSOFT}.QLinearConcat")
 def linear_concat(layer: Layer) -> Tensor:
     parts = [_dequantized(layer, index) for index in range(2, len(layer.operands), 3)]
-    return _quantized(layer, layer.real_for("Concat", *parts), 0, like=2)
+    return _quantized(layer, layer.standing_for("Concat", *parts), 0, like=2)

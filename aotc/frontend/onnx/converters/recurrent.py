@@ -7,8 +7,7 @@ import numpy as np
 
 from aotc.errors import InputError
 from aotc.frontend.limits import MAX_NODES, check_count
-from aotc.frontend.onnx.layer import Layer, Operand, converts
-from aotc.frontend.onnx.reals import Real
+from aotc.frontend.onnx.layer import Layer, converts
 from aotc.ir import Array, Op, Tensor
 from aotc.ops.matmul import MatMul
 from aotc.ops.movement import Concat, Slice
@@ -79,19 +78,19 @@ _KINDS: dict[str, tuple[Callable[..., list[Tensor]], tuple[str, ...]]] = {
 
 
 @converts(*_KINDS, ignoring=["hidden_size"])
-def recurrent(layer: Layer) -> list[Operand]:
-    steps, _, _ = layer.real().shape
+def recurrent(layer: Layer) -> list[Tensor]:
+    steps, _, _ = layer.floats().shape
     if layer.has(7) or (layer.has(4) and (layer.constant(4) != steps).any()):
         raise InputError("Peepholes and packed sequences are not supported. Export it with sequences of one length.")
     orders = layer.choice("direction", {"forward": [1], "reverse": [-1], "bidirectional": [1, -1]})
     check_count("operations", steps * len(orders) * _MOST_NODES_IN_A_STEP, MAX_NODES)
     directions = [_run(layer, index, order) for index, order in enumerate(orders)]
-    return [Real.of_floats(layer, _joined(layer, list(parts), -3)) for parts in zip(*directions, strict=True)]
+    return [_joined(layer, list(parts), -3) for parts in zip(*directions, strict=True)]
 
 
 def _run(layer: Layer, direction: int, order: int) -> list[Tensor]:
     """The hidden state at each step and the last states, each with an axis for the direction."""
-    x, (step, defaults) = layer.real().floats, _KINDS[layer.code]
+    x, (step, defaults) = layer.floats(), _KINDS[layer.code]
     from_input, from_hidden = (np.ascontiguousarray(layer.constant(index)[direction].T) for index in (1, 2))
     (steps, batch, _), (units, width) = x.shape, from_hidden.shape
     bias, own_bias = (

@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from aotc.errors import InputError
-from aotc.frontend.onnx.layer import MICROSOFT, Layer, Operand, axis_within, converts
-from aotc.frontend.onnx.reals import Real, Target, blended, rearranged
+from aotc.frontend.onnx.layer import MICROSOFT, Layer, axis_within, converts, is_float
 from aotc.ir import DType, Shape, Tensor
 from aotc.ops.resample import Coordinates, GridSample, Interpolation, Outside, Resize, Snap
 from aotc.ops.window import Layout
@@ -20,8 +19,8 @@ _SNAPS = {
 
 
 @converts("Resize", ignoring=["extrapolation_value"])
-def resize(layer: Layer) -> Operand:
-    x = layer.value()
+def resize(layer: Layer) -> Tensor:
+    x = layer.tensor()
     sizes, factors = _sizes_and_factors(layer, x.shape)
     layout = next((each for each in (Layout.NCHW, Layout.NHWC) if _keeps_channels(each, x.shape, sizes)), None)
     if layout is None:
@@ -42,10 +41,10 @@ def resize(layer: Layer) -> Operand:
     if interpolation is not Interpolation.CUBIC:
         layer.attribute("exclude_outside", 0)  # the edge's own value is all that the others can reach
     if interpolation is Interpolation.NEAREST:
-        return rearranged(layer, x, lambda tensor: layer.add(replace(op, snap=snap), tensor))
-    if isinstance(x, Tensor):  # ONNX Runtime truncates a blend of raw integers
-        return layer.add(replace(op, snap=Snap.FLOOR if x.type.dtype is DType.UINT8 else Snap.TRUNCATE), x)
-    return blended(layer, x, lambda image, to: layer.add(replace(op, scale=to.scale, zero_point=to.zero_point), image))
+        op = replace(op, snap=snap)
+    elif not is_float(x):  # ONNX Runtime truncates a blend of raw integers
+        op = replace(op, snap=Snap.FLOOR if x.type.dtype is DType.UINT8 else Snap.TRUNCATE)
+    return layer.add(op, x)
 
 
 def _sizes_and_factors(layer: Layer, shape: Shape) -> tuple[Shape, tuple[float, ...]]:
@@ -68,7 +67,7 @@ def _keeps_channels(layout: Layout, before: Shape, after: Shape) -> bool:
 
 
 @converts("GridSample", f"{MICROSOFT}.GridSample")
-def grid_sample(layer: Layer) -> Real:
+def grid_sample(layer: Layer) -> Tensor:
     modes = {"linear": Interpolation.LINEAR, "bilinear": Interpolation.LINEAR, "nearest": Interpolation.NEAREST}
     op = GridSample(
         interpolation=layer.choice("mode", modes),
@@ -76,8 +75,4 @@ def grid_sample(layer: Layer) -> Real:
         align_corners=bool(layer.attribute("align_corners", 0)),
         layout=Layout.NCHW,
     )
-
-    def sample(image: Tensor, target: Target) -> Tensor:
-        return layer.add(replace(op, scale=target.scale, zero_point=target.zero_point), image, layer.real(1).floats)
-
-    return blended(layer, layer.real(0), sample)
+    return layer.add(op, layer.floats(0), layer.floats(1))

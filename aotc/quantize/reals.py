@@ -12,17 +12,15 @@ from typing import Self
 import numpy as np
 
 from aotc.errors import InputError
-from aotc.frontend.budget import BudgetedBuilder
-from aotc.frontend.limits import MAX_TOTAL_ELEMENTS, check_count
-from aotc.frontend.onnx.bounds import Samples
-from aotc.ir import Array, DType, Node, Op, Quant, Shape, Tensor, TensorType
+from aotc.ir import Array, DType, GraphBuilder, Op, Quant, Shape, Tensor, TensorType
 from aotc.ops.conversion import Dequantize, Quantize
 from aotc.ops.fixed_point import Rounding
-from aotc.ops.movement import Reinterpret, Reshape
+from aotc.ops.movement import Reshape
 from aotc.ops.plain import Arithmetic, Operation
 from aotc.ops.reference import apply
 from aotc.ops.rescaling import BYTES, is_narrow
 from aotc.ops.tail import Requantize
+from aotc.quantize.bounds import Samples
 
 
 @dataclass(frozen=True)
@@ -48,6 +46,9 @@ class Target:
     def quantize(self) -> Quantize:
         return Quantize(scale=self.scale, zero_point=self.zero_point, dtype=self.dtype, rounding=Rounding.EVEN)
 
+    def requantize(self, rounding: Rounding) -> Requantize:
+        return Requantize(scale=self.scale, zero_point=self.zero_point, dtype=self.dtype, rounding=rounding)
+
     def nearest(self, real: float) -> int:
         """The stored value for a real number."""
         return int(apply(self.quantize, Tensor.constant("", np.array(real, np.float32)).value)[0].data)
@@ -57,23 +58,18 @@ class Target:
 class Emitter:
     """Adds nodes in the name of one layer."""
 
-    builder: BudgetedBuilder
+    builder: GraphBuilder
     name: str
+    origins: tuple[str, ...]
 
     def add(self, op: Op, *inputs: Tensor) -> Tensor:
         (only,) = self.add_node(op, *inputs)
         return only
 
     def add_node(self, op: Op, *inputs: Tensor) -> tuple[Tensor, ...]:
-        types = [tensor.type for tensor in inputs]
-        results = op.output_types(*types)
         if not all(tensor.is_constant for tensor in inputs):
-            return self.builder.append(
-                Node(op, inputs, tuple(Tensor(self.name, type) for type in results), (self.name,))
-            ).outputs
-        check_count("multiplications of constants", op.multiplications(*types), MAX_TOTAL_ELEMENTS)
-        for type in results:
-            self.builder.allow_constant(type.elements, type.dtype.size, max(each.elements for each in types))
+            names = [self.name] * len(op.output_types(*(tensor.type for tensor in inputs)))
+            return self.builder.add_node(op, inputs, names, self.origins).outputs
         return tuple(Tensor(inputs[0].name, v.type, v.data) for v in apply(op, *(t.value for t in inputs)))
 
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
@@ -86,8 +82,7 @@ class Emitter:
         if x.type == target.type(x.shape):
             return x
         rounding = Rounding.REDUCED if x.type.dtype is DType.INT64 else Rounding.EVEN
-        op = Requantize(scale=target.scale, zero_point=target.zero_point, dtype=target.dtype, rounding=rounding)
-        return self.add(op, x)
+        return self.add(target.requantize(rounding), x)
 
     def in_16_bits(self, x: Tensor) -> Tensor:
         """Exactly the same real numbers."""
@@ -132,6 +127,13 @@ class Real:
         return self.floats.data if is_known else None
 
     @property
+    def exact_constant(self) -> Array | None:
+        """`constant` in float64, since float32 would not hold every int32 bias."""
+        if self.stored and self.stored.is_constant and self.stored.type.dtype is DType.INT32:
+            return np.asarray(self.stored.value.centered * self.stored.type.scales)
+        return None if self.constant is None else self.constant.astype(np.float64)
+
+    @property
     def narrow(self) -> Tensor | None:
         """`stored`, if it can be an integer operator's input."""
         return self.stored if self.stored and is_narrow(self.stored.type) else None
@@ -154,10 +156,8 @@ class Real:
         return self.quantized(Target(DType.INT16, float(np.float32(greatest / 32767))))
 
 
-def rearranged(emitter: Emitter, x: Real | Tensor, move: Callable[[Tensor], Tensor]) -> Real | Tensor:
+def rearranged(emitter: Emitter, x: Real, move: Callable[[Tensor], Tensor]) -> Real:
     """Applies something that commutes with quantization, such as moving elements or picking the greatest."""
-    if isinstance(x, Tensor):
-        return move(x)
     if x.narrow:
         return Real.of_stored(emitter, move(x.narrow))
     floats = move(x.floats)
@@ -182,22 +182,15 @@ def blended(emitter: Emitter, x: Real, blend: Callable[[Tensor, Target], Tensor]
     return Real(emitter, finely.shape, lambda: emitter.add(Dequantize(), finely), in_integers)
 
 
-def combined(emitter: Emitter, parts: Sequence[Real | Tensor], combine: Callable[..., Tensor]) -> Real | Tensor:
+def combined(emitter: Emitter, parts: Sequence[Real], combine: Callable[..., Tensor]) -> Real:
     """As `rearranged`, for several tensors. `combine` gets them all with the same quantization."""
-    reals = [part for part in parts if isinstance(part, Real)]
-    if len(reals) < len(parts):
-        raw = [part.floats if isinstance(part, Real) else part for part in parts]
-        if quant := next((part.type.quant for part in raw if part.type.quant), None):
-            alike = Reinterpret(scale=quant.scale, zero_point=quant.zero_point)
-            raw = [part if part.type.quant == quant else emitter.add(alike, part) for part in raw]
-        return combine(*raw)
-    stored = [part.narrow for part in reals if part.narrow]
+    stored = [part.narrow for part in parts if part.narrow]
     if len(stored) == len(parts) and len(set(map(Target.of, stored))) == 1:
         return Real.of_stored(emitter, combine(*stored))
-    floats = combine(*(part.floats for part in reals))
+    floats = combine(*(part.floats for part in parts))
     if floats.is_constant:
         return Real.of_floats(emitter, floats)
-    return Real(emitter, floats.shape, lambda: floats, lambda to: combine(*(part.quantized(to) for part in reals)))
+    return Real(emitter, floats.shape, lambda: floats, lambda to: combine(*(part.quantized(to) for part in parts)))
 
 
 def accepts(op: Op, *operands: Tensor) -> bool:

@@ -1,12 +1,18 @@
 """What is wrong with a model: warnings, and the layers that cannot be imported, which one message names together."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from aotc.errors import InputError
 
 Warn = Callable[[str], object]
 _LAYERS_NAMED = 8  # for each problem
+
+
+class LayersError(InputError):
+    def __init__(self, message: str, reasons: Mapping[str, str]) -> None:
+        super().__init__(message)
+        self.reasons = reasons  # by the layer's name
 
 
 class Problems:
@@ -27,7 +33,8 @@ class Problems:
     def raise_any(self) -> None:
         if self:
             lines = [f"  {code} in {_some(names)}: {reason}" for (code, reason), names in self._layers.items()]
-            raise InputError("\n".join(["These layers cannot be compiled:", *lines]))
+            by_layer = {layer: reason for (_, layer), reason in self._reasons.items()}
+            raise LayersError("\n".join(["These layers cannot be compiled:", *lines]), by_layer)
 
 
 def _some(names: list[str]) -> str:

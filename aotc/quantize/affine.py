@@ -5,22 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from aotc.frontend.onnx.reals import Emitter, Real, Target
 from aotc.ir import Array, Quant, Shape, Tensor
 from aotc.ops.binary import Affine
-from aotc.ops.linear import Dense, Linear
+from aotc.ops.linear import Linear
 from aotc.ops.plain import Operation
 from aotc.ops.tail import BiasAdd
+from aotc.quantize.reals import Emitter, Real, Target
 
 _ONE, _ZERO = np.ones(()), np.zeros(())
 
 
 def add_constant(emitter: Emitter, x: Real, offsets: Array) -> Real:
     return affine(emitter, x, _ONE, offsets)
-
-
-def multiply_by_constant(emitter: Emitter, x: Real, gains: Array) -> Real:
-    return affine(emitter, x, gains, _ZERO)
 
 
 def affine(
@@ -67,7 +63,7 @@ def _into_sums(emitter: Emitter, sums: Tensor, gains: Array, offsets: Array) -> 
         bias, node = node.inputs[1].data, builder.producers.get(node.inputs[0])
     if not (node and isinstance(node.op, Linear)):
         return None
-    axis = sums.type.rank - 1 if isinstance(node.op, Dense) else 1
+    axis = node.op.filter_axis(sums.type.rank)
     by_filter = [each for constant in (gains, offsets) if (each := _along(constant, sums.shape, axis)) is not None]
     if len(by_filter) < 2:
         return None

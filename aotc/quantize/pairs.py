@@ -1,0 +1,76 @@
+"""Folding a graph's own quantize and dequantize pairs into the layers between them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from aotc.errors import InputError
+from aotc.ir import DType, Graph, GraphBuilder, Node, Op, Tensor, TensorType
+from aotc.ops.linear import Linear
+from aotc.ops.pool import Pool
+from aotc.ops.resample import GridSample, Interpolation, Resize
+from aotc.ops.softmax import Normalizing
+from aotc.ops.standardization import BatchNorm, Standardize
+from aotc.problems import Problems
+from aotc.quantize import rules as _registered  # noqa: F401
+from aotc.quantize.reals import Emitter, Real
+from aotc.quantize.rule import Operand, as_it_is, operand_of, rule_for
+
+NO_FLOAT_KERNEL = "It has no kernel for float32. Quantize its input."
+
+
+def fold_pairs(graph: Graph, builder: GraphBuilder | None = None) -> Graph:
+    """The same model, in integers wherever its pairs allow. An empty `builder` may be given, to limit its growth."""
+    folder = _Folder(graph, builder or GraphBuilder())
+    try:
+        with np.errstate(all="ignore"):  # what is not finite is refused where it matters
+            return folder.folded()
+    except RecursionError:
+        raise InputError("Hundreds of layers in a row are not quantized. Quantize the whole model.") from None
+
+
+def needs_folding(op: Op, *operands: TensorType) -> bool:
+    """Whether this is a float layer that only the reference computes. Folding leaves none."""
+    blends = isinstance(op, Resize) and op.interpolation is not Interpolation.NEAREST
+    is_layer = blends or isinstance(op, Linear | Pool | GridSample | Normalizing | Standardize | BatchNorm)
+    return is_layer and operands[0].dtype is DType.FLOAT32
+
+
+def check_is_folded(graph: Graph) -> None:
+    problems = Problems()
+    for node in graph.nodes:
+        if needs_folding(node.op, *node.input_types):
+            problems.add(node.op.name, node.label, NO_FLOAT_KERNEL)
+    problems.raise_any()
+
+
+class _Folder:
+    def __init__(self, graph: Graph, builder: GraphBuilder) -> None:
+        self.graph, self.builder = graph, builder
+        self.values = {x: operand_of(Emitter(builder, x.name, (x.name,)), x) for x in graph.sources}
+        builder.inputs = list(graph.inputs)
+
+    def folded(self) -> Graph:
+        problems = Problems()
+        for node in self.graph.nodes:
+            if all(x.is_constant or x in self.values for x in node.inputs):
+                try:
+                    self.values.update(zip(node.outputs, self._results(node), strict=True))
+                except InputError as error:
+                    problems.add(node.op.name, node.label, str(error))
+        problems.raise_any()
+        outputs = {name: self._tensor(x) for name, x in self.graph.outputs.items()}
+        states = [replace(state, next=self._tensor(state.next)) for state in self.graph.states]
+        return self.builder.finish(outputs, states).without_dead_nodes()
+
+    def _results(self, node: Node) -> Sequence[Operand]:
+        emitter = Emitter(self.builder, node.outputs[0].name, node.origins)
+        operands = [operand_of(emitter, x) if x.is_constant else self.values[x] for x in node.inputs]
+        has_floats = any(x.type.dtype is DType.FLOAT32 for x in (*node.inputs, *node.outputs))
+        result = (rule_for(node.op) if has_floats else as_it_is)(emitter, node.op, *operands)
+        return result if isinstance(result, Sequence) else [result]
+
+    def _tensor(self, x: Tensor) -> Tensor:
+        value = self.values.get(x, x)
+        return value.floats if isinstance(value, Real) else value

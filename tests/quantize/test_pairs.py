@@ -1,0 +1,102 @@
+"""Folding, on graphs from the builder. The oracle is the reference's own answer for the graph before it is folded."""
+
+import numpy as np
+import pytest
+
+import aotc
+from aotc import builder as b
+from aotc.errors import InputError
+from aotc.ir import DType, verify
+from aotc.ops.reference import evaluate
+from aotc.passes.tables import tabulate
+from aotc.quantize import fold_pairs
+
+STEP = 0.04
+SHAPE = (1, 7, 6, 4)
+rng = np.random.default_rng(0)
+IMAGE = rng.normal(size=SHAPE).astype(np.float32)
+
+
+def pair(x, scale=STEP, **options):
+    return b.dequantize(b.quantize(x, scale=scale, zero_point=3, rounding="even", **options))
+
+
+def floats(*shape):
+    return b.constant(rng.uniform(0.2, 1, shape).astype(np.float32))
+
+
+def weights(*shape, axis=0):
+    scales = rng.uniform(0.001, 0.003, shape[axis]).astype(np.float32)
+    return b.dequantize(b.constant(rng.integers(-127, 128, shape, np.int8), scale=scales, axis=axis))
+
+
+def plus(x, y):
+    return b.arithmetic(x, y, operation="add")
+
+
+def conv(x):
+    return b.conv2d(x, weights(4, 3, 3, 4), padding=((1, 1), (1, 1)))
+
+
+def unfolded(layer):
+    x = b.input("x", SHAPE, "float32")
+    return b.model(pair(layer(pair(x, 0.03))))
+
+
+# Each with the integer operators that it becomes.
+LAYERS = {
+    "conv2d bias_add requantize clamp": lambda x: b.minimum(b.relu(b.bias_add(conv(x), floats(4))), floats()),
+    "conv2d bias_add requantize": lambda x: b.batch_norm(conv(x), *(floats(4) for _ in range(4))),
+    "conv2d requantize add": lambda x: plus(pair(conv(x)), x),
+    "conv_transpose requantize": lambda x: b.conv_transpose(x, weights(2, 3, 3, 4), strides=(2, 2)),
+    "dense requantize": lambda x: b.dense(x, weights(5, 4)),
+    "dense bias_add requantize": lambda x: plus(b.matmul(x, weights(4, 5, axis=1)), floats(5)),
+    "matmul": lambda x: b.matmul(x, pair(b.reshape(x, shape=(1, 7, 4, 6)), 0.03)),
+    "max_pool requantize": lambda x: b.max_pool(x, size=(2, 2), padding=((1, 0), (0, 1))),
+    "slice slice maximum requantize": lambda x: b.max_pool(x, size=(2, 1), strides=(1, 1), dilations=(3, 1)),
+    "average_pool": lambda x: b.average_pool(x, size=(3, 3), padding=((1, 1), (1, 1))),
+    "resize": lambda x: b.resize(x, size=(11, 9), interpolation="cubic"),
+    "grid_sample": lambda x: b.grid_sample(x, floats(1, 5, 5, 2)),
+    "mean": lambda x: b.mean(x, axes=(1, 2)),
+    "softmax": lambda x: b.softmax(x, beta=2.0),
+    "standardize requantize": lambda x: b.standardize(x, axes=(3,), epsilon=1e-3),
+    "affine": lambda x: b.arithmetic(x, floats(4), operation="div"),
+    "table": lambda x: b.arithmetic(x, b.unary(x, function="logistic"), operation="mul"),
+    "requantize pad": lambda x: b.pad(x, padding=((0, 0), (1, 1), (0, 0), (0, 0)), value=4.5),
+}
+
+
+def steps_apart(graph, folded):
+    verify(folded)
+    return np.rint(np.abs(evaluate(folded, [IMAGE])[0] - evaluate(graph, [IMAGE])[0]) / STEP)
+
+
+@pytest.mark.parametrize("operators", LAYERS)
+def test_a_layer_between_pairs_becomes_integer(operators):
+    graph = unfolded(LAYERS[operators])
+    folded = tabulate(fold_pairs(graph))
+    assert [node.op.name for node in folded.nodes if node.op.name != "reshape"][1:-1] == operators.split()
+    steps = steps_apart(graph, folded)
+    assert steps.max() <= 1 and steps.mean() < 0.01
+
+
+def test_what_has_no_integer_form_stays_float():
+    graph = unfolded(b.log_softmax)
+    folded = fold_pairs(graph)
+    assert all(node.output.type.dtype is DType.FLOAT32 for node in folded.nodes[1:-2])
+    assert not steps_apart(graph, folded).any()
+
+
+def test_a_quantize_that_rounds_otherwise_is_kept():
+    x = b.input("x", SHAPE, "float32")
+    graph = b.model(b.quantize(pair(x), scale=2 * STEP))
+    assert [node.op for node in fold_pairs(graph).nodes] == [node.op for node in graph.nodes]
+
+
+def test_every_layer_that_lacks_its_pairs_is_named():
+    x = b.input("x", SHAPE, "float32")
+    graph = b.model([conv(x), b.average_pool(x, size=(2, 2))])
+    with pytest.raises(InputError, match=r"(?s)conv2d in .*input is not quantized.*average_pool in"):
+        fold_pairs(graph)
+    with pytest.raises(InputError, match=r"conv2d in .*no kernel for float32"):
+        aotc.run(graph, IMAGE)
