@@ -1,7 +1,7 @@
 """Resizing and grid sampling."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,8 @@ import numpy as np
 from aotc.ir import Array, Tensor, TensorType
 from aotc.kernels.code import C_FRAME_BYTES, Call, Int32s, Struct, c_type, define
 from aotc.kernels.contract import Job, Kernel, Stages, require
-from aotc.kernels.portable.copy import StridedCopy
+from aotc.kernels.copies import plan_rearrangement
+from aotc.kernels.portable.copy import CopyKernel, StridedCopy
 from aotc.kernels.requantize.rescaler import INT32, Rescale, Rescaler, initialiser
 from aotc.ops.fixed_point import Multiplier, Rounding
 from aotc.ops.rearrangement import Separable
@@ -39,8 +40,8 @@ class CopyNeighbours(StridedCopy):
     def __init__(self, job: Job) -> None:
         op = job.sole_op(Resize)
         require(op.interpolation is Interpolation.NEAREST and op.layout is Layout.NHWC, "It picks from an NHWC image.")
-        super().__init__(Job(replace(job.node, op=_Neighbours(resize=op)), job.ranges))
-        self.job = job
+        CopyKernel.__init__(self, job)
+        self.plan = plan_rearrangement(_Neighbours(resize=op), job.node.inputs[0].type)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
