@@ -1,17 +1,18 @@
 """Folding, on graphs from the builder. The oracle is the reference's own answer for the graph before it is folded."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import aotc
 from aotc import builder as b
 from aotc.errors import InputError
-from aotc.ir import DType, verify
+from aotc.ir import DType, Quant, Tensor, verify
 from aotc.ops.reference import evaluate
-from aotc.passes.tables import tabulate
 from aotc.quantize import fold_pairs
 
-STEP = 0.04
+INPUT_STEP, STEP = 0.0301237, 0.0413579  # in no simple ratio, so that there are no ties
 SHAPE = (1, 7, 6, 4)
 rng = np.random.default_rng(0)
 IMAGE = rng.normal(size=SHAPE).astype(np.float32)
@@ -26,8 +27,16 @@ def floats(*shape):
 
 
 def weights(*shape, axis=0):
-    scales = rng.uniform(0.001, 0.003, shape[axis]).astype(np.float32)
-    return b.dequantize(b.constant(rng.integers(-127, 128, shape, np.int8), scale=scales, axis=axis))
+    """The builder would dequantize a constant at once, so this is an input until `unfolded` fills it in."""
+    return b.dequantize(b.input(f"weights along {axis}", shape, scale=1.0))
+
+
+def filled(x):
+    if not x.name.startswith("weights"):
+        return x
+    axis = int(x.name[-1])
+    quant = Quant.per_axis(rng.uniform(0.001, 0.003, x.shape[axis]).astype(np.float32), 0, axis)
+    return Tensor.constant("weights", rng.integers(-127, 128, x.shape, np.int8), quant)
 
 
 def plus(x, y):
@@ -40,7 +49,9 @@ def conv(x):
 
 def unfolded(layer):
     x = b.input("x", SHAPE, "float32")
-    return b.model(pair(layer(pair(x, 0.03))))
+    graph = b.model(pair(layer(pair(x, INPUT_STEP))))
+    nodes = (replace(node, inputs=tuple(map(filled, node.inputs))) for node in graph.nodes)
+    return replace(graph, inputs=graph.inputs[:1], nodes=tuple(nodes))
 
 
 # Each with the integer operators that it becomes.
@@ -51,7 +62,7 @@ LAYERS = {
     "conv_transpose requantize": lambda x: b.conv_transpose(x, weights(2, 3, 3, 4), strides=(2, 2)),
     "dense requantize": lambda x: b.dense(x, weights(5, 4)),
     "dense bias_add requantize": lambda x: plus(b.matmul(x, weights(4, 5, axis=1)), floats(5)),
-    "matmul": lambda x: b.matmul(x, pair(b.reshape(x, shape=(1, 7, 4, 6)), 0.03)),
+    "matmul": lambda x: b.matmul(x, pair(b.reshape(x, shape=(1, 7, 4, 6)), INPUT_STEP)),
     "max_pool requantize": lambda x: b.max_pool(x, size=(2, 2), padding=((1, 0), (0, 1))),
     "slice slice maximum requantize": lambda x: b.max_pool(x, size=(2, 1), strides=(1, 1), dilations=(3, 1)),
     "average_pool": lambda x: b.average_pool(x, size=(3, 3), padding=((1, 1), (1, 1))),
@@ -61,7 +72,7 @@ LAYERS = {
     "softmax": lambda x: b.softmax(x, beta=2.0),
     "standardize requantize": lambda x: b.standardize(x, axes=(3,), epsilon=1e-3),
     "affine": lambda x: b.arithmetic(x, floats(4), operation="div"),
-    "table": lambda x: b.arithmetic(x, b.unary(x, function="logistic"), operation="mul"),
+    "dequantize unary arithmetic quantize": lambda x: b.arithmetic(x, b.unary(x, function="logistic"), operation="mul"),
     "requantize pad": lambda x: b.pad(x, padding=((0, 0), (1, 1), (0, 0), (0, 0)), value=4.5),
 }
 
@@ -74,7 +85,7 @@ def steps_apart(graph, folded):
 @pytest.mark.parametrize("operators", LAYERS)
 def test_a_layer_between_pairs_becomes_integer(operators):
     graph = unfolded(LAYERS[operators])
-    folded = tabulate(fold_pairs(graph))
+    folded = fold_pairs(graph)
     assert [node.op.name for node in folded.nodes if node.op.name != "reshape"][1:-1] == operators.split()
     steps = steps_apart(graph, folded)
     assert steps.max() <= 1 and steps.mean() < 0.01
