@@ -56,7 +56,8 @@ def unfolded(layer):
 
 # Each with the integer operators that it becomes.
 LAYERS = {
-    "conv2d bias_add requantize clamp": lambda x: b.minimum(b.relu(b.bias_add(conv(x), floats(4))), floats()),
+    "conv2d bias_add requantize clamp": lambda x: b.relu(b.bias_add(conv(x), floats(4))),
+    "requantize clamp": lambda x: b.minimum(x, floats()),
     "conv2d bias_add requantize": lambda x: b.batch_norm(conv(x), *(floats(4) for _ in range(4))),
     "conv2d requantize add": lambda x: plus(pair(conv(x)), x),
     "conv_transpose requantize": lambda x: b.conv_transpose(x, weights(2, 3, 3, 4), strides=(2, 2)),
