@@ -12,8 +12,8 @@ MAX_RECORDS = 250_000  # in a file, whatever becomes of them
 MAX_COMPUTED_ELEMENTS = 1 << 24  # in one tensor that is not a stored constant
 MAX_SWEPT_ELEMENTS = 1 << 26  # under one layer's windows, padding and gaps included
 MAX_TOTAL_ELEMENTS = 1 << 28
-MAX_ROWS = 1 << 16
-MAX_TOTAL_ROWS = 1 << 20
+MAX_ROWS = 1 << 19  # ten seconds of sound at 48 kHz
+MAX_TOTAL_ROWS = 1 << 22
 MAX_MULTIPLICATIONS = 10**11
 
 
@@ -25,8 +25,13 @@ def check_count(what: str, count: int, limit: int) -> None:
         )
 
 
+def check_operation_count(count: int) -> None:
+    """Frontends call it before they read the operations, which takes far longer than counting them."""
+    check_count("operations", count, MAX_NODES)
+
+
 def check_limits(graph: Graph) -> None:
-    check_count("operations", len(graph.nodes), MAX_NODES)
+    check_operation_count(len(graph.nodes))
     tensors = [*graph.sources, *(tensor for node in graph.nodes for tensor in node.outputs)]
     for tensor in tensors:
         check_count(f"elements in the tensor {tensor.name!r}", tensor.type.elements, MAX_COMPUTED_ELEMENTS)

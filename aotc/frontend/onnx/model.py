@@ -9,13 +9,14 @@ from google.protobuf.message import DecodeError
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from aotc.errors import InputError, unknown
-from aotc.frontend.limits import MAX_FILE_BYTES, MAX_RECORDS, check_count
+from aotc.frontend.limits import MAX_FILE_BYTES, MAX_RECORDS, check_count, check_operation_count
 from aotc.frontend.onnx.functions import every_node, inline_functions
 from aotc.frontend.onnx.layer import MICROSOFT, dtype_of
 from aotc.ir import Shape, TensorType
 
 OLDEST_OPSET = 10
 NEWEST_OPSET = 29  # that the converters were checked against, whichever `onnx` is installed
+_NO_OPERATIONS = {"Constant", "Identity", "QuantizeLinear", "DequantizeLinear"}  # as a rule, they fold away
 
 
 def read_model(contents: bytes, path: Path | None) -> ModelProto:
@@ -31,6 +32,7 @@ def read_model(contents: bytes, path: Path | None) -> ModelProto:
     for what, records in {"nodes": graph.node, "constants": graph.initializer, "functions": model.functions}.items():
         check_count(what, len(records), MAX_RECORDS)
     model = inline_functions(model)
+    check_operation_count(sum(node.op_type not in _NO_OPERATIONS for node in model.graph.node))
     _load_external_data(model.graph, path)
     return model
 

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from aotc.errors import unknown
 from aotc.frontend.budget import BudgetedBuilder
+from aotc.frontend.limits import check_operation_count
 from aotc.frontend.text.attributes import read_record
 from aotc.frontend.text.tensors import format_type, read_contents, read_type
-from aotc.frontend.text.tokens import VERSION, Cursor, Token
+from aotc.frontend.text.tokens import VERSION, Cursor, Token, count_operations
 from aotc.ir import Array, Graph, Node, Op, State, Tensor, TensorType, operators, verify
 from aotc.ops.fused import Fused
 
@@ -20,6 +21,7 @@ def looks_like_text(data: bytes) -> bool:
 
 def parse(text: str) -> Graph:
     """A verified graph."""
+    check_operation_count(count_operations(text))
     return _Parser(Cursor(text)).graph()
 
 

@@ -17,8 +17,9 @@ BARE_NAME = r"[A-Za-z0-9_./]+"
 _T = TypeVar("_T")
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"'
 _SPACE = re.compile(r"(?:[\s\ufeff]++|#.*+)*+")
+_TENSOR = rf"%(?:{BARE_NAME}|{_STRING})(?:~[0-9]+)?"
 _TOKEN = re.compile(
-    rf"""(?P<tensor>%(?:{BARE_NAME}|{_STRING})(?:~[0-9]+)?)
+    rf"""(?P<tensor>{_TENSOR})
     |(?P<string>{_STRING})
     |(?P<number>[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?f?|(?:inf|nan)\b))
     |(?P<word>[A-Za-z_][A-Za-z0-9_.]*)
@@ -27,6 +28,12 @@ _TOKEN = re.compile(
     |(?P<stray>.)""",
     re.VERBOSE,
 )
+
+
+def count_operations(text: str) -> int:
+    """Without parsing: only an operation has a %name, then '=', then a word."""
+    found = re.findall(rf"(?>{_TENSOR})(?:{_SPACE.pattern}={_SPACE.pattern}(\w))?|{_STRING}|[#\"].*", text)
+    return len(found) - found.count("")
 
 
 class ParseError(InputError):

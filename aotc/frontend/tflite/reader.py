@@ -10,7 +10,7 @@ import numpy as np
 import tflite
 
 from aotc.errors import InputError
-from aotc.frontend.limits import MAX_RECORDS, check_count
+from aotc.frontend.limits import MAX_RECORDS, check_count, check_operation_count
 from aotc.frontend.tflite.records import Model, Operator, Option, StoredTensor, Subgraph
 from aotc.frontend.tflite.sparsity import Level, Sparsity
 from aotc.ir import Array
@@ -39,6 +39,9 @@ class _Reader:
     def model(self) -> Model:
         if self.root.Version() != SCHEMA_VERSION:
             raise InputError(f"TFLite schema version {self.root.Version()} is not supported. Convert the model again.")
+        if self.root.SubgraphsLength():
+            self._spend(operators := self.root.Subgraphs(0).OperatorsLength())
+            check_operation_count(operators)
         self.codes = [(self._code_name(code), code.Version()) for code in self._tables(self.root, "OperatorCodes")]
         self.buffers = [self._buffer(buffer) for buffer in self._tables(self.root, "Buffers")]
         self.signatures = {each.SubgraphIndex(): each for each in reversed(self._tables(self.root, "SignatureDefs"))}
