@@ -2,10 +2,12 @@
 
 from aotc.plan.checker import InvalidPlanError, check_plan
 from aotc.plan.planner import Estimate, Planner
-from aotc.plan.records import ARENA_ALIGNMENT, Access, Buffer, Layer, Plan, Problem, Step
+from aotc.plan.records import ARENA_ALIGNMENT, SHORT_ROWS, TABLE_PERIODS, Access, Buffer, Layer, Plan, Problem, Step
 
 __all__ = [
     "ARENA_ALIGNMENT",
+    "SHORT_ROWS",
+    "TABLE_PERIODS",
     "Access",
     "Buffer",
     "Estimate",

@@ -1,5 +1,6 @@
 """Replays a plan byte by byte. It shares nothing with the planner but the records, so it can catch the planner out."""
 
+import math
 from itertools import accumulate
 
 import numpy as np
@@ -54,8 +55,9 @@ class _Replay:
                 self.offsets[self.scratch[index]] = [plan.scratch_offsets[index]]
         starts = list(accumulate((buffer.rows for buffer in self.offsets), initial=0))
         self.first_numbers = dict(zip(self.offsets, starts, strict=False))
-        self.is_written = np.zeros(starts[-1], bool)
-        self.is_intact = np.zeros(starts[-1] + 1, bool)  # the last stands for no row
+        self.is_written = bytearray(starts[-1])
+        self.is_intact = bytearray(starts[-1] + 1)  # the last stands for no row
+        self.is_intact_array = np.frombuffer(self.is_intact, bool)  # the same bytes
         for buffer, offsets in self.offsets.items():
             self._check_addresses(buffer, offsets)
 
@@ -81,7 +83,7 @@ class _Replay:
             self.read(scratch, range(1))
 
     def write(self, buffer: Buffer, rows: range, keeps_old_bytes: bool = True) -> None:
-        if self.is_intact[self._numbers(buffer, rows)].all():
+        if self._first_spoiled(buffer, rows) is None:
             return
         for row in rows:
             number, start = self.first_numbers[buffer] + row, self.offsets[buffer][row]
@@ -89,22 +91,22 @@ class _Replay:
             if keeps_old_bytes and self.is_written[number]:
                 self.read(buffer, range(row, row + 1))
             owners = self.arena[start : start + buffer.row_bytes]
-            self.is_intact[owners] = False
+            self.is_intact_array[owners] = False
             owners[:] = number
             self.is_written[number] = self.is_intact[number] = True
 
     def read(self, buffer: Buffer, rows: range) -> None:
-        if not (is_intact := self.is_intact[self._numbers(buffer, rows)]).all():
-            row = rows[is_intact.argmin()]
+        if (row := self._first_spoiled(buffer, rows)) is not None:
             was_written = self.is_written[self.first_numbers[buffer] + row]
             fault = "overwritten while it is live" if was_written else "read before it is written"
             raise InvalidPlanError(f"row {row} of {buffer.name} is {fault}")
 
-    def _numbers(self, buffer: Buffer, rows: range) -> slice:
+    def _first_spoiled(self, buffer: Buffer, rows: range) -> int | None:
         if rows and not 0 <= rows.start < rows.stop <= buffer.rows:
             raise InvalidPlanError(f"{buffer.name} has no rows {rows.start} to {rows.stop}")
-        first = self.first_numbers[buffer] + rows.start
-        return slice(first, first + len(rows))
+        first = self.first_numbers[buffer]
+        number = self.is_intact.find(False, first + rows.start, first + rows.start + len(rows))
+        return None if number < 0 else number - first
 
     def _is_replaced(self, layer: Layer, read: Access, y: int) -> bool:
         """Whether the output row lies exactly on a row that the kernel says it can overwrite as it goes."""
@@ -116,9 +118,10 @@ class _Replay:
         is_end_to_end = offsets == [offsets[0] + row * buffer.row_bytes for row in range(buffer.rows)]
         if buffer.is_contiguous and not is_end_to_end:
             raise InvalidPlanError(f"{buffer.name} is not contiguous")
-        if any(offset % buffer.alignment for offset in (offsets[:1] if is_end_to_end else offsets)):
+        row_alignment = math.gcd(buffer.alignment, buffer.row_bytes)  # all that rows end to end would have
+        if (buffer.is_contiguous and offsets[0] % buffer.alignment) or any(each % row_alignment for each in offsets):
             raise InvalidPlanError(f"{buffer.name} is misaligned")
 
 
 def _rows(access: Access, y: int) -> range:
-    return range(access.first[y], access.end[y])
+    return range(access.first.item(y), access.end.item(y))

@@ -1,9 +1,10 @@
 """Packs shapes in space and time as low as it can. Deterministic."""
 
-import heapq
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -16,7 +17,10 @@ _MAX_PLACEMENTS = 15_000  # over all attempts, so that large models take fewer
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Pieces that move as one. Each has an offset within the block, a size, and a first and a last tick."""
+    """Pieces that move as one. Each has an offset within the block, a size, and a first and a last tick.
+
+    Either they are few, or they are one place that is taken again and again, in the order of time.
+    """
 
     offsets: Ints
     sizes: Ints
@@ -27,6 +31,10 @@ class Block:
     @property
     def nbytes(self) -> int:
         return int((self.offsets + self.sizes).max())
+
+    @cached_property
+    def is_one_place(self) -> bool:
+        return not self.offsets.any()
 
 
 def pack(blocks: Sequence[Block], good_enough: int) -> tuple[Ints, int]:
@@ -55,11 +63,11 @@ class _Packer:
         self.sizes = np.array([block.nbytes for block in blocks], np.int64)
         self.births = np.array([block.births.min() for block in blocks], np.int64)
         self.deaths = np.array([block.deaths.max() for block in blocks], np.int64)
+        self.is_simple = np.array([len(block.sizes) == 1 for block in blocks], bool)
         self._clashes = self._find_clashes()
 
     def classic_orders(self) -> Iterator[list[int]]:
-        size, birth, death = self.sizes, self.births, self.deaths
-        is_simple = np.array([len(block.sizes) == 1 for block in self.blocks])
+        size, birth, death, is_simple = self.sizes, self.births, self.deaths, self.is_simple
         for keys in (
             (-size, birth),
             (is_simple, birth, -size),
@@ -76,43 +84,65 @@ class _Packer:
         addresses = np.full(len(self.blocks), -(1 << 40))  # too far down to be in any block's way
         for index in order:
             others, below, above = self._clashes[index]
-            bases, alignment, address = addresses[others], self.blocks[index].alignment, 0
-            for start, end in sorted(zip((bases + below).tolist(), (bases + above).tolist(), strict=True)):
-                if start >= address:
-                    break
-                if end > address:
-                    address = end + -end % alignment
-            addresses[index] = address
+            bases, alignment = addresses[others], self.blocks[index].alignment
+            starts = bases + below
+            rising = starts.argsort()
+            # Entry i is the lowest address that clears the first i intervals. It is free if the next starts no lower.
+            clear = np.zeros(len(others) + 1, np.int64)
+            clear[1:] = (bases + above)[rising]
+            clear = (np.maximum.accumulate(clear) + (alignment - 1)) // alignment * alignment
+            free = (clear[:-1] <= starts[rising]).nonzero()[0]
+            addresses[index] = clear[free[0] if len(free) else -1]
         return addresses
 
     def _find_clashes(self) -> list[tuple[Ints, Ints, Ints]]:
         """For each block, open intervals in which its address may not lie, each relative to another block's."""
-        found: list[list[tuple[int, int, int]]] = [[] for _ in self.blocks]
-        births, deaths, sizes = self.births.tolist(), self.deaths.tolist(), self.sizes.tolist()
-        alive: list[tuple[int, int]] = []
-        for index in np.argsort(self.births, kind="stable").tolist():
-            while alive and alive[0][0] < births[index]:
-                heapq.heappop(alive)
-            for _, other in alive:
-                mine, theirs = self.blocks[index], self.blocks[other]
-                are_simple = len(mine.sizes) == len(theirs.sizes) == 1
-                for below, above in [(-sizes[index], sizes[other])] if are_simple else _clashes(mine, theirs):
-                    found[index].append((other, below, above))
-                    found[other].append((index, -above, -below))
-            heapq.heappush(alive, (deaths[index], index))
-        tables = [np.array(clashes, np.int64).reshape(-1, 3) for clashes in found]
-        return [(table[:, 0], table[:, 1], table[:, 2]) for table in tables]
+        firsts, seconds = _overlapping_pairs(self.births, self.deaths)
+        are_simple = self.is_simple[firsts] & self.is_simple[seconds]
+        shaped = [
+            (first, second, *interval)
+            for first, second in zip(firsts[~are_simple].tolist(), seconds[~are_simple].tolist(), strict=True)
+            for interval in _clashes(self.blocks[first], self.blocks[second])
+        ]
+        firsts, seconds = firsts[are_simple], seconds[are_simple]
+        simple = [firsts, seconds, -self.sizes[firsts], self.sizes[seconds]]
+        firsts, seconds, below, above = np.hstack([simple, np.array(shaped, np.int64).reshape(-1, 4).T])
+        owners = np.append(firsts, seconds)
+        by_owner = owners.argsort(kind="stable")
+        others, below, above = (
+            np.append(*both)[by_owner] for both in ((seconds, firsts), (below, -above), (above, -below))
+        )
+        edges = owners[by_owner].searchsorted(np.arange(len(self.blocks) + 1)).tolist()
+        return [(others[start:end], below[start:end], above[start:end]) for start, end in pairwise(edges)]
+
+
+def _overlapping_pairs(births: Ints, deaths: Ints) -> tuple[Ints, Ints]:
+    """Each lifetime with all those that begin during it."""
+    by_birth = births.argsort(kind="stable")
+    counts = births[by_birth].searchsorted(deaths[by_birth], side="right") - np.arange(1, len(births) + 1)
+    earlier = np.arange(len(births)).repeat(counts)
+    later = earlier + 1 + np.arange(len(earlier)) - (counts.cumsum() - counts).repeat(counts)
+    return by_birth[earlier], by_birth[later]
 
 
 def _clashes(block: Block, other: Block) -> list[tuple[int, int]]:
     """The distances from `other` at which two pieces would meet, as few intervals."""
-    mine, theirs = np.nonzero((block.births[:, None] <= other.deaths) & (other.births <= block.deaths[:, None]))
+    mine, theirs = _meetings(block, other)
+    if not len(mine):
+        return []
     distances = other.offsets[theirs] - block.offsets[mine]
-    starts, ends = distances - block.sizes[mine], distances + other.sizes[theirs]
-    merged: list[tuple[int, int]] = []
-    for start, end in sorted(set(zip(starts.tolist(), ends.tolist(), strict=True))):
-        if merged and start < merged[-1][1]:
-            merged[-1] = merged[-1][0], max(merged[-1][1], end)
-        else:
-            merged.append((start, end))
-    return merged
+    starts, ends = np.sort(distances - block.sizes[mine]), np.sort(distances + other.sizes[theirs])
+    gaps = (starts[1:] >= ends[:-1]).nonzero()[0]
+    return list(zip([int(starts[0]), *starts[gaps + 1].tolist()], [*ends[gaps].tolist(), int(ends[-1])], strict=True))
+
+
+def _meetings(block: Block, other: Block) -> tuple[Ints, Ints]:
+    """The pairs of pieces that are alive together. Of the pieces of one place, one stands for all."""
+    if block.is_one_place and len(block.births) > len(other.births):
+        return _meetings(other, block)[::-1]
+    if other.is_one_place:
+        next_to_die = other.deaths.searchsorted(block.births)
+        mine = (next_to_die < other.births.searchsorted(block.deaths, side="right")).nonzero()[0]
+        return mine, next_to_die[mine]
+    mine, theirs = np.nonzero((block.births[:, None] <= other.deaths) & (other.births <= block.deaths[:, None]))
+    return mine, theirs

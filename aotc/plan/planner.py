@@ -4,12 +4,13 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from aotc.plan.checker import check_plan
-from aotc.plan.placement import place
+from aotc.plan.placement import Placer
 from aotc.plan.records import Buffer, Plan, Problem
 from aotc.plan.segments import Segment, SegmentFinder
 
@@ -20,7 +21,7 @@ _MAX_BUDGETS = 400
 _MAX_TRIES_TO_FIT = 12
 _SMALLEST_CANDIDATES = 3  # packing wastes some bytes, so the fewest live bytes need not give the smallest arena
 _CROWDED = 0.7  # of the peak: a layer that needs more gains from the freedom of placing rows one by one
-_WORTH_TABLES = 0.98  # of the arena without them
+_WORTH_TABLES = 0.98  # of the arena without them, and likewise for shared rings
 
 
 class Estimate(NamedTuple):
@@ -54,13 +55,14 @@ class Planner:
         self._finder = SegmentFinder(problem)
         self._layer_by_layer = _Schedule(tuple(self._finder.single_layers))
         self._plans: dict[_Schedule, Plan] = {}
+        self._passed: set[Plan] = set()
 
     def fastest(self) -> Plan:
         """One step for each layer."""
-        return self._place(self._layer_by_layer)
+        return self._checked(self._place(self._layer_by_layer))
 
     def balanced(self) -> Plan:
-        return self._place(self._balanced)
+        return self._checked(self._place(self._balanced))
 
     @property
     def balanced_estimate(self) -> Estimate:
@@ -69,7 +71,7 @@ class Planner:
 
     def smallest(self) -> Plan:
         plans = map(self._place, self._frontier[:_SMALLEST_CANDIDATES])
-        return min(plans, key=lambda plan: (plan.arena_bytes, plan.cycles))
+        return self._checked(min(plans, key=lambda plan: (plan.arena_bytes, plan.cycles)))
 
     def fastest_within(self, arena_bytes: int) -> Plan:
         """The smallest plan, if none fits."""
@@ -80,7 +82,7 @@ class Planner:
                 break
             plan = self._place(fitting[-1])
             if plan.arena_bytes <= arena_bytes:
-                return plan
+                return self._checked(plan)
             budget = fitting[-1].live_bytes - max(1, (plan.arena_bytes - arena_bytes) // 2)
         return self.smallest()
 
@@ -118,19 +120,27 @@ class Planner:
     def _place(self, schedule: _Schedule) -> Plan:
         if schedule not in self._plans:
             self._plans[schedule] = self._best_placement(schedule)
-            check_plan(self.problem, self._plans[schedule])
         return self._plans[schedule]
+
+    def _checked(self, plan: Plan) -> Plan:
+        if plan not in self._passed:
+            check_plan(self.problem, plan)
+            self._passed.add(plan)
+        return plan
 
     def _best_placement(self, schedule: _Schedule) -> Plan:
         steps = [step for segment in schedule.segments for step in self._finder.steps(segment)]
         banded = {index for index, count in Counter(step.layer for step in steps).items() if count > 1}
-        plan = place(self.problem, steps, self._buffers_of(banded))
+        placer = Placer(self.problem, steps)
+        plan = placer.place(self._buffers_of(banded))
         singles = self._finder.single_layers
         crowded = {index for index, single in enumerate(singles) if single.live_bytes > _CROWDED * plan.live_bytes}
-        if plan.live_bytes < _WORTH_TABLES * plan.arena_bytes and not crowded <= banded:
-            scattered = place(self.problem, steps, self._buffers_of(banded | crowded))
-            if scattered.arena_bytes < _WORTH_TABLES * plan.arena_bytes:
-                return scattered
+        layer_choices = [banded] if crowded <= banded else [banded, banded | crowded]
+        ring_choices = [[], placer.shared_rings] if placer.shared_rings else [[]]
+        for layers, rings in list(product(layer_choices, ring_choices))[1:]:
+            if plan.live_bytes < _WORTH_TABLES * plan.arena_bytes:
+                looser = placer.place(self._buffers_of(layers), rings)
+                plan = looser if looser.arena_bytes < _WORTH_TABLES * plan.arena_bytes else plan
         return plan
 
     def _buffers_of(self, indices: set[int]) -> set[Buffer]:

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 Ints = NDArray[np.int64]
 
 ARENA_ALIGNMENT = 8  # also that of every scratch area
+SHORT_ROWS = 256  # a table with an entry for each of so many rows is small
+TABLE_PERIODS = tuple(1 << bits for bits in range(11))  # after which a table of offsets can start again
 STEP_CYCLES = 60  # to fetch a step and call its kernel
 
 
@@ -43,9 +45,11 @@ class Access:
     def users(self) -> tuple[Ints, Ints, Ints]:
         """The buffer rows that are touched at all, and for each the first and the last layer row to do so."""
         first_user, last_user = np.full((2, self.buffer.rows), -1)
-        spans = list(enumerate(zip(self.first.tolist(), self.end.tolist(), strict=True)))
-        for users, order in ((last_user, spans), (first_user, spans[::-1])):
-            for y, (first, end) in order:
+        # Only the ends of a run of equal spans matter, or else reading a whole buffer would take quadratic time.
+        changes = np.flatnonzero((np.diff(self.first) != 0) | (np.diff(self.end) != 0))
+        run_starts, run_ends = np.append(0, changes + 1), np.append(changes, len(self.first) - 1)
+        for users, ys in ((last_user, run_ends), (first_user, run_starts[::-1])):
+            for y, first, end in zip(ys.tolist(), self.first[ys].tolist(), self.end[ys].tolist(), strict=True):
                 users[first:end] = y
         touched = np.flatnonzero(last_user >= 0)
         return touched, first_user[touched], last_user[touched]

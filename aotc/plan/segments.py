@@ -9,7 +9,7 @@ import numpy as np
 
 from aotc.plan.interleave import Bands, Interleaver
 from aotc.plan.records import Buffer, Ints, Layer, Problem, Step
-from aotc.plan.timeline import Timeline
+from aotc.plan.timeline import Lifetimes, Timeline, Usage
 
 MAX_LAYERS_TOGETHER = 20
 _BAND_HEIGHTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
@@ -40,7 +40,7 @@ class SegmentFinder:
         return max([self.problem.edge_bytes, *map(_bytes_for_one_row, self.problem.layers)])
 
     def steps(self, segment: Segment) -> list[Step]:
-        return self.interleaver.steps(segment.span, segment.bands)
+        return list(map(Step._make, self.interleaver.interleave(segment.span, segment.bands).steps.tolist()))
 
     def all_segments(self) -> Iterator[Segment]:
         """In the order of their last layers. A layer that fits under the floor on its own is left on its own."""
@@ -58,29 +58,26 @@ class SegmentFinder:
 
     def _ending(self, span: range, bands: Bands) -> Iterator[Segment]:
         """Each segment that ends as `span` does, shortest first. One simulation serves them all."""
-        problem, steps = self.problem, self.interleaver.steps(span, bands)
+        problem, (steps, cycles) = self.problem, self.interleaver.interleave(span, bands)
         timeline = Timeline(problem, steps)
-        cycles = dict.fromkeys(span, 0.0)
-        for index, first, end in steps:
-            cycles[index] += problem.layers[index].step_cycles(end - first)
-        changes, counted = np.zeros(timeline.length + 1, np.int64), dict[Buffer, Ints]()
+        usage, counted = Usage(timeline.length), dict[Buffer, Lifetimes]()
         untouched, total_cycles = int(self._passing[span.stop]), 0.0
         for index in reversed(span):
             layer, included = problem.layers[index], range(index, span.stop)
             for access in (*layer.writes, *layer.reads):
                 buffer = access.buffer
                 if buffer in counted:
-                    changes -= counted[buffer]
+                    usage.add(counted[buffer], -buffer.row_bytes)
                 elif problem.reach[buffer][1] >= span.stop:
                     untouched -= buffer.nbytes
                 is_in_place = access in layer.writes and timeline.overwritten_input(index, included)
                 births = timeline.ticks[index] + 1 if is_in_place else timeline.births(buffer, included)
-                counted[buffer] = timeline.changes((births, timeline.deaths(buffer, included)), buffer.row_bytes)
-                changes += counted[buffer]
+                counted[buffer] = births, timeline.deaths(buffer, included)
+                usage.add(counted[buffer], buffer.row_bytes)
             if layer.scratch_bytes:
-                changes += timeline.changes(timeline.scratch(index), layer.scratch_bytes)
+                usage.add(timeline.scratch(index), layer.scratch_bytes)
             total_cycles += cycles[index]
-            yield Segment(included, bands, untouched + int(changes.cumsum().max()), total_cycles)
+            yield Segment(included, bands, untouched + int(usage.live_bytes().max()), total_cycles)
 
     def _bytes_between_layers(self) -> Ints:
         """Entry i is what the layers before i hand on to the rest."""

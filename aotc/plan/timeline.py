@@ -9,20 +9,47 @@ from aotc.plan.records import Buffer, Ints, Problem, Step
 Lifetimes = tuple[Ints, Ints]  # the first and the last tick of each; one that dies before its birth never lives
 
 
+class Usage:
+    """The memory in use over time."""
+
+    def __init__(self, ticks: int) -> None:
+        self._changes = np.zeros(ticks + 1, np.int64)
+
+    def add(self, lifetimes: Lifetimes, nbytes: int) -> None:
+        births, deaths = lifetimes
+        np.add.at(self._changes, births, nbytes)
+        np.subtract.at(self._changes, np.maximum(deaths + 1, births), nbytes)
+
+    def live_bytes(self) -> Ints:
+        """At each tick."""
+        return self._changes.cumsum()
+
+
 class Timeline:
     """`span` is always the layers in question: earlier ones have finished, and later ones have not begun."""
 
-    def __init__(self, problem: Problem, steps: Sequence[Step]) -> None:
+    def __init__(self, problem: Problem, steps: Sequence[Step] | Ints) -> None:
         self.problem = problem
-        layers, firsts, ends = np.array(steps, np.int64).reshape(-1, 3).T
-        self.step_ends = np.cumsum(ends - firsts)
-        self.step_starts = self.step_ends - (ends - firsts)
-        self.length = int(self.step_ends[-1]) if steps else 1
-        self._step_of_tick = np.repeat(np.arange(len(steps)), ends - firsts)
-        by_layer = np.argsort(layers[self._step_of_tick], kind="stable")
-        present = np.unique(layers).tolist()
-        bounds = np.cumsum([0] + [problem.layers[index].rows for index in present])
-        self.ticks = {index: by_layer[bounds[i] : bounds[i + 1]] for i, index in enumerate(present)}
+        layers, firsts, ends = np.asarray(steps, np.int64).reshape(-1, 3).T
+        heights = ends - firsts
+        self.step_ends = heights.cumsum()
+        self.step_starts = self.step_ends - heights
+        self.length = int(self.step_ends[-1]) if len(steps) else 1
+
+        by_layer = layers.argsort(kind="stable")
+        band_starts = self.step_starts[by_layer].repeat(heights[by_layer])
+        first_rows = (heights[by_layer].cumsum() - heights[by_layer]).repeat(heights[by_layer])
+        ticks = band_starts + np.arange(len(first_rows)) - first_rows
+        self.ticks: dict[int, Ints] = {}  # by layer, the tick of each row
+        self._band_starts: dict[int, Ints] = {}  # likewise the first tick of its band
+        self._steps: dict[int, Ints] = {}
+        present, counts = np.unique(layers, return_counts=True)
+        row = step = 0
+        for index, count in zip(present.tolist(), counts.tolist(), strict=True):
+            rows = slice(row, row + problem.layers[index].rows)
+            self.ticks[index], self._band_starts[index] = ticks[rows], band_starts[rows]
+            self._steps[index] = by_layer[step : step + count]
+            row, step = rows.stop, step + count
 
     def step_at(self, tick: int) -> int:
         return int(np.searchsorted(self.step_ends, tick, side="right"))
@@ -60,20 +87,10 @@ class Timeline:
         """The stretches of time in which a layer uses its scratch."""
         if self.problem.layers[index].carries_scratch:
             return self.ticks[index][:1], self.ticks[index][-1:]
-        steps = np.unique(self._step_of_tick[self.ticks[index]])
-        return self.step_starts[steps], self.step_ends[steps] - 1
-
-    def changes(self, lifetimes: Lifetimes, nbytes: int) -> Ints:
-        """By how many bytes these make the memory in use rise at each tick."""
-        births, deaths = lifetimes
-        ends = np.maximum(deaths + 1, births)
-        born, dead = (np.bincount(ticks, minlength=self.length + 1) for ticks in (births, ends))
-        changes: Ints = nbytes * (born - dead)
-        return changes
+        return self.step_starts[self._steps[index]], self.step_ends[self._steps[index]] - 1
 
     def _write_ticks(self, index: int) -> Ints:
         """The earliest tick at which the layer may write each of its rows."""
-        ticks, lead = self.ticks[index], self.problem.layers[index].lead
-        step_starts = self.step_starts[self._step_of_tick[ticks]]
-        earliest: Ints = step_starts if lead is None else np.maximum(step_starts, ticks - lead)
+        band_starts, lead = self._band_starts[index], self.problem.layers[index].lead
+        earliest: Ints = band_starts if lead is None else np.maximum(band_starts, self.ticks[index] - lead)
         return earliest
