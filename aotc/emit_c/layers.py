@@ -7,9 +7,10 @@ import numpy as np
 
 from aotc.asm import Routine
 from aotc.emit_c.program import Program
+from aotc.emit_c.rings import Formula, row_function
 from aotc.emit_c.shared import Builds, Constants, Definitions
 from aotc.ir import Array, Tensor
-from aotc.kernels.code import Struct, assembled, support
+from aotc.kernels.code import Definition, Struct, assembled, support
 from aotc.kernels.contract import Kernel
 from aotc.kernels.literals import literal
 from aotc.kernels.lowering import Commit, Receive, Task
@@ -32,8 +33,9 @@ class Layer:
 class LayerWriter:
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.constants, self.definitions = Constants(), Definitions()
+        self.constants, self.definitions = Constants(), Definitions(*row_function(program.rings.values()))
         self.offset_dtype = np.dtype(np.uint16 if program.plan.arena_bytes <= 1 << 16 else np.uint32)
+        self._ring_names: dict[Formula, str] = {}
         self.kernel_stack_bytes = 0
         self.parameter_words = 0  # in a build for the target's own core
         self.layers = [self._layer(index, task) for index, task in enumerate(program.lowered.tasks)]
@@ -50,13 +52,25 @@ class LayerWriter:
     def rows(self, tensor: Tensor, name: str, builds: Builds = Builds.ALL) -> str:
         """An initialiser for an aotc_rows."""
         self.use("aotc_rows", builds)
-        if not self.program.is_contiguous(tensor):
-            offsets = self.program.row_offsets(tensor).astype(self.offset_dtype)
-            return f"{{arena, {self.constants.add(offsets, f'{name}_rows', builds)}, 0}}"
-        return f"{{{self.address(tensor, name, builds)}, NULL, {row_bytes(tensor)}}}"
+        if self.program.is_contiguous(tensor):
+            return f"{{{self.address(tensor, name, builds)}, NULL, {row_bytes(tensor)}}}"
+        offsets, ring = self.program.row_offsets(tensor), self.program.rings.get(tensor)
+        if isinstance(ring, Formula):
+            formula = f"(const void *)&{self._ring(ring, builds)}"
+            return f"{{{_plus('arena', offsets.min())}, {formula}, {row_bytes(tensor)}}}"
+        listed = offsets[: ring.rows] if ring else offsets
+        table = self.constants.add(listed.astype(self.offset_dtype), f"{name}_rows", builds)
+        return f"{{arena, {table}, {-ring.rows if ring else 0}}}"
 
     def use(self, helper: str, builds: Builds = Builds.ALL) -> None:
         self.definitions.add(filter(None, [support(helper)]), builds)
+
+    def _ring(self, ring: Formula, builds: Builds) -> str:
+        name = self._ring_names.setdefault(ring, f"aotc_ring{len(self._ring_names)}")
+        source = f"static const aotc_ring {name} = {{{', '.join(f'{field}u' for field in ring)}}};"
+        self.use("aotc_row", builds)
+        self.definitions.add([Definition(name, source)], builds)
+        return name
 
     def _layer(self, index: int, task: Task) -> Layer:
         if isinstance(task, Receive):

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aotc.ir import Array, Graph, Tensor
+from aotc.emit_c.rings import Formula, Period, find_ring
+from aotc.ir import Array, Graph, Tensor, row_count
 from aotc.kernels.lowering import Commit, Lowered, Receive
 from aotc.kernels.rows import row_bytes, traversed_rows
 from aotc.kernels.selection import Choice
-from aotc.plan import ARENA_ALIGNMENT, Plan, Step
+from aotc.plan import ARENA_ALIGNMENT, SHORT_ROWS, Plan, Step
 
 
 class Write(NamedTuple):
@@ -41,12 +42,20 @@ class Program:
     def state_bytes(self) -> int:
         return sum(_aligned(state.current.type.nbytes) for state in self.graph.states)
 
-    def row_offsets(self, tensor: Tensor) -> Array:
-        """Of a tensor in the arena."""
+    def row_offsets(self, tensor: Tensor, rows: range | None = None) -> Array:
+        """Of a tensor in the arena: of all its rows, or of these."""
         root, offset = self.lowered.views[tensor]
         buffer = self.lowered.buffers[root]
-        starts = offset + np.arange(0, tensor.type.nbytes, row_bytes(tensor))
+        rows = range(row_count(tensor.shape)) if rows is None else rows
+        starts = offset + np.arange(rows.start, rows.stop) * row_bytes(tensor)
         return np.asarray(self.plan.row_offsets[buffer][starts // buffer.row_bytes] + starts % buffer.row_bytes)
+
+    @cached_property
+    def rings(self) -> dict[Tensor, Period | Formula]:
+        """The tensors that are too long for a table of offsets, and go round a ring."""
+        tensors = {tensor: None for reads, writes in self.lowered.spans for tensor, _ in (*reads, *writes)}
+        long = (each for each in tensors if row_count(each.shape) > SHORT_ROWS and not self.is_contiguous(each))
+        return {each: ring for each in long if (ring := find_ring(self.row_offsets(each), row_bytes(each)))}
 
     def is_contiguous(self, tensor: Tensor) -> bool:
         is_in_arena = self.lowered.views[tensor].root in self.lowered.buffers
@@ -54,10 +63,13 @@ class Program:
 
     def kernel_rows(self, step: Step) -> range:
         """What a step's kernel is told to compute. For a kernel of whole tensors, the planner counts just one row."""
-        task = self.lowered.tasks[step.layer]
-        rows = self.lowered.problem.layers[step.layer].rows
-        scale = traversed_rows(task.best) // rows if isinstance(task, Choice) else 1
+        scale = self._kernel_rows_per_row[step.layer]
         return range(step.first * scale, step.end * scale)
+
+    @cached_property
+    def _kernel_rows_per_row(self) -> list[int]:
+        pairs = zip(self.lowered.tasks, self.lowered.problem.layers, strict=True)
+        return [traversed_rows(task.best) // layer.rows if isinstance(task, Choice) else 1 for task, layer in pairs]
 
     def origins(self, step: Step) -> tuple[str, ...]:
         """The user's own names for the layers that a step works on."""
@@ -77,9 +89,10 @@ class Program:
         """The rows that a step finishes. In a step that receives rows, the caller writes them."""
         found = []
         for tensor, spans in self.lowered.spans[step.layer][1]:
-            offsets, nbytes = self.row_offsets(tensor).tolist(), row_bytes(tensor)
-            end = spans.first[step.end] if step.end < len(spans.first) else len(offsets)
-            found += [Write(offsets[y], nbytes, tensor, y * nbytes) for y in range(spans.first[step.first], end)]
+            end = spans.first[step.end] if step.end < len(spans.first) else row_count(tensor.shape)
+            rows, nbytes = range(spans.first[step.first], end), row_bytes(tensor)
+            offsets = self.row_offsets(tensor, rows).tolist()
+            found += [Write(offset, nbytes, tensor, y * nbytes) for y, offset in zip(rows, offsets, strict=True)]
         return found
 
 

@@ -81,7 +81,13 @@ class Constants(_Pool[Constant]):
 
 
 class Definitions(_Pool[Definition]):
+    def __init__(self, *replacements: Definition) -> None:
+        """Each replacement stands in for the definition of its name, and must need nothing more."""
+        super().__init__()
+        self._replacements = {each.name: each for each in replacements}
+
     def add(self, definitions: Iterable[Definition], builds: Builds) -> None:
-        for definition in (need for each in definitions for need in each.with_needs()):
+        for need in (need for each in definitions for need in each.with_needs()):
+            definition = self._replacements.get(need.name, need)
             known = self._intern(definition.name, definition, builds)
             assert known.source == definition.source, f"two different definitions are named {definition.name}"

@@ -11,10 +11,12 @@ import numpy as np
 from aotc.emit_c.layers import LayerWriter
 from aotc.emit_c.ports import aliases, input_ports, output_ports
 from aotc.emit_c.program import Program
+from aotc.emit_c.rings import FORMULA_CODE_BYTES, has_formulas
+from aotc.emit_c.schedule import REPEATS_CODE_BYTES, tabulate
 from aotc.emit_c.shared import Builds
 from aotc.emit_c.signature import Memory, Signature
 from aotc.emit_c.text import GENERATED_MARK, Draft, comment
-from aotc.ir import row_count
+from aotc.ir import Array, row_count
 from aotc.kernels.code import Definition, c_type, templates_in
 from aotc.kernels.literals import literal
 from aotc.kernels.rows import row_bytes
@@ -57,8 +59,13 @@ class Emitter:
 
     @cached_property
     def memory(self) -> Memory:
-        writer = self._writer
-        code = sum(map(_estimated_bytes, writer.definitions.used_in(Builds.TUNED))) + 4 * writer.parameter_words
+        writer, schedule = self._writer, self._context["schedule"]
+        definitions = writer.definitions.used_in(Builds.TUNED)
+        code = sum(map(_estimated_bytes, definitions)) + 4 * writer.parameter_words
+        if has_formulas(self.program.rings.values()):
+            code += FORMULA_CODE_BYTES * sum(each.source.count("aotc_row(") for each in definitions)
+        if schedule and schedule["repeats"]:
+            code += REPEATS_CODE_BYTES
         return Memory(
             arena=self.program.plan.arena_bytes,
             state=self.program.state_bytes,
@@ -132,17 +139,17 @@ class Emitter:
         )
         return draft
 
-    def _schedule(self) -> dict[str, str] | None:
-        """Three numbers for each step: the layer, its first row and its end."""
-        program = self.program
-        rows = [program.kernel_rows(step) for step in program.plan.steps]
-        if not rows:
+    def _schedule(self) -> dict[str, Any] | None:
+        program, constants = self.program, self._writer.constants
+        if not program.plan.steps:
             return None
-        table = np.array(
-            [(step.layer, each.start, each.stop) for step, each in zip(program.plan.steps, rows, strict=True)]
-        )
-        table = table.astype(np.min_scalar_type(table.max()))
-        return {"name": self._writer.constants.add(table, "aotc_schedule", Builds.ALL), "type": f"{table.dtype.name}_t"}
+        bands = ((step.layer, program.kernel_rows(step)) for step in program.plan.steps)
+        steps, repeats = tabulate(np.array([(layer, rows.start, rows.stop) for layer, rows in bands]))
+
+        def table(data: Array, name: str) -> dict[str, Any]:
+            return {"name": constants.add(data, name, Builds.ALL), "type": f"{data.dtype.name}_t", "rows": len(data)}
+
+        return table(steps, "aotc_schedule") | {"repeats": None if repeats is None else table(repeats, "aotc_repeats")}
 
     def _initial_states(self) -> list[dict[str, Any]]:
         """One that is the same byte throughout needs no copy in flash."""

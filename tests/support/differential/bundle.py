@@ -78,12 +78,13 @@ class _Bundle:
     def _sharing(self, text, trial, seen):
         """A definition that an earlier model has word for word becomes another name for that one."""
         name, offset_type = trial.name, re.search(r"_OFFSET (\w+)", text)[1]
+        finds_rows = "~tensor->pitch" in text, f"{name}_ring" in text  # the forms of the inline function for that
         unbuilt = f"#if {'' if self.is_native else '!'}{name.upper()}_TUNED"
 
         def share(match):
             defined = match[1] or match[2]
             anonymous = re.sub(rf"\b{name}_", "@", match[0], flags=re.IGNORECASE)
-            first = seen.setdefault((anonymous, offset_type), defined)
+            first = seen.setdefault((anonymous, offset_type, finds_rows), defined)
             return match[0] if first == defined else f"#define {defined} {first}"
 
         sections = re.split(r"(?m)^(?=#if !?\w+_TUNED$)", text)
