@@ -100,9 +100,15 @@ def _step_through(build: Build, agent: Agent, expected: Mapping[Tensor, Array], 
 
 def _lasting(writes: Sequence[Write]) -> list[Write]:
     """A row that nothing reads may be overwritten by a later row of its own step."""
-    starts = np.array([write.arena_offset for write in writes])
-    ends = starts + np.array([write.nbytes for write in writes])
-    return [w for i, w in enumerate(writes) if not ((starts[i + 1 :] < ends[i]) & (ends[i + 1 :] > starts[i])).any()]
+    lowest = min((write.arena_offset for write in writes), default=0)
+    is_taken = np.zeros(max((write.arena_offset + write.nbytes for write in writes), default=0) - lowest, bool)
+    lasting = []
+    for write in reversed(writes):
+        own = is_taken[write.arena_offset - lowest :][: write.nbytes]
+        if not own.any():
+            lasting.append(write)
+        own[:] = True
+    return lasting[::-1]
 
 
 def _merged(writes: Sequence[Write]) -> Iterator[Write]:

@@ -88,12 +88,12 @@ class Agent:
 
     def run(self, first: int, end: int) -> RunReport:
         """Runs these steps of the schedule, pausing to write the rows of a streamed input as they fall due."""
-        edges = sorted({first, *(feed.step for feed in self.model.feeds if first <= feed.step < end)})
+        edges = sorted({first, *(feed.step for feed in self.model.feeds_between(first, end))})
         ticks, stack_bytes, overrun = 0, 0, 0
         for start, stop in pairwise([*edges, end]):
-            for feed in self.model.feeds:
-                if feed.step == start:
-                    self._write(Region.ARENA, feed.arena_offset, self._inputs[0][feed.input_offset :][: feed.nbytes])
+            for feed in self.model.feeds_between(start, start + 1):
+                rows = self._inputs[0][feed.input_offset : feed.input_offset + feed.nbytes]
+                self._write(Region.ARENA, feed.arena_offset, rows)
             reply = self.channel.ask(Request.RUN, start, stop, max(1, self.model.steps // _PROGRESS_REPORTS))
             low, high, depth, overrun = reply_words(reply, 4)
             ticks, stack_bytes = ticks + (high << 32 | low), max(stack_bytes, depth)

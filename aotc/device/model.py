@@ -1,5 +1,6 @@
 """What the device side knows of a compiled model."""
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -25,11 +26,16 @@ class Interface:
     output_bytes: tuple[int, ...]
     steps: int
     stateful: bool = False
-    feeds: tuple[Feed, ...] = ()  # only for a model that takes its one input row by row
+    feeds: tuple[Feed, ...] = ()  # in order, and only for a model that takes its one input row by row
 
     @property
     def macro(self) -> str:
         return self.name.upper()
+
+    def feeds_between(self, first: int, end: int) -> Sequence[Feed]:
+        """Those that are due in the steps from `first` up to but excluding `end`."""
+        start, stop = (bisect_left(self.feeds, step, key=lambda feed: feed.step) for step in (first, end))
+        return self.feeds[start:stop]
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 
@@ -61,5 +62,8 @@ def arena_picture(program: Program) -> ArenaPicture:
 
 
 def _rectangles(offsets: list[int], nbytes: int, lefts: list[float], rights: list[float]) -> Iterator[str]:
-    for offset, left, right in zip(offsets, lefts, rights, strict=True):
-        yield f"M{left:g} {-offset}H{right:g}v{-nbytes}H{left:g}z"
+    """Rows that come and go within the same pixels are drawn once, and as one where they touch."""
+    rows = sorted(set(zip(lefts, rights, offsets, strict=True)))
+    for (left, right, _), run in groupby(enumerate(rows), lambda each: (*each[1][:2], each[1][2] - each[0] * nbytes)):
+        touching = [offset for _, (_, _, offset) in run]
+        yield f"M{left:g} {-touching[0]}H{right:g}v{-nbytes * len(touching)}H{left:g}z"
