@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from aotc.compiler.pipeline import build
-from aotc.emit_c.literals import literal
 from aotc.ir import Array
+from aotc.kernels.literals import literal
 from aotc.options import Options
 from tests.support import arithmetic_cases
 from tests.support.commands import three_convolutions
