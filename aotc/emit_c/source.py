@@ -122,7 +122,9 @@ class Emitter:
                 outputs=self._outputs,
                 aliases=[aliases(self._inputs), aliases(self._outputs)],
                 has_state=bool(self.program.graph.states),
-                has_tuned_kernels=any(choice.is_tuned for choice in self.program.lowered.choices),
+                has_tuned_kernels=any(
+                    "AOTC_ASSEMBLY" in each.source for each in writer.definitions.used_in(Builds.TUNED)
+                ),
                 layers=writer.layers,
                 definitions=writer.definitions,
                 constants=writer.constants,
