@@ -97,7 +97,7 @@ class Claims:
         return False
 
     def bias_axis(self, x: TensorType) -> int | None:
-        """The axis along which it adds its second operand, if that is all that it does."""
+        """The axis along which it adds its second operand, if all else that it does is to make the scale finer."""
         return None
 
     def clamps_to(self, x: TensorType) -> tuple[float, float] | None:

@@ -1,15 +1,16 @@
 """A convolution or dense layer with its fused tail, as the matrix and depthwise kernels of every core see it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from aotc.ir import Array, DType, Node, Range, Tensor
-from aotc.kernels.contract import Job, Kernel, Operators, Stages, require
+from aotc.kernels.contract import Job, Kernel, Operators, Stages, require, required
 from aotc.kernels.elementwise.addition import Addition, take_addition
 from aotc.kernels.geometry import Geometry
 from aotc.kernels.requantize.staircase import Staircase
+from aotc.ops.fixed_point import Rounding
 from aotc.ops.linear import Conv, Conv1D, Conv2D, Dense
 from aotc.ops.tail import BiasAdd, Requantize
 
@@ -103,15 +104,20 @@ def linear_layer(job: Job) -> LinearLayer:
     else:
         geometry = Geometry.of_vectors(x.shape, sums.shape)
     bias = np.zeros(geometry.out_channels, np.int64)
+    bits = 0  # of a fraction, in the bias so far
     while stage := stages.take(BiasAdd):
-        addend = stage[1].inputs[1]
+        addend, bits = stage[1].inputs[1], bits + stage[0].fraction_bits
         require(addend.is_constant and stage[0].is_on_last_axis(sums.type), "The bias is a constant for each filter.")
-        bias, sums = bias + addend.value.data, stage[1].output
+        bias, sums = (bias << stage[0].fraction_bits) + addend.value.data, stage[1].output
     staircase = residual = None
     if requantize := stages.take(Requantize):
         staircase = _staircase(*requantize, job.ranges[sums], stages)
         residual = take_addition(stages, job.node.output)
     stages.expect_end()
+    sum_range = job.ranges[sums]
+    if bits:
+        staircase = _of_whole_sums(required(staircase, "Sums with a fraction are requantized."), bias, bits)
+        sum_range = Range(node.output.type, staircase.least_sum, staircase.greatest_sum)
     shape = (geometry.out_channels, geometry.kernel_height, geometry.kernel_width, -1)
     return LinearLayer(
         input=x,
@@ -119,10 +125,10 @@ def linear_layer(job: Job) -> LinearLayer:
         geometry=geometry,
         weights=weights.value.centered.astype(np.int16).reshape(shape),
         weight_dtype=weights.type.dtype,
-        bias=bias,
+        bias=bias >> bits,
         accumulator=op.accumulator,
         input_range=job.ranges[x],
-        sum_range=job.ranges[sums],
+        sum_range=sum_range,
         staircase=staircase,
         residual=residual,
     )
@@ -137,4 +143,18 @@ def _staircase(op: Requantize, node: Node, sums: Range, stages: Stages) -> Stair
     low, high = stages.take_clamps(node.output)
     return Staircase(
         mantissa, exponent, op.rounding, op.dtype, op.zero_point, low, high, sums.low, sums.high, op.may_wrap(sums)
+    )
+
+
+def _of_whole_sums(stairs: Staircase, bias: Array, bits: int) -> Staircase:
+    """From one whose sums and bias have so many fraction bits."""
+    require(stairs.rounding is Rounding.EVEN, "Sums with a fraction take even rounding.")
+    require(stairs.reach().max() < 2**31, "Sums with a fraction do not wrap around.")
+    return replace(
+        stairs,
+        exponent=stairs.exponent + bits,
+        least_sum=stairs.least_sum >> bits,
+        greatest_sum=stairs.greatest_sum >> bits,
+        fraction=bias % (1 << bits),
+        fraction_bits=bits,
     )

@@ -57,11 +57,14 @@ class PortableLinear(LinearKernel):
 
     def call(self, template: Path, stem: str, weights: Array, **context: Any) -> Call:
         """`weights` end with an axis of one tile's filters."""
-        layer, stairs = self.layer, self.layer.staircase
+        layer, bias, stairs, bits = self.layer, self.layer.folded_bias, self.layer.staircase, 0
+        if stairs and stairs.fraction_bits:
+            bias, stairs, bits = (bias << stairs.fraction_bits) + stairs.fraction, stairs.finer, stairs.fraction_bits
         epilogue = epilogue_name(stairs) if stairs else ""
         types = layer.input.type.dtype, self.weight_dtype, self.sum_dtype, layer.output.type.dtype
         is_usual = types == (DType.INT8, DType.INT8, DType.INT32, DType.INT8)
         variant = [*(() if is_usual else types), epilogue, f"add_{self.adder.width}" if self.adder else ""]
+        variant += [f"q{bits}"] * bool(bits)
         kind = ResidualLinearParams if self.adder else LinearParams
         function = define(
             template,
@@ -76,6 +79,7 @@ class PortableLinear(LinearKernel):
             sum_t=c_type(self.sum_dtype),
             output_t=c_type(layer.output.type.dtype),
             epilogue=epilogue,
+            fraction_bits=bits,
             add_pair=self.adder and self.adder.function,
             **context,
         )
@@ -89,7 +93,7 @@ class PortableLinear(LinearKernel):
             padding_value=layer.input.type.zero_point,
             padded_channels=self.geometry.is_padded * self.geometry.channels,
             weights=_stored(weights, self.weight_dtype),
-            bias=layer.folded_bias.astype(self.sum_dtype.numpy),
+            bias=bias.astype(self.sum_dtype.numpy),
             **fields,
         )
         return Call(function, parameters)

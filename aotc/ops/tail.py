@@ -28,11 +28,15 @@ ACCUMULATORS = (DType.INT32, DType.INT64)
 
 @dataclass(frozen=True, kw_only=True)
 class BiasAdd(Op):
-    """Adds `bias[i]` to the elements at index i of `axis`. The bias has the scale of `x`; the sum wraps around."""
+    """Adds `bias[i]` to the elements at index i of `axis`. The bias has the scale of `x`; the sum wraps around.
+
+    With `fraction_bits`, the bias and the result have a scale that is finer by so many bits, as a float bias needs.
+    """
 
     name = "bias_add"
     means_real_numbers = True
     axis: int = -1
+    fraction_bits: int = 0
 
     @requires("The input is int32, int64 or float32, and the bias is of the same kind and no wider.")
     def _types_agree(self, x: TensorType, bias: TensorType) -> bool:
@@ -44,15 +48,22 @@ class BiasAdd(Op):
     def _lengths_agree(self, x: TensorType, bias: TensorType) -> bool:
         return -x.rank <= self.axis < x.rank and bias.shape == (x.shape[self.axis],)
 
+    @requires("Only a quantized int32 input with a zero point of 0 takes fraction bits, and at most 16.")
+    def _fraction_fits(self, x: TensorType, bias: TensorType) -> bool:
+        are_sums = x.dtype is DType.INT32 and x.quant is not None and not x.zero_points.any()
+        return 0 <= self.fraction_bits <= 16 * are_sums
+
     def is_on_last_axis(self, x: TensorType) -> bool:
         return self.axis % x.rank == x.rank - 1
 
     def infer(self, x: TensorType, bias: TensorType) -> TensorType:
-        return x
+        if not (self.fraction_bits and x.quant):
+            return x
+        return replace(x, quant=replace(x.quant, scales=tuple(each / 2**self.fraction_bits for each in x.quant.scales)))
 
     def evaluate(self, x: Value, bias: Value) -> Array:
         trailing_axes = x.type.rank - 1 - self.axis % x.type.rank
-        return np.asarray(x.data + bias.data.reshape(-1, *[1] * trailing_axes))
+        return np.asarray(x.data * (1 << self.fraction_bits) + bias.data.reshape(-1, *[1] * trailing_axes))
 
     def rows_needed(self, x: TensorType, bias: TensorType) -> tuple[RowSpans, ...]:
         return RowSpans.same(row_count(x.shape)), RowSpans.every(row_count(x.shape), 1)
@@ -60,8 +71,11 @@ class BiasAdd(Op):
     def value_range(self, x: Range, bias: Range) -> Range | None:
         if x.type.dtype is DType.FLOAT32 or not self.is_on_last_axis(x.type):
             return None
-        low, high = x.low.astype(object) + bias.low.astype(object), x.high.astype(object) + bias.high.astype(object)
-        return Range.wrapping(x.type, low, high)
+        low, high = (
+            (bound.astype(object) << self.fraction_bits) + addend.astype(object)
+            for bound, addend in ((x.low, bias.low), (x.high, bias.high))
+        )
+        return Range.wrapping(self.infer(x.type, bias.type), low, high)
 
     def relayout(self, permutation: Permutation, x: TensorType, bias: TensorType) -> Relayout:
         moved = replace(self, axis=permutation.index(self.axis % x.rank))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from aotc.ir import Array, Quant, Shape, Tensor
+from aotc.ir import Array, DType, Node, Quant, Shape, Tensor
 from aotc.ops.binary import Affine
 from aotc.ops.linear import Linear
 from aotc.ops.plain import Operation
@@ -13,6 +13,7 @@ from aotc.ops.tail import BiasAdd
 from aotc.quantize.reals import Emitter, Real, Target
 
 _ONE, _ZERO = np.ones(()), np.zeros(())
+_MOST_FRACTION_BITS = 8  # which leaves about the error that float32 has in the same sum
 
 
 def add_constant(emitter: Emitter, x: Real, offsets: Array) -> Real:
@@ -60,7 +61,7 @@ def _into_sums(emitter: Emitter, sums: Tensor, gains: Array, offsets: Array) -> 
     builder, bias = emitter.builder, _ZERO
     node = builder.producers.get(sums)
     if node and isinstance(node.op, BiasAdd) and node.inputs[1].data is not None:
-        bias, node = node.inputs[1].data, builder.producers.get(node.inputs[0])
+        bias, node = node.inputs[1].data / 2**node.op.fraction_bits, builder.producers.get(node.inputs[0])
     if not (node and isinstance(node.op, Linear)):
         return None
     axis = node.op.filter_axis(sums.type.rank)
@@ -73,10 +74,23 @@ def _into_sums(emitter: Emitter, sums: Tensor, gains: Array, offsets: Array) -> 
             return None
         result = builder.add(node.op, node.inputs[0], weights, name=emitter.name, origins=node.origins)
     with np.errstate(all="ignore"):
-        steps = np.rint(bias * np.sign(gains) + np.where(offsets == 0, 0, offsets / result.type.scales.ravel()))
-    if np.abs(steps).max() > result.type.dtype.limits[1]:
+        steps = bias * np.sign(gains) + np.where(offsets == 0, 0, offsets / result.type.scales.ravel())
+    if not np.abs(steps).max() < result.type.dtype.limits[1]:
         return None
-    return emitter.add(BiasAdd(axis=axis), result, Tensor.constant("bias", steps.astype(result.type.dtype.numpy)))
+    bits = _fraction_bits(builder.producers[result], steps)
+    stored = np.rint(steps * 2**bits).astype(result.type.dtype.numpy)
+    return emitter.add(BiasAdd(axis=axis, fraction_bits=bits), result, Tensor.constant("bias", stored))
+
+
+def _fraction_bits(layer: Node, bias: Array) -> int:
+    """As many as the sums leave room for; none if the bias is whole, as far as a float32 scale can say."""
+    x, weights = layer.inputs
+    is_whole = np.abs(bias - np.rint(bias)) <= np.abs(bias) * 2.0**-22 + 2.0 ** -(_MOST_FRACTION_BITS + 1)
+    if is_whole.all() or weights.data is None or layer.output.type.dtype is not DType.INT32:
+        return 0
+    reach = max(abs(limit - x.type.zero_point) for limit in x.type.dtype.limits)
+    greatest = np.abs(weights.value.centered).reshape(len(bias), -1).sum(1) * reach + np.abs(bias) + 1
+    return int(np.clip(31 - np.frexp(greatest.max())[1], 0, _MOST_FRACTION_BITS))
 
 
 def _along(constant: Array, shape: Shape, axis: int) -> Array | None:

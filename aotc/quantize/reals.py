@@ -146,6 +146,15 @@ class Real:
             self._results[target] = result or self.emitter.add(target.quantize, self.floats)
         return self._results[target]
 
+    def stays_in_float(self) -> bool:
+        """Whether float arithmetic computes it whatever follows. Rounding it to 16 bits would then only lose bits."""
+        if self.stored or self.constant is not None:
+            return False
+        x, builder = self.narrow_or_finer(), self.emitter.builder
+        while x and x.type.dtype is DType.INT16 and (node := builder.producers.get(x)):
+            x = node.inputs[0]
+        return bool(x and x.type.dtype is DType.FLOAT32 and not Samples(builder).is_a_table(x))
+
     def narrow_or_finer(self) -> Tensor | None:
         """`narrow`; or where a quantizer has left a result in float and its range is known, that in 16 bits."""
         if self.stored:

@@ -112,3 +112,17 @@ def test_every_layer_that_lacks_its_pairs_is_named():
         fold_pairs(graph)
     with pytest.raises(InputError, match=r"conv2d in .*no kernel for float32"):
         aotc.run(graph, IMAGE)
+
+
+def interpolated(x):
+    """As PyTorch takes a linear upsampling apart."""
+    x = b.unary(x, function="leaky_relu", alpha=0.1)
+    left, right = (b.gather(x, b.constant(np.arange(each, each + 30, dtype=np.int32) // 6), axis=2) for each in (0, 6))
+    return plus(left, b.arithmetic(b.arithmetic(right, left, operation="sub"), floats(30, 1), operation="mul"))
+
+
+@pytest.mark.parametrize("layer", [interpolated, lambda x: b.mean(interpolated(x), axes=(3,))])
+def test_what_is_computed_in_float_anyway_is_not_rounded_to_16_bits(layer):
+    graph = unfolded(layer)
+    folded = fold_pairs(graph)
+    assert not steps_apart(graph, folded).any()

@@ -40,7 +40,7 @@ def find_division(stairs: Staircase) -> Division | None:
     if not stairs.is_provable or stairs.high - stairs.low < 2:
         return None
     rung = Rung.TWICE_UP if stairs.rounding is Rounding.DOUBLE else Rung.ONCE  # either has evenly spaced steps
-    if not first_exact(stairs, {rung: Datapath()}):
+    if not first_exact(stairs.finer, {rung: Datapath()}):
         return None
     is_stuck_low, is_stuck_high = stairs.ends[:, 1] == stairs.low, stairs.ends[:, 0] == stairs.high
     varies = ~is_stuck_low & ~is_stuck_high
@@ -52,6 +52,7 @@ def find_division(stairs: Staircase) -> Division | None:
         if width.max() > _WIDEST_STEP:
             return None
         addend = (1 << shift - 1) + ((shift > 31) & (rung is Rung.TWICE_UP)) * 2**30
+        addend += (stairs.fraction * stairs.multiplier >> stairs.fraction_bits)[varies]
         steps = -((addend[:, None] - (stairs.levels << shift[:, None])) // multiplier[:, None])
         if (fitted := _fit(steps - steps[:, :1], width)) is None:
             return None

@@ -77,7 +77,7 @@ class Requantizer:
     def identical_channels(self) -> Array:
         """Those in which the rung is the model's own arithmetic, over the range of the sums."""
         stairs = self.stairs
-        if stairs.may_wrap and self.rung is not Rung.DOUBLE:
+        if stairs.fraction_bits or (stairs.may_wrap and self.rung is not Rung.DOUBLE):
             return np.zeros(len(self.multiplier), bool)
         is_kept = (self.multiplier == stairs.multiplier) & (self.left - self.right == stairs.exponent)
         if stairs.rounding is not Rounding.DOUBLE:  # a single rounding does not mind where the point is

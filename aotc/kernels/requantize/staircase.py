@@ -1,7 +1,7 @@
 """Requantization as a staircase, against which any cheaper formula can be proved exact."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -27,10 +27,21 @@ class Staircase:
     least_sum: Array
     greatest_sum: Array
     may_wrap: bool  # if so it is no staircase, and nothing can be proved
+    # What a bias has beyond whole sums, and is added to them after a left shift. Only with even rounding.
+    fraction: Array | int = 0
+    fraction_bits: int = 0
+
+    @cached_property
+    def finer(self) -> "Staircase":
+        """The same steps, of sums that have been shifted and have their fraction."""
+        bits = self.fraction_bits
+        least, greatest = ((each << bits) + self.fraction for each in (self.least_sum, self.greatest_sum))
+        exponent = self.exponent - bits
+        return replace(self, exponent=exponent, least_sum=least, greatest_sum=greatest, fraction=0, fraction_bits=0)
 
     @cached_property
     def is_per_tensor(self) -> bool:
-        return not np.ptp(self.mantissa) and not np.ptp(self.exponent)
+        return not np.ptp(self.mantissa) and not np.ptp(self.exponent) and not self.fraction_bits
 
     @property
     def clamps_to_type(self) -> bool:
@@ -71,6 +82,8 @@ class Staircase:
 
     def evaluate(self, sums: Array) -> Array:
         """`sums[channel, i]`, as the reference computes it."""
+        if self.fraction_bits:
+            return self.finer.evaluate((sums << self.fraction_bits) + np.reshape(self.fraction, (-1, 1)))
         scaled = Multiplier(self.mantissa[:, None], self.exponent[:, None]).apply(sums, self.rounding)
         return self.clamp(scaled + self.zero_point)
 
@@ -86,6 +99,8 @@ class Staircase:
     def steps(self) -> Array:
         """The least sum `[channel, i]` that reaches each level, or one past the greatest if none does."""
         assert self.is_provable
+        if self.fraction_bits:
+            return np.asarray(-(np.reshape(self.fraction, (-1, 1)) - self.finer.steps >> self.fraction_bits))
         levels, exponent = self.levels, self.exponent[:, None]
         # A product reaches a level from half a level below it. No product is beyond 2**62.
         most_halves = 1 << np.minimum(32 + exponent, 10)

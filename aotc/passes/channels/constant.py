@@ -103,4 +103,4 @@ class _Layer:
 
 
 def _is_filter_bias(stage: Node) -> bool:
-    return stage.adds_channel_bias and stage.inputs[1].is_constant
+    return stage.adds_channel_bias and stage.inputs[1].is_constant and stage.output.type == stage.inputs[0].type

@@ -42,7 +42,7 @@ def _shuffle_filters(rewriter: Rewriter, node: Node) -> Tensor | None:
     for step in chain:
         if type(step.op) is not Reshape:
             biases = [Tensor.constant(bias.name, bias.value.data[order]) for bias in step.inputs[1:]]
-            op = BiasAdd() if biases else step.op
+            op = replace(step.op, axis=-1) if type(step.op) is BiasAdd else step.op
             result = rewriter.add(op, result, *biases, name=step.output.name, origins=step.origins)
     return rewriter.add(Reshape(shape=node.output.shape), result, name=node.output.name)
 

@@ -67,6 +67,8 @@ def arithmetic(emitter: Emitter, op: Arithmetic, a: Real, b: Real) -> Real:
     def in_integers(target: Target) -> Tensor | None:
         if not (a.narrow and b.narrow) and Samples(emitter.builder).is_a_table(floats):
             return None
+        if a.stays_in_float() or b.stays_in_float():
+            return None
         left, right = a.narrow_or_finer(), b.narrow_or_finer()
         return left and right and _in_integers(emitter, kind, left, right, target)
 

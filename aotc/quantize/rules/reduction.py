@@ -14,7 +14,7 @@ from aotc.quantize.rule import folds
 @folds(Sum, Mean)
 def summing(emitter: Emitter, op: Summing, x: Real) -> Real:
     def in_integers(target: Target) -> Tensor | None:
-        source = x.narrow_or_finer()
+        source = None if x.stays_in_float() else x.narrow_or_finer()
         rescaling = replace(
             op, scale=target.scale, zero_point=target.zero_point, dtype=target.dtype, rounding=Rounding.EVEN
         )

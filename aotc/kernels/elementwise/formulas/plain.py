@@ -92,7 +92,8 @@ def arithmetic(f: Formula, op: Arithmetic, node: Node) -> str:
 def bias_add(f: Formula, op: BiasAdd, node: Node) -> str:
     x, bias = node.inputs
     shape = bias.shape + (1,) * (x.type.rank - 1 - op.axis % x.type.rank)
-    return _combined(f.stored(x), "+", f.stored(bias, shape), x.type.dtype)
+    sums = wrapping(f.stored(x), "<<", str(op.fraction_bits), x.type.dtype) if op.fraction_bits else f.stored(x)
+    return _combined(sums, "+", f.stored(bias, shape), x.type.dtype)
 
 
 @writes(Clamp, Relu)
