@@ -150,9 +150,10 @@ class Real:
         """Whether float arithmetic computes it whatever follows. Rounding it to 16 bits would then only lose bits."""
         if self.stored or self.constant is not None:
             return False
-        x, builder = self.narrow_or_finer(), self.emitter.builder
-        while x and x.type.dtype is DType.INT16 and (node := builder.producers.get(x)):
-            x = node.inputs[0]
+        x = finer = self.narrow_or_finer()
+        builder = self.emitter.builder
+        while x and finer and x.type.quant == finer.type.quant and (node := builder.producers.get(x)):
+            x = node.inputs[0]  # back through the moves and clamps that follow the quantize
         return bool(x and x.type.dtype is DType.FLOAT32 and not Samples(builder).is_a_table(x))
 
     def narrow_or_finer(self) -> Tensor | None:

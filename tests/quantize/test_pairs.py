@@ -126,3 +126,11 @@ def test_what_is_computed_in_float_anyway_is_not_rounded_to_16_bits(layer):
     graph = unfolded(layer)
     folded = fold_pairs(graph)
     assert not steps_apart(graph, folded).any()
+
+
+def test_an_unpaired_tensor_between_16_bit_layers_stays_integer():
+    x = pair(b.input("x", SHAPE, "float32"), INPUT_STEP / 256, dtype="int16")
+    graph = b.model(pair(plus(b.minimum(x, floats()), x)))
+    folded = fold_pairs(graph)
+    assert "arithmetic" not in [node.op.name for node in folded.nodes]
+    assert steps_apart(graph, folded).max() <= 1
