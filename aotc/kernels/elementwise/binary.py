@@ -11,7 +11,7 @@ from aotc.ir import Array, Tensor, row_count
 from aotc.kernels.contract import Job, Stages, require
 from aotc.kernels.elementwise.addition import Addition
 from aotc.kernels.requantize.staircase import Bounds, Staircase, uniform_staircase
-from aotc.ops.binary import Additive, Multiplicative, Prelu, QuantizedBinary
+from aotc.ops.binary import Add, Additive, Mul, Multiplicative, Prelu, QuantizedBinary, Sub
 from aotc.ops.fixed_point import Multiplier
 
 _LEAST_PERIOD = 3  # below it, a loop for each period is slower than portable C
@@ -104,7 +104,7 @@ def _centered(x: Tensor) -> Bounds:
 def lone_binary(job: Job) -> Binary:
     """For `Job.shared`."""
     stages = Stages(job)
-    op, node = stages.expect(QuantizedBinary)
+    op, node = stages.expect(Add, Sub, Mul, Prelu)
     clamp = stages.take_clamps(node.output)
     stages.expect_end()
     a, b = node.inputs

@@ -9,7 +9,7 @@ from aotc.kernels.geometry import Geometry
 from aotc.kernels.requantize.averages import Average, pool_average
 from aotc.kernels.requantize.staircase import Bounds
 from aotc.kernels.windows import Slide, WindowKernel, WindowMicroKernel, Windows, WindowTile
-from aotc.ops.pool import AveragePool, Pool
+from aotc.ops.pool import AveragePool, MaxPool, Pool
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ class PoolLayer:
 def pool_layer(job: Job) -> PoolLayer:
     """For `Job.shared`: a pool, and any clamps after it."""
     stages = Stages(job)
-    op, node = stages.expect(Pool)
+    op, node = stages.expect(MaxPool, AveragePool)
     x, y, clamp = node.inputs[0].type, node.output.type, stages.take_clamps(node.output)
     stages.expect_end()
     return PoolLayer(op, x, y, Geometry.of_window(op.window, op.layout, x.shape, y.shape), clamp)

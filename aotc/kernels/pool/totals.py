@@ -17,8 +17,8 @@ from aotc.kernels.requantize.averages import Average, pool_average, sum_bounds
 from aotc.kernels.requantize.staircase import Bounds, Staircase, uniform_staircase
 from aotc.kernels.tiles import MicroKernel, Tile, TiledKernel
 from aotc.ops.fixed_point import Multiplier, Rounding
-from aotc.ops.pool import AveragePool, Pool
-from aotc.ops.reduction import ReduceMax, Reduction, Summing
+from aotc.ops.pool import AveragePool, MaxPool, Pool
+from aotc.ops.reduction import Mean, ReduceMax, Reduction, Sum, Summing
 
 FOLD_PARAMETERS = ("const int8_t *row", "int32_t *totals", "int width", "int channels")
 FINISH_PARAMETERS = ("const void *constants", "const int32_t *totals", "int8_t *out", "int channels")
@@ -39,7 +39,7 @@ class Totals:
 def totals(job: Job) -> Totals:
     """For `Job.shared`."""
     stages = Stages(job)
-    op, node = stages.expect(Op)
+    op, node = stages.expect(MaxPool, AveragePool, Sum, Mean, ReduceMax)
     clamp, x = stages.take_clamps(node.output), node.inputs[0].type
     stages.expect_end()
     require(x.dtype is node.output.type.dtype is DType.INT8 and x.quant, "The input and output are quantized int8.")
