@@ -12,7 +12,7 @@ from typing import NamedTuple, cast
 from aotc.asm.function import Function
 from aotc.asm.instruction_set import VECTOR
 from aotc.asm.instructions import MEMORY, Instruction, Opcode, Pipe, Table, Timing, rows
-from aotc.asm.operands import Register
+from aotc.asm.operands import Register, at
 from aotc.asm.rv32im import ZERO, Rv32im, scalar_rows
 
 LEAST_VLEN = 128
@@ -50,7 +50,7 @@ def _vector_rows() -> Iterator[Opcode]:
     yield from rows("csrwi", "ii", Timing(Pipe.ALU), writes=("vxrm",))
     yield from rows("vadd.vv vadd.vx vsub.vv vmul.vx vsadd.vx vmax.vv vmax.vx vmin.vx", "wrr", plain, reads=_TYPE)
     yield from rows("vsll.vi vsra.vi", "wri", plain, reads=_TYPE)
-    yield from rows("vsmul.vv vsmul.vx", "wrr", plain, reads=_ROUNDED)
+    yield from rows("vsmul.vv vsmul.vx vssra.vx", "wrr", plain, reads=_ROUNDED)
     yield from rows("vmacc.vx", "mrr", plain, reads=_TYPE)
     yield from rows("vmv.v.x vsext.vf2 vsext.vf4 vzext.vf2", "wr", plain, reads=_TYPE)
     yield from rows("vwadd.wv vwadd.vx vwsub.vx vwmul.vv vwmul.vx", "wrr", wide, reads=_TYPE)
@@ -115,6 +115,23 @@ class Vectors:
         """Sets the element width, and keeps the vector length."""
         mode = VectorType(self.lanes, bits)
         self.asm.set_mode(mode, ("vsetvli", ZERO, ZERO, str(mode)))
+
+    def load_as(self, bits: int, group: Register, pointer: Register, stored_bits: int) -> None:
+        """Signed elements, extended to the width that is in force."""
+        with self.asm.scope():
+            stored = group if bits == stored_bits else self.group("stored", stored_bits)
+            self.asm(f"vle{stored_bits}.v", stored, at(pointer))
+            if bits != stored_bits:
+                self.asm(f"vsext.vf{bits // stored_bits}", group, stored)
+
+    def skip(self, count: Register, size: int, *pointers: Register) -> None:
+        """Moves pointers past so many elements of this size."""
+        with self.asm.scope():
+            nbytes = self.asm.take("nbytes") if size > 1 else count
+            if size > 1:
+                self.asm("slli", nbytes, count, size.bit_length() - 1)
+            for pointer in pointers:
+                self.asm("add", pointer, pointer, nbytes)
 
     def rounding(self, mode: RoundingMode) -> None:
         self.asm("csrwi", "vxrm", int(mode), note=f"round {mode.name.lower().replace('_', ' ')}")

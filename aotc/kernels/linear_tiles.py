@@ -9,6 +9,7 @@ import numpy as np
 from aotc.ir import Array, DType, Tensor
 from aotc.kernels.contract import Job, require, required
 from aotc.kernels.linear import LinearLayer, linear_layer
+from aotc.kernels.packing import pad_to_multiple
 from aotc.kernels.windows import Slide, WindowKernel, WindowMicroKernel, Windows, WindowTile
 
 
@@ -28,7 +29,7 @@ def weight_format(job: Job) -> WeightFormat:
         return WeightFormat.NIBBLES
     if layer.has_int8_weights:
         return WeightFormat.BYTES
-    return WeightFormat.OFFSET_BYTES if np.ptp(layer.matrix, axis=1).max() < 256 else WeightFormat.HALFWORDS
+    return WeightFormat.OFFSET_BYTES if layer.weight_dtype.size == 1 else WeightFormat.HALFWORDS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +57,13 @@ class LinearMicroKernel(WindowMicroKernel):
         """What to take off each filter's weights to make them bytes. Its sum then lacks that times the window's sum."""
         matrix = self.layer.matrix
         return np.asarray(np.clip(0, matrix.max(axis=1) - 127, matrix.min(axis=1) + 128).astype(np.int16))
+
+    def short_run(self, most: int) -> int:
+        """The greatest power of two, up to `most`, such that every run of so many taps of bytes has a 16-bit sum."""
+        magnitudes, run = np.abs(pad_to_multiple(self.matrix, most, axis=1)).ravel(), 1
+        while run < most and (magnitudes := magnitudes[0::2] + magnitudes[1::2]).max() < 2**15 // 128:
+            run *= 2
+        return run
 
 
 class LinearTiledKernel(WindowKernel):

@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -10,7 +9,7 @@ from aotc.api.operators import find_operators, supported_codes
 from aotc.frontend import tflite
 from aotc.frontend.spellings import tflite_codes
 from aotc.frontend.tflite.reader import read_model
-from aotc.kernels.catalogue import PORTABLE, kernels_in
+from aotc.kernels.catalogue import PORTABLE, kernels_in, origin
 from aotc.targets import tuned_kernels
 from aotc.targets.cores import TARGETS
 from tests.support.commands import aotc_command
@@ -52,7 +51,7 @@ def test_other_names(name, words):
 
 def test_every_kernel_says_what_it_computes():
     factories = [*kernels_in(PORTABLE), *(each for target in TARGETS.values() for each in tuned_kernels(target))]
-    assert [each for each in factories if not (each.func if isinstance(each, partial) else each).computes] == []
+    assert [each for each in factories if not origin(each)[1]] == []
 
 
 def test_a_tflite_operator_becomes_one_that_lists_it():

@@ -4,18 +4,27 @@ import itertools
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from aotc.ir import Array, Tensor, row_count
+from aotc.ir import Array, DType, Tensor, row_count
 from aotc.kernels.contract import Job, Stages, require
 from aotc.kernels.elementwise.addition import Addition
 from aotc.kernels.requantize.staircase import Bounds, Staircase, uniform_staircase
 from aotc.ops.binary import Add, Additive, Mul, Multiplicative, Prelu, QuantizedBinary, Sub
-from aotc.ops.fixed_point import Multiplier
+from aotc.ops.fixed_point import Multiplier, Rounding
 
 _LEAST_PERIOD = 3  # below it, a loop for each period is slower than portable C
 _AMPLE_PERIOD = 32  # to which a constant is repeated in flash
+
+
+class StagedSum(NamedTuple):
+    """An addition with double rounding: each centred operand is shifted left and scaled, and then their sum is."""
+
+    headroom: int
+    sign: int  # of the second term
+    staircases: list[Staircase]  # of the sum, and then of each term. The terms' have no clamp.
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +92,17 @@ class Binary:
         if isinstance(op, Prelu):
             stairs.append(self.staircase(op.positive_multiplier(self.a.type), (0, a[1])))
         return stairs
+
+    @cached_property
+    def staged_sum(self) -> StagedSum:
+        op = self.op
+        assert isinstance(op, Additive)
+        require(op.rounding is Rounding.DOUBLE, "The rounding is double.")
+        *of_terms, of_sum = op.staged_multipliers(self.a.type, self.b.type)
+        headroom, unclamped = op.headroom(self.a.type), DType.INT16.limits
+        reach = max(abs(bound) for x in (self.a, self.b) for bound in _centered(x)) << headroom
+        terms = (uniform_staircase(each, op.rounding, (-reach, reach), 0, unclamped, DType.INT16) for each in of_terms)
+        return StagedSum(headroom, op.sign, [self.staircase(of_sum, (-reach - 1, reach + 1)), *terms])
 
     def staircase(self, multiplier: Multiplier, sums: Bounds) -> Staircase:
         """To the output."""

@@ -33,10 +33,18 @@ class PoolLayer:
         require(self.has_one_divisor, "Every window divides by its full size.")
         return pool_average(self.op, self.input, self.output, self.geometry.taps, self.clamp)
 
+    @cached_property
+    def plain_average(self) -> Average:
+        """Of a whole window, where one that an edge cuts divides by what is left of it."""
+        op = self.op
+        plain = AveragePool(size=op.size, strides=op.strides, padding=op.padding, layout=op.layout)
+        require(op == plain, "An average is of stored values, with ties away.")
+        return pool_average(plain, self.input, self.output, self.geometry.taps, self.clamp)
+
     @property
     def padding(self) -> int:
         """A value that changes no result: for an average whose divisors differ, one that changes no sum."""
-        if not isinstance(self.op, AveragePool):
+        if not self.op.is_average:
             return self.input.dtype.limits[0]
         return self.average.origin if self.geometry.is_padded and self.has_one_divisor else 0
 

@@ -20,6 +20,7 @@ from aotc.ops.fixed_point import Multiplier, Rounding
 from aotc.ops.pool import AveragePool, MaxPool, Pool
 from aotc.ops.reduction import Mean, ReduceMax, Reduction, Sum, Summing
 
+_OPERATORS = (MaxPool, AveragePool, Sum, Mean, ReduceMax)
 FOLD_PARAMETERS = ("const int8_t *row", "int32_t *totals", "int width", "int channels")
 FINISH_PARAMETERS = ("const void *constants", "const int32_t *totals", "int8_t *out", "int channels")
 
@@ -39,7 +40,7 @@ class Totals:
 def totals(job: Job) -> Totals:
     """For `Job.shared`."""
     stages = Stages(job)
-    op, node = stages.expect(MaxPool, AveragePool, Sum, Mean, ReduceMax)
+    op, node = stages.expect(*_OPERATORS)
     clamp, x = stages.take_clamps(node.output), node.inputs[0].type
     stages.expect_end()
     require(x.dtype is node.output.type.dtype is DType.INT8 and x.quant, "The input and output are quantized int8.")
@@ -73,7 +74,7 @@ def _average(op: Op, node: Node, count: int, clamp: Bounds) -> Average | None:
 class TotalsTile(Tile):
     """Its generator is a `TotalsMicroKernel`."""
 
-    computes: Operators = (Pool, Summing, ReduceMax)
+    computes: Operators = _OPERATORS
 
     def kernels(self) -> Iterator[KernelFactory]:
         yield partial(TiledTotals, tile=self)

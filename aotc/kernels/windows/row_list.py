@@ -1,7 +1,9 @@
 """Windows that are read where they are, through a list of the input rows under one output row."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from functools import cached_property
+from itertools import groupby
+from typing import Annotated, NamedTuple
 
 from aotc.asm import Routine
 from aotc.kernels.code import Call, Struct
@@ -11,6 +13,13 @@ from aotc.kernels.windows.movers import Fill, Mover
 
 ENTRY_BYTES = 4
 _PARAMETERS = ("const void *constants", "const int8_t *const *rows", "int8_t *out", "int pixels")
+
+
+class Span(NamedTuple):
+    """Neighbouring pixels whose windows meet the left and right edges alike."""
+
+    inside: tuple[bool, ...]  # for each tap in a row of the window
+    pixels: int
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -53,6 +62,12 @@ class RowList(Windows):
 
     def taps_inside(self, x: int) -> tuple[bool, ...]:
         return tuple(0 <= column < self.geometry.width for column in self.columns(x))
+
+    @cached_property
+    def spans(self) -> list[Span]:
+        """From the left."""
+        patterns = map(self.taps_inside, range(self.geometry.out_width))
+        return [Span(inside, len(list(pixels))) for inside, pixels in groupby(patterns)]
 
     def cycles(self, rows: int, micro: WindowMicroKernel) -> float:
         g = self.geometry

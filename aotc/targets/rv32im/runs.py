@@ -8,7 +8,7 @@ from aotc.kernels.elementwise.tiles import PlaneHeader
 
 
 @contextmanager
-def each_run(asm: Function, repeats: tuple[bool, bool], has_runs: bool) -> Iterator[Register]:
+def each_run(asm: Function, repeats: tuple[bool, bool], has_runs: bool, size: int = 1) -> Iterator[Register]:
     """Gives the run's length, in a register that the body may spoil. The body moves all three pointers past the run.
 
     The constants start with the runs and the period, as a `PlaneHeader` does.
@@ -20,4 +20,6 @@ def each_run(asm: Function, repeats: tuple[bool, bool], has_runs: bool) -> Itera
         for pointer, starts_again in zip((a, b), repeats, strict=True):
             if starts_again:
                 asm("lw", length, period)
+                if size > 1:
+                    asm("slli", length, length, size.bit_length() - 1)
                 asm("sub", pointer, pointer, length)

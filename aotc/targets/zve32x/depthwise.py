@@ -1,96 +1,117 @@
 """A depthwise convolution with a lane for each channel. A block of channels goes along the row with its constants."""
 
-import itertools
-import math
 from collections.abc import Sequence
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import cache, partial
 
+from aotc.asm import Function, Register, Routine, at
+from aotc.asm.rv32im import ZERO
+from aotc.asm.zve32x import ZVE32X, Vectors
 from aotc.ir import Array
-from aotc.kernels.code import Definition
+from aotc.kernels.code import load_fields
 from aotc.kernels.contract import Job, require
-from aotc.kernels.streamed.base import POINTER_BYTES, TileParams, longest_short_run
-from aotc.kernels.streamed.depthwise import MICRO_PARAMETERS, StreamedDepthwise
-from aotc.targets.assembly import Register
-from aotc.targets.riscv import ZERO, at
-from aotc.targets.zve32x.moving import VectorMover
-from aotc.targets.zve32x.requantize import EpilogueWriter, epilogue_of, load_words
-from aotc.targets.zve32x.vectors import VectorRoutine, group_size, lanes_at
+from aotc.kernels.depthwise.tiles import DepthwiseTile
+from aotc.kernels.linear_tiles import LinearMicroKernel, LinearTile
+from aotc.kernels.windows import RowList
+from aotc.kernels.windows.row_list import ENTRY_BYTES, Span
+from aotc.targets.rv32im.streams import Header, open_streams
+from aotc.targets.zve32x.mover import MOVER
+from aotc.targets.zve32x.requantize import EpilogueWriter, Form, epilogue_of, load_words
+from aotc.targets.zve32x.weights import ACTIVATIONS, WEIGHTS, Factors, WeightReader, stored_weights
 
 _MOST_HELD_TAPS = 9  # whose weights stay in registers
 _RUNS_AT_ONCE = 3  # between changes of the element width
 _MOST_TAPS = 128
+_ANY = 0  # for the pixels of the span that is clear of the edges
 
 
-class VectorDepthwise(StreamedDepthwise):
-    mover = VectorMover()
+@dataclass(frozen=True)
+class _Shape:
+    """The channels and the pixels clear of the edges are in the header, so layers of many sizes share code."""
 
-    def __init__(self, job: Job, lanes: int) -> None:
-        super().__init__(job)
-        require(self.geometry.taps <= _MOST_TAPS, f"The window has at most {_MOST_TAPS} taps.")
-        self.lanes, self.epilogue = lanes, job.shared(epilogue_of)
-        self.run = longest_short_run(self.layer.matrix, 4)
-        self.holds_weights = self.geometry.taps <= _MOST_HELD_TAPS and self.geometry.out_width > 1
+    lanes: int
+    factors: Factors
+    form: Form
+    kernel_height: int
+    spans: tuple[Span, ...]
+    stride: int
+    dilation: int
+    pad_left: int
+    padding: int
+    multiplier: int
 
-    @cached_property
-    def spans(self) -> list[tuple[tuple[bool, ...], int]]:
-        """Which taps in a row of the window are inside, and for how many pixels, from the left."""
-        patterns = map(self.taps_inside, range(self.geometry.out_width))
-        return [(inside, len(list(pixels))) for inside, pixels in itertools.groupby(patterns)]
+    @property
+    def taps(self) -> int:
+        return self.kernel_height * len(self.spans[0].inside)
 
-    def row_cycles(self) -> float:
-        geometry, runs = self.geometry, math.ceil(self.geometry.taps / self.run)
-        halves, words = group_size(self.lanes, 16), group_size(self.lanes, 32)
-        per_pixel = 2 * geometry.kernel_height + geometry.taps * (2 + halves) + runs * (words + 0.7) + 8
-        per_pixel += self.epilogue.cycles(self.lanes) + self.lanes * (self.multiplier > 1)
-        weights = 2 * geometry.taps * (1 if self.holds_weights else geometry.out_width)
-        per_block = 24 + 2 * words + weights + geometry.out_width * per_pixel
-        return 25 + math.ceil(geometry.channels / self.lanes) * per_block
+    @property
+    def holds_weights(self) -> bool:
+        """Sixteen lanes of halfwords leave no room for each channel's own multiplier and shift."""
+        has_room = self.lanes * self.factors.bits <= 128 or not self.form.is_per_channel
+        return self.taps <= _MOST_HELD_TAPS and has_room and not self.is_one_pixel
 
-    def tile_parameters(self) -> TileParams:
-        return self.epilogue.tile_parameters(sum(n for inside, n in self.spans if all(inside)), self.geometry.channels)
+    @property
+    def is_one_pixel(self) -> bool:
+        return [span.pixels for span in self.spans] == [1]
 
-    def pack(self, filters: Array) -> tuple[Array, Array]:
-        return self.epilogue.pack(filters, self.lanes, self.layer.matrix, self.layer.folded_bias)
 
-    def micro_kernel(self) -> Definition:
-        return _Writer(self).write()
+class VectorDepthwise(LinearMicroKernel):
+    def __init__(self, job: Job, tile: LinearTile, windows: RowList) -> None:
+        super().__init__(job, tile, windows)
+        g, slide = self.geometry, windows.slide
+        require(g.taps <= _MOST_TAPS, f"The window has at most {_MOST_TAPS} taps.")
+        self.epilogue = job.shared(epilogue_of)
+        self.clear = sum(span.pixels for span in windows.spans if all(span.inside))
+        spans = tuple(
+            Span(each.inside, _ANY) if all(each.inside) and each.pixels > 1 else each for each in windows.spans
+        )
+        padding = slide.padding if g.pad_left or g.pad_right else 0
+        window = g.kernel_height, spans, g.stride_x, g.dilation_x, g.pad_left, padding
+        self.shape = _Shape(tile.channels, Factors.of(self, 4), self.epilogue.form, *window, slide.multiplier)
+
+    def generate(self) -> Routine:
+        return _routine(self.shape)
+
+    def counts(self, pixels: int) -> dict[str, float]:
+        return {"blocks": -(-self.filters // self.tile.channels), "clear": self.clear}
+
+    def constants(self, filters: Array) -> Array:
+        return self.epilogue.pack(filters, self.tile.channels, stored_weights(self), self.layer.folded_bias, self.clear)
+
+
+@cache
+def _routine(shape: _Shape) -> Routine:
+    return _Writer(shape).write()
 
 
 class _Writer:
-    """The channels and the number of pixels clear of the edges are parameters, so layers of many sizes share code."""
+    def __init__(self, shape: _Shape) -> None:
+        summary = f"A row of a depthwise convolution, {shape.lanes} channels at a time."
+        self.shape, self.asm = shape, Function(ZVE32X, "aotc_vector_depthwise_row", RowList.PARAMETERS, summary)
+        self.vectors, self.size = Vectors(self.asm, shape.lanes), shape.factors.input_bytes
+        self.header, self.rows, self.row_out, pixels = self.asm.arguments
+        self.asm.release(pixels)
 
-    def __init__(self, kernel: VectorDepthwise) -> None:
-        self.kernel, self.geometry = kernel, kernel.geometry
-        summary = f"A row of a depthwise convolution, {kernel.lanes} channels at a time."
-        self.asm = VectorRoutine("aotc_vector_depthwise_row", MICRO_PARAMETERS, summary, kernel.lanes)
-        self.parameters, self.bytes, self.words, self.rows, self.row_out = self.asm.arguments
-
-    def write(self) -> Definition:
-        asm, kernel, geometry = self.asm, self.kernel, self.geometry
-        self.epilogue = EpilogueWriter(asm, kernel.epilogue, self.parameters)
-        channels = asm.load("channels", at(self.parameters, TileParams.offset_of("filters")))
-        if geometry.pad_left or geometry.pad_right:
-            self.padding = asm.constant("padding", kernel.layer.input.type.zero_point)
-        if kernel.multiplier > 1:
-            self.multiplier = asm.constant("multiplier", kernel.multiplier)
-        self.tap_step, self.pixel_step, self.out_step = (
-            self._scaled(role, channels, factor)
-            for role, factor in (
-                ("tap_step", geometry.dilation_x),
-                ("pixel_step", geometry.stride_x),
-                ("out_step", kernel.multiplier),
-            )
-        )
-        left, first_offset = asm.take("left"), asm.constant("first_offset", -geometry.pad_left)
-        asm("mv", left, channels)
+    def write(self) -> Routine:
+        asm, shape, size = self.asm, self.shape, self.size
+        (channels,) = load_fields(asm, self.header, Header, "filters")
+        self.bytes, self.words = open_streams(asm, self.header)
+        self.epilogue = EpilogueWriter(self.vectors, shape.form, self.header)
+        self.padding = asm.constant("padding", shape.padding) if shape.padding else ZERO
+        if shape.multiplier > 1:
+            self.channel_step = asm.constant("channel_step", shape.multiplier * size)
+        steps = ("tap_step", shape.dilation), ("pixel_step", shape.stride), ("out_step", shape.multiplier)
+        self.tap_step, self.pixel_step, self.out_step = (self._scaled(role, channels, n * size) for role, n in steps)
+        left, first_offset = asm.take("left"), asm.constant("first_offset", -shape.pad_left * size)
+        asm.move(left, channels)
         asm("mul", first_offset, first_offset, channels)
-        with asm.until(left, ZERO):
-            self.count = asm.take_block(left)
+        with asm.until(left, ZERO, "blocks"):
+            self.count = self.vectors.take_block(left)
             with asm.scope():
                 self._block(first_offset)
-            asm("add", first_offset, first_offset, self.count)
-            asm("add", self.row_out, self.row_out, self._scaled("block_bytes", self.count, kernel.multiplier))
-        return asm.definition([TileParams.definition()])
+            self.vectors.skip(self.count, size, first_offset)
+            asm("add", self.row_out, self.row_out, self._scaled("block_bytes", self.count, shape.multiplier * size))
+        return asm.finish()
 
     def _scaled(self, role: str, value: Register, factor: int) -> Register:
         """Only to be read: it may be the same register."""
@@ -101,87 +122,108 @@ class _Writer:
         return product
 
     def _block(self, first_offset: Register) -> None:
-        asm = self.asm
-        self.sums = asm.group("sums", 32)
-        self.bias = load_words(asm, "bias", self.words, self.count)
+        asm, shape = self.asm, self.shape
+        self.sums = self.vectors.group("sums", 32)
+        if shape.factors.run:
+            self.bias = load_words(self.vectors, "bias", self.words, self.count)
+        else:  # widened weights need its registers
+            asm.move(bias := asm.take("bias"), self.words)
+            self.vectors.skip(self.count, 4, self.words)
+            self.bias = bias
         self.multipliers = self.epilogue.load_multipliers(self.words, self.count)
         self._load_weights()
         self.shifts = self.epilogue.load_shifts(self.bytes, self.count)
         self.offset, self.out = asm.take("offset"), asm.take("out")
-        asm("mv", self.offset, first_offset)
-        asm("mv", self.out, self.row_out)
-        for inside, pixels in self.kernel.spans:
-            if all(inside) and pixels > 1:
-                with asm.scope(), asm.counted(asm.load("pixels", at(self.parameters, TileParams.offset_of("length")))):
-                    self._pixel(inside)
-            else:
-                with asm.repeated(pixels):
+        asm.move(self.offset, first_offset)
+        asm.move(self.out, self.row_out)
+        for inside, pixels in shape.spans:
+            with asm.scope():
+                clear = None if pixels else asm.load("pixels", at(self.header, Header.offset_of("length")))
+                with asm.counted(clear, "clear") if clear else asm.repeated(pixels):
                     self._pixel(inside)
 
     def _load_weights(self) -> None:
         """Or notes where they are, if they are too many to hold."""
-        asm, taps = self.asm, self.geometry.taps
-        if self.kernel.holds_weights:
-            self.weights = asm.groups("weights", taps, 8)
-            for weights in self.weights:
-                asm("vle8.v", weights, lanes_at(self.bytes))
-                asm("add", self.bytes, self.bytes, self.count)
-        else:
-            self.first_weights, self.next_weights = asm.take("first_weights"), asm.take("next_weights")
-            asm("mv", self.first_weights, self.bytes)
+        asm, shape = self.asm, self.shape
+        if shape.holds_weights:
+            self.weights = self.vectors.groups("weights", shape.taps, shape.factors.bits)
             with asm.scope():
-                asm("add", self.bytes, self.bytes, self._scaled("weight_bytes", self.count, taps))
+                reader = WeightReader(self.vectors, shape.factors, self.bytes, self.count)
+                for tap, weights in enumerate(self.weights):
+                    reader.load(weights, self.bytes, tap, shape.taps)
+            return
+        self.reader = WeightReader(self.vectors, shape.factors, self.bytes, self.count)
+        self.first_weights = asm.take("first_weights")
+        asm.move(self.first_weights, self.bytes)
+        with asm.scope():
+            nbytes = self._scaled("weight_bytes", self.count, shape.factors.stored_rows(shape.taps))
+            asm("add", self.bytes, self.bytes, nbytes)
 
     def _pixel(self, inside: Sequence[bool]) -> None:
-        asm = self.asm
+        asm, shape = self.asm, self.shape
         with asm.scope():
-            self._accumulate(inside)
+            if not shape.holds_weights:
+                self.next_weights = self.first_weights
+                if not shape.is_one_pixel:
+                    self.next_weights = asm.take("next_weights")
+                    asm.move(self.next_weights, self.first_weights)
+            (self._sum_in_runs if shape.factors.run else self._sum_in_words)(inside, asm.take("pointer"))
         self.epilogue.multiply([self.sums], self.multipliers)
         self.epilogue.narrow([self.sums], self.shifts)
-        if self.kernel.multiplier > 1:
-            asm("vsse8.v", self.sums, lanes_at(self.out), self.multiplier)
+        if shape.multiplier > 1:
+            asm(f"vsse{shape.form.bits}.v", self.sums, at(self.out), self.channel_step)
         else:
-            asm("vse8.v", self.sums, lanes_at(self.out))
+            asm(f"vse{shape.form.bits}.v", self.sums, at(self.out))
         asm("add", self.offset, self.offset, self.pixel_step)
         asm("add", self.out, self.out, self.out_step)
 
-    def _accumulate(self, inside: Sequence[bool]) -> None:
-        asm, run, taps = self.asm, self.kernel.run, range(self.geometry.taps)
-        shorts, pointer, total = asm.groups("run", _RUNS_AT_ONCE, 16), asm.take("pointer"), self.bias
+    def _sum_in_words(self, inside: Sequence[bool], pointer: Register) -> None:
+        self.asm("vle32.v", self.sums, at(self.bias))
+        for tap in range(self.shape.taps):
+            self._multiply_tap(tap, inside, pointer, self.sums, starts=False)
+
+    def _sum_in_runs(self, inside: Sequence[bool], pointer: Register) -> None:
+        run, taps = self.shape.factors.run, range(self.shape.taps)
+        shorts, total = self.vectors.groups("run", _RUNS_AT_ONCE, 16), self.bias
         for start in taps[:: run * _RUNS_AT_ONCE]:
             batch = taps[start : start + run * _RUNS_AT_ONCE]
             for tap in batch:
-                with asm.scope():
-                    self._multiply_tap(tap, inside, pointer, shorts[(tap - start) // run])
-            asm.elements(16)
-            for short in shorts[: math.ceil(len(batch) / run)]:
-                asm("vwadd.wv", self.sums, total, short)
+                self._multiply_tap(tap, inside, pointer, shorts[(tap - start) // run], starts=tap % run == 0)
+            self.vectors.elements(16)
+            for short in shorts[: -(-len(batch) // run)]:
+                self.asm("vwadd.wv", self.sums, total, short)
                 total = self.sums
 
-    def _multiply_tap(self, tap: int, inside: Sequence[bool], pointer: Register, short: Register) -> None:
-        asm, (row, column) = self.asm, divmod(tap, len(inside))
-        if tap == 0:
-            asm("lw", pointer, at(self.rows))
-        asm.elements(8)
-        weights = self._weights_of(tap)
-        asm("add", pointer, pointer, self.tap_step if column else self.offset)
-        if inside[column]:
-            asm("vle8.v", values := asm.group("values", 8), lanes_at(pointer))
-        if column + 1 == len(inside) and row + 1 < self.geometry.kernel_height:
-            asm("lw", pointer, at(self.rows, (row + 1) * POINTER_BYTES))
-        kind, operand = ("vv", values) if inside[column] else ("vx", self.padding)
-        if tap % self.kernel.run:
-            asm(f"vwmacc.{kind}", short, operand, weights)
-        else:
-            asm(f"vwmul.{kind}", short, weights, operand)
-
-    def _weights_of(self, tap: int) -> Register:
-        if self.kernel.holds_weights:
-            return self.weights[tap]
-        asm, source = self.asm, self.next_weights if tap else self.first_weights
-        asm("vle8.v", weights := asm.group("weights", 8), lanes_at(source))
-        asm("add", self.next_weights, source, self.count)
-        return weights
+    def _multiply_tap(self, tap: int, inside: Sequence[bool], pointer: Register, total: Register, starts: bool) -> None:
+        asm, shape, bits = self.asm, self.shape, self.shape.factors.bits
+        row, column = divmod(tap, len(inside))
+        with asm.scope():
+            if tap == 0:
+                asm("lw", pointer, at(self.rows))
+            self.vectors.elements(bits)
+            weights = self.weights[tap] if shape.holds_weights else self.vectors.group("weights", bits)
+            if not shape.holds_weights:
+                self.reader.load(weights, self.next_weights, tap, shape.taps)
+            asm("add", pointer, pointer, self.tap_step if column else self.offset)
+            kind, operand = ("vv", self.vectors.group("values", bits)) if inside[column] else ("vx", self.padding)
+            if inside[column]:
+                self.vectors.load_as(bits, operand, pointer, 8 * self.size)
+            if column + 1 == len(inside) and row + 1 < shape.kernel_height:
+                asm("lw", pointer, at(self.rows, (row + 1) * ENTRY_BYTES))
+            if starts:
+                asm(f"vwmul.{kind}", total, weights, operand)
+            else:
+                asm(f"vwmacc.{kind}", total, operand, weights)
 
 
-KERNELS = [partial(VectorDepthwise, lanes=lanes) for lanes in (16, 8)]
+TILES = [
+    DepthwiseTile(
+        isa=ZVE32X,
+        generator=VectorDepthwise,
+        channels=lanes,
+        activations=ACTIVATIONS,
+        weights=WEIGHTS,
+        windows=(partial(RowList, mover=MOVER),),
+    )
+    for lanes in (16, 8)
+]

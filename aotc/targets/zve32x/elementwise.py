@@ -1,154 +1,192 @@
 """Additions, products, PReLU and tables."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
-from aotc.kernels.code import Definition
-from aotc.kernels.contract import Job
-from aotc.kernels.streamed.add import PLANE_FIELDS, PlaneParams, StreamedAdd
-from aotc.kernels.streamed.base import TileParams
-from aotc.kernels.streamed.binary import MICRO_PARAMETERS, Binary, BinaryParams, StreamedBinary
-from aotc.kernels.streamed.each_row import TABLE_PARAMETERS, StreamedLookUp
-from aotc.ops.binary import Mul, Prelu
-from aotc.targets.assembly import Register
-from aotc.targets.riscv import ZERO
+from aotc.asm import Function, Register, Routine, at
+from aotc.asm.rv32im import ZERO
+from aotc.asm.zve32x import ZVE32X, RoundingMode, Vectors
+from aotc.ir import Array
+from aotc.kernels.code import Struct, load_fields
+from aotc.kernels.contract import Job, require
+from aotc.kernels.elementwise.binary import Binary
+from aotc.kernels.elementwise.tiles import (
+    BINARY_PARAMETERS,
+    TABLE_PARAMETERS,
+    BinaryMicroKernel,
+    BinaryTile,
+    PlaneHeader,
+    PlaneMicroKernel,
+    RowMicroKernel,
+    TableTile,
+)
+from aotc.kernels.packing import joined
+from aotc.kernels.requantize.staircase import Staircase
+from aotc.kernels.rows import row_bytes
+from aotc.kernels.tiles import Tile
+from aotc.ops.binary import Additive, Mul, Prelu
+from aotc.targets.rv32im.runs import each_run
+from aotc.targets.rv32im.streams import Header
 from aotc.targets.zve32x.requantize import Epilogue, EpilogueWriter
-from aotc.targets.zve32x.runs import each_run
-from aotc.targets.zve32x.vectors import RoundingMode, VectorRoutine, lanes_at
-
-_LANES = 16
-_TABLE_LANES = 64
+from aotc.targets.zve32x.weights import ACTIVATIONS
 
 
 @contextmanager
-def _each_vector(asm: VectorRoutine, binary: Binary, bits: int) -> Iterator[list[Register]]:
-    """Gives the bytes of both operands, with elements of this width in force. The body stores the results."""
+def _each_vector(vectors: Vectors, binary: Binary, bits: int) -> Iterator[list[Register]]:
+    """Gives both operands as they are stored, with elements of this width in force. The body stores the results."""
+    asm, size = vectors.asm, binary.a.type.dtype.size
     _, *pointers = asm.arguments
-    with each_run(asm, binary) as left, asm.until(left, ZERO):
-        asm.set_length(count := asm.take("count"), left, bits)
-        stored = asm.groups("stored", 2, 8)
+    with each_run(asm, binary.repeats, binary.runs > 1, size) as left, asm.until(left, ZERO, "tiles"):
+        vectors.set_length(count := asm.take("count"), left, bits)
+        stored = vectors.groups("stored", 2, 8 * size)
         for values, pointer in zip(stored, pointers, strict=False):
-            asm("vle8.v", values, lanes_at(pointer))
+            asm(f"vle{8 * size}.v", values, at(pointer))
         yield stored
-        for pointer in pointers:
-            asm("add", pointer, pointer, count)
+        vectors.skip(count, size, *pointers)
         asm("sub", left, left, count)
 
 
-def _row_cycles(binary: Binary, lanes: int, vector_cycles: float) -> float:
-    return 20 + binary.runs * (4 + math.ceil(binary.period / lanes) * (8 + vector_cycles))
-
-
-class VectorAdd(StreamedAdd):
-    @property
-    def lanes(self) -> int:
-        return _LANES if self.period <= _LANES else 2 * _LANES
-
-    def row_cycles(self) -> float:
-        return _row_cycles(self.binary, self.lanes, 2 + 2 * self.lanes)
-
-    def micro_kernel(self) -> Definition:
-        asm = VectorRoutine("aotc_vector_add_row", MICRO_PARAMETERS, "Adds two rows.", self.lanes)
-        parameters, _, _, out = asm.arguments
-        fields = asm.fields(parameters, PlaneParams, PLANE_FIELDS)
-        asm.rounding(RoundingMode.DOWN)
-        with _each_vector(asm, self.binary, 32) as stored:
-            total, other = asm.group("total", 32), asm.group("other", 32)
+class VectorAdd(PlaneMicroKernel):
+    def generate(self) -> Routine:
+        asm = Function(ZVE32X, "aotc_vector_add_row", BINARY_PARAMETERS, "Adds two rows.")
+        (header, _, _, out), vectors = asm.arguments, Vectors(asm, self.tile.channels)
+        of_a, of_b, addend, shift = load_fields(asm, header, PlaneHeader, "of_a", "of_b", "addend", "shift")
+        bounds = load_fields(asm, header, PlaneHeader, "low", "high") if self.binary.clamp != (-128, 127) else []
+        vectors.rounding(RoundingMode.DOWN)
+        with _each_vector(vectors, self.binary, 32) as stored:
+            total, other = vectors.group("total", 32), vectors.group("other", 32)
             for wide, values in zip((total, other), stored, strict=True):
                 asm("vsext.vf4", wide, values)
-            asm("vmul.vx", total, total, fields["of_a"])
-            asm("vmacc.vx", total, fields["of_b"], other)
-            asm("vadd.vx", total, total, fields["addend"])
-            asm.elements(16)
-            asm("vnclip.wx", total, total, fields["shift"])
-            asm.elements(8)
+            asm("vmul.vx", total, total, of_a)
+            asm("vmacc.vx", total, of_b, other)
+            asm("vadd.vx", total, total, addend)
+            vectors.elements(16)
+            asm("vnclip.wx", total, total, shift)
+            vectors.elements(8)
             asm("vnclip.wi", total, total, 0)
-            if self.binary.clamp != (-128, 127):
-                asm("vmax.vx", total, total, fields["low"])
-                asm("vmin.vx", total, total, fields["high"])
-            asm("vse8.v", total, lanes_at(out))
-        return asm.definition()
+            for mnemonic, bound in zip(("vmax.vx", "vmin.vx"), bounds, strict=False):
+                asm(mnemonic, total, total, bound)
+            asm("vse8.v", total, at(out))
+        return asm.finish()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class ProductParams(BinaryParams):
+class ScaledHeader(Struct):
+    """A `Header` for each staircase follows."""
+
+    runs: int
+    period: int
     a_zero_point: int
     b_zero_point: int
-    product: TileParams
-    positive: TileParams  # for a PReLU
 
 
-class VectorProduct(StreamedBinary):
-    """A PReLU is the sum of a term for each sign, of which one is zero."""
+class _Scaled(BinaryMicroKernel):
+    """Scales terms of the centred operands, each by its own staircase. The first staircase finishes the output."""
 
-    computes = (Mul, Prelu)
+    def __init__(self, job: Job, tile: Tile) -> None:
+        super().__init__(job, tile)
+        a, b, output = self.binary.a.type, self.binary.b.type, self.binary.output.type
+        require(a.dtype is output.dtype, "The operands and the output are of one type.")
+        require(a.dtype.size == 1 or not (a.zero_point or b.zero_point), "An int16 operand has a zero point of 0.")
+        self.epilogues = [Epilogue(stairs) for stairs in self.staircases()]
 
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        self.epilogues = [Epilogue(stairs) for stairs in self.binary.products]
+    def staircases(self) -> Sequence[Staircase]:
+        return self.binary.products
 
-    def row_cycles(self) -> float:
-        terms = sum(4 + each.cycles(_LANES) for each in self.epilogues)
-        return _row_cycles(self.binary, _LANES, 11 + terms + 5 * (len(self.epilogues) - 1))
+    def combine(self, vectors: Vectors, writers: Sequence[EpilogueWriter], a: Register, b: Register) -> Register:
+        """From halfwords, whose width is in force, to halfwords that lack the zero point."""
+        raise NotImplementedError
 
-    def parameters(self, **common: Any) -> BinaryParams:
-        product, positive = (self.epilogues[index].tile_parameters(0, 0) for index in (0, -1))
-        a, b = self.binary.a.type.zero_point, self.binary.b.type.zero_point
-        return ProductParams(a_zero_point=a, b_zero_point=b, product=product, positive=positive, **common)
+    def constants(self) -> Array:
+        binary, a, b = self.binary, self.binary.a.type.zero_point, self.binary.b.type.zero_point
+        header = ScaledHeader(runs=binary.runs, period=binary.period, a_zero_point=a, b_zero_point=b)
+        return joined(header.as_header(), *(each.header() for each in self.epilogues))
 
-    def micro_kernel(self) -> Definition:
-        asm = VectorRoutine(f"aotc_vector_{self.binary.op.name}_row", MICRO_PARAMETERS, "Multiplies two rows.", _LANES)
-        parameters, _, _, out = asm.arguments
-        zero_points = asm.fields(parameters, ProductParams, ["a_zero_point", "b_zero_point"]).values()
-        writer, *of_positive = (
-            EpilogueWriter(asm, epilogue, parameters, ProductParams.offset_of(f"{name}.length"))
-            for epilogue, name in zip(self.epilogues, ("product", "positive"), strict=False)
-        )
-        with _each_vector(asm, self.binary, 8) as stored:
-            a, b = asm.groups("centered", 2, 16)
-            for centered, values, zero_point in zip((a, b), stored, zero_points, strict=True):
+    def generate(self) -> Routine:
+        bits = 8 * self.binary.a.type.dtype.size
+        asm = Function(ZVE32X, f"aotc_vector_{self.binary.op.name}_row", BINARY_PARAMETERS, "Combines two rows.")
+        (header, _, _, out), vectors = asm.arguments, Vectors(asm, self.tile.channels)
+        zero_points = load_fields(asm, header, ScaledHeader, "a_zero_point", "b_zero_point") if bits == 8 else []
+        writers = [
+            EpilogueWriter(vectors, each.form, header, ScaledHeader.nbytes() + i * Header.nbytes(), finishes=not i)
+            for i, each in enumerate(self.epilogues)
+        ]
+        with _each_vector(vectors, self.binary, bits) as stored:
+            a, b = vectors.groups("centered", 2, 16) if zero_points else stored
+            for centered, values, zero_point in zip((a, b), stored, zero_points, strict=False):
                 asm("vwsub.vx", centered, values, zero_point)
-            asm.elements(16)
-            positives = [_positive_term(asm, each, a) for each in of_positive]
-            asm("vwmul.vv", product := asm.group("product", 32), a, b)
-            writer.scale_uniformly(product)
-            for positive in positives:
-                asm("vadd.vv", product, product, positive)
-            writer.to_bytes([product])
-            asm("vse8.v", product, lanes_at(out))
-        return asm.definition()
+            vectors.elements(16)
+            writers[0].finish([results := self.combine(vectors, writers, a, b)])
+            asm(f"vse{bits}.v", results, at(out))
+        return asm.finish()
 
 
-def _positive_term(asm: VectorRoutine, writer: EpilogueWriter, centered: Register) -> Register:
-    """In halfwords. It leaves only the negative part in `centered`."""
-    part, term = asm.group("positive", 16), asm.group("positive_term", 32)
-    asm("vmax.vx", part, centered, ZERO)
-    asm("vsub.vv", centered, centered, part)
-    asm("vwadd.vx", term, part, ZERO)
-    writer.scale_uniformly(term)
-    return term
+class VectorMul(_Scaled):
+    def combine(self, vectors: Vectors, writers: Sequence[EpilogueWriter], a: Register, b: Register) -> Register:
+        vectors.asm("vwmul.vv", product := vectors.group("product", 32), a, b)
+        writers[0].scale_uniformly(product)
+        return product
 
 
-class VectorLookUp(StreamedLookUp):
-    def cycles(self, rows: int) -> float:
-        return 40 + rows * (22 + 7 * math.ceil(self.row_length / _TABLE_LANES) + 1.125 * self.row_length)
+class VectorPrelu(VectorMul):
+    """The sum of a term for each sign, of which one is zero."""
 
-    def micro_kernel(self) -> Definition:
-        asm = VectorRoutine("aotc_vector_look_up", TABLE_PARAMETERS, "Replaces each byte with its entry.", _TABLE_LANES)
-        source, out, left, table = asm.arguments
-        with asm.until(left, ZERO):
-            asm.set_length(count := asm.take("count"), left, 8)
-            indices, entries = asm.group("indices", 8), asm.group("entries", 8)
-            asm("vle8.v", indices, lanes_at(source))
-            asm("vluxei8.v", entries, lanes_at(table), indices)
-            asm("vse8.v", entries, lanes_at(out))
-            asm("add", source, source, count)
-            asm("add", out, out, count)
+    def combine(self, vectors: Vectors, writers: Sequence[EpilogueWriter], a: Register, b: Register) -> Register:
+        asm, part, positive = vectors.asm, vectors.group("positive", 16), vectors.group("positive_term", 32)
+        asm("vmax.vx", part, a, ZERO)
+        asm("vsub.vv", a, a, part)
+        asm("vwadd.vx", positive, part, ZERO)
+        writers[1].scale_uniformly(positive)
+        product = super().combine(vectors, writers, a, b)
+        asm("vadd.vv", product, product, positive)
+        return product
+
+
+class VectorStagedAdd(_Scaled):
+    """Double rounding step by step, for int16 and for where no plane is exact."""
+
+    def staircases(self) -> Sequence[Staircase]:
+        return self.binary.staged_sum.staircases
+
+    def combine(self, vectors: Vectors, writers: Sequence[EpilogueWriter], a: Register, b: Register) -> Register:
+        asm, staged, terms = vectors.asm, self.binary.staged_sum, vectors.groups("term", 2, 32)
+        vectors.elements(32)
+        for term, values, writer in zip(terms, (a, b), writers[1:], strict=True):
+            asm("vsext.vf2", term, values)
+            asm("vsll.vi", term, term, staged.headroom)
+            writer.scale_uniformly(term, bits=32)
+        asm("vadd.vv" if staged.sign > 0 else "vsub.vv", terms[0], *terms)
+        writers[0].scale_uniformly(terms[0])
+        return terms[0]
+
+
+class VectorLookUp(RowMicroKernel):
+    def generate(self) -> Routine:
+        asm = Function(ZVE32X, "aotc_vector_look_up", TABLE_PARAMETERS, "Replaces each byte with its entry.")
+        (table, source, out, left), vectors = asm.arguments, Vectors(asm, self.tile.channels)
+        with asm.until(left, ZERO, "tiles"):
+            vectors.set_length(count := asm.take("count"), left, 8)
+            indices, entries = vectors.group("indices", 8), vectors.group("entries", 8)
+            with asm.running("filled"):
+                asm("vle8.v", indices, at(source))
+                asm("vluxei8.v", entries, at(table), indices)
+                asm("vse8.v", entries, at(out))
+            vectors.skip(count, 1, source, out)
             asm("sub", left, left, count)
-        return asm.definition()
+        return asm.finish()
+
+    def counts(self) -> dict[str, float]:
+        counts = super().counts()
+        return counts | {"filled": row_bytes(self.job.node.output) / counts["tiles"] / self.tile.channels}
 
 
-KERNELS = [VectorAdd, VectorProduct, VectorLookUp]
+_scaled = partial(BinaryTile, isa=ZVE32X, channels=16, activations=ACTIVATIONS)
+TILES = [
+    *(BinaryTile(isa=ZVE32X, generator=VectorAdd, computes=(Additive,), channels=lanes) for lanes in (16, 32)),
+    _scaled(generator=VectorStagedAdd, computes=(Additive,)),
+    _scaled(generator=VectorMul, computes=(Mul,)),
+    _scaled(generator=VectorPrelu, computes=(Prelu,)),
+    TableTile(isa=ZVE32X, generator=VectorLookUp, channels=64),
+]

@@ -1,109 +1,154 @@
 """Maximum and average pools over a sliding window, with a lane for each channel."""
 
-import math
 from functools import partial
-from pathlib import Path
 
-from aotc.ir import DType
-from aotc.kernels.code import Call, Definition, define
+from aotc.asm import Function, Register, Routine, at
+from aotc.asm.rv32im import ZERO
+from aotc.asm.zve32x import ZVE32X, Vectors
+from aotc.ir import Array
 from aotc.kernels.contract import Job, require
-from aotc.kernels.geometry import Geometry
-from aotc.kernels.pool.portable import PoolKernel, PoolParams
-from aotc.kernels.streamed.base import POINTER_BYTES
-from aotc.targets.assembly import Register
-from aotc.targets.riscv import ZERO, at
-from aotc.targets.zve32x.vectors import RoundingMode, VectorRoutine, group_size, lanes_at
+from aotc.kernels.pool.tiles import PoolMicroKernel, PoolTile
+from aotc.kernels.requantize.rungs import Rung
+from aotc.kernels.windows import RowList, WindowTile
+from aotc.kernels.windows.row_list import ENTRY_BYTES
+from aotc.ops.pool import AveragePool, MaxPool
+from aotc.targets.zve32x.mover import MOVER
+from aotc.targets.zve32x.requantize import Epilogue, EpilogueWriter
+from aotc.targets.zve32x.weights import ACTIVATIONS
 
-HERE = Path(__file__).parent
-_MOST_TAPS = 256  # whose sum fits 16 bits
-_PARAMETERS = (
-    f"const {PoolParams.definition()} *p",
-    "const int8_t **rows",
-    "const int8_t **rows_end",
-    "int offset",  # of the first window in each row
-    "int window_bytes",  # in each row
-    "int8_t *out",
-    "int pixels",
-    "uint32_t reciprocal",  # just over 2**31 / taps, so that ties round away from zero
-)
+_MOST_UNROLLED = 9  # taps
 
 
-class VectorPool(PoolKernel):
-    lead = 0
+class _Pool(PoolMicroKernel):
+    """The code is written for the layer's own row."""
 
-    def __init__(self, job: Job, lanes: int) -> None:
-        super().__init__(job)
-        require(self.dtype is DType.INT8, "The input is int8.")
-        require(not self.geometry.is_global, "The window is not the whole input.")
-        require(not self.is_average or self.geometry.taps <= _MOST_TAPS, f"The window has at most {_MOST_TAPS} taps.")
-        self.lanes, self.scratch_bytes = lanes, POINTER_BYTES * self.geometry.kernel_height
+    windows: RowList
+    fold: str  # the instruction that takes in a tap
 
-    def cycles(self, rows: int) -> float:
-        geometry, narrow = self.geometry, group_size(self.lanes, 8)
-        per_tap, finishing = (4 + 3 * narrow, 17 * narrow + 4) if self.is_average else (4 + 2 * narrow, 3 * narrow)
-        per_block = 14 + geometry.kernel_height * 6 + geometry.taps * per_tap + finishing
-        spans = 1 + geometry.pad_left + geometry.pad_right
-        per_row = 40 + 14 * geometry.kernel_height + 70 * spans
-        return 60 + rows * (per_row + geometry.out_width * (7 + math.ceil(geometry.channels / self.lanes) * per_block))
+    def start(self, taps: int) -> int:
+        """Of the totals, if so many taps will be taken in."""
+        raise NotImplementedError
 
-    def emit(self) -> Call:
-        context = {"Params": PoolParams, "Geometry": Geometry, "pool": self._pool(), "is_average": self.is_average}
-        driver = define(HERE / "pool.c.j2", "aotc_vector_pool", frame_bytes=96, is_specialised=True, **context)
-        return Call(driver, self.parameters)
+    def prepare_row(self, vectors: Vectors) -> None:
+        raise NotImplementedError
 
-    def _pool(self) -> Definition:
-        asm = VectorRoutine("aotc_pool_span", _PARAMETERS, "Pools pixels whose windows are of one size.", self.lanes)
-        parameters, _, _, offset, _, out, pixels, reciprocal = asm.arguments
-        fields = asm.fields(parameters, PoolParams, ["geometry.channels", "geometry.stride_x", "low", "high"])
-        channels, gap = fields["geometry.channels"], asm.reuse(fields["geometry.stride_x"], "gap")
-        asm("addi", gap, gap, -1)
-        asm("mul", gap, gap, channels)
-        asm.rounding(RoundingMode.NEAREST_UP)
-        with asm.counted(pixels):
-            left = asm.take("left")
-            asm("mv", left, channels)
-            with asm.until(left, ZERO):
-                asm.set_length(count := asm.take("count"), left, 16 if self.is_average else 8)
-                totals = asm.group("totals", 16)
-                asm("vmv.v.x", totals, ZERO if self.is_average else fields["low"])
-                self._combine_window(asm, totals, channels)
-                if self.is_average:
-                    _divide(asm, totals, reciprocal)
-                    asm("vmax.vx", totals, totals, fields["low"])
-                asm("vmin.vx", totals, totals, fields["high"])
-                asm("vse8.v", totals, lanes_at(out))
-                asm("add", out, out, count)
-                asm("add", offset, offset, count)
-                asm("sub", left, left, count)
-            asm("add", offset, offset, gap)
-        return asm.definition([PoolParams.definition()])
+    def prepare_span(self, asm: Function, columns: int) -> None:
+        """For windows of which so many columns are inside."""
 
-    def _combine_window(self, asm: VectorRoutine, totals: Register, channels: Register) -> None:
-        _, rows, rows_end, offset, window_bytes, *_ = asm.arguments
-        asm.elements(8)
-        row = asm.take("row")
-        asm("mv", row, rows)
-        with asm.until(row, rows_end):
-            tap, end = asm.load("tap", at(row)), asm.take("end")
-            asm.advance(row, POINTER_BYTES)
-            asm("add", tap, tap, offset)
-            asm("add", end, tap, window_bytes)
-            with asm.until(tap, end):
-                asm("vle8.v", values := asm.group("values", 8), lanes_at(tap))
-                asm("add", tap, tap, channels)
-                asm("vwadd.wv" if self.is_average else "vmax.vv", totals, totals, values)
+    def finish(self, vectors: Vectors, totals: Register) -> Register:
+        raise NotImplementedError
+
+    def generate(self) -> Routine:
+        g, size = self.geometry, self.windows.slide.dtype.size
+        asm = Function(ZVE32X, "aotc_pool_row", RowList.PARAMETERS, f"A row of a pool over {g.taps} taps.")
+        vectors, offset = Vectors(asm, self.tile.channels), asm.constant("offset", -g.pad_left * g.channels * size)
+        self.prepare_row(vectors)
+        for inside, pixels in self.windows.spans:
+            with asm.scope():
+                self.prepare_span(asm, sum(inside))
+                start = asm.constant("start", self.start(g.kernel_height * sum(inside)))
+                with asm.repeated(pixels):
+                    self._pixel(vectors, offset, start, inside)
+                    asm.advance(offset, (g.stride_x - 1) * g.channels * size)
+        return asm.finish()
+
+    def _pixel(self, vectors: Vectors, offset: Register, start: Register, inside: tuple[bool, ...]) -> None:
+        asm, g, size = vectors.asm, self.geometry, self.windows.slide.dtype.size
+        _, rows, out, _ = asm.arguments
+        total_bits, is_unrolled = 16 if self.fold.startswith("vw") else 8 * size, g.taps <= _MOST_UNROLLED
+        with asm.until(left := asm.constant("left", g.channels), ZERO, -(-g.channels // vectors.lanes)):
+            count = vectors.take_block(left)
+            vectors.elements(total_bits)
+            asm("vmv.v.x", totals := vectors.group("totals", total_bits), start)
+            vectors.elements(8 * size)
+            asm.move(row := asm.take("row"), rows)
+            with asm.repeated(1 if is_unrolled else g.kernel_height), asm.scope():
+                tap, values = asm.take("tap"), vectors.group("values", 8 * size)
+                for _ in range(g.kernel_height if is_unrolled else 1):
+                    asm.stream("lw", tap, row)
+                    asm("add", tap, tap, offset)
+                    asm.advance(tap, inside.index(True) * g.channels * size if any(inside) else 0)
+                    with asm.repeated(1 if is_unrolled else sum(inside)):
+                        for column in range(sum(inside) if is_unrolled else any(inside)):
+                            asm(f"vle{8 * size}.v", values, at(tap))
+                            asm.advance(tap, g.channels * size * (not is_unrolled or column + 1 < sum(inside)))
+                            asm(self.fold, totals, totals, values)
+            asm(f"vse{8 * size}.v", self.finish(vectors, totals), at(out))
+            vectors.skip(count, size, out, offset)
 
 
-def _divide(asm: VectorRoutine, totals: Register, reciprocal: Register) -> None:
-    """From 16-bit sums to bytes, in place. The reciprocal errs by far less than the gap between two quotients."""
-    quotients = asm.group("quotients", 32)
-    asm.elements(32)
-    asm("vsext.vf2", quotients, totals)
-    asm("vsmul.vx", quotients, quotients, reciprocal)
-    asm.elements(16)
-    asm("vnclip.wi", totals, quotients, 0)
-    asm.elements(8)
-    asm("vnclip.wi", totals, totals, 0)
+class VectorMaxPool(_Pool):
+    fold = "vmax.vv"
+
+    def start(self, taps: int) -> int:
+        return self.layer.clamp[0]
+
+    def prepare_row(self, vectors: Vectors) -> None:
+        high = self.layer.clamp[1]
+        self.high = vectors.asm.constant("high", high) if high < self.layer.output.dtype.limits[1] else None
+
+    def finish(self, vectors: Vectors, totals: Register) -> Register:
+        if self.high:
+            vectors.asm("vmin.vx", totals, totals, self.high)
+        return totals
 
 
-KERNELS = [partial(VectorPool, lanes=lanes) for lanes in (16, 32)]
+class VectorAveragePool(_Pool):
+    """Where an edge cuts the window, the reciprocal of what is left takes the multiplier's place."""
+
+    fold = "vwadd.wv"
+
+    def __init__(self, job: Job, tile: WindowTile, windows: RowList) -> None:
+        super().__init__(job, tile, windows)
+        self.origin, stairs = self.layer.average if self.layer.has_one_divisor else self.layer.plain_average
+        require(stairs.reach().max() <= 2**15 - bool(self.origin), "A window's sum fits 16 bits.")
+        self.epilogue = Epilogue(stairs)
+        is_a_product = self.epilogue.form.rung is Rung.TWICE_UP and not self.epilogue.shift.any()
+        require(self.layer.has_one_divisor or is_a_product, "One product gives the average.")
+
+    def constants(self, filters: Array) -> Array:
+        return self.epilogue.header()
+
+    def start(self, taps: int) -> int:
+        return -self.origin * taps
+
+    def prepare_row(self, vectors: Vectors) -> None:
+        asm, height = vectors.asm, self.geometry.kernel_height
+        header, rows, _, _ = asm.arguments
+        self.writer = EpilogueWriter(vectors, self.epilogue.form, header)
+        if not self.layer.has_one_divisor:
+            self.rows_inside = asm.constant("rows_inside", 0)
+            with asm.scope():
+                row, padding = asm.take("row"), asm.take("padding")
+                asm.move(row, rows)
+                asm.add_constant(padding, rows, height * ENTRY_BYTES)
+                with asm.until(row, padding, height):
+                    asm.stream("lw", listed := asm.take("listed"), row)
+                    with asm.skipped_if("beq", listed, padding, taken=0):
+                        asm.advance(self.rows_inside, 1)
+
+    def prepare_span(self, asm: Function, columns: int) -> None:
+        if self.layer.has_one_divisor:
+            return
+        with asm.scope():
+            reciprocal, taps = self.writer.fields["multiplier"], asm.constant("taps", columns)
+            asm("mul", taps, taps, self.rows_inside)
+            asm.set(reciprocal, -(2**31))
+            asm("divu", reciprocal, reciprocal, taps)
+            asm.advance(reciprocal, 1)
+            with asm.skipped_if("bgez", reciprocal, taken=1):
+                asm.advance(reciprocal, -2)
+
+    def finish(self, vectors: Vectors, totals: Register) -> Register:
+        vectors.elements(32)
+        vectors.asm("vsext.vf2", sums := vectors.group("sums", 32), totals)
+        self.writer.multiply([sums], self.writer.fields["multiplier"])
+        self.writer.narrow([sums], self.writer.fields["shift"])
+        return sums
+
+
+_tile = partial(PoolTile, isa=ZVE32X, windows=(partial(RowList, mover=MOVER),))
+TILES = [
+    *(_tile(generator=VectorMaxPool, computes=(MaxPool,), channels=n, activations=ACTIVATIONS) for n in (16, 32)),
+    *(_tile(generator=VectorAveragePool, computes=(AveragePool,), channels=n) for n in (16, 32)),
+]

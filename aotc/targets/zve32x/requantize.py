@@ -1,56 +1,72 @@
 """Requantization by the fixed-point instructions.
 
-`vsmul` and then `vnclip` are TFLite's two roundings but for negative ties. If the first rounds to odd and the second
-to even, together they are ONNX's one.
+`vsmul` and then `vnclip` are TFLite's two roundings but for negative ties. If the first rounds down they are one
+rounding, and if it rounds to odd and the second to even, they are ONNX's.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from aotc.asm import Register, at
+from aotc.asm.zve32x import RoundingMode, Vectors
 from aotc.ir import Array
-from aotc.kernels.contract import Job, required
+from aotc.kernels.code import load_fields
+from aotc.kernels.contract import Job, require, required
 from aotc.kernels.linear import linear_layer
 from aotc.kernels.requantize.ladder import Datapath, LeftShift, first_exact
 from aotc.kernels.requantize.rungs import Rung
 from aotc.kernels.requantize.staircase import Staircase
-from aotc.kernels.streamed.base import TileParams
-from aotc.targets.assembly import Register
-from aotc.targets.riscv import at
-from aotc.targets.zve32x.vectors import RoundingMode, VectorRoutine, group_size, lanes_at
+from aotc.targets.rv32im.streams import Header, with_header
 
 _FRACTION = Datapath(left_shift=LeftShift.SHARED, largest_sum=2**31 - 1)
 _LADDER = {
     Rung.TWICE_UP: _FRACTION,
     Rung.EVEN: replace(_FRACTION, least_shift=2),  # rounding to odd needs two bits more
     Rung.TWICE_AWAY: _FRACTION,
+    Rung.ONCE: replace(_FRACTION, least_shift=1),
 }
+# Of the multiplication and of the shift, where they do not both round to the nearest with ties up.
+_MODES = {
+    Rung.EVEN: (RoundingMode.ODD, RoundingMode.NEAREST_EVEN),
+    Rung.ONCE: (RoundingMode.DOWN, RoundingMode.NEAREST_UP),
+}
+_NONE = np.zeros(0, np.int8)
+
+
+@dataclass(frozen=True)
+class Form:
+    """All that an epilogue's code depends on."""
+
+    rung: Rung
+    lift: int  # the left shift of every sum that makes all multipliers fractions
+    is_per_channel: bool
+    bits: int  # of an output
+    clamps: bool  # beyond saturating
 
 
 class Epilogue:
     def __init__(self, stairs: Staircase) -> None:
+        require(stairs.dtype.size == 1 or not stairs.zero_point, "An int16 output has a zero point of 0.")
         found = first_exact(stairs, _LADDER)
         found = required(found, "A fractional multiplication and a right shift give the layer's results.")
-        self.stairs, self.rung, self.multiplier, self.shift = stairs, found.rung, found.multiplier, found.right
-        self.lift = int(found.left[0])  # the left shift of every sum that makes all multipliers fractions
+        self.stairs, self.multiplier, self.shift = stairs, found.multiplier, found.right
+        is_per_channel, clamps = not stairs.is_per_tensor, not stairs.clamps_to_type
+        self.form = Form(found.rung, int(found.left[0]), is_per_channel, 8 * stairs.dtype.size, clamps)
 
-    def cycles(self, lanes: int) -> float:
-        """For one vector of outputs, store included."""
-        words = (4 if self.rung is Rung.TWICE_AWAY else 2) + (self.lift > 0)
-        bytes_ = 1 if self.stairs.clamps_to_type else 3
-        return words * group_size(lanes, 32) + 2 * group_size(lanes, 16) + bytes_ * group_size(lanes, 8)
+    def header(self, bytes_: Array = _NONE, words: Array = _NONE, length: int = 0, filters: int = 0) -> Array:
+        """With the streams, if there are any."""
+        scaling = {"multiplier": int(self.multiplier[0]), "shift": int(self.shift[0])}
+        return with_header(self.stairs, bytes_, words, length=length, filters=filters, **scaling)
 
-    def tile_parameters(self, length: int, filters: int) -> TileParams:
-        return TileParams.of(self.stairs, length, filters, self.multiplier, self.shift)
-
-    def pack(self, filters: Array, lanes: int, matrix: Array, bias: Array) -> tuple[Array, Array]:
-        """Block by block: each tap's weights then the shifts as bytes, and the bias then the multipliers as words."""
-        bytes_, words = matrix.T, bias[None]
-        if not self.stairs.is_per_tensor:
+    def pack(self, filters: Array, lanes: int, weights: Array, bias: Array, length: int) -> Array:
+        """Block by block: `weights[i, filter]` then the shifts as bytes, and the bias then the multipliers as words."""
+        bytes_, words = weights, bias[None]
+        if self.form.is_per_channel:
             bytes_, words = np.vstack([bytes_, self.shift]), np.vstack([words, self.multiplier])
         blocks = np.split(filters, range(lanes, len(filters), lanes))
-        return _by_block(bytes_, blocks), _by_block(words, blocks)
+        return self.header(_by_block(bytes_, blocks), _by_block(words, blocks), length, len(filters))
 
 
 def _by_block(table: Array, blocks: Sequence[Array]) -> Array:
@@ -63,87 +79,87 @@ def epilogue_of(job: Job) -> Epilogue:
 
 
 class EpilogueWriter:
-    """Turns groups of sums into bytes, in place. Its methods take registers in the scope that they are called in."""
+    """Turns groups of sums into outputs, in place. Its methods take registers in the scope that they are called in."""
 
-    def __init__(self, asm: VectorRoutine, epilogue: Epilogue, parameters: Register, offset: int = 0) -> None:
-        """`TileParams` are at this offset from `parameters`."""
-        self.asm, self.rung, self.is_per_tensor = asm, epilogue.rung, epilogue.stairs.is_per_tensor
-        self._lift = epilogue.lift
-        names = ["zero_point"]
-        names += ["multiplier", "shift"] if self.is_per_tensor else []
-        names += [] if epilogue.stairs.clamps_to_type else ["low", "high"]
-        self.fields = {name: asm.load(name, at(parameters, offset + TileParams.offset_of(name))) for name in names}
-        self._operand = "x" if self.is_per_tensor else "v"
-        asm.rounding(RoundingMode.NEAREST_UP)
+    def __init__(self, vectors: Vectors, form: Form, header: Register, offset: int = 0, finishes: bool = True) -> None:
+        """The `Header` is at this offset. One that only scales, and never `finishes`, takes fewer registers."""
+        self.vectors, self.asm, self.form = vectors, vectors.asm, form
+        names = [] if form.is_per_channel else ["multiplier", "shift"]
+        names += ["zero_point"] * (finishes and form.bits == 8) + ["low", "high"] * (finishes and form.clamps)
+        self.fields = dict(zip(names, load_fields(self.asm, header, Header, *names, offset=offset), strict=True))
+        self._operand = "v" if form.is_per_channel else "x"
+        vectors.rounding(RoundingMode.NEAREST_UP)
 
     def load_multipliers(self, words: Register, count: Register) -> Register:
-        return self.fields["multiplier"] if self.is_per_tensor else load_words(self.asm, "multipliers", words, count)
+        if self.form.is_per_channel:
+            return load_words(self.vectors, "multipliers", words, count)
+        return self.fields["multiplier"]
 
     def load_shifts(self, bytes_: Register, count: Register) -> Register:
-        if self.is_per_tensor:
+        if not self.form.is_per_channel:
             return self.fields["shift"]
-        asm, shifts = self.asm, self.asm.group("shifts", 16)
+        asm, shifts = self.asm, self.vectors.group("shifts", 16)
         with asm.scope():
-            asm("vle8.v", stored := asm.group("stored", 8), lanes_at(bytes_))
+            asm("vle8.v", stored := self.vectors.group("stored", 8), at(bytes_))
             asm("add", bytes_, bytes_, count)
-            asm.elements(16)
+            self.vectors.elements(16)
             asm("vzext.vf2", shifts, stored)
         return shifts
 
     def multiply(self, sums: Sequence[Register], multipliers: Register) -> None:
-        asm = self.asm
-        asm.elements(32)
-        if self.rung is Rung.EVEN:
-            asm.rounding(RoundingMode.ODD)
+        asm, form = self.asm, self.form
+        self.vectors.elements(32)
+        self._round(0)
         for total in sums:
-            if self._lift:
-                asm("vsll.vi", total, total, self._lift)
+            if form.lift:
+                asm("vsll.vi", total, total, form.lift)
             asm(f"vsmul.v{self._operand}", total, total, multipliers)
-            if self.rung is Rung.TWICE_AWAY:
+            if form.rung is Rung.TWICE_AWAY:
                 with asm.scope():
-                    asm("vsra.vi", signs := asm.group("signs", 32), total, 31)
+                    asm("vsra.vi", signs := self.vectors.group("signs", 32), total, 31)
                     asm("vadd.vv", total, total, signs)
 
     def narrow(self, sums: Sequence[Register], shifts: Register) -> None:
         self._to_halfwords(sums, shifts)
-        self.to_bytes(sums)
+        self.finish(sums)
 
-    def scale_uniformly(self, sums: Register) -> None:
-        """To halfwords, by the one multiplier. Another writer may have changed the rounding mode."""
-        if self.rung is not Rung.EVEN:
-            self.asm.rounding(RoundingMode.NEAREST_UP)
+    def scale_uniformly(self, sums: Register, bits: int = 16) -> None:
+        """To halfwords or to words, by the one multiplier. Another writer may have changed the rounding mode."""
+        if self.form.rung not in _MODES:
+            self.vectors.rounding(RoundingMode.NEAREST_UP)
         self.multiply([sums], self.fields["multiplier"])
-        self._to_halfwords([sums], self.fields["shift"])
+        if bits == 16:
+            self._to_halfwords([sums], self.fields["shift"])
+        else:
+            self._round(1)
+            self.asm("vssra.vx", sums, sums, self.fields["shift"])
 
-    def _to_halfwords(self, sums: Sequence[Register], shifts: Register) -> None:
-        asm = self.asm
-        asm.elements(16)
-        if self.rung is Rung.EVEN:
-            asm.rounding(RoundingMode.NEAREST_EVEN)
-        for total in sums:
-            asm(f"vnclip.w{self._operand}", total, total, shifts)
-
-    def to_bytes(self, sums: Sequence[Register]) -> None:
+    def finish(self, sums: Sequence[Register]) -> None:
         """From halfwords, which lack the zero point."""
-        asm = self.asm
-        for total in sums:
+        asm, are_bytes = self.asm, self.form.bits == 8
+        for total in sums if are_bytes else ():
             asm("vsadd.vx", total, total, self.fields["zero_point"])
-        asm.elements(8)
+        self.vectors.elements(self.form.bits)
         for total in sums:
-            asm("vnclip.wi", total, total, 0)
-            if "low" in self.fields:
+            if are_bytes:
+                asm("vnclip.wi", total, total, 0)
+            if self.form.clamps:
                 asm("vmax.vx", total, total, self.fields["low"])
                 asm("vmin.vx", total, total, self.fields["high"])
 
+    def _to_halfwords(self, sums: Sequence[Register], shifts: Register) -> None:
+        self.vectors.elements(16)
+        self._round(1)
+        for total in sums:
+            self.asm(f"vnclip.w{self._operand}", total, total, shifts)
 
-def load_words(asm: VectorRoutine, role: str, words: Register, count: Register) -> Register:
+    def _round(self, step: int) -> None:
+        if modes := _MODES.get(self.form.rung):
+            self.vectors.rounding(modes[step])
+
+
+def load_words(vectors: Vectors, role: str, words: Register, count: Register) -> Register:
     """The stream's next vector."""
-    asm("vle32.v", group := asm.group(role, 32), lanes_at(words))
-    skip_words(asm, words, count)
+    vectors.asm("vle32.v", group := vectors.group(role, 32), at(words))
+    vectors.skip(count, 4, words)
     return group
-
-
-def skip_words(asm: VectorRoutine, words: Register, count: Register) -> None:
-    with asm.scope():
-        asm("slli", nbytes := asm.take("nbytes"), count, 2)
-        asm("add", words, words, nbytes)

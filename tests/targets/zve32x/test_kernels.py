@@ -1,24 +1,49 @@
 import pytest
 
+from aotc.ir import DType
+from aotc.kernels.catalogue import kernels_of
+from aotc.kernels.requantize.rungs import Rung
 from aotc.ops.binary import Add, Mul, Prelu, Sub
+from aotc.ops.fixed_point import Rounding
+from aotc.ops.pool import AveragePool
 from aotc.ops.reduction import Mean
-from aotc.targets.zve32x import depthwise, elementwise, matrix, pool, totals
+from aotc.targets.zve32x import depthwise, elementwise, gemm, pool, totals
 from tests.support import graphs
 from tests.support.binary_layers import EVERY_REPETITION, binary_layer, repetitions, table_layers
 from tests.support.kernel_tester import check_kernels
 
 TARGET = "rv32imc-zve32x"
+GEMM, DEPTHWISE = kernels_of(gemm), kernels_of(depthwise)
 
 
 @pytest.mark.parametrize("vlen", [128, 512])
-def test_matrix_kernels_equal_the_reference(vlen):
+def test_gemm_tiles_equal_the_reference(vlen):
     cases = graphs.layers(vlen, 40, [graphs.conv_layer, graphs.conv_layer, graphs.dense_layer], residual=False)
-    check_kernels(matrix.KERNELS, TARGET, cases, 12, vlen=vlen)
+    check_kernels(GEMM, TARGET, cases, 12, vlen=vlen)
 
 
 @pytest.mark.parametrize("vlen", [128, 256])
-def test_depthwise_kernels_equal_the_reference(vlen):
-    check_kernels(depthwise.KERNELS, TARGET, graphs.layers(vlen, 40, [graphs.depthwise_layer]), 16, vlen=vlen)
+def test_depthwise_tiles_equal_the_reference(vlen):
+    check_kernels(DEPTHWISE, TARGET, graphs.layers(vlen, 40, [graphs.depthwise_layer]), 16, vlen=vlen)
+
+
+@pytest.mark.parametrize(
+    ("choices", "factories"),
+    [
+        ({"dtype": DType.INT16}, GEMM + DEPTHWISE * 2),
+        ({"dtype": DType.INT16, "weight_dtype": DType.INT4}, GEMM + DEPTHWISE),
+        ({"result": DType.INT16}, GEMM),
+        ({"dtype": DType.INT16, "result": DType.INT8}, GEMM),
+        ({"weight_dtype": DType.INT4}, GEMM + DEPTHWISE),
+        ({"weight_zero_point": 127}, GEMM + DEPTHWISE),
+        ({"weight_zero_point": -128, "per_channel": False}, GEMM + DEPTHWISE),
+    ],
+    ids=["16x8", "16x4", "to int16", "to int8", "int4", "weights below zero", "weights above zero"],
+)
+def test_other_types(choices, factories):
+    kinds = graphs.conv_layer, graphs.depthwise_layer, graphs.dense_layer
+    ran = check_kernels(factories, TARGET, graphs.layers(3, 60, kinds, residual=False, **choices), 6)
+    assert choices.get("dtype") is not DType.INT16 or Rung.ONCE in {each.micro.epilogue.form.rung for each in ran}
 
 
 def mean_layer(rng):
@@ -28,15 +53,31 @@ def mean_layer(rng):
     return net.finish(net.builder.add(mean, x))
 
 
+def whole_average_layer(rng):
+    net = graphs.Network(rng)
+    x = net.input((1, 7, 9, net.pick(*graphs.CHANNELS)))
+    requantized = {"rounding": Rounding.EVEN, "scale": 0.7 * x.type.scale, "zero_point": net.zero_point()}
+    counted = {"padding": ((1, 1), (1, 2)), "counted_padding": ((1, 1), (1, 2)), **requantized}
+    op = AveragePool(size=net.pick((2, 3), (4, 4)), strides=(2, 1), **net.pick({}, requantized, counted))
+    return net.finish(net.builder.add(op, x))
+
+
 @pytest.mark.parametrize("vlen", [128, 256])
 def test_pools_equal_the_reference(vlen):
-    cases = graphs.layers(vlen, 60, [graphs.pool_layer, graphs.pool_layer, mean_layer])
-    ran = check_kernels([*pool.KERNELS, *totals.KERNELS], TARGET, cases, 14, vlen=vlen)
-    assert {kernel.is_average for kernel in ran if isinstance(kernel, pool.VectorPool)} == {False, True}
+    cases = [
+        *graphs.layers(vlen, 6, [graphs.pool_layer], dtype=DType.INT16),
+        *graphs.layers(vlen, 6, [whole_average_layer]),
+        *graphs.layers(vlen, 80, [graphs.pool_layer, graphs.pool_layer, mean_layer]),
+    ]
+    ran = check_kernels([*kernels_of(pool), *kernels_of(totals)], TARGET, cases, 14, vlen=vlen)
+    averages = [each.micro.layer for each in ran if isinstance(each.micro, pool.VectorAveragePool)]
+    assert {layer.has_one_divisor for layer in averages} == {False, True}
 
 
 @pytest.mark.parametrize("vlen", [128, 1024])
-def test_elementwise_kernels_equal_the_reference(vlen):
-    cases = [*table_layers(), *graphs.layers(vlen, 50, [binary_layer], kinds=(Add, Sub, Mul, Prelu, Prelu))]
-    ran = check_kernels(elementwise.KERNELS, TARGET, cases, 20, vlen=vlen)
-    assert repetitions(kernel for kernel in ran if not isinstance(kernel, elementwise.VectorLookUp)) == EVERY_REPETITION
+def test_elementwise_tiles_equal_the_reference(vlen):
+    kinds = Add, Sub, Mul, Prelu, Prelu
+    wide = graphs.layers(vlen, 25, [binary_layer], kinds=kinds, dtype=DType.INT16)
+    cases = [*table_layers(), *wide, *graphs.layers(vlen, 50, [binary_layer], kinds=kinds)]
+    ran = check_kernels(kernels_of(elementwise), TARGET, cases, 20, vlen=vlen)
+    assert repetitions(each for each in ran if not isinstance(each.micro, elementwise.VectorLookUp)) == EVERY_REPETITION
