@@ -5,6 +5,7 @@ Most instructions reach only r0 to r7. The high registers can be moved, compared
 
 from collections.abc import Callable, Set
 from functools import partial
+from typing import Any
 
 from aotc.asm.function import Function
 from aotc.asm.instruction_set import CORE, SP, WORD, Frame, Line
@@ -29,9 +30,9 @@ _LOADS, _STORES = Timing(Pipe.LOAD, one_more_than_listed), Timing(Pipe.STORE, on
 _rows = partial(rows, size=2)
 
 
-def _offsets(nbytes: int) -> range:
-    """A word's reach is that from the stack pointer."""
-    return range(0, 1024 if nbytes == WORD else 32 * nbytes, nbytes)
+def _access(nbytes: int) -> dict[str, Any]:
+    from_stack = range(0, 1024 if nbytes == WORD else 0, WORD)
+    return {"access_bytes": nbytes, "offsets": range(0, 32 * nbytes, nbytes), "stack_offsets": from_stack}
 
 
 TABLE = Table(
@@ -45,12 +46,9 @@ TABLE = Table(
     _rows("add", "mx wri", _ALU),
     _rows("sub", "mi", _ALU),
     _rows("mov sxtb sxth uxtb uxth rev16", "wr", _ALU),
-    *(_rows(f"ldr{s}", "wa", _LOAD, reads=(MEMORY,), access_bytes=n, offsets=_offsets(n)) for n, s in SUFFIXES.items()),
+    *(_rows(f"ldr{s}", "wa", _LOAD, reads=(MEMORY,), **_access(n)) for n, s in SUFFIXES.items()),
     *(_rows(f"ldrs{SUFFIXES[n]}", "wa", _LOAD, reads=(MEMORY,), access_bytes=n) for n in (1, 2)),
-    *(
-        _rows(f"str{s}", "ra", _STORE, writes=(MEMORY,), access_bytes=n, offsets=_offsets(n))
-        for n, s in SUFFIXES.items()
-    ),
+    *(_rows(f"str{s}", "ra", _STORE, writes=(MEMORY,), **_access(n)) for n, s in SUFFIXES.items()),
     _rows("ldmia", "aw", _LOADS, reads=(MEMORY,)),
     _rows("stmia", "ar", _STORES, writes=(MEMORY,)),
     _rows("pop", "w", _LOADS, reads=(MEMORY, "sp"), writes=("sp",)),

@@ -32,7 +32,10 @@ def _is_narrow_add(instruction: Instruction) -> bool:
     first, *_, last = operands = instruction.operands
     if isinstance(last, Register):
         return instruction.opcode.mnemonic == "add" and (len(operands) == 2 or first in operands[1:])
-    return operands[-2] == first == SP and last in range(0, 512, WORD)
+    if operands[-2] == SP != first:
+        is_low = isinstance(first, Register) and first.physical in LOW
+        return is_low and instruction.opcode.mnemonic == "add" and last in range(0, 1024, WORD)
+    return first == operands[-2] == SP and last in range(0, 512, WORD)
 
 
 def _is_narrow_move(instruction: Instruction) -> bool:
@@ -56,7 +59,8 @@ def _is_narrow_access(instruction: Instruction) -> bool:
 
 
 def _is_narrow_list(instruction: Instruction) -> bool:
-    return all(each.physical in (*LOW, "lr", "pc") for each in instruction.registers)
+    link = "pc" if instruction.opcode.mnemonic == "pop" else "lr"
+    return all(each.physical in (*LOW, link) for each in instruction.registers)
 
 
 def scalar_rows(load: Timing, store: Timing, multiple: Callable[[Instruction], float]) -> Iterator[Opcode]:
@@ -102,6 +106,11 @@ def _dsp_rows() -> Iterator[Opcode]:
     yield from rows("sel", "wrr", _ALU, reads=_GE)
 
 
+def _store_cycles(instruction: Instruction) -> int:
+    """Adding a register to the base takes one of its own."""
+    return 2 if (address := instruction.address) and isinstance(address.offset, Register) else 1
+
+
 # A load takes two cycles, in the second of which only another load can start.
 _LOAD = Timing(Pipe.LOAD, latency=2, holds=(Pipe.ALU, Pipe.STORE, Pipe.BRANCH), hold=2)
 
@@ -110,7 +119,7 @@ class Armv7EM(Thumb):
     """Its constants leave the flags alone."""
 
     name = "armv7em"
-    table = Table(scalar_rows(_LOAD, Timing(Pipe.STORE), one_more_than_listed), _dsp_rows())
+    table = Table(scalar_rows(_LOAD, Timing(Pipe.STORE, _store_cycles), one_more_than_listed), _dsp_rows())
     files = {CORE: (*LOW[:4], "r12", *CALLEE_SAVED, "lr")}  # noqa: RUF012
     misaligned_cycles = 1.5
     cycles_per_instruction = 1.4

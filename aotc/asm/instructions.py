@@ -54,14 +54,18 @@ class Opcode:
     timing: Timing
     size: int = 4
     is_narrow: Callable[["Instruction"], bool] | None = None  # whether it has a form of 2 bytes for these operands
-    narrow_reach: int = 0  # of a branch's narrow form
+    narrow_reach: range = range(0)  # of a branch's narrow form, in bytes from its own start
     reads: tuple[str, ...] = ()  # beside its operands: memory, flags, mode registers
     writes: tuple[str, ...] = ()
     governs: int = 0  # how many instructions after it it makes conditional
     access_bytes: int = 0  # of a load or a store
     offsets: range = range(0)  # that its address may have
+    stack_offsets: range = range(0)  # the same from the stack pointer, if they are others
     steps: range = range(0)  # that it can add to its base afterwards
     spelling: str = ""  # if that is not its mnemonic
+
+    def offsets_from(self, base: Register) -> range:
+        return self.stack_offsets if self.stack_offsets and base.physical == "sp" else self.offsets
 
 
 def rows(mnemonics: str, signatures: str, timing: Timing, **more: Any) -> Iterator[Opcode]:
@@ -106,11 +110,12 @@ class Instruction:
     def size(self, distance: int = 0) -> int:
         """In bytes. For a branch it depends on how far its target is."""
         opcode = self.opcode
-        is_near = not self.target or abs(distance) < opcode.narrow_reach
+        is_near = not self.target or distance in opcode.narrow_reach
         return 2 if is_near and opcode.is_narrow and opcode.is_narrow(self) else opcode.size
 
     def _check_address(self, address: Address) -> None:
-        reach = self.opcode.steps if address.indexing is Indexing.POST_INCREMENT else self.opcode.offsets
+        is_step = address.indexing is Indexing.POST_INCREMENT
+        reach = self.opcode.steps if is_step else self.opcode.offsets_from(address.base)
         if isinstance(address.offset, int) and address.offset and address.offset not in reach:
             raise UndeclaredError(f"{self.opcode.mnemonic} does not reach {address.offset} from {address.base.role}")
         if address.indexing is not Indexing.OFFSET:

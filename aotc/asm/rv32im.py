@@ -37,9 +37,21 @@ def _is_small(instruction: Instruction) -> bool:
     return instruction.operands[-1] in _SMALL
 
 
+def _is_nonzero(instruction: Instruction) -> bool:
+    return instruction.operands[-1] != 0
+
+
+def _is_narrow_lui(instruction: Instruction) -> bool:
+    return instruction.operands[1] in range(1, 32) or instruction.operands[1] in range(2**20 - 32, 2**20)
+
+
 def _is_narrow_addi(instruction: Instruction) -> bool:
-    reach = range(-512, 512, 16) if instruction.operands[0] == SP else _SMALL
-    return _is_in_place(instruction) and instruction.operands[-1] in reach
+    total, base, constant = instruction.operands
+    if base == SP != total and constant in range(WORD, 1024, WORD):
+        return isinstance(total, Register) and total.physical in _POPULAR
+    return constant == 0 or (
+        total == base and (constant in _SMALL or (base == SP and constant in range(-512, 512, 16)))
+    )
 
 
 def _is_narrow_access(instruction: Instruction) -> bool:
@@ -63,13 +75,11 @@ def scalar_rows() -> Iterator[Opcode]:
     yield from rows("divu", "wrr", Timing(Pipe.ALU, 20, latency=20))
     yield from rows("addi", "wri", _ALU, is_narrow=_is_narrow_addi)
     yield from rows("andi", "wri", _ALU, is_narrow=_both(_is_in_place, _is_popular, _is_small))
-    yield from rows("slli", "wri", _ALU, is_narrow=_is_in_place)
-    yield from rows("srli srai", "wri", _ALU, is_narrow=_both(_is_in_place, _is_popular))
+    yield from rows("slli", "wri", _ALU, is_narrow=_both(_is_in_place, _is_nonzero))
+    yield from rows("srli srai", "wri", _ALU, is_narrow=_both(_is_in_place, _is_popular, _is_nonzero))
     yield from rows("mv", "wr", _ALU, size=2)
     yield from rows("li", "wi", _ALU, is_narrow=_is_small)  # of 12 bits: `set` takes any value
-    yield from rows(
-        "lui", "wi", _ALU, is_narrow=lambda each: each.operands[1] in (*range(32), *range(2**20 - 32, 2**20))
-    )
+    yield from rows("lui", "wi", _ALU, is_narrow=_is_narrow_lui)
     for nbytes, load in LOADS.items():
         access = {
             "access_bytes": nbytes,
@@ -80,9 +90,10 @@ def scalar_rows() -> Iterator[Opcode]:
         yield from rows(STORES[nbytes], "ra", Timing(Pipe.STORE), writes=(MEMORY,), **access)
     branch, jump = Timing(Pipe.BRANCH, taken=2), Timing(Pipe.BRANCH, taken=1)
     yield from rows("beq bne blt bge bgt ble bltu bgeu bgtu", "rrl", branch)
-    yield from rows("beqz bnez", "rl", branch, is_narrow=_is_popular, narrow_reach=256)
+    # The assembler measures a branch forward from its wide form, so that its narrow one reaches 2 bytes less.
+    yield from rows("beqz bnez", "rl", branch, is_narrow=_is_popular, narrow_reach=range(-256, 254))
     yield from rows("bltz bgez bgtz", "rl", branch)
-    yield from rows("j", "l", jump, is_narrow=_is_always, narrow_reach=2048)
+    yield from rows("j", "l", jump, is_narrow=_is_always, narrow_reach=range(-2048, 2046))
     yield from rows("ret", "", jump, size=2, reads=("ra",))
 
 

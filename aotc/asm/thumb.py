@@ -29,8 +29,9 @@ def one_more_than_listed(instruction: Instruction) -> int:
 
 
 def branch_rows(timing: Timing, **more: Any) -> Iterator[Opcode]:
-    yield from rows("b", "l", timing, narrow_reach=2048, **more)
-    yield from rows(" ".join(f"b{each}" for each in CONDITIONS), "l", timing, narrow_reach=254, reads=FLAGS, **more)
+    yield from rows("b", "l", timing, narrow_reach=range(-2044, 2052), **more)
+    conditional = " ".join(f"b{each}" for each in CONDITIONS)
+    yield from rows(conditional, "l", timing, narrow_reach=range(-252, 260), reads=FLAGS, **more)
     yield from rows("bx", "r", timing, size=2)
 
 
