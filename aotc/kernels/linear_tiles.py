@@ -32,6 +32,15 @@ def weight_format(job: Job) -> WeightFormat:
     return WeightFormat.OFFSET_BYTES if layer.weight_dtype.size == 1 else WeightFormat.HALFWORDS
 
 
+def weight_offsets(job: Job) -> Array:
+    """For `Job.shared`: what to take off each filter's weights to make them bytes, above -128 if they can be.
+
+    Its sum then lacks that times the window's sum.
+    """
+    matrix = job.shared(linear_layer).matrix
+    return np.asarray(np.maximum(matrix.max(axis=1) - 127, np.minimum(matrix.min(axis=1) + 127, 0)).astype(np.int16))
+
+
 @dataclass(frozen=True, kw_only=True)
 class LinearTile(WindowTile):
     """Its generator is a `LinearMicroKernel`."""
@@ -54,9 +63,7 @@ class LinearMicroKernel(WindowMicroKernel):
 
     @cached_property
     def offsets(self) -> Array:
-        """What to take off each filter's weights to make them bytes. Its sum then lacks that times the window's sum."""
-        matrix = self.layer.matrix
-        return np.asarray(np.clip(0, matrix.max(axis=1) - 127, matrix.min(axis=1) + 128).astype(np.int16))
+        return self.job.shared(weight_offsets)
 
     def short_run(self, most: int) -> int:
         """The greatest power of two, up to `most`, such that every run of so many taps of bytes has a 16-bit sum."""

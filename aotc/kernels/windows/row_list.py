@@ -45,10 +45,13 @@ class RowList(Windows):
 
     PARAMETERS = _PARAMETERS
 
-    def __init__(self, slide: Slide, tile: WindowTile, mover: Mover | None = None) -> None:
+    def __init__(self, slide: Slide, tile: WindowTile, mover: Mover | None = None, height: int = 0) -> None:
+        """A tile for one `height` of window gets its list on the stack, so that scratch packs as a row does."""
         super().__init__(slide, tile)
         g = self.geometry
-        self.row_bytes, self.scratch_bytes = g.width * slide.pixel_bytes, g.kernel_height * ENTRY_BYTES
+        require(height in (0, g.kernel_height), f"The window is {height} rows high.")
+        self.height, self.row_bytes = height, g.width * slide.pixel_bytes
+        self.scratch_bytes = 0 if height else g.kernel_height * ENTRY_BYTES
         self.mover = mover if g.pad_top or g.pad_bottom else None
         require(mover or not g.is_padded, "The window never leaves the input.")
         if self.mover:
@@ -93,4 +96,4 @@ class RowList(Windows):
             row_bytes=self.row_bytes,
             padding_word=self.slide.padding_word,
         )
-        return self.drive(HERE / "row_list.c.j2", parameters, frame_bytes=112)
+        return self.drive(HERE / "row_list.c.j2", parameters, 112 + self.height * ENTRY_BYTES, HEIGHT=self.height)

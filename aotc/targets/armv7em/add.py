@@ -1,65 +1,53 @@
-"""Addition of two int8 tensors of one shape, by a plane that rounds once."""
+"""Addition and subtraction of int8 tensors, by a plane that rounds once."""
 
-from aotc.ir import Tensor
-from aotc.kernels.code import Call, Definition, Struct, define
-from aotc.kernels.contract import Job, require
-from aotc.kernels.elementwise.portable.add import AddParams, PortableAdd
-from aotc.targets.armv7em.linear import HERE, Entry
-from aotc.targets.assembly import Function, Register
-from aotc.targets.thumb import THUMB2, at, post_increment
+from functools import cache
+
+from aotc.asm import Function, Register, Routine, at, post_increment
+from aotc.asm.armv7em import ARMV7EM
+from aotc.kernels.code import load_fields
+from aotc.kernels.contract import Job
+from aotc.kernels.elementwise.tiles import BINARY_PARAMETERS, BinaryTile, PlaneHeader, PlaneMicroKernel
+from aotc.kernels.tiles import Tile
+from aotc.ops.binary import Additive
+from aotc.targets.armv7em.runs import clamp_of, each_run
 
 _ROUND = 8  # elements in a round of the loop
 _BATCH = 3  # whose loads the spare registers hold
 
 
-class DspAdd(PortableAdd):
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        require(self.addition.narrow_plane, "A plane in 32 bits gives the addition's results.")
-        self.entry = Entry(self.addition.output, (self.addition.low, self.addition.high))
+class DspAdd(PlaneMicroKernel):
+    def __init__(self, job: Job, tile: Tile) -> None:
+        super().__init__(job, tile)
+        self.clamp = clamp_of(self.binary)
+        self.rounds, self.rest = divmod(self.binary.period, _ROUND)
 
-    @property
-    def operands(self) -> tuple[Tensor, ...]:
-        return self.addition.a, self.addition.output, self.addition.b
+    def counts(self) -> dict[str, float]:
+        return {"runs": self.binary.runs, "rounds": self.rounds}
 
-    def cycles(self, rows: int) -> float:
-        return self.entry.cycles(rows) + rows * (50 + 7.3 * self.row_length)
-
-    def emit(self) -> Call:
-        parameters = AddParams(sum=self.adder.parameters, row_length=self.row_length)
-        return call_on_rows(self.entry, _add_row(self.row_length, parameters.sum.shift), parameters)
+    def generate(self) -> Routine:
+        return _add_row(self.rounds > 0, self.rest, self.plane.shift, self.binary.repeats)
 
 
-def call_on_rows(entry: Entry, add_row: Definition, parameters: Struct) -> Call:
-    """`tensors` is an operand, the output, then the other operand."""
-    driver = define(HERE / "add_rows.c.j2", f"{add_row}_rows", frame_bytes=16, Params=type(parameters), add_row=add_row)
-    return entry.call(driver, [], parameters)
+@cache
+def _add_row(has_rounds: bool, rest: int, shift: int, repeats: tuple[bool, bool]) -> Routine:
+    asm = Function(ARMV7EM, "aotc_add_row", BINARY_PARAMETERS, "Adds two rows.")
+    header, *sources, _ = asm.arguments
+    plane = load_fields(asm, header, PlaneHeader, "of_a", "of_b", "addend")
+    with each_run(asm, repeats, 1) as left:
+        if has_rounds:
+            asm("bic", left, left, _ROUND - 1)
+            with asm.counted(left, "rounds", _ROUND):
+                _add_elements(asm, plane, shift, _ROUND)
+                for source in sources:
+                    asm("adds", source, _ROUND)
+        _add_elements(asm, plane, shift, rest)
+        for source in sources * any(repeats):
+            asm.advance(source, rest)
+    return asm.finish()
 
 
-def _add_row(length: int, shift: int) -> Definition:
-    has_rounds, rest = length >= _ROUND, length % _ROUND
-    name = f"aotc_add_{f'{_ROUND}n_plus_' * has_rounds}{rest}_shift_{shift}"
-    parameters = ("const int8_t *a", "const int8_t *b", "int8_t *out", f"const {AddParams.definition()} *p")
-    asm = Function(THUMB2, name, parameters, "Adds two rows.")
-    *rows, p = asm.arguments
-    plane = [asm.take(field) for field in ("of_a", "of_b", "addend_low")]
-    for register in plane:
-        asm("ldr", register, at(p, AddParams.offset_of(f"sum.{register.role}")))
-    if has_rounds:
-        asm("ldr", left := asm.reuse(p, "left"), at(p, AddParams.offset_of("row_length")))
-        asm("bic", left, left, _ROUND - 1)
-        with asm.loop() as top:
-            _add_elements(asm, rows, plane, shift, _ROUND)
-            for source in rows[:2]:
-                asm("add", source, source, _ROUND)
-            asm("subs", left, left, _ROUND)
-            asm("bne", top)
-    _add_elements(asm, rows, plane, shift, rest)
-    return asm.definition([AddParams.definition()])
-
-
-def _add_elements(asm: Function, rows: list[Register], plane: list[Register], shift: int, count: int) -> None:
-    (*sources, out), (of_a, of_b, addend) = rows, plane
+def _add_elements(asm: Function, plane: list[Register], shift: int, count: int) -> None:
+    (_, *sources, out), (of_a, of_b, addend) = asm.arguments, plane
     for first in range(0, count, _BATCH):
         with asm.scope():
             pairs = [(asm.take("a_value"), asm.take("b_value")) for _ in range(min(_BATCH, count - first))]
@@ -73,4 +61,4 @@ def _add_elements(asm: Function, rows: list[Register], plane: list[Register], sh
                 asm("strb", a, post_increment(out, 1))
 
 
-KERNELS = [DspAdd]
+TILES = [BinaryTile(isa=ARMV7EM, generator=DspAdd, computes=(Additive,), channels=_ROUND)]

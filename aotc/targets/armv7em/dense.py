@@ -1,64 +1,54 @@
 """Dense layers that read their input where it is, and so need no scratch however long it is."""
 
-from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
-from aotc.ir import DType
-from aotc.kernels.code import Call, Int32s, Struct, define
-from aotc.kernels.contract import Job, require, required
-from aotc.targets.armv7em.filters import cheapest_filters
-from aotc.targets.armv7em.linear import HERE, DspLinear, as_words
+from aotc.asm.armv7em import ARMV7EM
+from aotc.ir import Array, DType
+from aotc.kernels.contract import Job, require
+from aotc.kernels.gemm.tiles import GemmTile
+from aotc.kernels.linear_tiles import LinearTile, WeightFormat
+from aotc.kernels.windows import InPlace
+from aotc.targets.armv7em.gemm import DspProduct
+from aotc.targets.armv7em.linear import ACTIVATIONS
 from aotc.targets.armv7em.multiply import Multiply
-from aotc.targets.armv7em.products import Block
-from aotc.targets.armv7em.widen import Column
+from aotc.targets.armv7em.products import FILTERS, Block
+from aotc.targets.armv7em.widen import in_extended_order
 
 _BLOCK_VALUES = 4
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class DspDenseParams(Struct):
-    weights: Int32s
-    words: int
-    blocks: int
-
-
-class DspDense(DspLinear):
-    lead, may_change_type = 0, True
-
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        g = self.geometry
-        is_dense = g.is_pointwise and g.width == g.stride_y == self.layer.groups == 1
-        require(is_dense and g.channels >= _BLOCK_VALUES, f"Each row is one vector of at least {_BLOCK_VALUES} values.")
-        self.filters = filters = required(job.shared(cheapest_filters), "A high-word formula gives the results.")
+class DspDense(DspProduct):
+    def __init__(self, job: Job, tile: LinearTile, windows: InPlace) -> None:
+        is_vector = windows.geometry.width == 1 and windows.geometry.channels >= _BLOCK_VALUES
+        require(is_vector, f"Each row is one vector of at least {_BLOCK_VALUES} values.")
+        super().__init__(job, tile, windows)
+        filters, length, are_bytes = self.arrangement, self.geometry.channels, self.dtype is DType.INT8
         require(not filters.slim, "All filters are in tiles of four.")
-        self.block = Block(1, filters.packing, is_wide=filters.is_wide, reads_bytes=self.dtype is DType.INT8)
-        self.blocks, self.repeated = -(-g.channels // _BLOCK_VALUES), -g.channels % _BLOCK_VALUES
-        overlap = self.repeated * self.dtype.size
-        self.multiply = Multiply(
-            self.block, filters.epilogue.shape, filters.shares_epilogue, filters.last_filters, overlap=overlap
+        self.blocks, self.repeated = length // _BLOCK_VALUES, -length % _BLOCK_VALUES
+        self.shape = Multiply(
+            Block(1, filters.packing, is_wide=filters.is_wide, reads_bytes=are_bytes, has_offsets=self.has_offsets),
+            filters.epilogue.shape,
+            filters.shares_epilogue,
+            filters.last_filters,
+            is_in_place=True,
+            overlap=self.repeated * self.dtype.size,
         )
 
-    def cycles(self, rows: int) -> float:
-        return self.entry.cycles(rows) + rows * (90 + self.multiply.cycles(self.filters.tiles, self.blocks))
-
-    def emit(self) -> Call:
-        filters, looped = self.filters, self.geometry.channels // _BLOCK_VALUES
-        if self.repeated:
-            last = self.layer.matrix[None, :, None, -_BLOCK_VALUES:] * (np.arange(_BLOCK_VALUES) >= self.repeated)
-            parts = filters.weights[..., : looped * _BLOCK_VALUES], Column(self.dtype, 1, _BLOCK_VALUES).ordered(last)
-            filters = replace(filters, weights=np.concatenate(parts, axis=-1))
-        weights = as_words(filters.opening, filters.words(self.block, self.blocks)).ravel()
-        multiply = self.multiply.definition()
-        driver = define(
-            HERE / "dense_rows.c.j2",
-            f"{multiply}_rows".replace("multiply", "dense"),
-            frame_bytes=32,
-            Params=DspDenseParams,
-            multiply=multiply,
-        )
-        return self.entry.call(driver, [], DspDenseParams(weights=weights, words=weights.size, blocks=looped))
+    @cached_property
+    def matrix(self) -> Array:
+        """A last block that would not be full starts earlier, and has zeros for what it repeats."""
+        whole = self.blocks * _BLOCK_VALUES
+        return in_extended_order(np.insert(self.layer.matrix, [whole] * self.repeated, 0, axis=1), self.dtype)
 
 
-KERNELS = [DspDense]
+class DspOffsetDense(DspDense):
+    has_offsets = True
+
+
+_tile = partial(GemmTile, isa=ARMV7EM, channels=FILTERS, activations=ACTIVATIONS, windows=(InPlace,))
+TILES = [
+    _tile(generator=DspDense, weights=tuple(WeightFormat)),
+    _tile(generator=DspOffsetDense, weights=(WeightFormat.OFFSET_BYTES,)),
+]

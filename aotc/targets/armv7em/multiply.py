@@ -1,46 +1,38 @@
 """The micro-kernel of a matrix product: widened patches meet every filter, and come out requantized."""
 
 from dataclasses import dataclass
+from functools import cache
 
-from aotc.kernels.code import Definition
-from aotc.targets.armv7em.frames import (
-    LOW,
-    add_constant,
-    branch_unless_at,
-    caller_slots,
-    load_words,
-    new_slot,
-    spill,
+from aotc.asm import Function, Label, Register, Routine, post_increment
+from aotc.asm.armv7em import ARMV7EM
+from aotc.asm.thumb import PC
+from aotc.kernels.code import Struct, load_fields
+from aotc.kernels.gemm.widened import Widened
+from aotc.kernels.windows import InPlace
+from aotc.targets.armv7em.loads import load_words
+from aotc.targets.armv7em.products import (
+    FILTERS,
+    Accumulation,
+    Block,
+    Packing,
+    Start,
+    block_code_bytes,
+    unrolled_blocks,
 )
-from aotc.targets.armv7em.products import FILTERS, Accumulation, Block, Packing, Start
 from aotc.targets.armv7em.requantize import EpilogueShape
-from aotc.targets.assembly import Function, Label, Register
-from aotc.targets.thumb import THUMB2, post_increment
 
-_NARROW_REACH = 128  # of a 16-bit load
-_LOOP_BYTES = 900  # leave room for the epilogue in a flash cache of 1 KB
 _SLIM_ROUND = 4  # blocks
-PARAMETERS = (
-    "const int32_t *weights",
-    "const void *patch",
-    "int8_t *out0",
-    "int8_t *out1",
-    "const int32_t *tiles_end",
-    "int count",
-    "int patch_step",
-    "int blocks",
-)
 
 
-def unrolled_blocks(block: Block) -> int:
-    """A power of two, which narrow loads reach."""
-    most = min(_NARROW_REACH // max(block.weight_bytes, block.patch_bytes), _LOOP_BYTES // block.code_bytes)
-    return 1 << most.bit_length() - 1
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Header(Struct):
+    blocks: int
+    tile_bytes: int  # of all the tiles of four filters
 
 
 @dataclass(frozen=True)
 class Multiply:
-    """The weights are, for each tile of filters: biases, blocks, then each filter's multiplier and control."""
+    """After a `Header`, each tile of filters has: biases, any offsets, blocks, then multipliers and controls."""
 
     block: Block | None  # of the tiles of four filters, if there are any
     epilogue: EpilogueShape
@@ -49,85 +41,115 @@ class Multiply:
     slim: Block | None = None  # of a tile of one or two filters after those
     blocks: int | None = None  # all unrolled, or else None for a loop over any number
     out_skip: int = 0  # bytes of other groups' outputs
+    is_in_place: bool = False  # there is one patch, which is the input itself
     overlap: int = 0  # if any, one more block follows the loop, and starts so many bytes early
 
     @property
     def any_block(self) -> Block:
         return next(filter(None, (self.block, self.slim)))
 
-    @property
-    def name(self) -> str:
-        block, slim = self.any_block, self.slim
-        words = [f"aotc_multiply_{block.filters}x{block.pixels}", block.packing, *["wide"] * block.is_wide]
-        words += [str(self.epilogue), *["shared"] * self.shares_epilogue]
-        words += [f"last{self.last_filters}"] * (self.last_filters < FILTERS)
-        words += [f"plus{slim.filters}"] if slim and self.block else []
-        words += [f"skip{self.out_skip}"] * bool(self.out_skip) + ["of_bytes"] * block.reads_bytes
-        words += [f"overlap{self.overlap}"] * bool(self.overlap)
-        return "_".join([*words, f"{self.blocks}_blocks" if self.blocks else "any"])
-
     def slim_blocks(self, blocks: int) -> int:
         """Its loop makes whole rounds, so it reads beyond the patch, where its weights are zero."""
         return self.blocks or blocks + -blocks % _SLIM_ROUND
 
-    def cycles(self, tiles: int, blocks: int) -> float:
-        """For one tile of pixels, and so many tiles of four filters."""
-        output = self.any_block.pixels * (self.epilogue.cycles + 1 + 2 * self.any_block.is_wide)
-        total = 12.0 if self.blocks else 16.0
-        if block := self.block:
-            looping = 0 if self.blocks else 11 + 8 * -(-blocks // unrolled_blocks(block))
-            total += tiles * (blocks * block.cycles + looping + 29 + FILTERS * output)
-        if slim := self.slim:
-            total += self.slim_blocks(blocks) * (slim.cycles + 1.5 * (not self.blocks)) + 14 + slim.filters * output
-        return total
+    def counts(self, tiles: int, blocks: int) -> dict[str, float]:
+        """The trips of the loops within a patch. The first round over the blocks is only partly filled."""
+        unrolled = unrolled_blocks(self.any_block)
+        rounds = -(-blocks // unrolled)
+        counts = {"rounds": rounds, "filled": blocks / rounds / unrolled, "slim_rounds": -(-blocks // _SLIM_ROUND)}
+        return counts | {"tiles": tiles, "blocks": blocks}
 
-    def definition(self) -> Definition:
-        return _Writer(self).definition()
+
+@cache
+def multiply(shape: Multiply) -> Routine:
+    return _Writer(shape).write()
 
 
 class _Writer:
     def __init__(self, shape: Multiply) -> None:
         self.shape, block = shape, shape.any_block
+        name = f"aotc_multiply_{block.filters}x{block.pixels}_{block.packing}_{shape.epilogue}"
         summary = f"Multiplies patches, {block.pixels} at a time, by all filters. Outputs go to as many runs of pixels."
-        self.asm = asm = Function(THUMB2, shape.name, PARAMETERS, summary)
+        self.asm = asm = Function(ARMV7EM, name, (InPlace if shape.is_in_place else Widened).PARAMETERS, summary)
         self.weights, self.patch, *outs = asm.arguments
-        self.tiles_end, self.count, self.patch_step, self.blocks = caller_slots(asm)
-        self.outs = [spill(asm, each) for each in outs[: block.pixels]]
-        asm.release(*outs[block.pixels :])
-        self.spare = list(LOW[2 : 2 + block.spare_registers])
-        self.first_tile, self.patch_start = new_slot(asm), new_slot(asm)
-        self.shared_epilogue = [new_slot(asm) for _ in range(2 * shape.shares_epilogue)]
-        if not shape.blocks:
-            self.patch_end, self.weights_skew, self.entry = (new_slot(asm) for _ in range(3))
+        asm.save(*outs[: block.pixels])
+        asm.release(*outs)
+        self.outs = [asm.slot(each.role) for each in outs[: block.pixels]]
+        self.shared_epilogue = [asm.slot(name) for name in ("multiplier", "control") * shape.shares_epilogue]
 
-    def definition(self) -> Definition:
-        asm, shape = self.asm, self.shape
+    def write(self) -> Routine:
+        asm = self.asm
         self._prepare()
-        with asm.loop() as next_patch:
-            asm("str", self.patch, self.patch_start)
-            asm.release(self.patch)
-            if shape.block:
-                self._tiles(shape.block)
-            if shape.slim:
-                self._slim_tile(shape.slim)
-            self.patch = asm.take("patch", among=[self.patch.physical])
-            self._advance(next_patch)
-        return asm.definition()
+        if self.shape.is_in_place:
+            self._one_patch()
+        else:
+            asm.store(self.weights, asm.slot("first_tile"))
+            with asm.loop("pixels") as next_patch:
+                self._one_patch()
+                self._advance(next_patch)
+        return asm.finish()
 
     def _prepare(self) -> None:
+        asm, shape = self.asm, self.shape
+        with asm.scope():
+            blocks, end = load_fields(asm, self.weights, Header, "blocks", "tile_bytes")
+            shared = asm.take_many("constant", len(self.shared_epilogue))
+            load_words(asm, shared, self.weights, Header.nbytes())
+            asm("adds", self.weights, Header.nbytes() + 4 * len(shared))
+            for constant, slot in zip(shared, self.shared_epilogue, strict=True):
+                asm.store(constant, slot)
+            asm("add", end, self.weights)
+            asm.store(end, asm.slot("tiles_end"))
+            if not shape.blocks:
+                if shape.slim or shape.any_block.has_offsets:
+                    asm.save(blocks)
+                asm("add", end := asm.reuse(end, "patch_end"), self.patch, blocks, self._to_patch_bytes)
+                asm.save(end)
+                if shape.block:
+                    self._prepare_entry(shape.block, asm.reuse(blocks, "skipped"), asm.reuse(end, "value"))
+
+    def _one_patch(self) -> None:
+        asm, shape = self.asm, self.shape
+        asm.store(self.patch, asm.slot("patch"))
+        if shape.any_block.has_offsets:
+            self._sum_patch(shape.any_block)
+        asm.release(self.patch)
+        if shape.block:
+            self._tiles(shape.block)
+        if shape.slim:
+            self._slim_tile(shape.slim)
+        self.patch = asm.take("patch", among=[self.patch.physical])
+
+    def _sum_patch(self, block: Block) -> None:
+        """All that the blocks read, for each pixel. Spoils the pointer."""
         asm = self.asm
         with asm.scope():
-            for slot in self.shared_epilogue:
-                asm("ldr", constant := asm.take("constant"), post_increment(self.weights, 4))
-                asm("str", constant, slot)
-        asm("str", self.weights, self.first_tile)
-        if not self.shape.blocks:
-            with asm.scope():
-                asm("ldr", count := asm.take("blocks"), self.blocks)
-                asm("add", end := asm.take("patch_end"), self.patch, count, self._to_patch_bytes)
-                asm("str", end, self.patch_end)
-                if self.shape.block:
-                    self._prepare_entry(self.shape.block, asm.reuse(count, "skipped"), asm.reuse(end, "value"))
+            sums, ones = asm.take_many("patch_sum", block.pixels), asm.take("ones")
+            asm("mov", ones, "#0x00010001")
+            for total in sums:
+                asm("movs", total, 0)
+            if self.shape.blocks:
+                left = asm.constant("left", self.shape.blocks)
+            else:
+                left = asm.fetch("blocks", "left")
+                asm("sub", self.patch, asm.fetch("patch_end"), left, self._to_patch_bytes)
+            with asm.counted(left, "blocks"):
+                self._sum_block(block, sums, ones)
+            if self.shape.overlap:
+                asm("subs", self.patch, self.shape.overlap)
+                self._sum_block(block, sums, ones)
+            asm.save(*sums)
+
+    def _sum_block(self, block: Block, sums: list[Register], ones: Register) -> None:
+        asm = self.asm
+        first, second = values = asm.take_many("values", 2)
+        for each in values[: block.patch_bytes // 4]:
+            asm("ldr", each, post_increment(self.patch, 4))
+        if block.reads_bytes:
+            asm("sxtb16", second, first, "ror #8")
+            asm("sxtb16", first, first)
+        for total, pair in ((sums[0], first), (sums[-1], second)):
+            asm("smlad", total, pair, ones, total)
 
     @property
     def _to_patch_bytes(self) -> str:
@@ -140,22 +162,35 @@ class _Writer:
         asm("rsb", skipped, skipped, 0)
         asm("and", skipped, skipped, unrolled_blocks(block) - 1)
         asm("sub", self.patch, self.patch, skipped, self._to_patch_bytes)
-        for slot, nbytes in ((self.weights_skew, block.weight_bytes), (self.entry, block.code_bytes)):
+        for slot, nbytes in (("skew", block.weight_bytes), ("entry", block_code_bytes(block))):
             asm("movs", value, nbytes)
             asm("muls", value, skipped, value)
-            asm("str", value, slot)
+            asm.store(value, asm.slot(slot))
 
     def _accumulation(self, block: Block) -> Accumulation:
         asm = self.asm
         patch = asm.take("patch", among=[self.patch.physical])
-        free = [each for each in (*LOW, "r8", "r9", "r10", "r11", "r12", "lr") if each not in self.spare]
-        sums = [asm.take_many(f"sum{filter}_", block.sum_registers, among=free) for filter in range(block.filters)]
+        sums = block.take_sums(asm)
         load_words(asm, [total for each in sums for total in each[-block.bias_words :]], self.weights)
-        return Accumulation(asm, block, sums, self.weights, patch, self.spare)
+        if block.has_offsets:
+            self._add_offsets(block, sums)
+        return Accumulation(asm, block, sums, self.weights, patch)
+
+    def _add_offsets(self, block: Block, sums: list[list[Register]]) -> None:
+        """Gives each pixel its own starting sums, from the biases in the last one's."""
+        asm = self.asm
+        with asm.scope():
+            patch_sums = [asm.fetch(f"patch_sum{pixel}") for pixel in range(block.pixels)]
+            offsets = asm.take_many("offset", 2)
+            for first in range(0, FILTERS, len(offsets)):
+                load_words(asm, offsets, self.weights, 4 * (FILTERS + first))
+                for offset, totals in zip(offsets, sums[first:], strict=False):
+                    for total, patch_sum in zip(totals, patch_sums, strict=True):
+                        asm("mla", total, offset, patch_sum, totals[-1])
 
     def _tiles(self, block: Block) -> None:
         asm, done = self.asm, self.asm.label()
-        with asm.loop() as next_tile:
+        with asm.loop("tiles") as next_tile:
             accumulation = self._accumulation(block)
             (self._unrolled if self.shape.blocks else self._looped)(accumulation)
             outs = self._finish(accumulation, done)
@@ -176,18 +211,18 @@ class _Writer:
 
     def _unrolled(self, accumulation: Accumulation) -> None:
         block, blocks = accumulation.block, self.shape.blocks or 0
-        biases = 4 * block.filters * block.bias_words
-        self.asm("ldr", accumulation.patch, self.patch_start)
+        first = Start.SUMS if block.has_offsets else Start.BIAS
+        self.asm.restore(accumulation.patch)
         for index in range(blocks):
-            accumulation.emit(index, weights_offset=biases, start=Start.SUMS if index else Start.BIAS)
-        add_constant(self.asm, self.weights, biases + blocks * block.weight_bytes + self._epilogue_bytes(block))
+            accumulation.emit(index, weights_offset=block.start_bytes, start=Start.SUMS if index else first)
+        self.asm.advance(self.weights, block.start_bytes + blocks * block.weight_bytes + self._epilogue_bytes(block))
 
     def _pass_biases(self, accumulation: Accumulation) -> None:
         block = accumulation.block
-        if block.pixels == 2:
+        if block.pixels == 2 and not block.has_offsets:
             for first, second in accumulation.sums:
                 self.asm("mov", first, second)
-        self.asm("adds", self.weights, 4 * block.filters * block.bias_words)
+        self.asm("adds", self.weights, block.start_bytes)
 
     def _round(self, accumulation: Accumulation, blocks: int) -> None:
         for index in range(blocks):
@@ -198,32 +233,33 @@ class _Writer:
     def _looped(self, accumulation: Accumulation) -> None:
         asm = self.asm
         with asm.scope():
-            asm("ldr", accumulation.patch, self.patch_start)
-            asm("ldr", skew := asm.take("skew"), self.weights_skew)
-            asm("ldr", entry := asm.take("entry"), self.entry)
+            asm.restore(accumulation.patch)
+            skew, entry = asm.fetch("skew"), asm.fetch("entry")
             self._pass_biases(accumulation)
             asm("subs", self.weights, self.weights, skew)
-            asm("add", "pc", entry, note="into the first round")
-            asm("nop.n")
-        with asm.loop() as next_round:
-            self._round(accumulation, unrolled_blocks(accumulation.block))
-            branch_unless_at(asm, accumulation.patch, self.patch_end, next_round)
+            asm("add.pc", PC, entry, note="into the first round")
+            with asm.running(0):
+                asm("nop.n")
+        with asm.loop("rounds") as next_round:
+            with asm.running("filled"):
+                self._round(accumulation, unrolled_blocks(accumulation.block))
+            asm.branch_unless_at(accumulation.patch, asm.slot("patch_end"), next_round)
         if self.shape.overlap:
             asm("subs", accumulation.patch, self.shape.overlap)
             self._round(accumulation, 1)
-        add_constant(asm, self.weights, self._epilogue_bytes(accumulation.block))
+        asm.advance(self.weights, self._epilogue_bytes(accumulation.block))
 
     def _slim_loop(self, accumulation: Accumulation) -> None:
         asm, patch = self.asm, accumulation.patch
-        asm("ldr", end := asm.take("patch_end", among=["lr"]), self.patch_end)
-        asm("ldr", patch, self.blocks)
+        end = asm.load("patch_end", asm.slot("patch_end"), among=["lr"])
+        asm("ldr", patch, asm.slot("blocks"))
         asm("sub", patch, end, patch, self._to_patch_bytes)
         self._pass_biases(accumulation)
-        with asm.loop() as next_round:
+        with asm.loop("slim_rounds") as next_round:
             self._round(accumulation, _SLIM_ROUND)
             asm("cmp", patch, end)
             asm("blo", next_round)
-        add_constant(asm, self.weights, self._epilogue_bytes(accumulation.block))
+        asm.advance(self.weights, self._epilogue_bytes(accumulation.block))
 
     def _finish(self, accumulation: Accumulation, done: Label | None) -> list[Register]:
         """Each run of loads fills the registers that the filters before it have left.
@@ -241,8 +277,7 @@ class _Writer:
         for batch in ((0,), (1, 2), (3,)) if done else (range(block.filters),):
             constants = {filter: shared or self._load_constants(filter - block.filters) for filter in batch}
             if done and shape.last_filters - 1 in batch:
-                asm("ldr", end := asm.take("tiles_end"), self.tiles_end)
-                asm("cmp", self.weights, end)
+                asm("cmp", self.weights, end := asm.fetch("tiles_end"))
                 asm.release(end)
             for filter in batch:
                 self._store_filter(block, filter, sums[filter], constants[filter], outs)
@@ -271,20 +306,21 @@ class _Writer:
 
     def _advance(self, next_patch: Label) -> None:
         asm, shape = self.asm, self.shape
+        count_slot, step_slot = asm.stack_arguments
         count, step, value = asm.take("count"), asm.take("patch_step"), asm.take("value")
         for slot in self.outs * bool(shape.out_skip):
             asm("ldr", value, slot)
-            add_constant(asm, value, shape.out_skip)
+            asm.advance(value, shape.out_skip)
             asm("str", value, slot)
-        asm("ldr", self.weights, self.first_tile)
-        asm("ldr", self.patch, self.patch_start)
-        asm("ldr", count, self.count)
-        asm("ldr", step, self.patch_step)
+        asm("ldr", self.weights, asm.slot("first_tile"))
+        asm.restore(self.patch)
+        asm("ldr", count, count_slot)
+        asm("ldr", step, step_slot)
         if not shape.blocks:
-            asm("ldr", value, self.patch_end)
+            asm("ldr", value, asm.slot("patch_end"))
             asm("add", value, step)
-            asm("str", value, self.patch_end)
+            asm("str", value, asm.slot("patch_end"))
         asm("add", self.patch, step)
         asm("subs", count, 1)
-        asm("str", count, self.count)
+        asm("str", count, count_slot)
         asm("bne", next_patch)

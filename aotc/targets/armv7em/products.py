@@ -2,15 +2,19 @@
 
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
+from functools import cache
 
 import numpy as np
 
+from aotc.asm import Function, Register, at
+from aotc.asm.armv7em import ARMV7EM
+from aotc.asm.thumb import LOW
 from aotc.ir import Array
-from aotc.targets.assembly import Function, Register
-from aotc.targets.thumb import at
 
 FILTERS = 4
 NIBBLE_BITS = 4
+_NARROW_REACH = 128  # of a 16-bit load
+_LOOP_BYTES = 900  # leave room for the epilogue in a flash cache of 1 KB
 
 
 class Packing(StrEnum):
@@ -25,11 +29,6 @@ class Packing(StrEnum):
     @property
     def filters_per_word(self) -> int:
         return {Packing.NIBBLES: 4, Packing.HALFWORDS: 1}.get(self, 2)
-
-    @property
-    def extends(self) -> int:
-        """The instructions that take one word apart."""
-        return {Packing.NIBBLES: 8, Packing.MERGED: 1, Packing.BYTES: 2, Packing.HALFWORDS: 0}[self]
 
     def scale_bits(self, filters: int) -> Array:
         """By how much each filter's sum comes out shifted."""
@@ -73,6 +72,7 @@ class Block:
     filters: int = FILTERS
     is_wide: bool = False  # a sum is a low register and a high one
     reads_bytes: bool = False  # the patch is one pixel's int8 values as they are
+    has_offsets: bool = False  # a filter's sum starts with its offset times the sum of the patch
 
     @property
     def steps(self) -> int:
@@ -102,30 +102,22 @@ class Block:
         return self.pixels * self.bias_words
 
     @property
-    def spare_registers(self) -> int:
-        return 4 if self.sum_registers == 2 else 6
+    def start_bytes(self) -> int:
+        """Of a tile's biases and offsets."""
+        return 4 * self.filters * (self.bias_words + self.has_offsets)
+
+    @property
+    def spare(self) -> tuple[str, ...]:
+        """Low registers, for what is loaded. The first two are the pointers."""
+        return LOW[2 : 6 if self.sum_registers == 2 else 8]
 
     @property
     def weight_registers(self) -> int:
-        return self.spare_registers - 2 - (self.packing.extends > 1)
+        return len(self.spare) - 2 - (self.packing in (Packing.NIBBLES, Packing.BYTES))
 
-    @property
-    def _arithmetic(self) -> int:
-        return self.steps * self.words * self.packing.extends + 2 * self.filters + 2 * self.reads_bytes
-
-    @property
-    def _loads(self) -> int:
-        return (self.patch_bytes + self.weight_bytes) // 4
-
-    @property
-    def cycles(self) -> int:
-        runs_of_loads = -(-self.weight_bytes // 4 // self.weight_registers)
-        return self._loads + runs_of_loads + self._arithmetic
-
-    @property
-    def code_bytes(self) -> int:
-        """When all loads are narrow."""
-        return 2 * self._loads + 4 * self._arithmetic
+    def take_sums(self, asm: Function) -> list[list[Register]]:
+        free = [each for each in (*LOW, "r8", "r9", "r10", "r11", "r12", "lr") if each not in self.spare]
+        return [asm.take_many(f"sum{filter}_", self.sum_registers, among=free) for filter in range(self.filters)]
 
 
 class Start(Enum):
@@ -148,27 +140,26 @@ def extend_nibbles(asm: Function, word: Register, index: int, into: Register) ->
 
 @dataclass(frozen=True)
 class Accumulation:
-    """Emits blocks. `sums[filter]` gain the products; `spare` are low registers."""
+    """Emits blocks. `sums[filter]` gain the products."""
 
     asm: Function
     block: Block
     sums: list[list[Register]]
     weights: Register
     patch: Register
-    spare: list[str]
 
     def emit(self, index: int, *, weights_offset: int = 0, load: str = "ldr", start: Start = Start.SUMS) -> None:
         asm, block = self.asm, self.block
         words = [(step, word) for step in range(block.steps) for word in range(block.words)]
         offset = weights_offset + index * block.weight_bytes
         with asm.scope():
-            values = asm.take_many("values", 2, among=self.spare)
+            values = asm.take_many("values", 2, among=block.spare)
             for position, register in enumerate(values[: block.patch_bytes // 4]):
                 asm(load, register, at(self.patch, index * block.patch_bytes + 4 * position))
             for first in range(0, len(words), block.weight_registers):
                 with asm.scope():
                     batch = words[first : first + block.weight_registers]
-                    registers = asm.take_many("taps", len(batch), among=self.spare)
+                    registers = asm.take_many("taps", len(batch), among=block.spare)
                     for position, register in enumerate(registers, first):
                         asm(load, register, at(self.weights, offset + 4 * position))
                     if block.reads_bytes and not first:
@@ -184,7 +175,7 @@ class Accumulation:
             self._multiply(word, taps, values, start)
             return
         with asm.scope():
-            extended = taps if packing is Packing.MERGED else asm.take("extended_taps", among=self.spare)
+            extended = taps if packing is Packing.MERGED else asm.take("extended_taps", among=self.block.spare)
             if packing is Packing.NIBBLES:
                 for filter in (3, 1, 2, 0):
                     extend_nibbles(asm, taps, filter, extended)
@@ -205,3 +196,18 @@ class Accumulation:
                 self.asm("smuad", total, pair, taps)
             else:
                 self.asm("smlad", total, pair, taps, self.sums[filter][-1] if start is Start.BIAS else total)
+
+
+@cache
+def block_code_bytes(block: Block) -> int:
+    """When all its loads are narrow."""
+    asm = Function(ARMV7EM, "block", ("const void *weights", "const void *patch"), "")
+    Accumulation(asm, block, block.take_sums(asm), *asm.arguments).emit(0, load="ldr.n")
+    _, body, _ = asm.finish().blocks
+    return sum(each.size() for each in body.instructions)
+
+
+def unrolled_blocks(block: Block) -> int:
+    """A power of two, which narrow loads reach."""
+    most = min(_NARROW_REACH // max(block.weight_bytes, block.patch_bytes), _LOOP_BYTES // block_code_bytes(block))
+    return 1 << most.bit_length() - 1

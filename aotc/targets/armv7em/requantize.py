@@ -5,6 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from aotc.asm import Function, Register
+from aotc.asm.thumb import SUFFIXES
 from aotc.ir import Array, DType
 from aotc.kernels.requantize.ladder import Datapath, LeftShift, first_exact
 from aotc.kernels.requantize.lines import Lines, fitted_lines, fixed_lines
@@ -12,10 +14,7 @@ from aotc.kernels.requantize.reduced import reduced_product
 from aotc.kernels.requantize.rungs import Rung
 from aotc.kernels.requantize.staircase import Staircase
 from aotc.ops.fixed_point import Rounding
-from aotc.targets.armv7em.frames import SUFFIXES
-from aotc.targets.assembly import Function, Register
 
-_CYCLES = {Rung.FIXED_LINE: 2, Rung.LINE: 3, Rung.REDUCED: 4, Rung.TWICE_AWAY: 6, Rung.DOUBLE: 10}  # what it spells
 _SHIFT_BITS = 8  # a shift by a register reads this much of it
 _LARGEST_SUM = 2**30 - 1  # which is doubled, so that `smmulr` rounds where TFLite does
 _TWO_ROUNDINGS = {
@@ -39,10 +38,6 @@ class EpilogueShape:
 
     def __str__(self) -> str:
         return "_".join([self.rung, *[self.dtype] * (self.dtype is not DType.INT8), *["relu"] * self.is_rectified])
-
-    @property
-    def cycles(self) -> int:
-        return _CYCLES[self.rung]
 
     @property
     def store(self) -> str:

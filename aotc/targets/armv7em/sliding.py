@@ -4,34 +4,19 @@ Each column of three inputs is loaded once, and goes into the sums of all the wi
 """
 
 from dataclasses import dataclass
+from functools import cache
 
-from aotc.kernels.code import Definition
+from aotc.asm import Address, Function, Register, Routine, at
+from aotc.asm.armv7em import ARMV7EM
+from aotc.asm.thumb import SUFFIXES
 from aotc.kernels.requantize.rungs import Rung
-from aotc.targets.armv7em.frames import (
-    SUFFIXES,
-    add_constant,
-    branch_unless_at,
-    caller_slots,
-    hashed_name,
-    load_words,
-    new_slot,
-)
+from aotc.kernels.windows import RowList
+from aotc.targets.armv7em.loads import load_words
 from aotc.targets.armv7em.products import NIBBLE_BITS, extend_nibbles
 from aotc.targets.armv7em.requantize import EpilogueShape
-from aotc.targets.assembly import Address, Function, Register
-from aotc.targets.thumb import THUMB2, at
 
 SIZE = 3
-PARAMETERS = (
-    "const int8_t *upper",
-    "const int8_t *middle",
-    "const int8_t *lower",
-    "int8_t *out",
-    "const int32_t *weights",
-    "const int32_t *weights_end",
-)
 _UNROLLED_COLUMNS = 13
-_COLUMN_BYTES = 52
 
 
 def scale_bits(has_nibbles: bool) -> int:
@@ -40,7 +25,7 @@ def scale_bits(has_nibbles: bool) -> int:
 
 
 @dataclass(frozen=True)
-class Slide:
+class Sliding:
     """A channel's constants are a word for each column of the upper two taps, the lower taps, then its epilogue's.
 
     The third lower tap is in the low half of a word. With the fixed method that whole word is also the bias, which
@@ -80,40 +65,40 @@ class Slide:
         return len(self.columns) - len(looped) + period
 
     @property
-    def code_bytes(self) -> int:
-        return 80 + _COLUMN_BYTES * self.written_columns
+    def tap_words(self) -> int:
+        """Of a channel's constants, the first so many stay in registers."""
+        return 2 if self.has_nibbles else 5
 
-    @property
-    def cycles(self) -> float:
-        """For one row."""
-        looped, period = self.looped
-        output = 10 + self.epilogue.cycles + 2 * (not self.is_fused)
-        columns = 5 * min(self.width, self.columns.stop) + (10 * len(looped) / period + 5 if looped else 0)
-        return 30 + self.pixel_bytes / self.epilogue.dtype.size * (26 + columns + self.out_width * output)
 
-    def definition(self) -> Definition:
-        return _Writer(self).definition()
+@cache
+def slide(shape: Sliding) -> Routine:
+    return _Writer(shape).write()
 
 
 class _Writer:
-    def __init__(self, shape: Slide) -> None:
+    def __init__(self, shape: Sliding) -> None:
         self.shape, self.size = shape, shape.epilogue.dtype.size
-        name = hashed_name(f"aotc_slide_{shape.width}x{shape.pixel_bytes // self.size}", shape)
-        self.asm = asm = Function(THUMB2, name, PARAMETERS, "One row of a 3x3 depthwise convolution.")
-        *self.rows, self.out = asm.arguments
-        self.weights, self.weights_end = caller_slots(asm)
-        self.constants = [new_slot(asm) for _ in range(2 if shape.is_fused else 3)]
-        self.end = new_slot(asm)
+        self.channels = shape.pixel_bytes // self.size
+        name, summary = f"aotc_slide_{shape.width}x{self.channels}", "One row of a 3x3 depthwise convolution."
+        self.asm = asm = Function(ARMV7EM, name, RowList.PARAMETERS, summary)
+        weights, rows, self.out, unused = asm.arguments
+        self.constants = [asm.slot(name) for name in ("bias", "multiplier", "control")[shape.is_fused :]]
+        self.weights, self.weights_end = asm.slot(weights.role), asm.slot("weights_end")
+        channel_bytes = 4 * (shape.tap_words + len(self.constants))
+        asm.add_constant(end := asm.reuse(unused, "weights_end"), weights, self.channels * channel_bytes)
+        asm.spill(weights, end)
+        self.rows = [asm.take("upper"), asm.take("middle"), asm.reuse(rows, "lower")]
+        load_words(asm, self.rows, rows)
         high = ("r8", "r9", "r10", "r11", "r12")
         self.upper_taps = asm.take_many("upper_taps", SIZE, among=high)
         self.lower_taps = asm.take_many("lower_taps", 2, among=high)
         self.partial = asm.take_many("partial", 2, among=("r7", "lr"))  # of windows with one column, and with two
         self.row_position = self.out_position = 0  # the columns at which the pointers stand
 
-    def definition(self) -> Definition:
+    def write(self) -> Routine:
         asm, shape = self.asm, self.shape
         looped, period = shape.looped
-        with asm.loop() as next_channel:
+        with asm.loop(self.channels) as next_channel:
             self._load_channel()
             for column in shape.columns:
                 if column not in looped:
@@ -121,11 +106,11 @@ class _Writer:
                 elif column == looped.start:
                     self._loop(looped, period)
             for row in self.rows:
-                add_constant(asm, row, self.size - self.row_position * shape.pixel_bytes)
-            add_constant(asm, self.out, self.size - self.out_position * shape.pixel_bytes)
+                asm.advance(row, self.size - self.row_position * shape.pixel_bytes)
+            asm.advance(self.out, self.size - self.out_position * shape.pixel_bytes)
             asm("ldr", weights := asm.take("weights"), self.weights)
-            branch_unless_at(asm, weights, self.weights_end, next_channel)
-        return asm.definition()
+            asm.branch_unless_at(weights, self.weights_end, next_channel)
+        return asm.finish()
 
     def _load_channel(self) -> None:
         asm = self.asm
@@ -133,12 +118,12 @@ class _Writer:
             weights, spare = asm.take("weights"), [*asm.take_many("constant", 2), *self.partial]
             passing = spare[: len(self.constants)]
             taps = [*self.upper_taps, self.lower_taps[0]]
-            registers = [*taps[: 1 if self.shape.has_nibbles else None], self.lower_taps[1], *passing]
+            registers = [*taps[: self.shape.tap_words - 1], self.lower_taps[1], *passing]
             asm("ldr", weights, self.weights)
             load_words(asm, registers, weights)
             for register, slot in zip(passing, self.constants, strict=True):
                 asm("str", register, slot)
-            asm("add", weights, weights, 4 * len(registers))
+            asm("adds", weights, 4 * len(registers))
             asm("str", weights, self.weights)
             for index in (3, 1, 2, 0) * self.shape.has_nibbles:
                 extend_nibbles(asm, taps[0], index, taps[index])
@@ -146,16 +131,14 @@ class _Writer:
     def _loop(self, columns: range, period: int) -> None:
         asm, shape = self.asm, self.shape
         with asm.scope():
-            asm("mov", end := asm.take("end"), self.rows[0])
-            add_constant(asm, end, len(columns) * shape.pixel_bytes)
-            asm("str", end, self.end)
-        with asm.loop() as top:
+            asm.add_constant(end := asm.take("end"), self.rows[0], len(columns) * shape.pixel_bytes)
+            asm.save(end)
+        with asm.until(self.rows[0], asm.slot("end"), len(columns) // period):
             for column in columns[:period]:
                 self._column(column)
             for row in self.rows:
-                add_constant(asm, row, period * shape.pixel_bytes)
-            add_constant(asm, self.out, period // shape.stride * shape.pixel_bytes)
-            branch_unless_at(asm, self.rows[0], self.end, top)
+                asm.advance(row, period * shape.pixel_bytes)
+            asm.advance(self.out, period // shape.stride * shape.pixel_bytes)
         self.row_position, self.out_position = len(columns), len(columns) // shape.stride
 
     def _column(self, column: int) -> None:
@@ -189,8 +172,7 @@ class _Writer:
         """The upper two values as halves of a word, and the lower one."""
         asm, shape = self.asm, self.shape
         if not 0 <= column < shape.width:
-            asm("movw", padding := asm.take("padding"), shape.padding & 0xFFFF)
-            asm("movt", padding, shape.padding & 0xFFFF)
+            padding = asm.constant("padding", (shape.padding & 0xFFFF) * 0x10001)
             return padding, padding
         upper, middle, lower = values = asm.take_many("value", SIZE)
         for value, row in zip(values, self.rows, strict=True):

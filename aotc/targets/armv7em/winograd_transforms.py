@@ -1,45 +1,25 @@
-"""The micro-kernels of Winograd's F(2x2, 3x3), for two tiles side by side: 4x6 inputs give 2x4 outputs.
-
-Scratch has a record for each of the 16 positions: both tiles' transformed channels, then their sums for four filters.
-"""
+"""The micro-kernels of Winograd's F(2x2, 3x3): into the records, and from them to the outputs."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
+from aotc.asm import Address, Function, Label, Register, Routine, at
+from aotc.asm.armv7em import ARMV7EM, REACH
 from aotc.ir import Array
-from aotc.kernels.code import Definition
-from aotc.kernels.gemm.winograd import POSITIONS, SCALE_BITS
-from aotc.targets.armv7em.frames import (
-    LOW,
-    REACH,
-    add_constant,
-    branch_unless_at,
-    caller_slots,
-    counted_loop,
-    load_words,
-    new_slot,
-    spill,
-)
+from aotc.kernels.gemm.winograd import ABREAST, POSITIONS, SCALE_BITS, TRANSFORM_PARAMETERS, Records, WinogradBlocks
+from aotc.targets.armv7em.loads import load_words, misaligned_share
 from aotc.targets.armv7em.products import FILTERS, Accumulation, Block, Packing, Start
 from aotc.targets.armv7em.requantize import EpilogueShape
-from aotc.targets.assembly import Address, Function, Label, Register
-from aotc.targets.thumb import THUMB2, at
 
-ABREAST = 2
 BLOCK = Block(ABREAST, Packing.HALFWORDS)
-TRANSFORM_PARAMETERS = ("const int8_t *upper", "const int8_t *lower", "void *records")
-MULTIPLY_PARAMETERS = ("const int32_t *weights", "void *records", "int8_t *out0", "int8_t *out1", "const int32_t *end")
-_SUMS_BYTES = 4 * FILTERS * ABREAST
 _ROUND_BLOCKS = 8
+_FILTER_BYTES = 12  # its bias, multiplier and control
 # For each position in a row of four: the operation, and the two columns of the tile that it takes.
 _COMBINATIONS = (("ssub16", 0, 2), ("sadd16", 1, 2), ("ssub16", 2, 1), ("ssub16", 1, 3))
 
 Halves = list[Register]  # the odd channels of a word, and the even
-
-
-def record_bytes(channels: int) -> int:
-    return 2 * ABREAST * (channels + -channels % 4) + _SUMS_BYTES
 
 
 def in_record_order(weights: Array) -> Array:
@@ -56,14 +36,14 @@ def _blocks(channels: int) -> int:
     return -(-channels // 4) * 2 - (channels % 4 == 1)
 
 
-def transform(channels: int, adds: bool) -> Definition:
+@cache
+def transform(layout: Records, adds: bool) -> Routine:
     """One row of four positions, from the sum or the difference of two input rows."""
-    word = "sum" if adds else "difference"
+    channels, word = layout.channels, "sum" if adds else "difference"
     summary = f"Transforms the {word} of two rows of six pixels."
-    asm = Function(THUMB2, f"aotc_winograd_{word}_{channels}", TRANSFORM_PARAMETERS, summary)
+    asm = Function(ARMV7EM, f"aotc_winograd_{word}_{channels}", TRANSFORM_PARAMETERS, summary)
     upper, lower, records = asm.arguments
-    asm("mov", words := asm.take("words"), -(-channels // 4))
-    with counted_loop(asm, words):
+    with asm.counted(words := asm.constant("words", -(-channels // 4)), -(-channels // 4)):
         columns = _two_columns(asm, (upper, lower), 0, channels, adds)
         for tile in range(ABREAST):
             columns += _two_columns(asm, (upper, lower), 2 * tile + 2, channels, adds)
@@ -72,7 +52,7 @@ def transform(channels: int, adds: bool) -> Definition:
                 for position, (mnemonic, left, right) in enumerate(_COMBINATIONS):
                     for half in range(2):
                         asm(mnemonic, value, columns[left][half], columns[right][half])
-                        asm("str", value, at(records, position * record_bytes(channels) + 4 * (ABREAST * half + tile)))
+                        asm("str", value, at(records, position * layout.pitch + 4 * (ABREAST * half + tile)))
             asm.release(*columns.pop(0), *columns.pop(0))
         for pointer, step in ((upper, 4), (lower, 4), (records, 8 * ABREAST)):
             asm("add", pointer, pointer, step)
@@ -81,14 +61,14 @@ def transform(channels: int, adds: bool) -> Definition:
             asm("itt", "eq", note="the last word overlaps")
             for row in (upper, lower):
                 asm("subeq", row, -channels % 4)
-    return asm.definition()
+    return asm.finish()
 
 
 def _two_columns(asm: Function, rows: tuple[Register, Register], first: int, channels: int, adds: bool) -> list[Halves]:
     loaded = [[asm.take("upper_bytes"), asm.take("lower_bytes")] for _ in range(2)]
     for column, registers in enumerate(loaded, first):
         for register, row in zip(registers, rows, strict=True):
-            asm("ldr", register, at(row, column * channels))
+            asm("ldr", register, at(row, column * channels, misaligned_share(channels)))
     return [_combine_rows(asm, upper, lower, adds) for upper, lower in loaded]
 
 
@@ -108,18 +88,18 @@ def _combine_rows(asm: Function, upper: Register, lower: Register, adds: bool) -
 
 @dataclass(frozen=True)
 class Multiply:
-    """The weights are, for each four filters: blocks by position, then each filter's bias, multiplier and control.
+    """The constants are, for each four filters: blocks by position, then each filter's bias, multiplier and control.
 
     Filters that only fill up the last four have blocks, but none of the rest.
     """
 
-    channels: int
+    records: Records
     filters: int
     epilogue: EpilogueShape
 
     @property
     def blocks(self) -> int:
-        return _blocks(self.channels)
+        return _blocks(self.records.channels)
 
     @property
     def rounds(self) -> int:
@@ -127,61 +107,61 @@ class Multiply:
         return (self.blocks - 1) // _ROUND_BLOCKS if self.blocks > 2 * _ROUND_BLOCKS else 0
 
     @property
-    def cycles(self) -> float:
-        products = -(-self.filters // FILTERS) * POSITIONS * (self.blocks * BLOCK.cycles + 16 + 8 * self.rounds)
-        return 40 + products + self.filters * (16 + ABREAST * (50 + 4 * self.epilogue.cycles))
+    def tiles(self) -> int:
+        return -(-self.filters // FILTERS)
 
-    def definition(self) -> Definition:
-        return _Writer(self).definition()
+    @property
+    def weight_bytes(self) -> int:
+        return self.tiles * POSITIONS * self.blocks * BLOCK.weight_bytes
+
+
+@cache
+def multiply(shape: Multiply) -> Routine:
+    return _Writer(shape).write()
 
 
 class _Writer:
     def __init__(self, shape: Multiply) -> None:
-        self.shape, self.pitch = shape, record_bytes(shape.channels)
-        name = f"aotc_winograd_{shape.channels}_to_{shape.filters}_{shape.epilogue}"
-        self.asm = asm = Function(THUMB2, name, MULTIPLY_PARAMETERS, "From two transformed tiles to their outputs.")
+        self.shape, self.pitch, self.sums_bytes = shape, shape.records.pitch, shape.records.sums_bytes
+        name = f"aotc_winograd_{shape.records.channels}_to_{shape.filters}_{shape.epilogue}"
+        self.asm = asm = Function(ARMV7EM, name, WinogradBlocks.PARAMETERS, "From a block's records to its outputs.")
         self.weights, self.record, *outs = asm.arguments
-        (self.weights_end,) = caller_slots(asm)
-        self.outs = [spill(asm, each) for each in outs]
-        self.end, self.round_end = new_slot(asm), new_slot(asm)
+        asm.spill(*outs)
+        self.outs = [asm.slot(each.role) for each in outs]
+        self.end, self.round_end, self.weights_end = map(asm.slot, ("end", "round_end", "weights_end"))
 
-    def definition(self) -> Definition:
-        asm, done = self.asm, self.asm.label()
-        with asm.loop() as next_filters:
-            self._mark_end(self.end, POSITIONS * self.pitch)
-            with asm.loop() as next_position:
+    def write(self) -> Routine:
+        asm, shape, done = self.asm, self.shape, self.asm.label()
+        self._mark_end(self.weights_end, self.weights, shape.weight_bytes + _FILTER_BYTES * shape.filters)
+        with asm.until(self.weights, self.weights_end, shape.tiles):
+            self._mark_end(self.end, self.record, POSITIONS * self.pitch)
+            with asm.until(self.record, self.end, POSITIONS), asm.scope():
                 self._position()
-                branch_unless_at(asm, self.record, self.end, next_position)
-            add_constant(asm, self.record, -POSITIONS * self.pitch)
+            asm.advance(self.record, -POSITIONS * self.pitch)
             self._finish(done)
-            branch_unless_at(asm, self.weights, self.weights_end, next_filters)
         asm.place(done)
-        return asm.definition()
+        return asm.finish()
 
-    def _mark_end(self, slot: Address, distance: int) -> None:
+    def _mark_end(self, slot: Address, pointer: Register, distance: int) -> None:
         with self.asm.scope():
-            self.asm("movw", end := self.asm.take("end"), distance)
-            self.asm("add", end, end, self.record)
-            self.asm("str", end, slot)
+            self.asm.add_constant(end := self.asm.take("end"), pointer, distance)
+            self.asm.store(end, slot)
 
     def _position(self) -> None:
-        asm, shape, spare = self.asm, self.shape, list(LOW[2:6])
-        free = ("r6", "r7", "r8", "r9", "r10", "r11", "r12", "lr")
-        sums = [asm.take_many(f"sum{filter}_", ABREAST, among=free) for filter in range(FILTERS)]
-        accumulation = Accumulation(asm, BLOCK, sums, self.weights, self.record, spare)
+        asm, shape, sums = self.asm, self.shape, BLOCK.take_sums(self.asm)
+        accumulation = Accumulation(asm, BLOCK, sums, self.weights, self.record)
         if shape.rounds:
-            self._mark_end(self.round_end, shape.blocks * BLOCK.patch_bytes)
+            self._mark_end(self.round_end, self.record, shape.blocks * BLOCK.patch_bytes)
         passed = self._blocks(accumulation, shape.blocks - shape.rounds * _ROUND_BLOCKS, Start.NOTHING)
         if shape.rounds:
             asm("add", self.record, self.record, passed)
-            with asm.loop() as next_round:
+            with asm.until(self.record, self.round_end, shape.rounds):
                 asm("add", self.record, self.record, self._blocks(accumulation, _ROUND_BLOCKS, Start.SUMS))
-                branch_unless_at(asm, self.record, self.round_end, next_round)
             passed = 0
-        passed += self.pitch - _SUMS_BYTES - shape.blocks * BLOCK.patch_bytes
+        passed += self.pitch - self.sums_bytes - shape.blocks * BLOCK.patch_bytes
         for index, total in enumerate(total for each in sums for total in each):
             asm("str", total, at(self.record, passed + 4 * index))
-        asm("add", self.record, self.record, passed + _SUMS_BYTES)
+        asm("add", self.record, self.record, passed + self.sums_bytes)
 
     def _blocks(self, accumulation: Accumulation, count: int, start: Start) -> int:
         """Returns the bytes of the record that they have read."""
@@ -192,27 +172,30 @@ class _Writer:
 
     def _finish(self, done: Label) -> None:
         asm = self.asm
-        self._mark_end(self.end, _SUMS_BYTES)
+        self._mark_end(self.end, self.record, self.sums_bytes)
         with asm.scope():
             outs = asm.take_many("out", 2)
             for out, slot in zip(outs, self.outs, strict=True):
                 asm("ldr", out, slot)
-            with asm.loop() as next_filter:
+            with asm.until(self.record, self.end, self.shape.filters / self.shape.tiles):
                 multiplier, control = asm.take("multiplier"), asm.take("control")
                 load_words(asm, [multiplier, control], self.weights, 4)
                 for tile in range(ABREAST):
                     with asm.scope():
                         self._store_tile(tile, self._output_transform(tile), outs, multiplier, control)
-                for pointer, step in ((self.weights, 12), (self.record, 4 * ABREAST), *((out, 1) for out in outs)):
+                for pointer, step in (
+                    (self.weights, _FILTER_BYTES),
+                    (self.record, 4 * ABREAST),
+                    *((out, 1) for out in outs),
+                ):
                     asm("add", pointer, pointer, step)
                 if self.shape.filters % FILTERS:
                     asm("ldr", multiplier, self.weights_end)
                     asm("cmp", self.weights, multiplier)
                     asm("beq", done)
-                branch_unless_at(asm, self.record, self.end, next_filter)
             for out, slot in zip(outs, self.outs, strict=True):
                 asm("str", out, slot)
-        asm("sub", self.record, self.record, _SUMS_BYTES)
+        asm("sub", self.record, self.record, self.sums_bytes)
 
     def _output_transform(self, tile: int) -> list[list[Register]]:
         """The sums of the upper two pixels, and of the lower two."""
@@ -232,14 +215,14 @@ class _Writer:
         asm = self.asm
         left, right, *rest = asm.take("left"), asm.take("right"), *asm.take_many("sum", 2)
         is_far = 4 * (row + 1) * self.pitch > REACH
-        add_constant(asm, self.record, is_far * 4 * row * self.pitch)
+        asm.advance(self.record, is_far * 4 * row * self.pitch)
         for column, register in enumerate([left, right, *rest], 0 if is_far else 4 * row):
-            asm("ldr", register, at(self.record, (column + 1) * self.pitch - _SUMS_BYTES + 4 * tile))
+            asm("ldr", register, at(self.record, (column + 1) * self.pitch - self.sums_bytes + 4 * tile))
         if row == 1:
             asm("ldr", bias := asm.take("bias"), at(self.weights))
             asm("add", right, right, bias)
             asm.release(bias)
-        add_constant(asm, self.record, is_far * -4 * row * self.pitch)
+        asm.advance(self.record, is_far * -4 * row * self.pitch)
         asm("add", left, left, right)
         asm("add", left, left, rest[0])
         asm("sub", right, right, rest[0])

@@ -5,11 +5,13 @@ import numpy as np
 import pytest
 
 from aotc.ir import DType
+from aotc.kernels.catalogue import kernels_of
 from aotc.kernels.contract import NotApplicableError
 from aotc.kernels.requantize.rungs import Rung
 from aotc.ops.fixed_point import Rounding
-from aotc.targets.armv7em import dense, depthwise, depthwise_3x3, matrix, pool, winograd
+from aotc.targets.armv7em import dense, depthwise, depthwise_3x3, gemm, pool, winograd
 from aotc.targets.armv7em.products import Packing
+from aotc.targets.armv7em.widen import Layout
 from tests.support.graphs import Network, conv_layer, dense_layer, depthwise_layer, layers, pool_layer
 from tests.support.kernel_tester import check_kernels, job_of
 from tests.support.passes import graph_of
@@ -20,6 +22,8 @@ SIGNED = {"activation": "none", "rounding": Rounding.DOUBLE, "gain": 1}  # no li
 FAR_APART_SCALES = """input %x: int8[1,3,9,4] {scale=0.1}
     const %w: int8[4,3,3,1] {scale=(0.6, 0.0031, 1.7, 0.02), axis=0} = random(seed=1, low=-2, high=2)
     %y = conv2d(%x, %w, strides=(1, STEP), padding=((1, 1), (1, 1))) | requantize(scale=0.1, zero_point=3)  output %y"""
+GEMMS, OFFSET_GEMMS = kernels_of(gemm)[:2], kernels_of(gemm)[2:]
+DENSES, OFFSET_DENSES = kernels_of(dense)[:1], kernels_of(dense)[1:]
 MATRICES = (conv_layer, conv_layer, dense_layer)
 RUNGS = {Rung.FIXED_LINE, Rung.LINE, Rung.REDUCED, Rung.TWICE_AWAY, Rung.DOUBLE}
 
@@ -39,26 +43,31 @@ def test_matrix_kernels_equal_the_reference():
     graphs[:0] = layers(3, 3, (dense_layer,), filters=10, per_channel=False, **SIGNED)
     graphs[:0] = layers(4, 3, (conv_layer,), residual=False, weight_dtype=DType.INT4)
     graphs[:0] = [sized(np.random.default_rng(n), (7, 6, 7), filters=n, **SIGNED, **PLAIN_3X3) for n in (1, 2, 5, 10)]
-    kernels = check_kernels(matrix.KERNELS, TARGET, graphs, cases_per_kernel=46)
-    shapes = [kernel.multiply for kernel in kernels]
+    kernels = check_kernels(GEMMS, TARGET, graphs, cases_per_kernel=46)
+    shapes = [kernel.micro.shape for kernel in kernels]
     blocks = {(each.block.pixels, each.block.packing) for each in shapes if each.block}
     assert blocks == {(pixels, packing) for pixels in (1, 2) for packing in Packing}
     assert rungs(each.epilogue for each in shapes) == {Rung.LINE, Rung.TWICE_AWAY, Rung.DOUBLE}
     assert {each.shares_epilogue for each in shapes} == {bool(each.out_skip) for each in shapes} == {False, True}
     assert {(bool(each.block), each.slim.filters) for each in shapes if each.slim} >= {(1, 1), (1, 2), (0, 1), (0, 2)}
     assert {each.last_filters for each in shapes} >= {3, 4}
-    assert {kernel.entry.bounds is None for kernel in kernels} == {False, True}
-    assert {(kernel.widen.is_listed, kernel.gathers) for kernel in kernels} == {(0, 0), (1, 0), (1, 1)}
-    assert {kernel.shares_columns for kernel in kernels if kernel.gathers} == {False, True}
+    assert {kernel.micro.clamp is None for kernel in kernels} == {False, True}
+    assert {(kernel.windows.columns.is_listed, kernel.windows.has_edges) for kernel in kernels} == {
+        (0, 0),
+        (1, 0),
+        (1, 1),
+    }
+    assert {kernel.windows.shares_columns for kernel in kernels if kernel.windows.has_edges} == {False, True}
 
 
 class PyTorchNetwork(Network):
-    """Each filter has one weight of -128, as half of PyTorch's do."""
+    """Each filter has one weight of -128, as half of PyTorch's do, and spans all 256 values."""
 
     def weights(self, shape, **choices):
         weights = super().weights(shape, **choices)
         data = np.maximum(weights.data, -127).reshape(shape[0], -1)
         data[np.arange(shape[0]), self.rng.integers(data.shape[1], size=shape[0])] = -128
+        data[np.arange(shape[0]), data.argmax(axis=1)] = 127
         return replace(weights, data=data.reshape(shape))
 
 
@@ -68,7 +77,7 @@ def test_a_filter_is_negated_where_that_lets_it_merge():
         net, choices = PyTorchNetwork(np.random.default_rng(seed)), SIGNED if seed % 2 else {"gain": 1}
         x = net.input((1, 6, 5, 8))
         graphs.append(net.finish(net.conv(x, 2 * (seed + 4), groups=1 + seed // 8, **PLAIN_3X3, **choices)))
-    filters = [kernel.filters for kernel in check_kernels(matrix.KERNELS, TARGET, graphs, cases_per_kernel=12)]
+    filters = [kernel.micro.arrangement for kernel in check_kernels(GEMMS, TARGET, graphs, cases_per_kernel=12)]
     negated = [each for each in filters if np.min(each.epilogue.signs) < 0]
     assert len(negated) > len(filters) / 2 and {each.packing for each in negated} == {Packing.MERGED}
     assert rungs(each.epilogue.shape for each in negated) == {Rung.LINE, Rung.TWICE_AWAY}
@@ -77,18 +86,47 @@ def test_a_filter_is_negated_where_that_lets_it_merge():
 @pytest.mark.parametrize(("dtype", "result"), [(DType.INT8, DType.INT16), (DType.INT16, DType.INT8)])
 def test_a_matrix_product_may_change_the_type(dtype, result):
     graphs = layers(5, 60, (conv_layer, dense_layer), residual=False, dtype=dtype, result=result)
-    kernels = check_kernels([*matrix.KERNELS, *dense.KERNELS], TARGET, graphs, cases_per_kernel=14)
-    assert Rung.DOUBLE in rungs(each.multiply.epilogue for each in kernels) or result is DType.INT8
+    kernels = check_kernels([*GEMMS, *DENSES], TARGET, graphs, cases_per_kernel=14)
+    assert Rung.DOUBLE in rungs(each.micro.shape.epilogue for each in kernels) or result is DType.INT8
+
+
+def test_weights_with_a_zero_point_stay_bytes():
+    rng, choices = np.random.default_rng(17), {"weight_zero_point": 41, "gain": 1}
+    graphs = [sized(rng, (20, 23, 7), kernel=(1, 1), strides=(1, 1), filters=22, **choices)]
+    graphs += [sized(rng, (length,), Network.dense, filters=9, per_channel=False, **choices) for length in (30, 64)]
+    net = PyTorchNetwork(rng)
+    graphs += [net.finish(net.conv(net.input((1, 4, 5, 40)), 12, **PLAIN_3X3, **choices))]
+    graphs += layers(18, 4, MATRICES, residual=False, dtype=DType.INT16, channels=5, **choices)
+    for zero_point in (-77, 100, -3):
+        graphs += layers(zero_point + 100, 10, MATRICES, residual=False, weight_zero_point=zero_point)
+    kernels = check_kernels([*OFFSET_GEMMS, *OFFSET_DENSES], TARGET, graphs, cases_per_kernel=30)
+    shapes = [kernel.micro.shape for kernel in kernels]
+    assert {each.block.packing for each in shapes} == {Packing.MERGED, Packing.BYTES}
+    for feature in ("slim", "blocks", "overlap", "out_skip", "shares_epilogue"):
+        assert {bool(getattr(each, feature)) for each in shapes} == {False, True}, feature
+    assert {kernel.micro.dtype for kernel in kernels} == {DType.INT8, DType.INT16}
+    assert any(np.min(kernel.micro.arrangement.epilogue.signs) < 0 for kernel in kernels)
+
+
+def test_halfwords_for_a_zero_point_count_as_extra_flash():
+    job = job_of(sized(np.random.default_rng(19), (256,), Network.dense, filters=64, weight_zero_point=41, gain=1))
+    in_bytes, in_halfwords = OFFSET_DENSES[0](job), DENSES[0](job)
+    assert (in_bytes.extra_flash_bytes, in_halfwords.extra_flash_bytes) == (0, 256 * 64)
+    assert in_bytes.emit().parameters.constants.nbytes < 1.1 * 256 * 64
 
 
 def test_dense_layers_are_read_in_place():
     rng = np.random.default_rng(14)
     graphs = [sized(rng, (length,), Network.dense, DType.INT16, gain=1) for length in (4, 7, 3001, 3002)]
     graphs += layers(15, 2, (dense_layer,), weight_dtype=DType.INT4, channels=70) + layers(16, 30, (dense_layer,))
-    kernels = check_kernels(dense.KERNELS, TARGET, graphs, cases_per_kernel=28)
+    kernels = check_kernels(DENSES, TARGET, graphs, cases_per_kernel=28)
     assert {kernel.scratch_bytes for kernel in kernels} == {0}
-    assert {kernel.multiply.overlap for kernel in kernels} == {0, 1, 2, 3, 4, 6}
-    assert {(each.block.is_wide, each.block.reads_bytes) for each in kernels} == {(0, 0), (1, 0), (0, 1)}
+    assert {kernel.micro.shape.overlap for kernel in kernels} == {0, 1, 2, 3, 4, 6}
+    assert {(each.is_wide, each.reads_bytes) for each in (kernel.micro.shape.block for kernel in kernels)} == {
+        (0, 0),
+        (1, 0),
+        (0, 1),
+    }
 
 
 def test_thin_layers_on_large_images_are_unrolled():
@@ -96,17 +134,17 @@ def test_thin_layers_on_large_images_are_unrolled():
     cases = [(1, (3, 3), 24), (3, (3, 3), 21), (8, (1, 1), 18), (13, (1, 1), 31), (32, (1, 1), 24)]
     choices = {"strides": (1, 1), "dilations": (1, 1), "padding": "same", "gain": 1, "rounding": Rounding.DOUBLE}
     graphs = [sized(rng, (20, 23, c), kernel=kernel, filters=filters, **choices) for c, kernel, filters in cases]
-    kernels = check_kernels(matrix.KERNELS, TARGET, graphs)
-    unrolled = {(each.block.pixels, bool(each.multiply.slim)) for each in kernels if each.multiply.blocks}
+    kernels = check_kernels(GEMMS, TARGET, graphs)
+    unrolled = {(each.tile.pixels, bool(each.micro.shape.slim)) for each in kernels if each.micro.shape.blocks}
     assert len(unrolled) == 4
-    assert any(kernel.chunk > 1 for kernel in kernels)
+    assert any(kernel.windows.chunk > 1 for kernel in kernels)
 
 
 def test_tall_and_deep_columns_are_looped():
     rng, choices = np.random.default_rng(11), {"filters": 5, "dilations": (1, 1), "padding": "same", **SIGNED}
     cases = [(1, 1, (31, 1)), (1, 37, (5, 1)), (4, 35, (4, 2)), (5, 6, (9, 3)), (3, 3, (1, 5))]
     graphs = [sized(rng, (9, width, depth), kernel=kernel, **choices) for width, depth, kernel in cases]
-    shapes = [kernel.widen for kernel in check_kernels(matrix.KERNELS, TARGET, graphs)]
+    shapes = [Layout(kernel.windows.columns) for kernel in check_kernels(GEMMS, TARGET, graphs)]
     assert {(bool(each.looped_groups), bool(each.rounds)) for each in shapes} == {(0, 0), (1, 0), (1, 1)}
 
 
@@ -115,16 +153,21 @@ def test_int16_sums_are_wide_only_where_the_range_needs_it():
     long = [sized(rng, (2, 2500), Network.dense, filters=filters, **choices) for filters in (1, 6, 7)]
     long += [sized(rng, (3, 3, 200), filters=5, kernel=(5, 3), padding="same", **choices)]
     short = layers(13, 24, MATRICES, channels=13, residual=False, dtype=DType.INT16)
-    kernels = check_kernels(matrix.KERNELS, TARGET, long + short, cases_per_kernel=18)
-    assert {(kernel.layer.patch_length > 2000, kernel.block.is_wide) for kernel in kernels} == {(0, 0), (1, 1)}
-    assert {kernel.multiply.epilogue.is_rectified for kernel in kernels} == {False, True}
+    kernels = check_kernels(GEMMS, TARGET, long + short, cases_per_kernel=18)
+    assert {(kernel.micro.layer.patch_length > 2000, kernel.micro.arrangement.is_wide) for kernel in kernels} == {
+        (0, 0),
+        (1, 1),
+    }
+    assert {kernel.micro.shape.epilogue.is_rectified for kernel in kernels} == {False, True}
 
 
 def test_depthwise_kernel_equals_the_reference():
     graphs = layers(2, 40, (depthwise_layer,))
     graphs[:0] = layers(3, 2, (depthwise_layer,), channels=6, kernel=(7, 5), gain=1)
     graphs[:0] = layers(4, 10, (depthwise_layer,), dtype=DType.INT16)
-    shapes = [kernel.taps for kernel in check_kernels(depthwise.KERNELS, TARGET, graphs, cases_per_kernel=36)]
+    shapes = [
+        kernel.micro.shape for kernel in check_kernels(kernels_of(depthwise), TARGET, graphs, cases_per_kernel=36)
+    ]
     assert rungs(each.epilogue for each in shapes) == RUNGS - {Rung.FIXED_LINE}
     assert {each.has_tiles for each in shapes} == {each.out_step > 2 for each in shapes} == {False, True}
     assert {(each.lanes, bool(each.loose_channels)) for each in shapes} == {(2, 0), (2, 1), (4, 0), (4, 1)}
@@ -142,7 +185,9 @@ def test_3x3_depthwise_kernel_equals_the_reference():
     graphs += [graph_of(FAR_APART_SCALES.replace("STEP", step)) for step in "12"]
     graphs += layers(6, 2, (depthwise_layer,), weight_zero_point=100, **choices)
     graphs += layers(7, 40, (depthwise_layer,), **choices)
-    shapes = [kernel.slide for kernel in check_kernels(depthwise_3x3.KERNELS, TARGET, graphs, cases_per_kernel=38)]
+    shapes = [
+        kernel.micro.shape for kernel in check_kernels(kernels_of(depthwise_3x3), TARGET, graphs, cases_per_kernel=38)
+    ]
     assert len({(each.is_fused, each.stride, bool(each.looped[0])) for each in shapes}) == 8
     assert rungs(each.epilogue for each in shapes) == RUNGS
     assert any(each.has_nibbles for each in shapes)
@@ -153,11 +198,13 @@ def test_winograd_equals_the_reference():
     sizes = (36, 4), (64, 4), (101, 4), (5, 1), (6, 6), (7, 7)
     graphs = [sized(rng, (5, 7, channels), filters=filters, **SIGNED, **PLAIN_3X3) for channels, filters in sizes]
     graphs += layers(9, 60, (conv_layer,), residual=False, groups=1, **PLAIN_3X3)
-    kernels = check_kernels(winograd.KERNELS, TARGET, graphs, cases_per_kernel=16)
-    assert rungs(kernel.epilogue.shape for kernel in kernels) == {Rung.LINE, Rung.TWICE_AWAY}
-    assert {kernel.multiply.rounds > 0 for kernel in kernels} == {False, True}
+    kernels = check_kernels(kernels_of(winograd), TARGET, graphs, cases_per_kernel=16)
+    assert rungs(kernel.micro.epilogue.shape for kernel in kernels) == {Rung.LINE, Rung.TWICE_AWAY}
+    assert {kernel.micro.shape.rounds > 0 for kernel in kernels} == {False, True}
     assert (
-        len({each.multiply.channels % 4 for each in kernels}) == len({each.layer.filters % 4 for each in kernels}) == 4
+        len({each.windows.records.channels % 4 for each in kernels})
+        == len({each.micro.layer.filters % 4 for each in kernels})
+        == 4
     )
 
 
@@ -165,11 +212,11 @@ def test_winograd_equals_the_reference():
 def test_winograd_refuses_other_windows(choices):
     graph = sized(np.random.default_rng(0), (8, 8, 8), filters=8, gain=1, **PLAIN_3X3 | choices)
     with pytest.raises(NotApplicableError):
-        winograd.DspWinograd(job_of(graph))
+        kernels_of(winograd)[0](job_of(graph))
 
 
 @pytest.mark.parametrize("build", [{"cflags": "-O0"}, {"cc": "clang", "cflags": "-Os"}], ids=["O0", "clang"])
 def test_other_builds(build):
-    kernels = [*matrix.KERNELS, *depthwise.KERNELS, *depthwise_3x3.KERNELS, *winograd.KERNELS, *pool.KERNELS]
+    kernels = [*GEMMS, *kernels_of(depthwise), *kernels_of(depthwise_3x3), *kernels_of(winograd), *kernels_of(pool)]
     graphs = layers(10, 30, (conv_layer, depthwise_layer), residual=False, **PLAIN_3X3) + layers(1, 20, (pool_layer,))
     check_kernels(kernels, "cortex-m33", graphs, cases_per_kernel=2, **build)
