@@ -10,6 +10,7 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
+from aotc.encoding import decode
 from aotc.errors import InputError, naming, unknown
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=(1 << 63) - 1)]
@@ -26,18 +27,13 @@ _KINDS = {
 }
 
 
-def decode_text(contents: bytes, errors: str = "strict") -> str:
-    """UTF-8, or Unicode as Windows saves it: with a byte order mark, or in UTF-16."""
-    return contents.decode("utf-16" if contents[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors)
-
-
 def _read_table(path: Path) -> dict[str, Any]:
     """TOML or JSON. Errors omit the path."""
     try:
         with path.open("rb") as file:
             if len(contents := file.read(_MAX_BYTES + 1)) > _MAX_BYTES:
                 raise InputError(f"It is over {_MAX_BYTES >> 20} MB, which is too large for a file of settings.")
-        text = decode_text(contents)
+        text = decode(contents, "strict")
         return dict(json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text))
     except OSError as error:
         raise InputError(f"It cannot be read: {error.strerror}.") from None

@@ -10,11 +10,11 @@ from aotc.api.devices import board_of, interface_of, require_fit
 from aotc.compiler.generated import write_generated
 from aotc.compiler.pipeline import Model, build
 from aotc.device.project import project_files
+from aotc.encoding import decode
 from aotc.errors import InputError
 from aotc.formats import ProjectFormat, find_format
 from aotc.ir import Graph
 from aotc.options import Options
-from aotc.records import decode_text
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def _linked_sources(link: Sequence[Path], taken: Collection[str]) -> dict[str, s
             raise InputError(f"{path}, which was to be linked, is not a file.")
         if path.name in taken or path.name in sources:
             raise InputError(f"The project would hold two files named {path.name}. Rename {path}.")
-        sources[path.name] = text = decode_text(path.read_bytes(), "replace")
+        sources[path.name] = text = decode(path.read_bytes())
         included = (path.with_name(name) for name in re.findall(r'#\s*include\s*"([\w.-]+\.h)"', text))
         pending += [header for header in included if header.is_file() and header not in pending]
     return sources

@@ -62,6 +62,7 @@ class Armv6M(Thumb):
 
     name, table = "armv6m", TABLE
     files = {CORE: LOW, HIGH: ("r12", "lr", *_SAVED_HIGH)}  # noqa: RUF012
+    products_per_cycle = 0.75
     cycles_per_instruction = 1.6
 
     def frame(self, written: Set[str], slot_bytes: int) -> Frame:

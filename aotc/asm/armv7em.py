@@ -122,6 +122,7 @@ class Armv7EM(Thumb):
     table = Table(scalar_rows(_LOAD, Timing(Pipe.STORE, _store_cycles), one_more_than_listed), _dsp_rows())
     files = {CORE: (*LOW[:4], "r12", *CALLEE_SAVED, "lr")}  # noqa: RUF012
     misaligned_cycles = 1.5
+    products_per_cycle = 2
     cycles_per_instruction = 1.4
 
     def frame(self, written: Set[str], slot_bytes: int) -> Frame:

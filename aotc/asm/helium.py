@@ -96,6 +96,7 @@ class Helium(Armv7EM):
     files = Armv7EM.files | {VECTOR: tuple(f"q{number}" for number in range(8))}
     is_scheduled = True
     misaligned_cycles = 1
+    products_per_cycle = 8
     cycles_per_instruction = 1.2
 
     def other_saves(self, written: Set[str]) -> Frame:

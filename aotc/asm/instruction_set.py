@@ -34,6 +34,7 @@ class InstructionSet(ABC):
     jump: ClassVar[str]
     is_scheduled: ClassVar[bool] = False  # whether the builder reorders each basic block for the pipes
     misaligned_cycles: ClassVar[float] = 0
+    products_per_cycle: ClassVar[float]  # more than any loop of it multiplies and adds
     cycles_per_instruction: ClassVar[float]  # of what a C compiler makes of a driver
 
     def instruction(self, mnemonic: str, *operands: Operand) -> Instruction:

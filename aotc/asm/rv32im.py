@@ -104,6 +104,7 @@ class Rv32im(InstructionSet):
     files = {CORE: (*_ARGUMENTS, *(f"t{number}" for number in range(7)), *_CALLEE_SAVED)}  # noqa: RUF012
     arguments = _ARGUMENTS
     load_word, store_word, jump = "lw", "sw", "j"
+    products_per_cycle = 0.75
     cycles_per_instruction = 1.3
 
     def spell_address(self, address: Address) -> str:

@@ -71,6 +71,7 @@ class Zve32x(Rv32im):
 
     name, table = "zve32x", Table(scalar_rows(), _vector_rows())
     files = Rv32im.files | {VECTOR: tuple(f"v{number}" for number in range(32))}
+    products_per_cycle = 8
 
 
 ZVE32X = Zve32x()

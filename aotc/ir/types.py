@@ -5,17 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from aotc.errors import InputError
 
-if TYPE_CHECKING:
-    Array = NDArray[Any]
-else:  # type hints reach names in the emitted C, and how the alias prints depends on numpy's version
-    Array = np.ndarray
+Array = NDArray[Any]
 Shape = tuple[int, ...]
 
 MAX_RANK = 8

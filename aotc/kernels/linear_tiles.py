@@ -88,5 +88,6 @@ class LinearTiledKernel(WindowKernel):
         require(not layer.residual, "No addition is fused into the layer.")
         tile.require_activations(x, y)
         require(self.job.shared(weight_format) in tile.weights, f"The weights have {' or '.join(tile.weights)}.")
+        self.least_cycles = y.elements * layer.patch_length / tile.isa.products_per_cycle
         groups = 1 if self.is_depthwise else layer.groups
         return Slide(layer.geometry, x.dtype, y.dtype, x.zero_point, groups, is_by_channel=self.is_depthwise)

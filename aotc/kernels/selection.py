@@ -1,7 +1,7 @@
 """Chooses the kernel for each node."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -41,6 +41,20 @@ def total_cycles(kernel: Kernel) -> float:
     return kernel.cycles(traversed_rows(kernel))
 
 
+def fastest(kernels: Iterable[Kernel]) -> Kernel:
+    """A tile's cost takes generating its code, so those that cannot win are not asked."""
+    best, *others = sorted(kernels, key=lambda kernel: kernel.least_cycles)
+    for kernel in others:
+        if _gain(best, kernel) > 0:
+            best = kernel
+    return best
+
+
+def _gain(before: Kernel, after: Kernel) -> float:
+    """In cycles, or 0 if it cannot be positive."""
+    return total_cycles(before) - total_cycles(after) if after.least_cycles < total_cycles(before) else 0
+
+
 def applicable(factories: Sequence[KernelFactory], job: Job) -> Iterator[Kernel]:
     for factory in factories:
         try:
@@ -64,10 +78,6 @@ class _Offers:
         traversals = set(map(traversal, self.portable))
         self.tuned = [kernel for kernel in applicable(tuned, job) if traversal(kernel) in traversals]
         self.candidates = self.tuned or self.portable
-
-    @cached_property
-    def cycles(self) -> dict[Kernel, float]:
-        return {kernel: total_cycles(kernel) for kernel in self.candidates}
 
     @cached_property
     def extra_ram_bytes(self) -> dict[Kernel, int]:
@@ -95,26 +105,30 @@ class Selector:
 
     def choose(self, preferences: Preferences) -> list[Choice]:
         """One choice for each node, or several for a fused node that is better computed in parts."""
-        cycles = {kernel: count for each in self._offers for kernel, count in each.cycles.items()}
         allowed = [
             [kernel for kernel, extra in each.extra_ram_bytes.items() if extra <= preferences.extra_ram_bytes]
             for each in self._offers
         ]
-        chosen = [min(each, key=lambda kernel: (kernel.extra_flash_bytes, cycles[kernel])) for each in allowed]
+        chosen = [fastest(_smallest(each)) for each in allowed]
 
         def gain(index: int, kernel: Kernel) -> float:
-            return cycles[chosen[index]] - cycles[kernel]
+            return _gain(chosen[index], kernel)
 
         def price(index: int, kernel: Kernel) -> int:
             return kernel.extra_flash_bytes - chosen[index].extra_flash_bytes
 
         budget = preferences.extra_flash_bytes
-        upgrades = [(i, kernel) for i, each in enumerate(allowed) for kernel in each if price(i, kernel) > 0]
+        upgrades = [(i, kernel) for i, each in enumerate(allowed) for kernel in each if 0 < price(i, kernel) <= budget]
         for index, kernel in sorted(upgrades, key=lambda upgrade: -gain(*upgrade) / price(*upgrade)):
             if gain(index, kernel) > 0 and price(index, kernel) <= budget:
                 budget -= price(index, kernel)
                 chosen[index] = kernel
         return [each.choose(best) for each, best in zip(self._offers, chosen, strict=True)]
+
+
+def _smallest(kernels: Sequence[Kernel]) -> list[Kernel]:
+    least = min(kernel.extra_flash_bytes for kernel in kernels)
+    return [kernel for kernel in kernels if kernel.extra_flash_bytes == least]
 
 
 def _cover(job: Job, tuned: Sequence[KernelFactory]) -> list[_Offers]:
@@ -127,4 +141,6 @@ def _cover(job: Job, tuned: Sequence[KernelFactory]) -> list[_Offers]:
         if could_pay or not covers:
             head, tail = (_cover(Job(fuse(part), job.ranges), tuned) for part in (stages[:cut], stages[cut:]))
             covers += [head + tail] if head and tail else []
-    return min(covers, key=lambda cover: sum(min(each.cycles.values()) for each in cover), default=[])
+    if len(covers) < 2:
+        return covers[0] if covers else []
+    return min(covers, key=lambda cover: sum(total_cycles(fastest(each.candidates)) for each in cover))

@@ -15,8 +15,10 @@ from aotc.device.image import Image
 from aotc.device.templates import write_files
 from aotc.device.toolchain import STRICT_C, find_toolchain
 from aotc.errors import ToolError
+from aotc.ir import DType
 from aotc.ops.movement import Concat, Pad
 from aotc.ops.reference import evaluate
+from aotc.ops.tail import Requantize
 from aotc.options import Options
 from aotc.targets.cores import TARGETS
 from tests.support.commands import accumulator, three_convolutions
@@ -36,7 +38,9 @@ def odd_network():
     padded = net.builder.add(Pad(padding=((0, 0), (0, 0), (1, 1), (0, 0))), x)
     odd = net.depthwise(x, 1, kernel=(5, 5), **SAME), net.builder.add(Concat(axis=3), padded, padded, padded)
     x = net.conv(net.conv(x, 7, (3, 3), **SAME), 16, (1, 1), **SAME)
-    return net.finish(*odd, net.dense(net.pool(x, is_global=True), 5, gain=1, activation="none"))
+    wide = net.builder.add(Requantize(scale=0.001, zero_point=300, dtype=DType.INT16), x)
+    wide = net.builder.add(Pad(padding=((0, 0), (1, 0), (0, 1), (0, 0))), wide)
+    return net.finish(*odd, wide, net.dense(net.pool(x, is_global=True), 5, gain=1, activation="none"))
 
 
 GRAPH = odd_network()
@@ -159,7 +163,8 @@ def test_a_big_endian_core_gets_the_same_values(tmp_path):
 
     core.mem_write(call("net_input0"), INPUTS[0].tobytes())
     call("net_run")
-    assert tuple(core.mem_read(call(f"net_output{i}"), len(each)) for i, each in enumerate(EXPECTED)) == EXPECTED
+    expected = [each.astype(each.dtype.newbyteorder(">")).tobytes() for each in evaluate(GRAPH, INPUTS)]
+    assert [core.mem_read(call(f"net_output{i}"), len(each)) for i, each in enumerate(expected)] == expected
 
 
 @pytest.mark.parametrize(

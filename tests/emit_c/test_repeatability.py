@@ -1,10 +1,14 @@
 """The emitted bytes depend on the model and the options alone."""
 
+import hashlib
+import re
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from aotc.compiler.pipeline import build
-from aotc.ir import Array
+from aotc.kernels import code
 from aotc.kernels.literals import literal
 from aotc.options import Options
 from tests.support import arithmetic_cases
@@ -20,8 +24,12 @@ def test_a_float_has_one_spelling(value, text):
     assert literal(value) == text and np.float32(text[:-1]) == np.float32(value)
 
 
-def test_the_hint_for_an_array_prints_alike_in_every_numpy():
-    assert repr(Array | None) == "numpy.ndarray | None"
+def test_no_name_comes_from_how_python_prints_a_type(monkeypatch):
+    hashed, sha256, rng = [], hashlib.sha256, np.random.default_rng(0)
+    monkeypatch.setattr(code, "hashlib", SimpleNamespace(sha256=lambda text: hashed.append(text) or sha256(text)))
+    for family in arithmetic_cases.ALL:
+        assert build(arithmetic_cases.draw(family, rng), Options(target="cortex-m4")).files
+    assert hashed and [text for text in hashed if re.search(rb"numpy|typing\.|<class ", text)] == []
 
 
 def test_how_numpy_prints_changes_no_file():

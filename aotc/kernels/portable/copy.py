@@ -10,6 +10,7 @@ from aotc.ir import Tensor, row_count
 from aotc.kernels.code import Call, c_type, define
 from aotc.kernels.contract import Job, Kernel, Operators, Traversal, is_one_of
 from aotc.kernels.copies import Copy, CopyPlan, Fill, Loop, plan_concat, plan_rearrangement, plan_reshape, walk
+from aotc.kernels.literals import literal
 from aotc.kernels.rows import row_bytes
 from aotc.ops.indexing import DepthToSpace, Gather, MirrorPad, Repeat, SpaceToDepth, Tile
 from aotc.ops.movement import Concat, Pad, Reinterpret, Reshape, Slice, Transpose
@@ -66,9 +67,8 @@ class StridedCopy(CopyKernel):
             tables={name: (np.min_scalar_type(table.max()).name, table) for name, table in self.plan.tables.items()},
             element_t=c_type(dtype),
             output=len(self.job.node.inputs),
-            fill_value=fill.item() + 0,  # a bool becomes an int
+            fill_value=literal(fill.item()),
             fill_bytes=list(fill.tobytes()),
-            has_fill=any(isinstance(step, Fill) for step in self.plan.steps),
             by_words=self.moves_words(self.plan.unit),
             element_bytes=dtype.size,
             SHORT_RUN=_SHORT_RUN,

@@ -42,11 +42,11 @@ def _copy_across_cells(asm: Function, cells: Cells) -> None:
     count, distance, values = asm.take("count"), asm.take("distance"), vectors.group("values", 8)
     with asm.until(left, ZERO, 1):
         vectors.set_length(count, left, 8)
-        with asm.running(1 / _MOST_LANES), asm.running("cells"):
-            for offset in range(cells.nbytes):
-                for mnemonic, pointer, step in (("vlse8.v", source, source_step), ("vsse8.v", to, to_step)):
-                    if offset:
-                        asm.add_constant(distance, pointer, offset)
+        for offset in range(cells.nbytes):
+            for mnemonic, pointer, step in (("vlse8.v", source, source_step), ("vsse8.v", to, to_step)):
+                if offset:
+                    asm.add_constant(distance, pointer, offset)
+                with asm.running(1 / _MOST_LANES), asm.running("cells"):
                     asm(mnemonic, values, at(distance if offset else pointer), step)
         for pointer, step in ((source, source_step), (to, to_step)):
             asm("mul", distance, count, step)

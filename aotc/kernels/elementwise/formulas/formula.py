@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, make_dataclass
+from functools import partial
 from typing import Annotated, Any, TypeVar, cast
 
 import numpy as np
@@ -188,8 +189,8 @@ class Formula:
         if not self._fields:
             return None
         hints = [(name, hint) for name, (hint, _) in self._fields.items()]
-        name = f"Formula{short_hash(repr(hints))}"
-        kind = make_dataclass(name, hints, bases=(Struct,), frozen=True, kw_only=True, eq=False)
+        named = partial(make_dataclass, fields=hints, bases=(Struct,), frozen=True, kw_only=True, eq=False)
+        kind = named(f"Formula{short_hash(cast(Struct, named('Formula')).definition().source)}")
         return cast(Struct, kind(**{name: value for name, (_, value) in self._fields.items()}))
 
     def _unused(self, stem: str) -> str:
