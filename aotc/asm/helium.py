@@ -26,6 +26,7 @@ _memory = partial(Timing, holds=(Pipe.LOAD, Pipe.STORE), hold=2)
 # Loads and stores by the bytes of an element in memory, and then by the lanes. Those that widen need a low base.
 LOADS = {1: {4: "vldrb.s32", 8: "vldrb.s16", 16: "vldrb.u8"}, 2: {4: "vldrh.s32", 8: "vldrh.u16"}, 4: {4: "vldrw.u32"}}
 STORES = {1: {4: "vstrb.32", 8: "vstrb.16", 16: "vstrb.8"}, 2: {4: "vstrh.32", 8: "vstrh.16"}, 4: {4: "vstrw.32"}}
+LOAD_WORDS, STORE_WORDS = LOADS[4][4], STORES[4][4]  # take the longest steps, so aligned bytes use them too
 
 
 def masked(mnemonic: str) -> str:
@@ -126,7 +127,7 @@ def stream(asm: Function, mnemonic: str, data: Register, pointer: Register, is_m
 def hardware_loop(asm: Function, count: int | Register, masked_lanes: int = 0, trips: Trips = "") -> Iterator[None]:
     """Runs at least once, and holds no other. With `masked_lanes` it counts lanes, and masks those past the end.
 
-    The trips of one that a register counts have that register's role for a name, unless they are given.
+    What a register counts has that register's role for a name, unless the `trips` are given.
     """
     with asm.scope():
         if count == 1 and not masked_lanes:
@@ -138,6 +139,6 @@ def hardware_loop(asm: Function, count: int | Register, masked_lanes: int = 0, t
             trips = -(-count // (masked_lanes or 1))
             count = counter
         asm(f"dlstp.{128 // masked_lanes}" if masked_lanes else "dls", counter, count)
-        with asm.loop(trips or count.role) as top:
+        with asm.running(1 if trips else 1 / (masked_lanes or 1)), asm.loop(trips or count.role) as top:
             yield
             asm("letp" if masked_lanes else "le", counter, top)

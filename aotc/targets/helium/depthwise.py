@@ -4,17 +4,19 @@ from functools import cache, partial
 
 import numpy as np
 
-from aotc.ir import Array
-from aotc.kernels.code import Call
+from aotc.asm import Register, Routine
+from aotc.asm.helium import HELIUM, LOAD_WORDS, vector
+from aotc.ir import Array, DType
 from aotc.kernels.contract import Job, require
-from aotc.kernels.linear import LinearKernel, LinearLayer
-from aotc.ops.linear import Conv
-from aotc.targets.assembly import Register
-from aotc.targets.helium.builder import WORDS, Routine
-from aotc.targets.helium.requantize import EpilogueShape, EpilogueWriter, as_bytes, epilogue_of
+from aotc.kernels.depthwise.tiles import DepthwiseTile
+from aotc.kernels.linear import LinearLayer
+from aotc.kernels.linear_tiles import LinearMicroKernel, LinearTile, WeightFormat
+from aotc.kernels.packing import as_bytes, joined
+from aotc.kernels.windows import RowList, Windows
+from aotc.targets.helium.mover import COPIED
+from aotc.targets.helium.requantize import EpilogueWriter, Form, epilogue_of
 from aotc.targets.helium.sweep import Sweep, Walk
-from aotc.targets.helium.weights import Packing, WeightReader
-from aotc.targets.helium.windows import STRIP_BUDGETS, channel_windows
+from aotc.targets.helium.weights import WeightReader, pack_vectors
 
 
 class Sums:
@@ -48,8 +50,8 @@ class Sums:
         raise NotImplementedError
 
     def _load(self, role: str) -> Register:
-        self.asm.load(WORDS, self.sweep.constants, vector := self.asm.vector(role))
-        return vector
+        self.asm.stream(LOAD_WORDS, values := vector(self.asm, role), self.sweep.constants)
+        return values
 
 
 class WordSums(Sums):
@@ -68,7 +70,7 @@ class WordSums(Sums):
         asm = self.asm
         for side, total in zip("bt", self.totals, strict=True):
             with asm.scope():
-                asm(f"vmull{side}.s16", products := asm.vector("products"), inputs, weights)
+                asm(f"vmull{side}.s16", products := vector(asm, "products"), inputs, weights)
                 asm("vadd.i32", total, total, products)
         asm.release(inputs, weights)
 
@@ -102,8 +104,7 @@ class HalfwordSums(Sums):
 
     @classmethod
     def check(cls, layer: LinearLayer) -> None:
-        are_bytes = layer.input.type.dtype.size == 1 and np.abs(layer.weights).max() < 128
-        require(are_bytes, "Two products fit 16 bits.")
+        require(layer.weights.min() > -128, "Two products fit 16 bits.")
         reach = np.abs(layer.folded_bias.astype(np.int64)) + 128 * np.abs(layer.matrix).sum(axis=1)
         unit = cls.unit(layer.geometry.taps)
         require(unit > 1 and reach.max() + 2**15 <= (2**15 - 1) * unit, "A coarse sum fits 16 bits.")
@@ -115,7 +116,7 @@ class HalfwordSums(Sums):
 
     def start(self) -> None:
         self.halves = [(self._load(f"{name}_exact"), self._load(f"{name}_coarse")) for name in ("even", "odd")]
-        self.waiting, self.spare = self.asm.vector("products"), self.asm.vector("products")
+        self.waiting, self.spare = vector(self.asm, "products"), vector(self.asm, "products")
 
     def add(self, tap: int, inputs: Register, weights: Register) -> None:
         asm, opening, closing = self.asm, tap % 2, 1 - tap % 2
@@ -143,9 +144,9 @@ class HalfwordSums(Sums):
         asm, sums = self.asm, []
         asm("vmla.s16", exact, coarse, self.less_units, note="what the coarse sum is off by")
         for side in "bt":
-            sums.append(asm.vector("sums"))
+            sums.append(vector(asm, "sums"))
             with asm.scope():
-                asm(f"vmovl{side}.s16", units := asm.vector("units"), coarse)
+                asm(f"vmovl{side}.s16", units := vector(asm, "units"), coarse)
                 asm(f"vmovl{side}.s16", sums[-1], exact)
                 asm("vmla.s32", sums[-1], units, self.from_units)
         asm.release(exact, coarse)
@@ -160,61 +161,47 @@ _SUMS: dict[int, type[Sums]] = {kind.lanes: kind for kind in (HalfwordSums, Word
 
 
 @cache
-def depthwise_routine(walk: Walk, epilogue_shape: EpilogueShape, packing: Packing, lanes: int) -> Routine:
+def _routine(walk: Walk, form: Form, stored: WeightFormat, lanes: int) -> Routine:
     summary = f"Sums {walk.taps} taps for each of a pixel's {walk.channels} channels, {lanes} at a time."
     sweep = Sweep("aotc_depthwise", summary, walk, lanes, walk.has_many_taps)
     asm = sweep.asm
-    sums = _SUMS[lanes](sweep, EpilogueWriter(asm, epilogue_shape, sweep.constants))
-    reader = WeightReader(asm, sweep.constants, packing, lanes)
+    sums = _SUMS[lanes](sweep, EpilogueWriter(asm, form, sweep.constants))
+    reader = WeightReader(asm, sweep.constants, stored, lanes)
     with sweep.pixels(), sweep.tiles(window_step=lanes):
         sums.start()
         for tap in sweep.taps():
-            sweep.load_tap(tap, inputs := asm.vector("inputs"))
-            reader.load(weights := asm.vector("weights"), tap)
+            sweep.load_tap(tap, inputs := vector(asm, "inputs"))
+            reader.load(weights := vector(asm, "weights"), tap)
             sums.add(tap, inputs, weights)
         reader.finish(walk.taps)
         sweep.store(sums.finish())
     return asm.finish()
 
 
-class HeliumDepthwise(LinearKernel):
-    computes = (Conv,)
-    lead = 0
+class HeliumDepthwise(LinearMicroKernel):
+    def __init__(self, job: Job, tile: LinearTile, windows: Windows) -> None:
+        super().__init__(job, tile, windows)
+        self.walk, self.sums, self.epilogue = Walk.of(windows), _SUMS[tile.channels], job.shared(epilogue_of)
+        self.sums.check(self.layer)
+        self.form = self.epilogue.form(may_be_scalar=False)
+        has_offsets = self.weight_format is WeightFormat.OFFSET_BYTES
+        self.stored = WeightFormat.HALFWORDS if has_offsets else self.weight_format
 
-    def __init__(self, job: Job, lanes: int, strip_budget: int | None) -> None:
-        """Without a budget for strips, it reads windows where they are."""
-        super().__init__(job)
-        layer, self.epilogue, self.sums = self.layer, job.shared(epilogue_of), _SUMS[lanes]
-        require(layer.is_depthwise, "The layer is depthwise.")
-        require(layer.input.type.dtype is layer.output.type.dtype, "The input and output are of one type.")
-        self.sums.check(layer)
-        x, self.packing = layer.input.type, Packing.of(layer)
-        self.windows = channel_windows(self.geometry, lanes, x.dtype.size, x.zero_point, strip_budget)
-        self.scratch_bytes = self.windows.scratch_bytes
-        self.epilogue_shape = self.epilogue.shape(may_be_scalar=False)
+    def generate(self) -> Routine:
+        return _routine(self.walk, self.form, self.stored, self.sums.lanes)
 
-    @property
-    def routine(self) -> Routine:
-        return depthwise_routine(self.windows.walk, self.epilogue_shape, self.packing, self.sums.lanes)
-
-    def cycles(self, rows: int) -> float:
-        return self.windows.cycles(rows, self.routine)
-
-    def emit(self) -> Call:
-        layer, filters = self.layer, self.windows.walk.tiles(self.sums.lanes)
-        initial = self.sums.initial(layer.folded_bias.astype(np.int64)[filters], self.geometry.taps)
-        weights = self.windows.in_tap_order(layer.weights)[filters, :, 0]
-        scales = [
-            part
-            for quarter in self.sums.quarters
-            for part in self.epilogue.lanes(self.epilogue_shape, filters[:, quarter])
+    def constants(self, filters: Array) -> Array:
+        tiles = filters[self.walk.tiles(self.sums.lanes)]
+        parts = [
+            *self.sums.initial(self.layer.folded_bias.astype(np.int64)[tiles], self.geometry.taps),
+            *pack_vectors(list(np.moveaxis(self.matrix[tiles], 2, 0)), self.stored),
+            *(part for quarter in self.sums.quarters for part in self.epilogue.lanes(self.form, tiles[:, quarter])),
         ]
-        tiles = np.hstack([*initial, *self.packing.pack(list(np.moveaxis(weights, 2, 0))), *scales])
-        return self.windows.call(
-            self.routine, np.concatenate([self.epilogue.header(self.epilogue_shape), tiles.ravel()])
-        )
+        return joined(self.epilogue.header(self.form), np.hstack(parts))
 
 
-KERNELS = [
-    partial(HeliumDepthwise, lanes=lanes, strip_budget=budget) for lanes in _SUMS for budget in (None, *STRIP_BUDGETS)
+_tile = partial(DepthwiseTile, isa=HELIUM, generator=HeliumDepthwise, windows=(RowList, *COPIED), is_specialised=True)
+TILES = [
+    _tile(channels=HalfwordSums.lanes, weights=(WeightFormat.NIBBLES, WeightFormat.BYTES)),
+    _tile(channels=WordSums.lanes, activations=(DType.INT8, DType.INT16), weights=tuple(WeightFormat)),
 ]

@@ -6,19 +6,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from aotc.asm import Function, Register
+from aotc.asm.helium import LOAD_WORDS, LOADS, vector
 from aotc.ir import Array, DType
 from aotc.kernels.contract import Job, require, required
 from aotc.kernels.linear import linear_layer
+from aotc.kernels.packing import as_bytes
 from aotc.kernels.requantize.ladder import Datapath, Ladder, first_exact
 from aotc.kernels.requantize.rungs import Rung
 from aotc.kernels.requantize.staircase import Staircase
 from aotc.ops.fixed_point import Rounding
-from aotc.targets.assembly import Register
-from aotc.targets.helium.builder import BYTES, WORD, WORDS, Builder
 
 SUM_LANES = 4
 
-# Each multiplies for a high word, and shifts that right with ties up. Halfword outputs take a ladder's last rung.
+# Each multiplies for a high word, and shifts that right with ties up.
 _ROUNDED, _TRUNCATED = Datapath(), Datapath(least_shift=1)
 _LADDERS: dict[Rounding, Ladder] = {
     Rounding.DOUBLE: {Rung.TWICE_UP: _ROUNDED, Rung.TWICE_AWAY: _ROUNDED, Rung.DOUBLE: _ROUNDED},
@@ -28,7 +29,7 @@ _LADDERS: dict[Rounding, Ladder] = {
 
 
 @dataclass(frozen=True)
-class EpilogueShape:
+class Form:
     """All that the code from sums to outputs depends on."""
 
     rung: Rung
@@ -48,77 +49,65 @@ class Epilogue:
     """A staircase as a left shift, a multiplier and a right shift for each channel."""
 
     def __init__(self, stairs: Staircase) -> None:
-        ladder = _LADDERS[stairs.rounding]
-        if stairs.dtype.size > 1:
-            ladder = dict([*ladder.items()][-1:])
-        found = required(first_exact(stairs, ladder), "No scaled sum wraps around.")
+        found = required(first_exact(stairs, _LADDERS[stairs.rounding]), "No scaled sum wraps around.")
         self.stairs, self.rung = stairs, found.rung
         self.left, self.multiplier, self.right = found.left, found.multiplier, found.right
 
-    def shape(self, may_be_scalar: bool) -> EpilogueShape:
+    def form(self, may_be_scalar: bool) -> Form:
         # Double rounding's left shift wraps around in the reference too.
         mnemonic = "vshl.s32" if self.stairs.rounding is Rounding.DOUBLE else "vqshl.s32"
         left_shift = mnemonic if self.left.any() else None
         is_plain = not left_shift and self.rung not in (Rung.DOUBLE, Rung.EVEN)
         is_scalar = may_be_scalar and is_plain and self.stairs.is_per_tensor
-        return EpilogueShape(
-            self.rung, left_shift, is_scalar, self.stairs.dtype.size, self.stairs.low, self.stairs.high
-        )
+        return Form(self.rung, left_shift, is_scalar, self.stairs.dtype.size, self.stairs.low, self.stairs.high)
 
-    def header(self, shape: EpilogueShape) -> Array:
+    def header(self, form: Form) -> Array:
         """What an `EpilogueWriter` reads when it is made."""
-        scalars = [self.multiplier[0], -self.right[0]] if shape.is_scalar else []
-        return as_bytes(np.array([self.stairs.zero_point] * (shape.size == 1) + scalars, np.int64), np.int32)
+        scalars = [self.multiplier[0], -self.right[0]] if form.is_scalar else []
+        return as_bytes(np.array([self.stairs.zero_point] * (form.size == 1) + scalars, np.int64), np.int32)
 
-    def lanes(self, shape: EpilogueShape, channels: Array) -> list[Array]:
+    def lanes(self, form: Form, channels: Array) -> list[Array]:
         """What `EpilogueWriter.scale` reads, as bytes `[tile, :]`, for the `channels[tile, lane]` of its sums."""
-        left = [as_bytes(self.left[channels], np.int8)] if shape.left_shift else []
+        left = [as_bytes(self.left[channels], np.int8)] if form.left_shift else []
         rest = [as_bytes(self.multiplier[channels], np.int32), as_bytes(-self.right[channels], np.int8)]
-        return [] if shape.is_scalar else left + rest
+        return [] if form.is_scalar else left + rest
 
-    def uniform_constants(self, shape: EpilogueShape) -> Array:
+    def uniform_constants(self, form: Form) -> Array:
         """The header and one vector's constants, for a staircase of one channel that stands for all."""
-        return np.concatenate([self.header(shape), *self.lanes(shape, np.zeros(SUM_LANES, int))])
+        return np.concatenate([self.header(form), *self.lanes(form, np.zeros(SUM_LANES, int))])
 
 
 def epilogue_of(job: Job) -> Epilogue:
     """For `Job.shared`."""
     layer = job.shared(linear_layer)
     x, y = layer.input.type, layer.output.type
-    require(not layer.residual, "The layer ends with its activation.")
-    require(
-        all(each.dtype is DType.INT8 or (each.dtype is DType.INT16 and not each.zero_point) for each in (x, y)),
-        "The input and the output are int8, or int16 with a zero point of 0.",
-    )
+    require(all(each.dtype is DType.INT8 or not each.zero_point for each in (x, y)), "int16 has a zero point of 0.")
     stairs = required(layer.staircase, "The sums are requantized.")
     require(stairs.fits_int32, "The sums fit 32 bits.")
     return Epilogue(stairs)
 
 
-def as_bytes(values: Array, dtype: type[np.integer]) -> Array:
-    """Wraps the values into the type, and spreads its bytes along the last axis."""
-    return np.ascontiguousarray(values.astype(np.dtype(dtype).newbyteorder("<"))).view(np.int8)
-
-
 class EpilogueWriter:
     """Emits an epilogue. It reads its constants through the same pointer as the weights."""
 
-    def __init__(self, asm: Builder, shape: EpilogueShape, constants: Register) -> None:
-        self.asm, self.shape, self.constants = asm, shape, constants
-        roles = ["zero_point"] * (shape.size == 1) + ["multiplier", "shift"] * shape.is_scalar
+    def __init__(self, asm: Function, form: Form, constants: Register) -> None:
+        self.asm, self.form, self.constants = asm, form, constants
+        roles = ["zero_point"] * (form.size == 1) + ["multiplier", "shift"] * form.is_scalar
         self.scalars = {role: asm.take(role) for role in roles}
         for register in self.scalars.values():
-            asm.load(WORD, constants, register)
-        if shape.rung is Rung.TWICE_AWAY:
+            asm.stream("ldr", register, constants)
+        if form.rung is Rung.TWICE_AWAY:
             self.scalars["one"] = asm.constant("one", 1)
-        bounds = (("vmax.s16", shape.low, -(2**15)), ("vmin.s16", shape.high, 2**15 - 1)) if shape.size == 2 else ()
-        self._bounds = {name: asm.constant("bound", bound & 0xFFFF) for name, bound, limit in bounds if bound != limit}
+        bounds = (("vmax.s16", form.low, -(2**15)), ("vmin.s16", form.high, 2**15 - 1)) if form.size == 2 else ()
+        self._clamps = {mnemonic: bound & 0xFFFF for mnemonic, bound, limit in bounds if bound != limit}
+        if self._clamps:  # one register holds both, as it would the zero point of bytes
+            self._bounds = asm.constant("bounds", sum(each << 16 * i for i, each in enumerate(self._clamps.values())))
 
     def scale(self, *sums: Register) -> None:
         """In place, on vectors of the same four channels."""
-        asm, rung = self.asm, self.shape.rung
-        if self.shape.left_shift:
-            self._apply(self.shape.left_shift, sums, "left_shift")
+        asm, rung = self.asm, self.form.rung
+        if self.form.left_shift:
+            self._apply(self.form.left_shift, sums, "left_shift")
         if rung is Rung.EVEN:
             for each in sums:
                 with asm.scope(), nullcontext() if each == sums[-1] else asm.stepping(self.constants, 0):
@@ -133,23 +122,25 @@ class EpilogueWriter:
     def to_elements(self, even: Register, odd: Register | None = None) -> None:
         """Interleaves scaled sums into the halfwords of `even`, as finished outputs."""
         self.to_halfwords(even, odd)
-        if self.shape.size == 1:
+        if self.form.size == 1:
             self.to_bytes(even)
-        for mnemonic, bound in self._bounds.items():
+        for mnemonic in self._clamps:
             with self.asm.scope():
-                self.asm("vdup.16", bounds := self.asm.vector("bound"), bound)
+                self.asm("vdup.16", bounds := vector(self.asm, "bound"), self._bounds)
                 self.asm(mnemonic, even, even, bounds)
+            if len(self._clamps) > 1:
+                self.asm("ror", self._bounds, self._bounds, 16)
 
     def to_halfwords(self, even: Register, odd: Register | None = None) -> None:
         """Interleaves scaled sums into `even`, and adds the zero point."""
         self._interleave(32, even, odd)
-        if self.shape.size == 1:
+        if self.form.size == 1:
             self.asm("vqadd.s16", even, even, self.scalars["zero_point"])
 
     def to_bytes(self, even: Register, odd: Register | None = None) -> None:
         """Interleaves halfwords into `even`, and clamps them."""
         self._interleave(16, even, odd)
-        clamp_bytes(self.asm, even, self.shape.low, self.shape.high)
+        clamp_bytes(self.asm, even, self.form.low, self.form.high)
 
     def _apply(self, mnemonic: str, sums: Sequence[Register], role: str) -> None:
         with self.asm.scope():
@@ -159,14 +150,14 @@ class EpilogueWriter:
 
     def _shift_right(self, sums: Register, shift: Register) -> None:
         asm = self.asm
-        if self.shape.rung is Rung.TWICE_AWAY:
+        if self.form.rung is Rung.TWICE_AWAY:
             asm("vqdmlah.s32", sums, sums, self.scalars["one"], note="one less, if negative")
-        elif self.shape.rung is Rung.DOUBLE:
+        elif self.form.rung is Rung.DOUBLE:
             with asm.scope():
-                asm("vand", sign := asm.vector("sign"), sums, shift)
+                asm("vand", sign := vector(asm, "sign"), sums, shift)
                 asm("vshr.s32", sign, sign, 31)
                 asm("vqadd.s32", sums, sums, sign)
-        asm("vrshl.s32", sums, *([] if self.shape.is_scalar else [sums]), shift)
+        asm("vrshl.s32", sums, *([] if self.form.is_scalar else [sums]), shift)
 
     def _interleave(self, bits: int, even: Register, odd: Register | None) -> None:
         self.asm(f"vqmovnb.s{bits}", even, even)
@@ -176,18 +167,18 @@ class EpilogueWriter:
     def _next(self, role: str) -> Register:
         if role in self.scalars:
             return self.scalars[role]
-        vector = self.asm.vector(role)
-        self.asm.load(WORDS if role == "multiplier" else BYTES[SUM_LANES], self.constants, vector)
-        return vector
+        load = LOAD_WORDS if role == "multiplier" else LOADS[1][SUM_LANES]
+        self.asm.stream(load, values := vector(self.asm, role), self.constants)
+        return values
 
     def _scale_to_even(self, sums: Register) -> None:
         """Takes one off the high word if the low word is zero and the result would be even, so that a tie goes down."""
-        asm, below = self.asm, self.asm.vector("low_word")
+        asm, below = self.asm, vector(self.asm, "low_word")
         with asm.scope():
             multiplier = self._next("multiplier")
             asm("vmul.i32", below, sums, multiplier)
             asm("vqdmulh.s32", sums, sums, multiplier)
-        shift, floor = self._next("shift"), asm.vector("floor")
+        shift, floor = self._next("shift"), vector(asm, "floor")
         asm("vshl.s32", floor, sums, shift)
         asm("vsli.32", below, floor, 31)
         asm("vclz.i32", below, below)
@@ -196,11 +187,11 @@ class EpilogueWriter:
         asm("vrshl.s32", sums, sums, shift)
 
 
-def clamp_bytes(asm: Builder, values: Register, low: int, high: int) -> None:
+def clamp_bytes(asm: Function, values: Register, low: int, high: int) -> None:
     """Any bytes between the lanes may hold anything."""
     bounds: Sequence[tuple[str, int, int]] = (("vmax.s8", low, -128), ("vmin.s8", high, 127))
     for mnemonic, bound, limit in bounds:
         if bound != limit:
             with asm.scope():
-                asm("vmov.i8", vector := asm.vector("bound"), bound & 0xFF)
-                asm(mnemonic, values, values, vector)
+                asm("vmov.i8", bound_lanes := vector(asm, "bound"), bound & 0xFF)
+                asm(mnemonic, values, values, bound_lanes)

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from aotc.asm import Function, Register, at
+from aotc.asm.helium import HELIUM, LOAD_WORDS, LOADS, STORES, VECTOR_BYTES, hardware_loop, mask, stream
+from aotc.asm.thumb import LOW
 from aotc.ir import Array
-from aotc.targets.assembly import Register
-from aotc.targets.helium.builder import ELEMENTS, LOW, VECTOR_BYTES, WORDS, Access, Builder
-from aotc.targets.thumb import at
+from aotc.kernels.contract import require
+from aotc.kernels.windows import RowList, Runs, Windows
+from aotc.kernels.windows.row_list import ENTRY_BYTES
 
-MAX_UNROLLED_TAPS = 25
+_MAX_UNROLLED_TAPS = 25
 
 
 @dataclass(frozen=True)
@@ -26,15 +29,25 @@ class Walk:
     size: int  # of an input element
     out_size: int
     abreast: int  # the pixels in a trip: 1, or 2 with one from each half of the run
-    row_taps: int | None = None  # if given, `in` is a table of rows, in each of which a window has so many taps
+    row_taps: int = 0  # if not 0 it reads a list of rows, in each of which a window has so many taps
+
+    @classmethod
+    def of(cls, windows: Windows) -> "Walk":
+        g, slide, tile = windows.geometry, windows.slide, windows.tile
+        channels, rest = g.out_channels // slide.groups, (slide.dtype.size, slide.out_dtype.size, tile.pixels)
+        if isinstance(windows, Runs):
+            return cls(channels, windows.pixel_step, windows.out_step, g.taps, windows.tap_step, *rest)
+        require(g.taps <= _MAX_UNROLLED_TAPS, "The window is small.")
+        require(g.channels == channels and channels % tile.channels == 0, "The channels fill whole vectors.")
+        pixel_step, tap_step = g.stride_x * slide.pixel_bytes, g.dilation_x * slide.pixel_bytes
+        return cls(channels, pixel_step, slide.out_pixel_bytes, g.taps, tap_step, *rest, g.kernel_width)
 
     @property
     def has_many_taps(self) -> bool:
-        return self.taps > MAX_UNROLLED_TAPS
+        return self.taps > _MAX_UNROLLED_TAPS
 
-    def load(self, lanes: int) -> Access:
-        """A whole vector that is aligned to a word can take longer steps."""
-        return WORDS if lanes * self.size == VECTOR_BYTES and self.tap_step % 4 == 0 else ELEMENTS[self.size][lanes]
+    def load(self, lanes: int) -> str:
+        return LOAD_WORDS if lanes * self.size == VECTOR_BYTES and self.tap_step % 4 == 0 else LOADS[self.size][lanes]
 
     def tiles(self, lanes: int) -> Array:
         """The channel of each `[tile, lane]`. Lanes past the end repeat the last."""
@@ -43,13 +56,12 @@ class Walk:
 
 
 class Sweep:
-    """Builds `void f(in, out, pixels, constants)`, which reads the same constants in order for each pixel."""
+    """Builds a routine that reads the same constants in order for each pixel."""
 
     def __init__(self, name: str, summary: str, walk: Walk, lanes: int, has_inner_loop: bool) -> None:
-        source = "const int8_t *const *rows" if walk.row_taps else "const int8_t *in"
-        self.asm = asm = Builder(name, [source, "int8_t *out", "int pixels", "const void *constants"], summary)
+        self.asm = asm = Function(HELIUM, name, (RowList if walk.row_taps else Runs).PARAMETERS, summary)
         self.walk, self.lanes, self._has_inner_loop = walk, lanes, has_inner_loop
-        self._source, out, self._pixels, self.constants = asm.arguments
+        self.constants, self._source, out, self._pixels = asm.arguments
         self._tile_count, self._is_ragged = -(-walk.channels // lanes), walk.channels % lanes != 0
         self.windows, self._outs, self._tap = [self._source], [out], self._source
         if walk.row_taps:
@@ -62,7 +74,7 @@ class Sweep:
     def pixels(self) -> Iterator[None]:
         asm, is_innermost = self.asm, self._tile_count == 1 and not self._has_inner_loop
         with (
-            asm.hardware_loop(self._pixels) if is_innermost else asm.counted_loop(self._pixels),
+            hardware_loop(asm, self._pixels) if is_innermost else asm.counted(self._pixels, "pixels"),
             self.stepping_windows(self.walk.pixel_step),
             self._stepping(self._outs, self.walk.out_step),
             asm.stepping(self.constants, 0),
@@ -87,34 +99,34 @@ class Sweep:
         looped = (self.walk.taps - 1) // 2 if self.walk.has_many_taps else 0
         yield 0
         if looped:
-            with self.asm.hardware_loop(looped):
+            with hardware_loop(self.asm, looped):
                 yield from (1, 2)
         yield from range(1 + 2 * looped, self.walk.taps)
 
-    def load_tap(self, index: int, vector: Register) -> None:
+    def load_tap(self, index: int, values: Register) -> None:
         """The tile's channels of one tap. Taps are loaded in order."""
         asm, walk = self.asm, self.walk
         if walk.row_taps and index % walk.row_taps == 0:
-            asm("ldr", self._tap, at(self._source, 4 * (index // walk.row_taps)))
+            asm("ldr", self._tap, at(self._source, ENTRY_BYTES * (index // walk.row_taps)))
             asm("add", self._tap, self._tap, *self.windows)
         ends_row = walk.row_taps and (index + 1) % walk.row_taps == 0
         with asm.stepping(self._tap, 0 if ends_row else walk.tap_step):
-            asm.load(walk.load(self.lanes), self._tap, vector)
+            asm.stream(walk.load(self.lanes), values, self._tap)
 
     def store(self, *results: Register) -> None:
         """A vector for each pixel."""
         asm = self.asm
         if self._is_ragged:
-            asm.mask(self.lanes, self._channels_left)
+            mask(asm, self.lanes, self._channels_left)
         for out, each in zip(self._outs, results, strict=True):
-            asm.store(ELEMENTS[self.walk.out_size][self.lanes], out, each, is_masked=self._is_ragged)
+            stream(asm, STORES[self.walk.out_size][self.lanes], each, out, is_masked=self._is_ragged)
         if self._is_ragged and not self._has_inner_loop and self._tile_count > 1:
             asm("sub", self._channels_left, self._channels_left, self.lanes)
 
     def _tile_loop(self) -> AbstractContextManager[None]:
         if self._has_inner_loop:
-            return self.asm.counted_loop(self._channels_left, self._tile_count, self.lanes)
-        return self.asm.hardware_loop(self._tile_count)
+            return self.asm.counted(self._channels_left, self._tile_count, self.lanes)
+        return hardware_loop(self.asm, self._tile_count)
 
     def _split_run(self) -> None:
         """The halves of an odd run share its middle pixel, which is computed twice."""

@@ -1,30 +1,31 @@
 """The kernels for two operands and for tables, in QEMU."""
 
 from aotc.ir import DType
+from aotc.kernels.catalogue import kernels_of
 from aotc.ops.binary import Add, Mul, Prelu, Sub
-from aotc.targets.helium.binary import HeliumAdd, HeliumMul, HeliumPrelu, HeliumStagedAdd
-from aotc.targets.helium.table import HeliumLookUp
+from aotc.targets.helium import elementwise
 from tests.support.binary_layers import EVERY_REPETITION, binary_layer, repetitions, table_layers
 from tests.support.graphs import layers
 from tests.support.kernel_tester import check_kernels
 
 TARGET = "cortex-m55"
+ADD, STAGED_ADD, MUL, PRELU, LOOK_UP = kernels_of(elementwise)
 
 
 def test_additions():
     graphs = layers(1, 30, [binary_layer], kinds=(Add, Sub))
-    assert repetitions(check_kernels([HeliumAdd, HeliumStagedAdd], TARGET, graphs, 20)) == EVERY_REPETITION
+    assert repetitions(check_kernels([ADD, STAGED_ADD], TARGET, graphs, 20)) == EVERY_REPETITION
 
 
 def test_products():
     graphs = layers(2, 50, [binary_layer], kinds=(Mul, Prelu))
-    assert repetitions(check_kernels([HeliumMul, HeliumPrelu], TARGET, graphs, 20)) == EVERY_REPETITION
+    assert repetitions(check_kernels([MUL, PRELU], TARGET, graphs, 20)) == EVERY_REPETITION
 
 
 def test_int16():
     graphs = layers(3, 50, [binary_layer], kinds=(Add, Sub, Mul, Prelu), dtype=DType.INT16)
-    check_kernels([HeliumStagedAdd, HeliumMul, HeliumPrelu], TARGET, graphs, 8)
+    check_kernels([STAGED_ADD, MUL, PRELU], TARGET, graphs, 8)
 
 
 def test_tables():
-    check_kernels([HeliumLookUp], TARGET, table_layers())
+    check_kernels([LOOK_UP], TARGET, table_layers())

@@ -1,4 +1,4 @@
-"""The matrix and depthwise kernels, in QEMU."""
+"""The GEMM and depthwise kernels, in QEMU."""
 
 import itertools
 
@@ -6,56 +6,61 @@ import numpy as np
 import pytest
 
 from aotc.ir import DType, Quant, Tensor
+from aotc.kernels.catalogue import kernels_of
 from aotc.kernels.contract import NotApplicableError
-from aotc.kernels.linear import LinearKernel
+from aotc.kernels.linear_tiles import LinearTiledKernel
 from aotc.kernels.requantize.rungs import Rung
+from aotc.kernels.windows import InPlace, Sequence, Strips
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.linear import Conv2D
 from aotc.ops.tail import BiasAdd, Requantize
-from aotc.targets.helium import depthwise, matrix
-from aotc.targets.helium.depthwise import HalfwordSums, HeliumDepthwise
-from aotc.targets.helium.windows import Runs, Sequence, Strips
+from aotc.targets.helium import depthwise, gemm
+from aotc.targets.helium.depthwise import HalfwordSums
 from tests.support.graphs import Network, branching_network, conv_layer, dense_layer, depthwise_layer, layers
 from tests.support.kernel_tester import check_kernels, job_of
 from tests.support.running import assert_compiles_exactly
 
 TARGET = "cortex-m55"
+GEMM, DEPTHWISE = kernels_of(gemm), kernels_of(depthwise)
+ONE_PIXEL = list(gemm.TILES[0].kernels())
+HALFWORD_SUMS, WORD_SUMS = (list(tile.kernels()) for tile in depthwise.TILES)
 
 
-def one_layer(seed, shape, kind, **choices):
+def one_layer(seed, shape, kind, dtype=DType.INT8, **choices):
     net = Network(np.random.default_rng(seed))
-    return net.finish(getattr(net, kind)(net.input(shape), **choices))
+    return net.finish(getattr(net, kind)(net.input(shape, dtype), **choices))
 
 
-def test_matrix_kernels_equal_the_reference():
+def test_gemm_kernels_equal_the_reference():
     graphs = layers(1, 80, (conv_layer, conv_layer, dense_layer), residual=False)
-    kernels = check_kernels(matrix.KERNELS, TARGET, graphs, 16)
-    assert {(kernel.product.walk.abreast, kernel.product.is_looped) for kernel in kernels} == set(
+    kernels = check_kernels(GEMM, TARGET, graphs, 16)
+    assert {(kernel.micro.product.walk.abreast, kernel.micro.product.is_looped) for kernel in kernels} == set(
         itertools.product((1, 2), (False, True))
     )
-    assert {type(kernel.windows) for kernel in kernels} == {Runs, Strips, Sequence}
-    assert {kernel.product.epilogue_shape.is_scalar for kernel in kernels} == {False, True}
+    assert {type(kernel.windows) for kernel in kernels} == {InPlace, Strips, Sequence}
+    assert {kernel.micro.product.form.is_scalar for kernel in kernels} == {False, True}
 
 
 def test_depthwise_kernels_equal_the_reference():
-    check_kernels(depthwise.KERNELS, TARGET, layers(2, 200, (depthwise_layer,)), 12)
+    check_kernels(DEPTHWISE, TARGET, layers(2, 200, (depthwise_layer,)), 12)
 
 
 @pytest.mark.parametrize(
     ("choices", "factories"),
     [
-        ({"dtype": DType.INT16}, [*matrix.KERNELS, *depthwise.KERNELS[3:]]),
-        ({"result": DType.INT16}, matrix.KERNELS),
-        ({"dtype": DType.INT16, "result": DType.INT8}, matrix.KERNELS),
-        ({"weight_dtype": DType.INT4}, [*matrix.KERNELS, *depthwise.KERNELS[1:]]),
-        ({"weight_zero_point": 127}, [*matrix.KERNELS[:3], *depthwise.KERNELS[3:]]),
-        ({"weight_zero_point": -128}, [*matrix.KERNELS[:3], *depthwise.KERNELS[3:]]),
+        ({"dtype": DType.INT16}, [*GEMM, *WORD_SUMS]),
+        ({"result": DType.INT16}, GEMM),
+        ({"dtype": DType.INT16, "result": DType.INT8}, GEMM),
+        ({"weight_dtype": DType.INT4}, [*GEMM, *DEPTHWISE[1:]]),
+        ({"weight_zero_point": 127}, [*ONE_PIXEL, *WORD_SUMS]),
+        ({"weight_zero_point": -128}, [*ONE_PIXEL, *WORD_SUMS]),
     ],
     ids=["16x8", "to int16", "to int8", "int4", "weights_below_zero", "weights_above_zero"],
 )
 def test_other_types(choices, factories):
     graphs = layers(3, 120, (conv_layer, depthwise_layer, depthwise_layer, dense_layer), residual=False, **choices)
-    check_kernels(factories, TARGET, graphs, 5)
+    sequences = [one_layer(0, (1, 21, 1, 6), kind, kernel=(3, 1), **choices) for kind in ("conv", "depthwise")]
+    check_kernels(factories, TARGET, [*graphs, *sequences], 5)
 
 
 def test_large_and_wide_layers():
@@ -85,7 +90,7 @@ def test_large_and_wide_layers():
             )
         ),
     ]
-    check_kernels([*matrix.KERNELS, *depthwise.KERNELS], TARGET, graphs, len(graphs))
+    check_kernels([*GEMM, *DEPTHWISE], TARGET, graphs, len(graphs))
 
 
 def constant_layer(weights, bias, multipliers, rounding=Rounding.DOUBLE, zero_point=0):
@@ -118,8 +123,8 @@ HALVES = 2.0 ** -np.arange(1, 5).repeat(4)
 )
 def test_each_rung_is_taken_where_it_is_exact(rung, choices):
     graph = constant_layer(SMALL_WEIGHTS, np.arange(16), **choices)
-    kernels = check_kernels(depthwise.KERNELS, TARGET, [graph])
-    assert {kernel.epilogue_shape.rung for kernel in kernels} == {rung}
+    kernels = check_kernels(DEPTHWISE, TARGET, [graph])
+    assert {kernel.micro.form.rung for kernel in kernels} == {rung}
 
 
 @pytest.mark.parametrize("taps", [2, 9, 12, 13, 28])
@@ -129,20 +134,20 @@ def test_halfword_sums_are_exact_up_to_their_guard(taps):
     signs = np.resize([1, 1, -1, -1], 16)
     within, beyond = (constant_layer(weights, signs * each, 100 / bias) for each in (bias, bias + 1))
     centred = constant_layer(weights, 0, 1 / 400)
-    check_kernels([lambda job: HeliumDepthwise(job, 16, 0)], TARGET, [within, centred])
+    check_kernels(HALFWORD_SUMS[-1:], TARGET, [within, centred])
     with pytest.raises(NotApplicableError, match="coarse sum"):
-        HeliumDepthwise(job_of(beyond), 16, 0)
+        HALFWORD_SUMS[-1](job_of(beyond))
 
 
 def test_weights_of_minus_128_take_word_sums():
     graph = constant_layer(np.full((16, 9), -128), 0, 1 / 800)
-    check_kernels([lambda job: HeliumDepthwise(job, 8, 0)], TARGET, [graph])
+    check_kernels(WORD_SUMS[-1:], TARGET, [graph])
     with pytest.raises(NotApplicableError, match="Two products"):
-        HeliumDepthwise(job_of(graph), 16, 0)
+        HALFWORD_SUMS[-1](job_of(graph))
 
 
 @pytest.mark.parametrize(("seed", "build"), [(1, {"cflags": "-O0"}), (2, {"cflags": "-Os"}), (3, {"cc": "clang"})])
 def test_networks_are_exact_in_any_build(seed, build):
     built = assert_compiles_exactly(branching_network(np.random.default_rng(seed), blocks=8), TARGET, **build)
-    linear = [task.best for task in built.program.lowered.tasks if isinstance(task.best, LinearKernel)]
+    linear = [task.best for task in built.program.lowered.tasks if isinstance(task.best, LinearTiledKernel)]
     assert any(kernel.name.startswith("Helium") for kernel in linear)

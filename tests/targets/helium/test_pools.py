@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
+from aotc.kernels.catalogue import kernels_of
 from aotc.kernels.contract import NotApplicableError
 from aotc.kernels.requantize.averages import pool_average
 from aotc.ops.fixed_point import Rounding, divide_away
 from aotc.ops.pool import AveragePool, MaxPool
 from aotc.ops.reduction import Mean, ReduceMax, Sum
-from aotc.targets.helium import pool
-from aotc.targets.helium.global_pool import HeliumGlobalPool
+from aotc.targets.helium import pool, totals
 from tests.support.graphs import Network, layers, pool_layer
 from tests.support.kernel_tester import check_kernels, job_of
 
@@ -34,7 +34,7 @@ def test_window_pools():
         (AveragePool(size=(8, 16), strides=(1, 1), **even), (1, 9, 17, 3)),
     ]
     graphs = [graph_of(op, shape, seed) for seed, (op, shape) in enumerate(special)]
-    check_kernels(pool.KERNELS, TARGET, [*graphs, *layers(2, 200, [pool_layer])], 9)
+    check_kernels(kernels_of(pool), TARGET, [*graphs, *layers(2, 200, [pool_layer])], 9)
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_window_pools():
 )
 def test_other_averages_are_left_to_other_kernels(op, reason):
     with pytest.raises(NotApplicableError, match=reason):
-        pool.HeliumAveragePool(job_of(graph_of(op, (1, 6, 43, 8))), strip_budget=0)
+        kernels_of(pool)[-1](job_of(graph_of(op, (1, 6, 43, 8))))
 
 
 def test_global_pools_and_reductions():
@@ -57,7 +57,7 @@ def test_global_pools_and_reductions():
         (AveragePool(size=(2, 3), ties_up=True), (1, 2, 3, 64)),
     ]
     graphs = [graph_of(op, shape, seed) for seed, (op, shape) in enumerate(special)]
-    kernels = check_kernels([HeliumGlobalPool], TARGET, [*graphs, *layers(3, 40, [pool_layer])], 20)
+    kernels = check_kernels(kernels_of(totals), TARGET, [*graphs, *layers(3, 40, [pool_layer])], 20)
     assert [kernel.job.node.op for kernel in kernels[: len(special)]] == [op for op, _ in special]
 
 

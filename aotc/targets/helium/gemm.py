@@ -1,21 +1,28 @@
-"""The micro-kernel of convolutions and dense layers: dot products of windows with filters, four sums at a time.
+"""Convolutions and dense layers: dot products of windows with filters, four sums at a time.
 
 For one pixel, the four are a tile's filters, and five loads feed four products. For two pixels they are half its
 filters, twice: then four loads feed four products, so that the multiplier never waits, and the epilogue is shared.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
-from aotc.ir import Array
-from aotc.targets.assembly import Address, Register
-from aotc.targets.helium.builder import EVEN, VECTOR_BYTES, WORDS, Routine
-from aotc.targets.helium.requantize import SUM_LANES, EpilogueShape, EpilogueWriter
+from aotc.asm import Lane, Register, Routine
+from aotc.asm.helium import EVEN, HELIUM, LOAD_WORDS, VECTOR_BYTES, hardware_loop, mask, stream, vector
+from aotc.ir import Array, DType
+from aotc.kernels.contract import Job
+from aotc.kernels.gemm.tiles import GemmTile
+from aotc.kernels.linear_tiles import LinearMicroKernel, LinearTile, WeightFormat
+from aotc.kernels.packing import as_bytes, joined
+from aotc.kernels.windows import InPlace, Windows
+from aotc.targets.helium.mover import COPIED
+from aotc.targets.helium.requantize import SUM_LANES, EpilogueWriter, Form, epilogue_of
 from aotc.targets.helium.sweep import Sweep, Walk
-from aotc.targets.helium.weights import Packing, WeightReader
+from aotc.targets.helium.weights import WeightReader, pack_vectors
 
 _VECTOR_REGISTERS = 8
 _MAX_UNROLLED_VECTORS = {1: 18, 2: 6}  # by the pixels, which keeps a loop well under 1 KB
@@ -28,27 +35,29 @@ class Product:
     """A window is cut into vectors, of which only the first may be short. The first few stay in registers."""
 
     walk: Walk
-    epilogue_shape: EpilogueShape
-    packing: Packing
-    has_offsets: bool  # whether each filter's weights lack a number, which is then multiplied by the window's sum
+    form: Form
+    stored: WeightFormat
+
+    @property
+    def has_offsets(self) -> bool:
+        """Whether each filter's weights lack a number, which is then multiplied by the window's sum."""
+        return self.stored is WeightFormat.OFFSET_BYTES
 
     @property
     def lanes(self) -> int:
         return VECTOR_BYTES // self.walk.size
 
-    @property
+    @cached_property
     def lengths(self) -> list[int]:
         """In elements."""
         whole, last = divmod(self.walk.taps * self.walk.tap_step // self.walk.size - 1, self.lanes)
         return [last + 1] + [self.lanes] * whole
 
-    @property
+    @cached_property
     def resident(self) -> int:
         """Each pixel also needs a vector of results, and all share two of weights and one of streamed inputs."""
         pixels = self.walk.abreast
-        room, room_if_streaming = (
-            (_VECTOR_REGISTERS - max(self.epilogue_shape.temporaries, n)) // pixels - 1 for n in (2, 3)
-        )
+        room, room_if_streaming = ((_VECTOR_REGISTERS - max(self.form.temporaries, n)) // pixels - 1 for n in (2, 3))
         return len(self.lengths) if len(self.lengths) <= room else room_if_streaming
 
     @property
@@ -67,13 +76,34 @@ class Product:
     def pack(self, weights: Array) -> list[Array]:
         """From `[tile, filter, length]`. A short vector is filled up with what follows it, which meets zeros."""
         vectors = np.split(weights, np.cumsum(self.lengths[:-1]), axis=2)
-        return self.packing.pack(
-            [each[:, lane] for pairs in self.passes for each in vectors for pair in pairs for lane in pair]
+        return pack_vectors(
+            [each[:, lane] for pairs in self.passes for each in vectors for pair in pairs for lane in pair], self.stored
         )
 
 
+class HeliumGemm(LinearMicroKernel):
+    def __init__(self, job: Job, tile: LinearTile, windows: Windows) -> None:
+        super().__init__(job, tile, windows)
+        self.epilogue, has_offsets = job.shared(epilogue_of), self.weight_format is WeightFormat.OFFSET_BYTES
+        form = self.epilogue.form(may_be_scalar=tile.pixels == 1 and not has_offsets)  # which takes two more registers
+        self.product = Product(Walk.of(windows), form, self.weight_format)
+
+    def generate(self) -> Routine:
+        return _routine(self.product)
+
+    def constants(self, filters: Array) -> Array:
+        product, tiles = self.product, filters[self.product.walk.tiles(SUM_LANES)]
+        words = [self.layer.folded_bias, *[self.offsets] * product.has_offsets]
+        parts = [
+            *product.pack(self.matrix[tiles] - self.offsets[tiles, None]),
+            *(as_bytes(each[tiles], np.int32) for each in words),
+            *self.epilogue.lanes(product.form, tiles),
+        ]
+        return joined(self.epilogue.header(product.form), np.hstack(parts))
+
+
 @cache
-def product_routine(product: Product) -> Routine:
+def _routine(product: Product) -> Routine:
     return _Writer(product).write()
 
 
@@ -88,17 +118,17 @@ class _Writer:
         self.asm, self.element = self.sweep.asm, f"s{8 * walk.size}"
         self.sums = self.asm.take_many("sum", SUM_LANES, among=EVEN)
         self.window_sum = self.asm.take("window_sum", among=EVEN) if product.has_offsets else None
-        self.weights = WeightReader(self.asm, self.sweep.constants, product.packing, product.lanes)
+        self.weights = WeightReader(self.asm, self.sweep.constants, product.stored, product.lanes)
 
     def write(self) -> Routine:
         asm, sweep = self.asm, self.sweep
-        writer = EpilogueWriter(asm, self.product.epilogue_shape, sweep.constants)
+        writer = EpilogueWriter(asm, self.product.form, sweep.constants)
         with sweep.pixels():
             self.resident = [self._load_resident(length) for length in self.product.lengths[: self.product.resident]]
             if self.window_sum:
                 self._sum_window(self.window_sum)
             with sweep.tiles(window_step=0):
-                results = [asm.vector("results") for _ in sweep.windows]
+                results = [vector(asm, "results") for _ in sweep.windows]
                 for pairs in self.product.passes:
                     with asm.scope(), sweep.stepping_windows(0):
                         self._multiply(pairs, results)
@@ -113,19 +143,19 @@ class _Writer:
     def _load_resident(self, length: int) -> list[Register]:
         """The next vector of each window."""
         asm, nbytes = self.asm, length * self.product.walk.size
-        vectors = [asm.vector("inputs") for _ in self.sweep.windows]
+        vectors = [vector(asm, "inputs") for _ in self.sweep.windows]
         if is_short := nbytes < VECTOR_BYTES:
             with asm.scope():
-                asm.mask(VECTOR_BYTES, asm.constant("length", nbytes))
-        for window, vector in zip(self.sweep.windows, vectors, strict=True):
+                mask(asm, VECTOR_BYTES, asm.constant("length", nbytes))
+        for window, inputs in zip(self.sweep.windows, vectors, strict=True):
             with asm.stepping(window, nbytes):
-                asm.load(self.product.walk.load(self.product.lanes), window, vector, is_masked=is_short)
+                stream(asm, self.product.walk.load(self.product.lanes), inputs, window, is_masked=is_short)
         return vectors
 
     def _streamed(self) -> Iterator[bool]:
         """Once for each vector to emit code for: whether another may follow."""
         if self.product.is_looped:
-            with self.asm.hardware_loop(self.product.streamed):
+            with hardware_loop(self.asm, self.product.streamed):
                 yield True
         else:
             yield from (left > 0 for left in reversed(range(self.product.streamed)))
@@ -137,23 +167,23 @@ class _Writer:
         with asm.stepping(window, 0):
             for _ in self._streamed():
                 with asm.scope():
-                    asm.load(self.product.walk.load(self.product.lanes), window, inputs := asm.vector("inputs"))
+                    asm.stream(self.product.walk.load(self.product.lanes), inputs := vector(asm, "inputs"), window)
                     asm(f"vaddva.{self.element}", total, inputs)
 
     def _multiply(self, pairs: Sequence[_Pair], results: Sequence[Register]) -> None:
         """One pass. A pair's first weights are loaded during the pair before, so loads and products alternate."""
         asm, product = self.asm, self.product
-        self.first, self.second = asm.vector("weights"), asm.vector("weights")
+        self.first, self.second = vector(asm, "weights"), vector(asm, "weights")
         self.weights.load(self.first, 0, product.lengths[0])
         for index, inputs in enumerate(self.resident):
             self._multiply_vector(inputs, index, has_next=index + 1 < len(product.lengths))
         for has_next in self._streamed():
             with asm.scope():
-                self._multiply_vector([asm.vector("inputs")] * len(results), product.resident, has_next)
+                self._multiply_vector([vector(asm, "inputs")] * len(results), product.resident, has_next)
         if product.is_looped:
             self.weights.unread()
-        for index, (vector, (low, high)) in enumerate((vector, pair) for vector in results for pair in pairs):
-            asm("vmov", Address(f"{{}}[{high}]", vector), Address(f"{{}}[{low}]", vector), *self._sums_of(index))
+        for index, (each, (low, high)) in enumerate(itertools.product(results, pairs)):
+            asm("vmov", Lane(each, high), Lane(each, low), *self._sums_of(index))
 
     def _multiply_vector(self, inputs: Sequence[Register], index: int, has_next: bool) -> None:
         """Adds to both halves of the sums, which are for two pixels or for two pairs of filters."""
@@ -162,7 +192,7 @@ class _Writer:
         for half in range(2):
             pixel, (of_first, of_second) = half * is_paired, self._sums_of(half)
             if index >= product.resident and pixel == half:
-                asm.load(product.walk.load(product.lanes), self.sweep.windows[pixel], inputs[pixel])
+                asm.stream(product.walk.load(product.lanes), inputs[pixel], self.sweep.windows[pixel])
             asm(mnemonic, of_first, inputs[pixel], self.first)
             if pixel == 0:
                 self.weights.load(self.second, 1, length)
@@ -176,10 +206,25 @@ class _Writer:
     def _add_constants(self, results: Sequence[Register]) -> None:
         asm = self.asm
         with asm.scope():
-            asm.load(WORDS, self.sweep.constants, bias := asm.vector("bias"))
+            asm.stream(LOAD_WORDS, bias := vector(asm, "bias"), self.sweep.constants)
             for each in results:
                 asm("vadd.i32", each, each, bias)
         if self.window_sum:
             with asm.scope():
-                asm.load(WORDS, self.sweep.constants, offsets := asm.vector("offsets"))
+                asm.stream(LOAD_WORDS, offsets := vector(asm, "offsets"), self.sweep.constants)
                 asm("vmla.s32", results[0], offsets, self.window_sum)
+
+
+TILES = [
+    GemmTile(
+        isa=HELIUM,
+        generator=HeliumGemm,
+        pixels=pixels,
+        channels=SUM_LANES,
+        activations=(DType.INT8, DType.INT16),
+        weights=(WeightFormat.NIBBLES, WeightFormat.BYTES, *[WeightFormat.OFFSET_BYTES] * (pixels == 1)),
+        windows=(InPlace, *COPIED),
+        is_specialised=True,
+    )
+    for pixels in (1, 2)
+]

@@ -1,0 +1,182 @@
+"""Additions, products, PReLU and tables, in loops whose last trip the core masks by itself."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from aotc.asm import Function, Register, Routine, at
+from aotc.asm.helium import HELIUM, LOADS, STORES, VECTOR_BYTES, hardware_loop, vector
+from aotc.ir import Array, DType
+from aotc.kernels.code import load_fields
+from aotc.kernels.contract import Job, require
+from aotc.kernels.elementwise.binary import Binary
+from aotc.kernels.elementwise.tiles import (
+    BINARY_PARAMETERS,
+    TABLE_PARAMETERS,
+    BinaryMicroKernel,
+    BinaryTile,
+    PlaneHeader,
+    PlaneMicroKernel,
+    RowMicroKernel,
+    TableTile,
+)
+from aotc.kernels.requantize.staircase import Bounds, Staircase
+from aotc.kernels.tiles import Tile
+from aotc.ops.binary import Additive, Mul, Prelu
+from aotc.targets.helium.requantize import SUM_LANES, Epilogue, EpilogueWriter, clamp_bytes
+
+
+class _Row(NamedTuple):
+    """All that the loops over a row depend on."""
+
+    runs: int
+    period: int
+    repeats: tuple[bool, bool]
+    size: int  # of an input element
+    out_size: int
+
+    @classmethod
+    def of(cls, binary: Binary) -> "_Row":
+        return cls(binary.runs, binary.period, binary.repeats, binary.a.type.dtype.size, binary.output.type.dtype.size)
+
+    def function(self, name: str) -> Function:
+        return Function(HELIUM, f"aotc_{name}_row", BINARY_PARAMETERS, f"A row of {self.runs} by {self.period}.")
+
+    @contextmanager
+    def each_vector(self, asm: Function) -> Iterator[tuple[Register, Register]]:
+        """Of each operand. The body leaves its results in the first, and reads the same constants each time."""
+        constants, a, b, out = asm.arguments
+        with (
+            asm.repeated(self.runs),
+            asm.stepping(a, 0 if self.repeats[0] else self.period * self.size),
+            asm.stepping(b, 0 if self.repeats[1] else self.period * self.size),
+            asm.stepping(out, self.period * self.out_size),
+            hardware_loop(asm, self.period, masked_lanes=SUM_LANES),
+            asm.stepping(constants, 0),
+        ):
+            asm.stream(LOADS[self.size][SUM_LANES], results := vector(asm, "a"), a)
+            asm.stream(LOADS[self.size][SUM_LANES], others := vector(asm, "b"), b)
+            yield results, others
+            asm.stream(STORES[self.out_size][SUM_LANES], results, out)
+
+
+class HeliumAdd(PlaneMicroKernel):
+    def generate(self) -> Routine:
+        return _add(_Row.of(self.binary), self.binary.clamp)
+
+
+@cache
+def _add(row: _Row, clamp: Bounds) -> Routine:
+    asm = row.function("add")
+    header, of_a = asm.arguments[0], vector(asm, "of_a")
+    with asm.scope():
+        asm("vdup.32", of_a, *load_fields(asm, header, PlaneHeader, "of_a"))
+    of_b, addend, to_top = load_fields(asm, header, PlaneHeader, "of_b", "addend", "shift")
+    asm("rsb", to_top, to_top, 24)
+    from_top = asm.constant("from_top_byte", 2**7)
+    with row.each_vector(asm) as (a, b):
+        asm("vmlas.s32", a, of_a, addend)
+        asm("vmla.s32", a, b, of_b)
+        asm("vqshl.s32", a, to_top, note="to the top byte, saturating")
+        asm("vqdmulh.s32", a, a, from_top)
+        clamp_bytes(asm, a, *clamp)
+    return asm.finish()
+
+
+class _Scaled(BinaryMicroKernel):
+    """Scales terms of the centred operands, each by its own staircase. The first staircase finishes the output."""
+
+    def __init__(self, job: Job, tile: Tile) -> None:
+        super().__init__(job, tile)
+        output = self.binary.output.type
+        require(output.dtype is DType.INT8 or not output.zero_point, "An int16 output has a zero point of 0.")
+        epilogues = [Epilogue(stairs) for stairs in self.staircases()]
+        self.terms = [(each, each.form(may_be_scalar=len(epilogues) == 1)) for each in epilogues]
+
+    def staircases(self) -> Sequence[Staircase]:
+        return self.binary.products
+
+    def evaluate(self, asm: Function, writers: Sequence[EpilogueWriter], a: Register, b: Register) -> None:
+        """Into `a`. It scales by the last staircase first."""
+        raise NotImplementedError
+
+    def generate(self) -> Routine:
+        binary, row = self.binary, _Row.of(self.binary)
+        asm = row.function(binary.op.name)
+        writers = [EpilogueWriter(asm, form, asm.arguments[0]) for _, form in self.terms]
+        zero_points = [x.type.zero_point for x in (binary.a, binary.b)]
+        centres = [asm.constant("zero_point", each) if each else None for each in zero_points]
+        with row.each_vector(asm) as (a, b):
+            for values, centre in zip((a, b), centres, strict=True):
+                if centre:
+                    asm("vsub.i32", values, values, centre)
+            self.evaluate(asm, writers, a, b)
+            writers[0].to_elements(a)
+        return asm.finish()
+
+    def constants(self) -> Array:
+        lanes = (part for each, form in reversed(self.terms) for part in each.lanes(form, np.zeros(SUM_LANES, int)))
+        return np.concatenate([*(each.header(form) for each, form in self.terms), *lanes])
+
+
+class HeliumMul(_Scaled):
+    def evaluate(self, asm: Function, writers: Sequence[EpilogueWriter], a: Register, b: Register) -> None:
+        asm("vmul.i32", a, a, b)
+        writers[0].scale(a)
+
+
+class HeliumPrelu(_Scaled):
+    """The sum of a term for each sign, of which one is zero."""
+
+    def evaluate(self, asm: Function, writers: Sequence[EpilogueWriter], a: Register, b: Register) -> None:
+        asm("vmov.i32", positive := vector(asm, "positive"), 0)
+        asm("vmax.s32", positive, positive, a)
+        asm("vsub.i32", a, a, positive)
+        asm("vmul.i32", a, a, b)
+        writers[1].scale(positive)
+        writers[0].scale(a)
+        asm("vadd.i32", a, a, positive)
+
+
+class HeliumStagedAdd(_Scaled):
+    """Double rounding step by step, for int16 and for where no plane is exact."""
+
+    def staircases(self) -> Sequence[Staircase]:
+        return self.binary.staged_sum.staircases
+
+    def evaluate(self, asm: Function, writers: Sequence[EpilogueWriter], a: Register, b: Register) -> None:
+        staged = self.binary.staged_sum
+        for values, writer in (b, writers[2]), (a, writers[1]):
+            asm("vshl.i32", values, values, staged.headroom)
+            writer.scale(values)
+        asm("vadd.i32" if staged.sign > 0 else "vsub.i32", a, a, b)
+        writers[0].scale(a)
+
+
+class HeliumLookUp(RowMicroKernel):
+    def generate(self) -> Routine:
+        return _look_up()
+
+
+@cache
+def _look_up() -> Routine:
+    asm = Function(HELIUM, "aotc_look_up", TABLE_PARAMETERS, "Replaces each byte, read as unsigned, with its entry.")
+    table, source, out, count = asm.arguments
+    with hardware_loop(asm, count, masked_lanes=VECTOR_BYTES, trips="tiles"):
+        asm.stream(LOADS[1][VECTOR_BYTES], indices := vector(asm, "indices"), source)
+        asm("vldrb.u8.gather", entries := vector(asm, "entries"), at(table, indices))
+        asm.stream(STORES[1][VECTOR_BYTES], entries, out)
+    return asm.finish()
+
+
+_scaled = partial(BinaryTile, isa=HELIUM, channels=SUM_LANES, activations=(DType.INT8, DType.INT16))
+TILES = [
+    BinaryTile(isa=HELIUM, generator=HeliumAdd, computes=(Additive,), channels=SUM_LANES),
+    _scaled(generator=HeliumStagedAdd, computes=(Additive,)),
+    _scaled(generator=HeliumMul, computes=(Mul,)),
+    _scaled(generator=HeliumPrelu, computes=(Prelu,)),
+    TableTile(isa=HELIUM, generator=HeliumLookUp, channels=VECTOR_BYTES),
+]
