@@ -157,7 +157,7 @@ def main() -> None:
             models[label] = Path(work, f"{len(models)}.aotc")
             models[label].write_text(make())
         for label, path in models.items():
-            print(measure(label, path, arguments.target, Path(work, "out")), flush=True)
+            print(measure(label, path, arguments.target, Path(work, path.stem)), flush=True)
 
 
 if __name__ == "__main__":
