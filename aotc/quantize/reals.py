@@ -20,6 +20,8 @@ from aotc.ops.plain import Arithmetic, Operation
 from aotc.ops.reference import apply
 from aotc.ops.rescaling import BYTES, is_narrow
 from aotc.ops.tail import Requantize
+
+_MOST_CONVERSIONS = 8  # beyond which floats, such as an unrolled layer's steps, are joined first and quantized once
 from aotc.quantize.bounds import Samples
 
 
@@ -200,7 +202,13 @@ def combined(emitter: Emitter, parts: Sequence[Real], combine: Callable[..., Ten
     floats = combine(*(part.floats for part in parts))
     if floats.is_constant:
         return Real.of_floats(emitter, floats)
-    return Real(emitter, floats.shape, lambda: floats, lambda to: combine(*(part.quantized(to) for part in parts)))
+
+    def in_integers(target: Target) -> Tensor | None:
+        quantized, producers = [part.quantized(target) for part in parts], emitter.builder.producers
+        conversions = sum(x in producers and isinstance(producers[x].op, Quantize) for x in quantized)
+        return None if conversions == len(parts) > _MOST_CONVERSIONS else combine(*quantized)
+
+    return Real(emitter, floats.shape, lambda: floats, in_integers)
 
 
 def accepts(op: Op, *operands: Tensor) -> bool:

@@ -134,3 +134,9 @@ def test_an_unpaired_tensor_between_16_bit_layers_stays_integer():
     folded = fold_pairs(graph)
     assert "arithmetic" not in [node.op.name for node in folded.nodes]
     assert steps_apart(graph, folded).max() <= 1
+
+
+def test_many_floats_are_joined_before_they_are_quantized():
+    x = b.input("x", SHAPE, "float32")
+    graph = b.model(pair(b.concat(*(plus(x, floats()) for _ in range(20)), axis=0)))
+    assert [node.op.name for node in fold_pairs(graph).nodes][20:] == ["concat", "quantize", "dequantize"]

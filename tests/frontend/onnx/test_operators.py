@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 
 import aotc
+from aotc.frontend.onnx import read
 from aotc.ir import DType
+from aotc.ops.reference import evaluate
 from aotc.passes.layout import convert_layout
 from aotc.passes.tables import tabulate
 from tests.support.fuzz import is_soaking
 from tests.support.onnx_layers import FLOAT_LAYERS, INTEGER_LAYERS, QOPERATORS, conv
-from tests.support.onnx_models import Net
+from tests.support.onnx_models import Net, run_onnx
 from tests.support.tools import require
 
 
@@ -31,6 +33,14 @@ def test_patterns_become_integer_layers(name, dtype):
 def test_the_rest_runs_in_float(name):
     net = Net()
     assert float_operators(net.check(net.qdq(FLOAT_LAYERS[name](net))))
+
+
+@pytest.mark.parametrize("name", INTEGER_LAYERS | FLOAT_LAYERS)
+def test_before_folding_the_graph_computes_the_files_floats(name):
+    net = Net()
+    model = net.model((INTEGER_LAYERS | FLOAT_LAYERS)[name](net))
+    (got,) = evaluate(read(model.SerializeToString()), list(net.feeds.values()))
+    np.testing.assert_allclose(got, run_onnx(model, net.feeds)[0], rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.soak
