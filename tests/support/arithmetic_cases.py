@@ -10,6 +10,7 @@ from aotc.ops.matmul import MatMul
 from aotc.ops.pool import AveragePool, MaxPool
 from aotc.ops.scan import CumSum
 from aotc.ops.standardization import Standardize
+from aotc.quantize import check_is_folded
 from tests.support.quantization import broadcast_source, quantization
 
 NARROW = ["int8", "int8", "int16"]
@@ -301,6 +302,7 @@ def draw(family, rng, may_clamp=False):
         case = Case(rng)
         try:
             y = case.builder.add(*family(case))
+            check_is_folded(case.builder.finish({"y": y}))
             if may_clamp and y.type.is_per_tensor and y.type.dtype.size <= 2 and rng.random() < 0.3:
                 y = case.builder.add(tail.Relu() if case.flip() else tail.Clamp(low=1, high=100), y)
             return case.builder.finish({"y": y})
