@@ -20,9 +20,9 @@ from aotc.ops.plain import Arithmetic, Operation
 from aotc.ops.reference import apply
 from aotc.ops.rescaling import BYTES, is_narrow
 from aotc.ops.tail import Requantize
+from aotc.quantize.bounds import Samples
 
 _MOST_CONVERSIONS = 8  # beyond which floats, such as an unrolled layer's steps, are joined first and quantized once
-from aotc.quantize.bounds import Samples
 
 
 @dataclass(frozen=True)
