@@ -63,7 +63,7 @@ class Armv6M(Thumb):
     name, table = "armv6m", TABLE
     files = {CORE: LOW, HIGH: ("r12", "lr", *_SAVED_HIGH)}  # noqa: RUF012
     products_per_cycle = 0.75
-    cycles_per_instruction = 1.6
+    cycles_per_instruction = 2.6  # with so few registers, much of a driver is spills
 
     def frame(self, written: Set[str], slot_bytes: int) -> Frame:
         """High registers are pushed and popped by way of low ones."""

@@ -1,16 +1,20 @@
 """What the tiles of convolutions, dense layers and depthwise convolutions have in common."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 
 import numpy as np
 
 from aotc.ir import Array, DType, Tensor
-from aotc.kernels.contract import Job, require, required
+from aotc.kernels.contract import Job, is_one_of, require, required
+from aotc.kernels.elementwise.tiles import BinaryTile, TiledBinary
 from aotc.kernels.linear import LinearLayer, linear_layer
 from aotc.kernels.packing import pad_to_multiple
+from aotc.kernels.requantize.staircase import Staircase
 from aotc.kernels.windows import Slide, WindowKernel, WindowMicroKernel, Windows, WindowTile
+from aotc.ops.binary import Add
+from aotc.ops.fused import fuse
 
 
 class WeightFormat(StrEnum):
@@ -41,11 +45,28 @@ def weight_offsets(job: Job) -> Array:
     return np.asarray(np.maximum(matrix.max(axis=1) - 127, np.minimum(matrix.min(axis=1) + 127, 0)).astype(np.int16))
 
 
+def staircase_in_int32(job: Job) -> Staircase:
+    """For `Job.shared`. Sums that do not fit a word must be saturated to one, which is proved to change no output."""
+    stairs = required(job.shared(linear_layer).staircase, "The sums are requantized.")
+    if stairs.fits_int32:
+        return stairs
+    least, greatest = (np.clip(each, 1 - 2**31, 2**31 - 1) for each in (stairs.least_sum, stairs.greatest_sum))
+    saturated = replace(stairs, least_sum=least, greatest_sum=greatest)
+    require(not stairs.may_wrap and np.array_equal(saturated.ends, stairs.ends), "The outputs saturate before int32.")
+    return saturated
+
+
 @dataclass(frozen=True, kw_only=True)
 class LinearTile(WindowTile):
     """Its generator is a `LinearMicroKernel`."""
 
     weights: tuple[WeightFormat, ...] = (WeightFormat.BYTES,)
+    adder: BinaryTile | None = None  # for a fused addition, which frees the residual's rows sooner than a layer would
+
+
+def _residual_job(job: Job) -> Job:
+    first = next(index for index, stage in enumerate(job.stages) if is_one_of(stage.op, Add))
+    return Job(fuse(job.stages[first:]), job.ranges)
 
 
 class LinearMicroKernel(WindowMicroKernel):
@@ -55,6 +76,9 @@ class LinearMicroKernel(WindowMicroKernel):
         self.stairs = required(self.layer.staircase, "The sums are requantized.")
         self.weight_format = job.shared(weight_format)
         self.filters = int(windows.passes.shape[1])  # of a pass
+        if self.layer.residual and tile.adder:
+            self.residual = TiledBinary(job.shared(_residual_job), tile.adder).micro
+            require(not self.residual.binary.partial, "The residual is computed.")
 
     @cached_property
     def matrix(self) -> Array:
@@ -79,13 +103,13 @@ class LinearTiledKernel(WindowKernel):
     @property
     def operands(self) -> tuple[Tensor, ...]:
         layer = self.job.shared(linear_layer)
-        return layer.input, layer.output
+        return layer.input, layer.output, *([layer.residual.b] if layer.residual else [])
 
     def accept(self, tile: LinearTile) -> Slide:
         layer = self.job.shared(linear_layer)
         x, y = layer.input.type, layer.output.type
         require(layer.is_depthwise == self.is_depthwise, f"The layer is{' not' * (not self.is_depthwise)} depthwise.")
-        require(not layer.residual, "No addition is fused into the layer.")
+        require(tile.adder or not layer.residual, "No addition is fused into the layer.")
         tile.require_activations(x, y)
         require(self.job.shared(weight_format) in tile.weights, f"The weights have {' or '.join(tile.weights)}.")
         self.least_cycles = y.elements * layer.patch_length / tile.isa.products_per_cycle

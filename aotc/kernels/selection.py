@@ -141,6 +141,8 @@ def _cover(job: Job, tuned: Sequence[KernelFactory]) -> list[_Offers]:
         if could_pay or not covers:
             head, tail = (_cover(Job(fuse(part), job.ranges), tuned) for part in (stages[:cut], stages[cut:]))
             covers += [head + tail] if head and tail else []
+    # The estimates of portable kernels know no core, so they are not held against those of tuned ones.
+    covers = [cover for cover in covers if cover[0].tuned] or covers
     if len(covers) < 2:
         return covers[0] if covers else []
     return min(covers, key=lambda cover: sum(total_cycles(fastest(each.candidates)) for each in cover))

@@ -15,18 +15,20 @@ import numpy as np
 from aotc.ir import Array
 from aotc.kernels.packing import pad_to_multiple
 
+TRIPLE = 3
 SUM_BITS = 21
 MIDDLE_SHIFT = 10  # of the middle pixel in B. In A it is SUM_BITS.
 
 
-def into_chunks(matrix: Array, multiple: int) -> Array:
-    """int8 weights `[filter, i]` as `[filter, chunk, i]`, padded with zeros to the fewest equal chunks that are safe.
+def chunk_length(matrix: Array, multiple: int) -> int:
+    """Of each of the fewest even chunks of the weights `[filter, i]` whose sums fit, for any stored int8 inputs.
 
-    The inputs are stored int8 values. A chunk is a `multiple` long, which must be under 64.
+    It is a `multiple` of a number under 32. The last chunk may be shorter.
     """
-    count = max(1, int(np.abs(matrix).sum(axis=1).max()) * 128 >> SUM_BITS - 1)
-    while True:
-        chunks = pad_to_multiple(matrix, count * multiple, axis=1).reshape(len(matrix), count, -1)
-        if np.abs(chunks).sum(axis=2).max() * 128 < 1 << SUM_BITS - 1:
-            return chunks
-        count += 1
+    magnitudes, turns, most = np.abs(matrix), -(-matrix.shape[1] // multiple), (1 << SUM_BITS - 1) // 128
+    fewest = max(1, int(magnitudes.sum(axis=1).max()) // most)
+
+    def fits(length: int) -> bool:
+        return bool(pad_to_multiple(magnitudes, length, axis=1).reshape(-1, length).sum(axis=1).max() < most)
+
+    return int(next(filter(fits, (multiple * -(-turns // chunks) for chunks in range(fewest, turns + 1)))))

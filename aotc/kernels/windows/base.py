@@ -12,6 +12,7 @@ from aotc.ir import Array, DType
 from aotc.kernels.code import Call, Int8s, Struct
 from aotc.kernels.contract import Job, KernelFactory
 from aotc.kernels.drivers import drive
+from aotc.kernels.elementwise.tiles import BinaryMicroKernel
 from aotc.kernels.geometry import Geometry
 from aotc.kernels.packing import joined
 from aotc.kernels.tiles import MicroKernel, Tile, TiledKernel
@@ -128,6 +129,7 @@ class WindowMicroKernel(MicroKernel):
     """A tile, fitted to one layer and one strategy."""
 
     workspace_bytes = 0
+    residual: BinaryMicroKernel | None = None  # adds a third tensor to each finished row. Only `Indirection` calls it.
 
     def __init__(self, job: Job, tile: WindowTile, windows: Windows) -> None:
         self.job, self.tile, self.windows, self.geometry = job, tile, windows, windows.geometry

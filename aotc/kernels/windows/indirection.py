@@ -1,13 +1,17 @@
 """Windows that are read where they are, through a pointer for each tap, so that the tile has no edges to mind."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Annotated
 
 import numpy as np
 
 from aotc.asm import Routine
 from aotc.kernels.code import Call, Struct, Untyped
+from aotc.kernels.drivers import ROW_INSTRUCTIONS
+from aotc.kernels.elementwise.tiles import BINARY_PARAMETERS
 from aotc.kernels.geometry import Geometry
+from aotc.kernels.packing import joined
 from aotc.kernels.windows.base import HERE, Passes, Slide, WindowMicroKernel, Windows, WindowTile
 
 ENTRY_BYTES = 4
@@ -19,6 +23,7 @@ _TOLERABLE_WASTE = 0.25  # idle lanes in a band of one row, as a share of its pi
 @dataclass(frozen=True, kw_only=True, eq=False)
 class IndirectionParams(Struct):
     tile: Annotated[Routine, _PARAMETERS]
+    add: Annotated[Routine | None, BINARY_PARAMETERS]  # its constants follow the passes'
     passes: Passes
     geometry: Geometry  # with its channels in bytes
     inner_top: int  # the output pixels whose windows lie inside the input
@@ -51,36 +56,58 @@ class Indirection(Windows):
         self._padded_run = max(1, min(most, len(self._columns)))
 
     def cycles(self, rows: int, micro: WindowMicroKernel) -> float:
-        g, pixels, inner = self.geometry, self.tile.pixels, len(self._columns)
+        g, pixels = self.geometry, self.tile.pixels
         turns, padded_share = -(-rows * g.out_width // pixels), 1 - len(self._rows) / g.out_height
-
-        def spared(longest: int) -> int:
-            """The turns of a row that need no list of their own."""
-            whole, rest = divmod(inner, max(longest - longest % pixels, 1))
-            return whole * max(longest // pixels - 1, 0) + max(rest // pixels - 1, 0)
-
-        calls = turns - rows * (padded_share * spared(self._padded_run) + (1 - padded_share) * spared(inner))
-        listing = self.slide.groups * pixels * (20 + 14 * g.kernel_height + 6 * g.taps)
+        padded, inside = (
+            _calls(rows, g.out_width, pixels, self._columns, longest) for longest in (self._padded_run, g.out_width)
+        )
+        calls = padded_share * padded + (1 - padded_share) * inside
+        listing = self.slide.groups * pixels * (44 + 15 * g.kernel_height + 5.5 * g.taps)
         each_turn = micro.cycles(2 * pixels) - micro.cycles(pixels)
         tile = calls * micro.cycles(pixels) + (turns - calls) * each_turn
-        return self.tile.in_c(calls * (25 + listing + 15 * len(self.passes))) + len(self.passes) * tile
+        cycles = self.tile.in_c(calls * (25 + listing + 15 * len(self.passes))) + len(self.passes) * tile
+        if add := micro.residual:
+            cycles += rows * (self.tile.in_c(2 * ROW_INSTRUCTIONS) + add.routine.cycles(**add.counts()))
+        return cycles
 
     def call(self, micro: WindowMicroKernel) -> Call:
         g, slide = self.geometry, self.slide
         padded_pixels = g.is_padded * ((self._padded_run - 1) * g.stride_x + 1)
+        passes, add = self.pack(micro), micro.residual
+        if add and passes.constants is not None:
+            passes = replace(passes, constants=joined(passes.constants, add.constants()))
         parameters = IndirectionParams(
             tile=micro.routine,
-            passes=self.pack(micro),
+            add=add.routine if add else None,
+            passes=passes,
             geometry=replace(g, channels=slide.pixel_bytes, out_channels=slide.out_pixel_bytes),
             inner_top=self._rows.start,
             inner_bottom=self._rows.stop,
             inner_left=self._columns.start,
             inner_right=self._columns.stop,
-            padding=np.full(padded_pixels * g.channels, slide.padding, slide.dtype.numpy),
+            padding=np.full(_shareable(padded_pixels * g.channels), slide.padding, slide.dtype.numpy),
             padded_run=self._padded_run,
         )
         return self.drive(HERE / "indirection.c.j2", parameters, frame_bytes=128, PIXELS=self.tile.pixels)
 
 
+@lru_cache(maxsize=1024)
+def _calls(rows: int, width: int, pixels: int, inner: range, longest: int) -> int:
+    """Of the tile, in a band. Turns and rows are back in phase after as many rows as a tile has pixels."""
+    if rows > pixels:
+        whole, rest = (_calls(each, width, pixels, inner, longest) for each in (pixels, rows % pixels))
+        return rows // pixels * whole + rest
+    calls = done = 0
+    while done < rows * width:
+        x = done % width
+        calls, done = calls + 1, done + pixels * max(min(inner.stop - x, longest) // pixels if x in inner else 0, 1)
+    return calls
+
+
 def _inner(length: int, outputs: int, reach: int, stride: int, padding: int) -> range:
     return range(-(-padding // stride), min(outputs, (length - 1 - reach + padding) // stride + 1))
+
+
+def _shareable(length: int) -> int:
+    """Rounded up to one of a few lengths, since layers share arrays that are equal."""
+    return min(1 << (length - 1).bit_length(), length + -length % _PADDING_BYTES)

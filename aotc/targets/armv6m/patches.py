@@ -1,108 +1,82 @@
-"""Lays out one window's values in the work area, between the slots `patch` and `patch_end`."""
+"""Lays out one window's values between the slots `patch` and `patch_end`.
+
+As they are in the input, they lie from `gathered` to that end, so that they can be widened in place.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from aotc.targets.armv6m.thumb1 import BYTE_ORDER, HIGH, WORD, Thumb1
-from aotc.targets.armv6m.tiles import scan, telescope
-from aotc.targets.assembly import Register
-from aotc.targets.thumb import at
+from aotc.asm import Function, Register, at
+from aotc.asm.armv6m import HIGH, load_next
+from aotc.asm.thumb import SUFFIXES
+from aotc.targets.armv6m.fields import BYTE_ORDER, extract
+from aotc.targets.armv6m.frames import add_slot, fetch_high
+from aotc.targets.armv6m.products import QUAD, Patch, QuadLoader, scan
 
-UNROLLED_DEPTH = 3  # the most channels that are copied without a loop
 
-
-def load_bytes(asm: Thumb1, source: Register) -> list[Register]:
-    values = asm.take_many("value", WORD)
-    word = values[BYTE_ORDER[-1]]
-    asm.load_next(source, word)
-    for step, byte in enumerate(BYTE_ORDER):
-        asm.extract(values[byte], word, step)
+def load_narrow(asm: Function, source: Register, size: int) -> list[Register]:
+    """A quad of values of so many bytes each."""
+    values = asm.take_many("value", QUAD)
+    orders = [BYTE_ORDER] if size == 1 else [(0, 1), (2, 3)]
+    load_next(asm, source, *(values[order[-1]] for order in orders))
+    for order in orders:
+        for step, index in enumerate(order):
+            extract(asm, values[index], values[order[-1]], step, 8 * size)
     return values
 
 
-def load_and_telescope(asm: Thumb1, source: Register) -> list[Register]:
-    values = load_bytes(asm, source)
-    telescope(asm, values)
-    return values
-
-
-def locate(asm: Thumb1, bytes_per_value: int) -> None:
-    patch, size = asm.fetch("taps_end", "patch"), asm.fetch("patch_bytes", "patch_end")
-    asm("lsls", size, size, bytes_per_value.bit_length() - 1)
-    asm("adds", size, size, patch)
-    asm.spill(patch, size)
-
-
-def point_at_input(asm: Thumb1) -> None:
+def point_at_input(asm: Function) -> None:
     """Makes the only tap the patch."""
     patch = asm.fetch("taps", "patch")
     asm("ldr", patch, at(patch))
-    asm.add_slot(patch, "offset")
-    asm.store(patch, "patch")
-    asm.add_slot(patch, "patch_bytes")
+    add_slot(asm, patch, "offset")
+    asm.save(patch)
+    add_slot(asm, patch, "depth")
     asm.spill(asm.reuse(patch, "patch_end"))
 
 
 @contextmanager
-def each_tap(asm: Thumb1) -> Iterator[Register]:
+def each_tap(asm: Function) -> Iterator[Register]:
     """Gives a pointer to the tap's values."""
     with asm.scope():
-        offset, taps_end, tap = asm.fetch_high("offset"), asm.fetch_high("taps_end"), asm.fetch("taps", "tap")
-        with asm.loop() as top:
-            source = asm.take("source")
-            asm.load_next(tap, source)
+        offset, taps_end, tap = fetch_high(asm, "offset"), fetch_high(asm, "taps_end"), asm.fetch("taps", "tap")
+        with asm.until(tap, taps_end, "taps"):
+            load_next(asm, tap, source := asm.take("source"))
             asm("add", source, offset)
             yield source
-            asm("cmp", tap, taps_end)
-            asm("bne", top)
 
 
-def gather(asm: Thumb1, unit: int) -> None:
+def gather(asm: Function, unit: int) -> None:
     """Copies the taps' bytes side by side, `unit` at a time."""
-    suffix = "" if unit == WORD else "b"
     with asm.scope():
-        target, depth = _fetch_bytes(asm, "target"), asm.fetch("depth")
+        target, depth = asm.fetch("gathered", "target"), asm.fetch("depth")
         with each_tap(asm) as source:
             index, value = asm.take("index"), asm.take("value")
             asm("movs", index, depth)
-            with asm.loop() as top:
+            with asm.loop("units") as top:
                 asm("subs", index, unit)
-                asm(f"ldr{suffix}", value, at(source, index))
-                asm(f"str{suffix}", value, at(target, index))
+                asm(f"ldr{SUFFIXES[unit]}", value, at(source, index))
+                asm(f"str{SUFFIXES[unit]}", value, at(target, index))
                 asm("bne", top)
             asm("adds", target, target, depth)
 
 
-def gather_thin(asm: Thumb1, depth: int) -> None:
+def gather_thin(asm: Function, unit: int, units: int) -> None:
     with asm.scope():
-        target = _fetch_bytes(asm, "target")
+        target = asm.fetch("gathered", "target")
         with each_tap(asm) as source:
             value = asm.take("value")
-            for channel in range(depth):
-                asm("ldrb", value, at(source, channel))
-                asm("strb", value, at(target, channel))
-            asm("adds", target, depth)
+            for offset in range(0, units * unit, unit):
+                asm(f"ldr{SUFFIXES[unit]}", value, at(source, offset))
+                asm(f"str{SUFFIXES[unit]}", value, at(target, offset))
+            asm("adds", target, units * unit)
 
 
-def scan_bytes(asm: Thumb1, total: Register, widens: bool) -> None:
+def widen_taps(asm: Function, load: QuadLoader, total: Register, bits: int) -> None:
+    """Straight from the input, whose taps must be whole quads."""
     with asm.scope():
-        end, source = asm.fetch_high("patch_end"), _fetch_bytes(asm, "source")
-        scan(asm, load_bytes, source, end, total, asm.fetch("patch", "target") if widens else None)
-
-
-def widen_taps(asm: Thumb1, total: Register) -> None:
-    """Straight from the input, whose taps must be whole words."""
-    with asm.scope():
-        depth, end, target = asm.fetch_high("depth"), asm.take("tap_end", HIGH), asm.fetch("patch", "target")
+        depth, end, target = fetch_high(asm, "depth"), asm.take("tap_end", HIGH), asm.fetch("patch", "target")
         with each_tap(asm) as source:
-            asm("mov", end, source)
+            asm.move(end, source)
             asm("add", end, depth)
-            scan(asm, load_bytes, source, end, total, target)
-
-
-def _fetch_bytes(asm: Thumb1, role: str) -> Register:
-    """Where gathered bytes start. They end with the patch, so they can be widened in place."""
-    start = asm.fetch("patch_end", role)
-    with asm.scope():
-        asm("subs", start, start, asm.fetch("patch_bytes"))
-    return start
+            scan(asm, Patch(load, source, end), total, target, bits, "tap_quads")

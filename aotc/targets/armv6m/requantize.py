@@ -1,196 +1,257 @@
-"""From a sum to a stored byte. Each filter's constants come from the stream that also holds the weights."""
+"""From a sum to a stored output. Each filter's record comes from the stream that also holds the weights."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from aotc.ir import Array
+from aotc.asm import Address, Function, Register, at
+from aotc.asm.armv6m import load_next
+from aotc.asm.thumb import SUFFIXES
+from aotc.ir import Array, DType
 from aotc.kernels.contract import Job, require, required
 from aotc.kernels.linear import linear_layer
+from aotc.kernels.linear_tiles import staircase_in_int32
 from aotc.kernels.requantize.division import RECIPROCAL_BITS, find_division
 from aotc.kernels.requantize.ladder import Datapath, first_exact
 from aotc.kernels.requantize.rungs import Rung
-from aotc.kernels.requantize.staircase import Staircase
+from aotc.kernels.requantize.staircase import Bounds, Staircase
 from aotc.ops.fixed_point import Rounding
-from aotc.targets.armv6m.thumb1 import Thumb1
-from aotc.targets.assembly import Address, Label, Register
-from aotc.targets.thumb import at
+from aotc.targets.armv6m.frames import add_slot
 
-# The largest sum keeps the middle partial products within 32 bits.
-_PRODUCT_OF_HALVES = Datapath(least_shift=2, largest_sum=2**30 - 2**17)
-
-
-class Scalars(NamedTuple):
-    """What an epilogue finds in the frame's slots of these names."""
-
-    rounding: int = 0
-    mantissa: int = 0
-    shifts: int = 0
+# Sums are shifted left until the multiplier is under a quarter. The largest keeps the middle products within 32 bits.
+_FOUR_PRODUCTS = Datapath(least_shift=2, largest_sum=2**30)
+_LADDERS = {
+    Rounding.DOUBLE: {Rung.DOUBLE: _FOUR_PRODUCTS},
+    Rounding.EVEN: {Rung.ONCE: _FOUR_PRODUCTS, Rung.EVEN: _FOUR_PRODUCTS},
+    Rounding.REDUCED: {Rung.REDUCED: Datapath(least_shift=2, largest_sum=2**31 - 1)},
+}
 
 
-class Epilogue:
-    """The constructor raises `NotApplicableError` unless the epilogue is exact for the layer."""
+class Output(NamedTuple):
+    size: int
+    bounds: Bounds | None  # None if they are in the slots `low` and `high`
 
-    kind: str
-    cycles: int  # for one output
-    record_words: int
-    extra_bytes = 0  # for one filter, beyond what the smallest epilogue stores
-    scalars = Scalars()
-
-    def __init__(self, job: Job) -> None:
-        self.stairs = _staircase(job)
+    @classmethod
+    def of(cls, dtype: DType, bounds: Bounds) -> "Output":
+        is_immediate = dtype.size == 1 or bounds in (dtype.limits, (0, dtype.limits[1]))
+        return cls(dtype.size, bounds if is_immediate else None)
 
     @property
-    def name(self) -> str:
-        """Epilogues of one name have the same code."""
-        low, high = self.stairs.low & 255, self.stairs.high & 255
-        return self.kind if self.stairs.clamps_to_type else f"{self.kind}_{low:02x}{high:02x}"
+    def origin(self) -> int:
+        """What `store` wants taken off a value, so that one comparison can clamp a byte."""
+        return self.bounds[0] if self.bounds and self.size == 1 else 0
+
+    def header(self, bounds: Bounds) -> dict[str, int]:
+        return {} if self.bounds else {"low": bounds[0], "high": bounds[1]}
+
+
+class Form(NamedTuple):
+    """All that an epilogue's code depends on."""
+
+    rung: Rung
+    output: Output
+    record_words: int  # the first is the bias. With no others, the multiplier is in slots.
+    shifts_left: bool = True
+    has_offset: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Epilogue:
+    form: Form
+    columns: Sequence[Array]  # of the records. The first is added to the bias.
+    header: dict[str, int] = field(default_factory=dict)
+    extra_bytes: int = 0  # beyond what the smallest epilogue stores
 
     def records(self, bias: Array) -> Array:
         """Words `[filter, i]`."""
-        raise NotImplementedError
-
-    def emit_all(self, asm: Thumb1, totals: list[Register], stream: Register, out: Register) -> None:
-        """The totals are in high registers, and lack the bias. Six low registers must be free."""
-        for index, total in enumerate(totals):
-            self.emit(asm, total, stream, at(out, index))
-
-    def emit(self, asm: Thumb1, total: Register, stream: Register, destination: Address) -> None:
-        raise NotImplementedError
+        return np.column_stack([bias + self.columns[0], *self.columns[1:]])
 
 
-class DivisionEpilogue(Epilogue):
+def by_division(job: Job) -> Epilogue:
     """Two narrow products, and none for a sum beyond the clamps."""
-
-    kind, cycles, record_words, extra_bytes = Rung.DIVISION, 19, 5, 8
-
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        geometry = job.shared(linear_layer).geometry
-        require(geometry.out_height * geometry.out_width > 1, "Several pixels share the larger records.")
-        self.division = required(find_division(self.stairs), "A division gives the layer's results.")
-
-    def records(self, bias: Array) -> Array:
-        each = self.division
-        return np.stack([bias - each.first_step, each.span, each.reciprocal, each.divisor, each.edge], axis=1)
-
-    def emit(self, asm: Thumb1, total: Register, stream: Register, destination: Address) -> None:
-        with asm.scope():
-            x, span, level, remainder, edge = map(asm.take, ("sum", "span", "level", "remainder", "edge"))
-            saturates, done = asm.label(), asm.label()
-            asm.load_next(stream, x, span, level, remainder, edge)
-            asm("add", x, total)
-            asm("cmp", x, span)
-            asm("bhs", saturates)
-            asm("muls", level, x)
-            asm("lsrs", level, level, RECIPROCAL_BITS, note="the level, or one less")
-            asm("muls", remainder, level)
-            asm("adds", remainder, remainder, edge)
-            asm("lsls", x, edge)
-            asm("subs", remainder, remainder, x)
-            asm("lsrs", remainder, remainder, 31)
-            asm("adds", level, level, remainder)
-            asm.place(done)
-            asm("adds", level, self.stairs.low + 1 & 255)
-            asm("strb", level, destination)
-            asm.defer(partial(self._saturate, asm, x, level, saturates, done))
-
-    def _saturate(self, asm: Thumb1, x: Register, level: Register, entry: Label, done: Label) -> None:
-        asm.place(entry)
-        asm("asrs", x, x, 31)
-        asm("movs", level, self.stairs.high - self.stairs.low - 1)
-        asm("orrs", level, x, note="the highest level, or -1")
-        asm("b", done)
+    layer, stairs = job.shared(linear_layer), job.shared(staircase_in_int32)
+    require(layer.geometry.out_height * layer.geometry.out_width > 1, "Several pixels share the larger records.")
+    found = required(find_division(stairs), "A division gives the layer's results.")
+    columns = -found.first_step, found.span, found.reciprocal, found.divisor, found.edge
+    form = Form(Rung.DIVISION, Output.of(stairs.dtype, (stairs.low, stairs.high)), len(columns))
+    return Epilogue(form, columns, extra_bytes=8 * layer.filters)
 
 
-class ProductEpilogue(Epilogue):
-    """The high word of a 64-bit product, from four products of halves.
-
-    The sum is first shifted left as far as it takes to bring the multiplier under a quarter. Double rounding is then a
-    nudge away from zero before one rounding.
-    """
-
-    cycles = 42
-
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        stairs = self.stairs
-        rung = Rung.DOUBLE if stairs.rounding is Rounding.DOUBLE else Rung.ONCE
-        found = first_exact(stairs, {rung: _PRODUCT_OF_HALVES})
-        found = required(found, "The sums fit 31 bits once they are scaled, and none lands on a tie that goes to even.")
-        self.multiplier, left, right = found.multiplier, found.left, found.right - 2
-        nudge = np.where((rung is Rung.DOUBLE) & (left < found.right), 1 << 14 + left, 0)
-        self.shifts = left | right << 8 | nudge << 16
-        self.kind, self.record_words = ("multiply_alike", 1) if stairs.is_per_tensor else ("multiply", 3)
-        rounding = 2 * (stairs.zero_point - stairs.low) + 1
-        self.scalars = Scalars(rounding, int(self.multiplier[0]), int(self.shifts[:1].astype(np.int32)[0]))
-
-    def records(self, bias: Array) -> Array:
-        return np.stack([bias] if self.stairs.is_per_tensor else [bias, self.multiplier, self.shifts], axis=1)
-
-    def emit(self, asm: Thumb1, total: Register, stream: Register, destination: Address) -> None:
-        with asm.scope():
-            x = asm.take("sum")
-            if self.stairs.is_per_tensor:
-                asm.load_next(stream, x)
-                mantissa, shifts = asm.fetch("mantissa"), asm.fetch("shifts")
-            else:
-                mantissa, shifts = asm.take("mantissa"), asm.take("shifts")
-                asm.load_next(stream, x, mantissa, shifts)
-            asm("add", x, total)
-            asm("lsls", x, shifts)
-            _multiply_high(asm, x, mantissa, shifts)
-            asm("lsrs", shifts, shifts, 8)
-            asm("asrs", x, shifts)
-            asm.add_slot(x, "rounding")
-            asm("asrs", x, x, 1, note="above the lowest output")
-            clamp_from_zero(asm, x, self.stairs.high - self.stairs.low)
-            asm("adds", x, self.stairs.low & 255)
-            asm("strb", x, destination)
+def by_product(job: Job) -> Epilogue:
+    return product_epilogue(job.shared(staircase_in_int32))
 
 
-def _multiply_high(asm: Thumb1, x: Register, mantissa: Register, shifts: Register) -> None:
-    """`x = (x * mantissa + nudge * sign(x)) >> 32`, where the nudge is the high half of `shifts`, in place."""
-    with asm.scope():
-        middle, x_low, part = map(asm.take, ("middle", "sum_low", "part"))
-        asm("asrs", part, x, 31)
-        asm("lsrs", middle, shifts, 16)
-        asm("eors", middle, part)
-        asm("subs", middle, middle, part, note="the nudge, away from zero")
-        asm("sxth", x_low, x)
-        asm("subs", x, x, x_low)
-        asm("asrs", x, x, 16)
-        asm("uxth", part, mantissa)
-        asm("muls", part, x_low)
-        asm("asrs", part, part, 16)
-        asm("adds", middle, middle, part)
-        asm("uxth", part, mantissa)
-        asm("muls", part, x)
-        asm("adds", middle, middle, part)
-        asm("lsrs", mantissa, mantissa, 16)
-        asm("muls", x_low, mantissa)
-        asm("adds", middle, middle, x_low)
-        asm("asrs", middle, middle, 16)
-        asm("muls", x, mantissa)
-        asm("adds", x, x, middle)
-
-
-def clamp_from_zero(asm: Thumb1, x: Register, greatest: int) -> None:
-    asm("cmp", x, greatest)
-    with asm.unless("ls"), asm.scope():
-        sign = asm.take("sign")
-        asm("asrs", sign, x, 31)
-        asm("movs", x, greatest)
-        asm("bics", x, sign)
-
-
-def _staircase(job: Job) -> Staircase:
-    layer = job.shared(linear_layer)
-    require(layer.is_all_int8, "The input, weights and output are int8.")
-    return required(layer.staircase, "The sums are requantized.")
+def product_epilogue(stairs: Staircase) -> Epilogue:
+    """The high word of a 64-bit product, from products of halves. Double rounding is a nudge before a single one."""
+    found = required(first_exact(stairs, _LADDERS[stairs.rounding]), "The sums fit a word once they are scaled.")
+    bounds, left, right = (stairs.low, stairs.high), found.left, found.right - 2
+    output = Output.of(stairs.dtype, bounds)
+    if found.rung is Rung.REDUCED:
+        constants = {"shifts": right | left << 8 | found.multiplier}
+    else:
+        nudge = np.where((found.rung is Rung.DOUBLE) & (left < found.right), 1 << 14 + left, 0)
+        constants = {"mantissa": found.multiplier, "shifts": left | right << 8 | nudge << 16}
+    has_offset = output.size == 1 or stairs.zero_point != 0
+    header = output.header(bounds) | ({"rounding": 2 * (stairs.zero_point - output.origin) + 1} if has_offset else {})
+    if stairs.is_per_tensor:
+        header |= {name: int(values[0]) for name, values in constants.items()}
+    columns = [np.zeros_like(left), *(() if stairs.is_per_tensor else constants.values())]
+    shifts_left = found.rung is not Rung.REDUCED or bool(left.any())
+    return Epilogue(Form(found.rung, output, len(columns), shifts_left, has_offset), columns, header)
 
 
 EpilogueFactory = Callable[[Job], Epilogue]
-EPILOGUES = (DivisionEpilogue, ProductEpilogue)
+EPILOGUES = (by_division, by_product)
+
+
+def finish_sums(asm: Function, form: Form, sums: Sequence[Register], stream: Register, out: Register, gap: int) -> None:
+    """The sums are in high registers, and lack the bias. Six low registers must be free."""
+    for index, total in enumerate(sums):
+        with asm.scope():
+            x, *record = asm.take_many("record", form.record_words)
+            load_next(asm, stream, x := asm.reuse(x, "sum"), *record)
+            asm("add", x, total)
+            if form.rung is Rung.DIVISION:
+                _divide(asm, form.output, x, record, at(out, index * gap))
+            else:
+                scale(asm, form, x, record)
+                store(asm, form.output, x, at(out, index * gap))
+
+
+def _divide(asm: Function, output: Output, x: Register, record: Sequence[Register], destination: Address) -> None:
+    assert output.bounds
+    span, level, remainder, edge = map(asm.reuse, record, ("span", "level", "remainder", "edge"))
+    (low, high), done = output.bounds, asm.label()
+    asm("cmp", x, span)
+    with asm.detour_if("bhs", back=done):
+        asm("asrs", x, x, 31)
+        asm("movs", level, high - low - 1)
+        asm("orrs", level, x, note="the highest level, or -1")
+    asm("muls", level, x)
+    asm("lsrs", level, level, RECIPROCAL_BITS, note="the level, or one less")
+    asm("muls", remainder, level)
+    asm("adds", remainder, remainder, edge)
+    asm("lsls", x, edge)
+    asm("subs", remainder, remainder, x)
+    asm("lsrs", remainder, remainder, 31)
+    asm("adds", level, level, remainder)
+    asm.place(done)
+    asm("adds", level, low + 1 & 255)
+    asm("strb", level, destination)
+
+
+def scale(asm: Function, form: Form, x: Register, record: Sequence[Register] = ()) -> None:
+    """By a `product_epilogue`, to what `store` takes. Without a record it needs five free registers."""
+    names = ("shifts",) if form.rung is Rung.REDUCED else ("mantissa", "shifts")
+    with asm.scope():
+        constants = list(map(asm.reuse, record, names) if record else map(asm.fetch, names))
+        if form.rung is Rung.REDUCED:
+            _two_products(asm, form, x, *constants)
+        else:
+            _four_products(asm, form.rung, x, *constants)
+    if form.has_offset:
+        add_slot(asm, x, "rounding")
+    else:
+        asm("adds", x, 1)
+    asm("asrs", x, x, 1)
+
+
+def _two_products(asm: Function, form: Form, x: Register, shifts: Register) -> None:
+    """Gives twice the result, rounded down. The multiplier is the high half of `shifts`."""
+    low, factor = asm.take("sum_low"), asm.take("multiplier")
+    if form.shifts_left:
+        asm("lsrs", factor, shifts, 8)
+        asm("lsls", x, factor)
+    asm("lsrs", factor, shifts, 16)
+    asm("uxth", low, x)
+    asm("muls", low, factor)
+    asm("lsrs", low, low, 16)
+    asm("asrs", x, x, 16)
+    asm("muls", x, factor)
+    asm("adds", x, x, low)
+    asm("asrs", x, shifts)
+
+
+def _four_products(asm: Function, rung: Rung, x: Register, mantissa: Register, shifts: Register) -> None:
+    """Gives twice the result, rounded down. The nudge is the high half of `shifts`, in place."""
+    middle, x_low, part = map(asm.take, ("middle", "sum_low", "part"))
+    asm("lsls", x, shifts)
+    if rung is Rung.EVEN:
+        asm("movs", part, x)
+        asm("muls", part, mantissa)
+        asm.store(part, asm.slot("low_word"))
+    asm("sxth", x_low, x)
+    asm("uxth", middle, mantissa)
+    asm("muls", middle, x_low)
+    asm("asrs", middle, middle, 16)
+    if rung is Rung.DOUBLE:
+        asm("lsrs", part, shifts, 16)
+        asm("cmp", x, 0)
+        with asm.skipped_if("bge", taken=0.5):
+            asm("negs", part, part, note="the nudge, away from zero")
+        asm("adds", middle, middle, part)
+    asm("subs", x, x, x_low)
+    asm("asrs", x, x, 16)
+    asm("uxth", part, mantissa)
+    asm("muls", part, x)
+    asm("adds", middle, middle, part)
+    asm("lsrs", mantissa, mantissa, 16)
+    asm("muls", x_low, mantissa)
+    asm("adds", middle, middle, x_low)
+    asm("asrs", middle, middle, 16)
+    asm("muls", x, mantissa)
+    asm("adds", x, x, middle)
+    asm("lsrs", shifts, shifts, 8)
+    if rung is Rung.EVEN:
+        asm("ldr", part, asm.slot("low_word"))
+        asm("cmp", part, 0)
+        with asm.skipped_if("bne", taken=1):
+            asm("mvns", part, x)
+            asm("asrs", part, shifts)
+            asm("lsls", part, part, 30)
+            asm("lsrs", part, part, 31)
+            asm("subs", x, x, part, note="a tie above an even result goes down")
+    asm("asrs", x, shifts)
+
+
+def store(asm: Function, output: Output, x: Register, destination: Address) -> None:
+    """Clamps a value, from which the output's `origin` has been taken."""
+    with asm.scope():
+        if not output.bounds:
+            limit(asm, x, "bge", asm.fetch("low"))
+            limit(asm, x, "ble", asm.fetch("high"))
+        elif output.size == 1:
+            _clamp_byte(asm, x, *output.bounds)
+        else:
+            _saturate_halfword(asm, x, has_relu=output.bounds[0] == 0)
+    asm(f"str{SUFFIXES[output.size]}", x, destination)
+
+
+def limit(asm: Function, x: Register, branch_if_within: str, bound: Register) -> None:
+    asm("cmp", x, bound)
+    with asm.skipped_if(branch_if_within, taken=1):
+        asm.move(x, bound)
+
+
+def _clamp_byte(asm: Function, x: Register, low: int, high: int) -> None:
+    asm("cmp", x, high - low)
+    with asm.skipped_if("bls", taken=0.7):
+        asm("asrs", sign := asm.take("sign"), x, 31)
+        asm("movs", x, high - low)
+        asm("bics", x, sign)
+    asm("adds", x, low & 255)
+
+
+def _saturate_halfword(asm: Function, x: Register, has_relu: bool) -> None:
+    spare = asm.take("spare")
+    if has_relu:
+        asm("asrs", spare, x, 31)
+        asm("bics", x, spare)
+    asm("sxth", spare, x)
+    asm("cmp", spare, x)
+    with asm.skipped_if("beq", taken=1):
+        asm("asrs", spare, x, 31)
+        asm.set(x, DType.INT16.limits[1])
+        asm("eors", x, spare)

@@ -16,7 +16,7 @@ from aotc.ir import Array
 from aotc.kernels.contract import Job, require
 from aotc.kernels.gemm.pixel_list import ENTRY_BYTES, OUT, PATCH, PixelList
 from aotc.kernels.gemm.tiles import GemmTile
-from aotc.kernels.gemm.triples import MIDDLE_SHIFT, SUM_BITS
+from aotc.kernels.gemm.triples import MIDDLE_SHIFT, SUM_BITS, TRIPLE, chunk_length
 from aotc.kernels.linear_tiles import LinearMicroKernel, LinearTile
 from aotc.kernels.packing import in_tiles, pad_to_multiple
 from aotc.kernels.windows import Windows
@@ -25,23 +25,10 @@ from aotc.targets.rv32im.products import multiply_accumulate
 from aotc.targets.rv32im.requantize import EpilogueWriter, Form, epilogue_of, limit
 from aotc.targets.rv32im.streams import Header, open_streams
 
-TRIPLE = 3
 _LIFT = 1 << SUM_BITS - 1  # added to each sum of a chunk, so that it is not negative
 _TRIPLE_BYTES = 8
 _UNROLLED = 4
 _AMPLE_WORKSPACE_BYTES = 6 << 10
-
-
-def chunk_length(matrix: Array) -> int:
-    """The taps in each of the fewest even chunks whose sums all fit. The rows must be whole turns of the loop."""
-    turns: int = matrix.shape[1] // _UNROLLED
-    lengths = (_UNROLLED * -(-turns // chunks) for chunks in range(1, turns + 1))
-
-    def fits(length: int) -> bool:
-        chunks = np.abs(pad_to_multiple(matrix, length, axis=1)).reshape(-1, length)
-        return bool(128 * chunks.sum(axis=1).max() < _LIFT)
-
-    return next(filter(fits, lengths))
 
 
 @dataclass(frozen=True)
@@ -60,7 +47,7 @@ class TripleProduct(LinearMicroKernel):
         super().__init__(job, tile, windows)
         self.triples, self.epilogue = tile.pixels // TRIPLE, job.shared(epilogue_of)
         self.padded = pad_to_multiple(self.matrix, _UNROLLED, axis=1)
-        self.taps, self.chunk = int(self.padded.shape[1]), chunk_length(self.padded)
+        self.taps, self.chunk = int(self.padded.shape[1]), chunk_length(self.padded, _UNROLLED)
         self.chunks = -(-self.taps // self.chunk)
         self.workspace_bytes = self.triples * _TRIPLE_BYTES * (self.taps + self.chunks * tile.channels)
         require(self.triples == 1 or self.workspace_bytes <= _AMPLE_WORKSPACE_BYTES, "The packed patches are small.")
