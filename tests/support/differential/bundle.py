@@ -87,7 +87,7 @@ class _Bundle:
             first = seen.setdefault((anonymous, offset_type, finds_rows), defined)
             return match[0] if first == defined else f"#define {defined} {first}"
 
-        sections = re.split(r"(?m)^(?=#if !?\w+_TUNED$)", text)
+        sections = re.split(r"(?m)^(?=#if !?\w+_TUNED$|#ifndef \w+_YIELD$)", text)  # the preamble ends at the yield
         return "".join(each if each.startswith(unbuilt) else _FUNCTION.sub(share, each) for each in sections)
 
     def suspects(self):
