@@ -9,7 +9,7 @@ from aotc.kernels.contract import Job
 from aotc.kernels.elementwise.tiles import BINARY_PARAMETERS, BinaryTile, PlaneHeader, PlaneMicroKernel
 from aotc.kernels.tiles import Tile
 from aotc.ops.binary import Additive
-from aotc.targets.armv7em.runs import clamp_of, each_run
+from aotc.targets.armv7em.runs import clamp_of, each_run, require_long_row
 
 _ROUND = 8  # elements in a round of the loop
 _BATCH = 3  # whose loads the spare registers hold
@@ -18,6 +18,7 @@ _BATCH = 3  # whose loads the spare registers hold
 class DspAdd(PlaneMicroKernel):
     def __init__(self, job: Job, tile: Tile) -> None:
         super().__init__(job, tile)
+        require_long_row(self.binary)
         self.clamp = clamp_of(self.binary)
         self.rounds, self.rest = divmod(self.binary.period, _ROUND)
 

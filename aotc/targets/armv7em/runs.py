@@ -5,10 +5,18 @@ from contextlib import contextmanager
 
 from aotc.asm import Function, Register, at
 from aotc.kernels.code import load_fields
+from aotc.kernels.contract import require
 from aotc.kernels.drivers import Clamp
 from aotc.kernels.elementwise.binary import Binary
 from aotc.kernels.elementwise.tiles import PlaneHeader
 from aotc.targets.armv7em.clamp import clamp_to
+
+_SHORTEST_ROW = 32  # below it, the call costs more than portable C loses on a constant or repeated operand
+
+
+def require_long_row(binary: Binary) -> None:
+    is_repaid = not binary.partial or binary.row_length >= _SHORTEST_ROW
+    require(is_repaid, f"A row has {_SHORTEST_ROW} elements, or both operands are computed and whole.")
 
 
 def clamp_of(binary: Binary) -> Clamp | None:

@@ -16,7 +16,7 @@ from aotc.ops.binary import Add
 from aotc.ops.fixed_point import Rounding
 from aotc.targets.armv7em.linear import ACTIVATIONS
 from aotc.targets.armv7em.requantize import EpilogueShape, control_word
-from aotc.targets.armv7em.runs import clamp_of, each_run
+from aotc.targets.armv7em.runs import clamp_of, each_run, require_long_row
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -48,6 +48,7 @@ class DspStagedAdd(BinaryMicroKernel):
     def __init__(self, job: Job, tile: Tile) -> None:
         super().__init__(job, tile)
         binary = self.binary
+        require_long_row(binary)
         assert isinstance(binary.op, Add)
         self.op, is_a_coarse = binary.op, binary.a.type.scale >= binary.b.type.scale
         self.coarse, self.fine = coarse, fine = (binary.a.type, binary.b.type)[:: 1 if is_a_coarse else -1]
