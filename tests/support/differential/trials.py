@@ -102,7 +102,7 @@ def random_trial(core, seed):
 
 
 def kernel_label(factory):
-    """Such as "armv7em.DspMatrix(pixels=2)"."""
+    """The package and the class, with the keywords that the factory fixes."""
     kind, keywords = getattr(factory, "func", factory), getattr(factory, "keywords", {})
     tile = ", ".join(f"{name}={getattr(value, '__name__', value)}" for name, value in keywords.items())
     return f"{kind.__module__.split('.')[2]}.{kind.__name__}({tile})"
