@@ -93,9 +93,11 @@ class HeliumGemm(LinearMicroKernel):
 
     def constants(self, filters: Array) -> Array:
         product, tiles = self.product, filters[self.product.walk.tiles(SUM_LANES)]
-        words = [self.layer.folded_bias, *[self.offsets] * product.has_offsets]
+        weights, words = self.matrix, [self.layer.folded_bias]
+        if product.has_offsets:
+            weights, words = weights - self.offsets[:, None], [*words, self.offsets]
         parts = [
-            *product.pack(self.matrix[tiles] - self.offsets[tiles, None]),
+            *product.pack(weights[tiles]),
             *(as_bytes(each[tiles], np.int32) for each in words),
             *self.epilogue.lanes(product.form, tiles),
         ]
