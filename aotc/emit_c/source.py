@@ -27,7 +27,7 @@ _TEMPLATES = Path(__file__).parent / "templates"
 _BUILD_ID = "\1"  # holds its place until the text has been hashed
 _DISPATCH_STACK_BYTES = 128  # the entry point, the step and the layer, and a C library or division routine at the end
 # For the estimate of the code's size, from linked images.
-_BYTES_PER_INSTRUCTION, _BYTES_PER_STATEMENT, _BYTES_PER_LAYER, _BYTES_OF_LIBRARY = 3.5, 20, 80, 500
+_BYTES_PER_STATEMENT, _BYTES_PER_LAYER, _BYTES_OF_LIBRARY = 20, 80, 500
 
 
 @dataclass(frozen=True)
@@ -184,6 +184,4 @@ def _estimated_bytes(definition: Definition) -> float:
         return definition.code_bytes
     if definition.source.rstrip().endswith(f"}} {definition.name};"):
         return 0
-    if "__asm__" in definition.source:
-        return _BYTES_PER_INSTRUCTION * definition.source.count('\\n"')
     return _BYTES_PER_STATEMENT * definition.source.count(";")

@@ -1,4 +1,4 @@
-"""Cores and boards as data, the assembly builder, and one package of micro-kernels for each instruction set."""
+"""Cores and boards as data, and one package of tiles for each instruction set."""
 
 from aotc.kernels.catalogue import kernels_in
 from aotc.kernels.contract import KernelFactory
