@@ -19,7 +19,8 @@ def as_bytes(values: Array, dtype: type[np.integer] = np.int8) -> Array:
 
 def in_tiles(matrix: Array, channels: int) -> Array:
     """`[filter, i]` as `[tile, i, filter of the tile]`. Filters of zeros fill up the last."""
-    return pad_to_multiple(matrix, channels).reshape(-1, channels, matrix.shape[1]).transpose(0, 2, 1)
+    tiles = -(-len(matrix) // channels)
+    return pad_to_multiple(matrix, channels).reshape(tiles, channels, matrix.shape[1]).transpose(0, 2, 1)
 
 
 def nibbles(high: Array, low: Array) -> Array:

@@ -1,123 +1,231 @@
-"""A matrix product for one pixel at a time, which is all that most dense layers have."""
+"""A matrix product with a `mul` for each product: for lone pixels, as dense layers have, and for 16-bit inputs.
 
-from collections.abc import Sequence
+Where the sums may outgrow a word, each chunk of taps carries their upper halves to the frame. The totals then
+saturate, well beyond the last step of the outputs.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
 
 from aotc.asm import Function, Label, Register, Routine, at
-from aotc.asm.rv32im import RV32IM
-from aotc.ir import Array
+from aotc.asm.rv32im import RV32IM, ZERO
+from aotc.ir import Array, DType
 from aotc.kernels.code import load_fields
-from aotc.kernels.contract import Job
+from aotc.kernels.contract import Job, require, required
 from aotc.kernels.gemm.pixel_list import ENTRY_BYTES, OUT, PATCH, PixelList
 from aotc.kernels.gemm.tiles import GemmTile
-from aotc.kernels.linear_tiles import LinearMicroKernel, LinearTile
+from aotc.kernels.linear import linear_layer
+from aotc.kernels.linear_tiles import LinearMicroKernel, LinearTile, WeightFormat
 from aotc.kernels.packing import in_tiles, pad_to_multiple
 from aotc.kernels.windows import Windows
 from aotc.targets.rv32im.mover import MOVER
-from aotc.targets.rv32im.requantize import EpilogueWriter, Form, epilogue_of
+from aotc.targets.rv32im.products import multiply_accumulate
+from aotc.targets.rv32im.requantize import Epilogue, EpilogueWriter, Form, epilogue_of, limit
 from aotc.targets.rv32im.streams import Header, open_streams
+from aotc.targets.rv32im.weights import FORMATS, packed, side_by_side, stored_weights
 
 _UNROLLED = 8
+_CHUNK = 256  # taps, whose sum is at most `_SATURATED`
+_SATURATED = 1 << 30
+_SLACK = 1 << 26  # more than the lower half and the taps after the last chunk add to a saturated total
+_HALF_BITS = 16
+
+
+@dataclass(frozen=True)
+class _Shape:
+    pixels: int
+    block: int
+    value_bytes: int
+    weights: WeightFormat
+    chunks: int  # 0 if the sums fit a word
+    has_loop: bool
+    last_taps: int
+    form: Form
 
 
 class PixelProduct(LinearMicroKernel):
     def __init__(self, job: Job, tile: LinearTile, windows: Windows) -> None:
         super().__init__(job, tile, windows)
-        self.epilogue = job.shared(epilogue_of)
+        self.value_bytes = self.layer.input.type.dtype.size
+        require(tile.pixels == 1 or self.value_bytes == 2, "The inputs are too wide to share a product.")
         self.rounds, self.last_taps = divmod(self.layer.patch_length, _UNROLLED)
+        if self.stairs.fits_int32:
+            self.chunks, self.epilogue = 0, job.shared(epilogue_of)
+        else:
+            require(self.rounds, "Wide sums have many taps.")
+            require(self.weight_format is not WeightFormat.OFFSET_BYTES, "Wide sums have no weights' zero point.")
+            self.chunks, self.epilogue = -(-self.rounds * _UNROLLED // _CHUNK), job.shared(_saturated_epilogue)
 
     def generate(self) -> Routine:
-        return _routine(self.tile.channels, self.epilogue.form, self.rounds > 0, self.last_taps)
+        tile, loops = self.tile, (self.chunks, self.rounds > 0, self.last_taps)
+        return _routine(
+            _Shape(tile.pixels, tile.channels, self.value_bytes, self.weight_format, *loops, self.epilogue.form)
+        )
 
     def counts(self, pixels: int) -> dict[str, float]:
         tiles = -(-self.filters // self.tile.channels)
         return {
-            "pixels": pixels,
+            "pixels": pixels // self.tile.pixels,
             "tiles": tiles,
-            "rounds": self.rounds,
+            "rounds": self.rounds / max(self.chunks, 1),
             "used": self.filters / tiles / self.tile.channels,
         }
 
     def constants(self, filters: Array) -> Array:
-        shifts, multipliers = self.epilogue.channel_constants(filters)
-        bytes_ = in_tiles(np.column_stack([self.matrix[filters], shifts]), self.tile.channels)
-        words = pad_to_multiple(np.column_stack([self.layer.folded_bias[filters], multipliers]), self.tile.channels)
-        return self.epilogue.with_header(bytes_, words, self.rounds * _UNROLLED, self.filters)
+        """The header's length is the bytes of a patch in the first chunk, which is the short one."""
+        block, (shifts, multipliers) = self.tile.channels, self.epilogue.channel_constants(filters)
+        weights, *columns = (in_tiles(each, block) for each in (*stored_weights(self, filters), shifts))
+        bytes_ = side_by_side(packed(weights, self.weight_format), *columns)
+        words = pad_to_multiple(np.column_stack([self.layer.folded_bias[filters], multipliers]), block)
+        taps = self.rounds * _UNROLLED - max(self.chunks - 1, 0) * _CHUNK
+        return self.epilogue.with_header(bytes_, words, taps * self.value_bytes, self.filters)
+
+
+def _saturated_epilogue(job: Job) -> Epilogue:
+    """For `Job.shared`."""
+    layer = job.shared(linear_layer)
+    is_small = layer.accumulator is DType.INT64 and np.abs(layer.folded_bias).max() < _SATURATED
+    require(is_small, "The sums fit 32 bits, or have 64 and biases of 31.")
+    stairs = layer.staircase and layer.staircase.saturated(_SATURATED - _SLACK, _SATURATED + _SLACK)
+    return Epilogue(required(stairs, "A sum of more than 31 bits gives the least or the greatest output."))
 
 
 @cache
-def _routine(block: int, form: Form, has_loop: bool, last_taps: int) -> Routine:
-    return _Writer(block, form).write(has_loop, last_taps)
+def _routine(shape: _Shape) -> Routine:
+    return _Writer(shape).write()
 
 
 class _Writer:
-    def __init__(self, block: int, form: Form) -> None:
-        self.block, self.form = block, form
-        self.asm = Function(
-            RV32IM, "aotc_pixel_product", PixelList.PARAMETERS, f"Tiles of {block} filters by one pixel."
-        )
+    """One pixel leaves registers for the epilogue's constants and the output. Several load them for each tile."""
+
+    def __init__(self, shape: _Shape) -> None:
+        self.shape, self.form, self.is_single = shape, shape.form, shape.pixels == 1
+        summary = f"Tiles of {shape.block} filters by {'one pixel' if self.is_single else f'{shape.pixels} pixels'}."
+        self.asm = Function(RV32IM, "aotc_pixel_product", PixelList.PARAMETERS, summary)
         self.header, self.pixel, self.pixels_end, workspace = self.asm.arguments
         self.asm.release(workspace)
 
-    def write(self, has_loop: bool, last_taps: int) -> Routine:
-        asm = self.asm
-        epilogue = EpilogueWriter(asm, self.form, self.header)
-        with asm.until(self.pixel, self.pixels_end, "pixels"):
+    def write(self) -> Routine:
+        asm, shape = self.asm, self.shape
+        epilogue = EpilogueWriter(asm, self.form, self.header) if self.is_single else None
+        if not self.is_single:
+            asm.spill(self.pixels_end)
+        with asm.until(self.pixel, self.pixels_end if self.is_single else asm.slot("pixels_end"), "pixels"):
             self.bytes, self.words = open_streams(asm, self.header)
-            out, done = asm.load("out", at(self.pixel, OUT)), asm.label()
-            (left,) = load_fields(asm, self.header, Header, "filters")
+            outs, done = self._listed("out", OUT) if self.is_single else [], asm.label()
+            (self.left,) = load_fields(asm, self.header, Header, "filters")
             with asm.loop("tiles") as top:
-                sums = [asm.load(f"sum{i}", at(self.words, i * self.form.word_bytes)) for i in range(self.block)]
+                sums = [
+                    [asm.load(f"sum{i}{j}", at(self.words, i * self.form.word_bytes)) for j in range(shape.pixels)]
+                    for i in range(shape.block)
+                ]
                 with asm.scope():
-                    self._multiply(sums, has_loop, last_taps)
+                    self._multiply(sums)
                 with asm.running("used"):
-                    self._finish(epilogue, sums, out, left, done)
+                    self._finish(epilogue or EpilogueWriter(asm, self.form, self.header), sums, outs, done)
                 asm("j", top)
             asm.place(done)
-            asm.advance(self.pixel, ENTRY_BYTES)
+            asm.advance(self.pixel, shape.pixels * ENTRY_BYTES)
         return asm.finish()
 
-    def _multiply(self, sums: Sequence[Register], has_loop: bool, last_taps: int) -> None:
-        asm = self.asm
-        patch = asm.load("patch", at(self.pixel, PATCH))
-        if has_loop:
-            end = asm.load("patch_end", at(self.header, Header.offset_of("length")))
-            asm("add", end, end, patch)
-            with asm.until(patch, end, "rounds"):
-                self._multiply_taps(sums, patch, _UNROLLED)
-        self._multiply_taps(sums, patch, last_taps)
+    def _listed(self, role: str, field: int) -> list[Register]:
+        return [self.asm.load(f"{role}{i}", at(self.pixel, i * ENTRY_BYTES + field)) for i in range(self.shape.pixels)]
 
-    def _multiply_taps(self, sums: Sequence[Register], patch: Register, taps: int) -> None:
+    def _multiply(self, sums: Sequence[Sequence[Register]]) -> None:
+        asm, shape = self.asm, self.shape
+        patches, has_offsets = self._listed("patch", PATCH), shape.weights is WeightFormat.OFFSET_BYTES
+        value_sums = [asm.constant(f"value_sum{j}", 0) for j in range(shape.pixels * has_offsets)]
+        multiply = partial(multiply_accumulate, asm, sums, self.bytes, patches, shape.value_bytes)
+        are_nibbles = shape.weights is WeightFormat.NIBBLES
+        with self._carrying(sums) if shape.chunks else nullcontext():
+            if shape.has_loop:
+                end = asm.load("patch_end", at(self.header, Header.offset_of("length")))
+                asm("add", end, end, patches[0])
+                with asm.repeated(shape.chunks):
+                    with asm.until(patches[0], end, "rounds"):
+                        multiply(_UNROLLED, are_nibbles, value_sums)
+                    if shape.chunks:
+                        self._carry(sums)
+                        asm.advance(end, _CHUNK * shape.value_bytes)
+            multiply(shape.last_taps, are_nibbles, value_sums)
+        if has_offsets:
+            self._subtract_offsets(sums, value_sums)
+
+    def _subtract_offsets(self, sums: Sequence[Sequence[Register]], value_sums: Sequence[Register]) -> None:
         asm = self.asm
-        with asm.scope():
-            value, weights = asm.take("value"), asm.take_many("weight", 2)
-            for _ in range(taps):
-                asm.stream("lb", value, patch)
-                for first in range(0, self.block, len(weights)):
-                    for weight in weights:
-                        asm.stream("lb", weight, self.bytes)
-                    for weight in weights:
-                        asm("mul", weight, weight, value)
-                    for total, weight in zip(sums[first:], weights, strict=False):
-                        asm("add", total, total, weight)
+        offset, product = asm.take("offset"), asm.take("product")
+        for of_filter in sums:
+            asm.stream("lb", offset, self.bytes)
+            for total, value_sum in zip(of_filter, value_sums, strict=True):
+                asm("mul", product, offset, value_sum)
+                asm("sub", total, total, product)
+
+    @contextmanager
+    def _carrying(self, sums: Sequence[Sequence[Register]]) -> Iterator[None]:
+        """`_carry` works inside. Afterwards the sums are whole again, or saturated."""
+        asm = self.asm
+        for total in itertools.chain(*sums):
+            asm.store(ZERO, asm.slot(total.role))
+        yield
+        least, most = (asm.constant("bound", each >> _HALF_BITS) for each in (-_SATURATED, _SATURATED))
+        upper = asm.take("upper")
+        for total in itertools.chain(*sums):
+            asm("lw", upper, asm.slot(total.role))
+            limit(asm, upper, "blt", least)
+            limit(asm, upper, "bgt", most)
+            asm("slli", upper, upper, _HALF_BITS)
+            asm("add", total, total, upper)
+
+    def _carry(self, sums: Sequence[Sequence[Register]]) -> None:
+        asm = self.asm
+        for total in itertools.chain(*sums):
+            with asm.scope():
+                upper, carry = asm.fetch(total.role, "upper"), asm.take("carry")
+                asm("srai", carry, total, _HALF_BITS)
+                asm("add", upper, upper, carry)
+                asm.store(upper, asm.slot(total.role))
+                asm("slli", total, total, _HALF_BITS)
+                asm("srli", total, total, _HALF_BITS)
 
     def _finish(
-        self, epilogue: EpilogueWriter, sums: Sequence[Register], out: Register, left: Register, done: Label
+        self, epilogue: EpilogueWriter, sums: Sequence[Sequence[Register]], outs: Sequence[Register], done: Label
     ) -> None:
-        asm = self.asm
-        for index, total in enumerate(sums):
-            with epilogue.channel(at(self.words, index * self.form.word_bytes + 4), at(self.bytes, index)):
-                epilogue.store(total, at(out, index))
-            asm.advance(left, -1)
-            asm("beqz", left, done)
-        asm.advance(out, self.block)
-        asm.advance(self.words, self.block * self.form.word_bytes)
-        asm.advance(self.bytes, self.block * self.form.is_per_channel)
+        asm, block, form = self.asm, self.shape.block, self.form
+        if not self.is_single:
+            outs = self._listed("out", OUT)
+            with asm.scope():
+                (offset,) = load_fields(asm, self.header, Header, "filters")
+                asm("sub", offset, offset, self.left)
+                if form.out_bytes == 2:
+                    asm("slli", offset, offset, 1)
+                for out in outs:
+                    asm("add", out, out, offset)
+        for index, of_filter in enumerate(sums):
+            with epilogue.channel(at(self.words, index * form.word_bytes + 4), at(self.bytes, index)):
+                for total, out in zip(of_filter, outs, strict=True):
+                    epilogue.store(total, at(out, index * form.out_bytes))
+                    asm.release(total)
+            asm.advance(self.left, -1)
+            asm("beqz", self.left, done)
+        if self.is_single:
+            asm.advance(outs[0], block * form.out_bytes)
+        asm.advance(self.words, block * form.word_bytes)
+        asm.advance(self.bytes, block * form.is_per_channel)
 
 
+_tile = partial(
+    GemmTile,
+    isa=RV32IM,
+    generator=PixelProduct,
+    activations=(DType.INT8, DType.INT16),
+    windows=(partial(PixelList, mover=MOVER),),
+)
 TILES = [
-    GemmTile(isa=RV32IM, generator=PixelProduct, channels=channels, windows=(partial(PixelList, mover=MOVER),))
-    for channels in (2, 8)
+    *(_tile(pixels=pixels, channels=channels, weights=FORMATS) for pixels, channels in ((1, 2), (1, 8), (2, 4))),
+    _tile(pixels=3, channels=4),  # which has no register to spare for other weights
 ]

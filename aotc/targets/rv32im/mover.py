@@ -1,5 +1,6 @@
 """Fills and copies with aligned words. The C library's may go byte by byte."""
 
+import math
 from functools import cache
 
 from aotc.asm import Function, Register, Routine, at
@@ -30,7 +31,7 @@ def _copy(cells: Cells) -> Routine:
     assert cells.repeats == 1
     asm = Function(RV32IM, "aotc_copy", COPY_PARAMETERS, f"Copies cells of {cells.nbytes} bytes.")
     source, to, count = asm.arguments
-    unit = 4 if cells.is_aligned else 1
+    unit = math.gcd(4, cells.nbytes, cells.from_step, cells.to_step)
     turns = (cells.nbytes // unit - 1) // _UNROLLED
     with asm.counted(count, "cells"), asm.stepping(source, cells.from_step), asm.stepping(to, cells.to_step):
         if turns:

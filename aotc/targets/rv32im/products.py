@@ -1,46 +1,63 @@
 """The inner loop of a tile of sums."""
 
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 
 from aotc.asm import Function, Register, at
-
-Stream = tuple[str, Register]  # a load instruction, and the pointer that it reads from
+from aotc.asm.rv32im import LOADS
+from aotc.targets.rv32im.weights import extract_nibble
 
 
 def multiply_accumulate(
-    asm: Function, sums: Sequence[Sequence[Register]], weights: Stream, values: Stream, taps: int
+    asm: Function,
+    sums: Sequence[Sequence[Register]],
+    weights: Register,
+    values: Sequence[Register],
+    value_bytes: int,
+    taps: int,
+    are_nibbles: bool = False,
+    value_sums: Sequence[Register] = (),
 ) -> None:
-    """`sums[i][j] += weight[i] * value[j]` for each tap, and moves both streams past what it read.
+    """`sums[i][j] += weight[i] * value[j]` for each tap, and moves the pointers past what it read.
 
+    `values` has a pointer for each `j`, and may repeat one. Each value is also added to any `value_sums`.
     No result is used by the very next instruction, which is what loads need, and on some cores multiplications.
     """
-    positions = dict.fromkeys((weights, values), 0)
+    positions, weight_bytes = Counter[Register](), taps * len(sums) >> are_nibbles
+    pending: tuple[Register, Register] | None = None
 
-    def load(register: Register, stream: Stream) -> None:
-        asm(stream[0], register, at(stream[1], positions[stream]))
-        positions[stream] += asm.isa.table.find(stream[0], 2).access_bytes
+    def load(register: Register, pointer: Register, nbytes: int) -> None:
+        asm(LOADS[nbytes], register, at(pointer, positions[pointer]))
+        positions[pointer] += nbytes
+
+    def settle() -> None:
+        nonlocal pending
+        if pending:
+            asm("add", pending[0], *pending)
+        pending = None
 
     with asm.scope():
-        held, weight = asm.take_many("value", len(sums[0])), asm.take("weight")
+        held, weight = asm.take_many("value", len(values)), asm.take("weight")
+        byte = asm.take("nibbles") if are_nibbles else weight
         products = itertools.cycle(asm.take_many("product", 2))
-        pending: tuple[Register, Register] | None = None
-
-        def settle() -> None:
-            nonlocal pending
-            if pending:
-                asm("add", pending[0], *pending)
-            pending = None
-
-        for _, (index, of_weight) in itertools.product(range(taps), enumerate(sums)):
-            load(weight, weights)
-            for value in held if index == 0 else ():
-                load(value, values)
+        for tap, (index, of_weight) in itertools.product(range(taps), enumerate(sums)):
+            if not (is_high := are_nibbles and index % 2 == 1):
+                load(byte, weights, 1)
+            for value, pointer in zip(held, values, strict=True) if index == 0 else ():
+                load(value, pointer, value_bytes)
+            if tap == index == 0:  # with no addition pending, this is what the first loads can hide behind
+                asm.advance(weights, weight_bytes)
+                positions[weights] -= weight_bytes
             settle()
+            if are_nibbles:
+                extract_nibble(asm, weight, byte, is_high)
             for total, value in zip(of_weight, held, strict=True):
                 asm("mul", product := next(products), weight, value)
                 settle()
                 pending = total, product
-        for (_, pointer), nbytes in positions.items():
+            for total, value in zip(value_sums, held, strict=False) if index == 0 else ():
+                asm("add", total, total, value)
+        for pointer, nbytes in positions.items():
             asm.advance(pointer, nbytes)
         settle()

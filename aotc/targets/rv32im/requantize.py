@@ -1,6 +1,7 @@
-"""Requantization as `(mulh(4 * sum, multiplier) + addend) >> (shift + 1)`.
+"""Requantization as `(mulh(sum << prescale, multiplier) + addend) >> (shift + 1)`.
 
-The high word of four times the sum keeps every bit that the roundings look at, so the low word is never needed.
+The high word of four times the sum keeps every bit that two roundings look at. One rounding needs only the bit below
+the point, so its sums may fill their word. The low word is computed only where it takes that to tell a tie.
 """
 
 from collections.abc import Iterator
@@ -10,23 +11,30 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from aotc.asm import Address, Function, Register, at
+from aotc.asm.rv32im import STORES, ZERO
 from aotc.ir import Array
 from aotc.kernels.code import load_fields
 from aotc.kernels.contract import Job, required
 from aotc.kernels.linear import linear_layer
-from aotc.kernels.requantize.ladder import Datapath, LeftShift, first_exact
+from aotc.kernels.requantize.ladder import Datapath, Ladder, LeftShift, first_exact
 from aotc.kernels.requantize.rungs import Rung
 from aotc.kernels.requantize.staircase import Staircase
 from aotc.ops.fixed_point import Rounding
 from aotc.targets.rv32im.streams import Header, with_header
 
-_LARGEST_SHIFT = 22  # leaves room for the zero point in the addend
-_ONE_ROUNDING = Datapath(left_shift=LeftShift.NONE, largest_shift=_LARGEST_SHIFT, largest_sum=2**29 - 1)
-_TWO_ROUNDINGS = replace(_ONE_ROUNDING, least_shift=1)
-_DOUBLE_LADDER = {Rung.TWICE_UP: _TWO_ROUNDINGS, Rung.TWICE_AWAY: _TWO_ROUNDINGS, Rung.NEARLY_EVEN: _ONE_ROUNDING}
-_SINGLE_LADDER = {Rung.ONCE: _ONE_ROUNDING, Rung.NEARLY_EVEN: _ONE_ROUNDING}
+_ROOM_BITS = 30  # of the addend, which holds the zero point
+_NEEDS_ONE_BIT = (Rung.ONCE, Rung.EVEN)  # below the point
 # What the addend has besides a half and the zero point.
-_NUDGES = {Rung.ONCE: 0, Rung.TWICE_UP: 1, Rung.TWICE_AWAY: 1, Rung.NEARLY_EVEN: -1}
+_NUDGES = {Rung.TWICE_UP: 1, Rung.TWICE_AWAY: 1, Rung.NEARLY_EVEN: -1, Rung.EVEN: -1}
+
+
+def _ladder(stairs: Staircase, largest_shift: int) -> Ladder:
+    quadrupled = Datapath(left_shift=LeftShift.NONE, largest_shift=largest_shift, largest_sum=2**29 - 1)
+    if stairs.rounding is Rounding.DOUBLE and stairs.exponent.min() < 0:
+        twice, mixed = replace(quadrupled, least_shift=1), replace(quadrupled, left_shift=LeftShift.SHARED)
+        return {Rung.TWICE_UP: twice, Rung.TWICE_AWAY: twice, Rung.NEARLY_EVEN: quadrupled, Rung.DOUBLE: mixed}
+    whole = Datapath(left_shift=LeftShift.SHARED, least_shift=2, largest_shift=largest_shift + 2, largest_sum=2**31 - 1)
+    return {Rung.ONCE: whole, Rung.NEARLY_EVEN: quadrupled, Rung.EVEN: whole}
 
 
 @dataclass(frozen=True)
@@ -34,17 +42,10 @@ class Form:
     """All that an epilogue's code depends on."""
 
     rung: Rung
-    has_relu: bool
+    prescale: int
+    has_relu: bool  # if so negative sums give the least output, and are not multiplied at all
     is_per_channel: bool
-
-    @property
-    def corrects_ties(self) -> bool:
-        return self.rung in (Rung.TWICE_AWAY, Rung.NEARLY_EVEN)
-
-    @property
-    def skips_negatives(self) -> bool:
-        """They give the least output, and are not multiplied at all."""
-        return self.has_relu and not self.corrects_ties
+    out_bytes: int
 
     @property
     def word_bytes(self) -> int:
@@ -54,11 +55,15 @@ class Form:
 
 class Epilogue:
     def __init__(self, stairs: Staircase) -> None:
-        found = first_exact(stairs, _DOUBLE_LADDER if stairs.rounding is Rounding.DOUBLE else _SINGLE_LADDER)
-        found = required(found, "The sums fit 30 bits, and the high word of one product gives the layer's results.")
+        largest_shift = _ROOM_BITS - (8 if stairs.dtype.size == 1 else abs(2 * stairs.zero_point + 1).bit_length())
+        found = first_exact(stairs, _ladder(stairs, largest_shift))
+        found = required(found, "The scaled sums fit a word, and one product gives the layer's results.")
+        spare_bits = 0 if found.rung in _NEEDS_ONE_BIT else 2
         self.stairs, self.multiplier = stairs, found.multiplier
-        self.shift = np.where(stairs.mantissa == 0, _LARGEST_SHIFT, found.right)
-        self.form = Form(found.rung, stairs.low == stairs.zero_point, not stairs.is_per_tensor)
+        self.shift = np.where(stairs.mantissa == 0, largest_shift, found.right + spare_bits - 2)
+        prescale, has_relu = int(found.left[0]) + spare_bits, stairs.low == stairs.zero_point
+        is_per_channel = not stairs.is_per_tensor or found.rung is Rung.DOUBLE
+        self.form = Form(found.rung, prescale, has_relu, is_per_channel, stairs.dtype.size)
 
     def with_header(self, bytes_: Array, words: Array, length: int, filters: int) -> Array:
         scaling = {"multiplier": int(self.multiplier[0]), "shift": int(self.shift[0])}
@@ -66,7 +71,7 @@ class Epilogue:
 
     def channel_constants(self, filters: Array) -> tuple[Array, Array]:
         """Shifts `[filter, 1]` for the bytes, and multipliers for the words. With one for all, `[filter, 0]`."""
-        columns = slice(0 if self.stairs.is_per_tensor else 1)
+        columns = slice(int(self.form.is_per_channel))
         return self.shift[filters, None][:, columns], self.multiplier[filters, None][:, columns]
 
 
@@ -97,18 +102,18 @@ class EpilogueWriter:
 
     def store(self, total: Register, address: Address) -> None:
         """Spoils `total`."""
-        asm = self.asm
-        if self.form.skips_negatives:
-            asm("sb", self.low, address)
+        asm, store = self.asm, STORES[self.form.out_bytes]
+        if self.form.has_relu:
+            asm(store, self.low, address)
             with asm.skipped_if("bltz", total, taken=0.5):
                 self._scale(total)
                 limit(asm, total, "bgt", self.high)
-                asm("sb", total, address)
+                asm(store, total, address)
         else:
             self._scale(total)
-            limit(asm, total, "blt", self.low, taken=self.form.has_relu / 2)
+            limit(asm, total, "blt", self.low)
             limit(asm, total, "bgt", self.high)
-            asm("sb", total, address)
+            asm(store, total, address)
 
     def _load(self, multiplier: Address, shift: Address) -> None:
         asm = self.asm
@@ -116,27 +121,43 @@ class EpilogueWriter:
         asm("lbu", self.shift, shift)
         asm("lw", self.multiplier, multiplier)
         asm("sll", self.addend, self.half_steps, self.shift)
-        asm.advance(self.addend, _NUDGES[self.form.rung])
+        asm.advance(self.addend, _NUDGES.get(self.form.rung, 0))
+        if self.form.rung is Rung.DOUBLE:
+            self.step = asm.constant("step", left := self.form.prescale - 2)
+            asm("sltu", self.step, self.step, self.shift, note="whether this channel rounds twice")
+            asm("slli", self.step, self.step, left)
+            asm("add", self.addend, self.addend, self.step)
+            asm("slli", self.step, self.step, 1, note="one step of its first rounding")
         asm("addi", self.shift, self.shift, 1)
 
     def _scale(self, total: Register) -> None:
         asm, rung = self.asm, self.form.rung
         with asm.scope():
-            asm("slli", total, total, 2)
-            if rung is Rung.TWICE_AWAY:
-                asm("srai", correction := asm.take("sign"), total, 31)
-                asm("slli", correction, correction, 1)
+            if self.form.prescale:
+                asm("slli", total, total, self.form.prescale)
+            if rounds_away := rung in (Rung.TWICE_AWAY, Rung.DOUBLE) and not self.form.has_relu:
+                asm("srai", sign := asm.take("sign"), total, 31)
+                if rung is Rung.DOUBLE:
+                    asm("mul", sign, sign, self.step)
+                else:
+                    asm("slli", sign, sign, 1)
+            if rung is Rung.EVEN:
+                asm("mul", is_inexact := asm.take("is_inexact"), total, self.multiplier)
+                asm("sltu", is_inexact, ZERO, is_inexact)
             asm("mulh", total, total, self.multiplier)
-            if rung is Rung.NEARLY_EVEN:
-                asm("sra", correction := asm.take("parity"), total, self.shift)
-                asm("andi", correction, correction, 1)
-            if self.form.corrects_ties:
-                asm("add", total, total, correction)
+            if rounds_away:
+                asm("add", total, total, sign)
+            if rung in (Rung.NEARLY_EVEN, Rung.EVEN):
+                asm("sra", parity := asm.take("parity"), total, self.shift)
+                asm("andi", parity, parity, 1)
+                if rung is Rung.EVEN:
+                    asm("or", parity, parity, is_inexact)
+                asm("add", total, total, parity)
             asm("add", total, total, self.addend)
             asm("sra", total, total, self.shift)
 
 
-def limit(asm: Function, value: Register, passes: str, bound: Register, taken: float = 0) -> None:
+def limit(asm: Function, value: Register, passes: str, bound: Register) -> None:
     """One side of a clamp, which seldom acts. `passes` is the branch for a value beyond the bound."""
-    with asm.detour_if(passes, value, bound, taken=taken):
+    with asm.detour_if(passes, value, bound):
         asm.move(value, bound)

@@ -4,7 +4,7 @@ See `aotc.kernels.gemm.triples`. Each sum starts from a lift that keeps it posit
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -12,18 +12,19 @@ import numpy as np
 
 from aotc.asm import Function, Register, Routine, at
 from aotc.asm.rv32im import RV32IM, ZERO
-from aotc.ir import Array
+from aotc.ir import Array, DType
 from aotc.kernels.contract import Job, require
 from aotc.kernels.gemm.pixel_list import ENTRY_BYTES, OUT, PATCH, PixelList
 from aotc.kernels.gemm.tiles import GemmTile
 from aotc.kernels.gemm.triples import MIDDLE_SHIFT, SUM_BITS, TRIPLE, chunk_length
-from aotc.kernels.linear_tiles import LinearMicroKernel, LinearTile
+from aotc.kernels.linear_tiles import LinearMicroKernel, LinearTile, WeightFormat
 from aotc.kernels.packing import in_tiles, pad_to_multiple
 from aotc.kernels.windows import Windows
 from aotc.targets.rv32im.mover import MOVER
 from aotc.targets.rv32im.products import multiply_accumulate
 from aotc.targets.rv32im.requantize import EpilogueWriter, Form, epilogue_of, limit
 from aotc.targets.rv32im.streams import Header, open_streams
+from aotc.targets.rv32im.weights import FORMATS, packed, side_by_side, stored_weights
 
 _LIFT = 1 << SUM_BITS - 1  # added to each sum of a chunk, so that it is not negative
 _TRIPLE_BYTES = 8
@@ -37,6 +38,7 @@ class _Shape:
     triples: int
     chunk: int  # in taps, or 0 if the whole patch is one
     chunks: int
+    weights: WeightFormat
     form: Form
 
 
@@ -45,16 +47,18 @@ class TripleProduct(LinearMicroKernel):
 
     def __init__(self, job: Job, tile: LinearTile, windows: Windows) -> None:
         super().__init__(job, tile, windows)
+        require(self.layer.input.type.dtype is DType.INT8, "The input is int8.")
         self.triples, self.epilogue = tile.pixels // TRIPLE, job.shared(epilogue_of)
-        self.padded = pad_to_multiple(self.matrix, _UNROLLED, axis=1)
-        self.taps, self.chunk = int(self.padded.shape[1]), chunk_length(self.padded, _UNROLLED)
+        self.taps = self.layer.patch_length + -self.layer.patch_length % _UNROLLED
+        self.chunk = chunk_length(self.matrix, _UNROLLED)
         self.chunks = -(-self.taps // self.chunk)
-        self.workspace_bytes = self.triples * _TRIPLE_BYTES * (self.taps + self.chunks * tile.channels)
+        results = tile.channels + (self.weight_format is WeightFormat.OFFSET_BYTES)
+        self.workspace_bytes = self.triples * _TRIPLE_BYTES * (self.taps + self.chunks * results)
         require(self.triples == 1 or self.workspace_bytes <= _AMPLE_WORKSPACE_BYTES, "The packed patches are small.")
 
     def generate(self) -> Routine:
-        chunk = self.chunk * (self.chunks > 1)
-        return _routine(_Shape(self.tile.channels, self.triples, chunk, self.chunks, self.epilogue.form))
+        chunk, form = self.chunk * (self.chunks > 1), self.epilogue.form
+        return _routine(_Shape(self.tile.channels, self.triples, chunk, self.chunks, self.weight_format, form))
 
     def counts(self, pixels: int) -> dict[str, float]:
         blocks, length = -(-self.filters // self.tile.channels), self.layer.patch_length
@@ -69,8 +73,13 @@ class TripleProduct(LinearMicroKernel):
         }
 
     def constants(self, filters: Array) -> Array:
-        shifts, multipliers = self.epilogue.channel_constants(filters)
-        bytes_ = in_tiles(np.column_stack([self.padded[filters], shifts]), self.tile.channels)
+        block, (shifts, multipliers) = self.tile.channels, self.epilogue.channel_constants(filters)
+        weights, offsets = stored_weights(self, filters)
+        filling = np.repeat(offsets, self.taps - weights.shape[1], axis=1)  # as weights of zero are stored
+        weights = pad_to_multiple(np.column_stack([weights, filling]), _UNROLLED, axis=1)
+        chunks = np.split(weights, range(self.chunk, self.taps, self.chunk), axis=1)
+        taps = in_tiles(np.column_stack([part for chunk in chunks for part in (chunk, offsets)]), block)
+        bytes_ = side_by_side(packed(taps, self.weight_format), in_tiles(shifts, block))
         bias = self.layer.folded_bias[filters].astype(np.int64) - self.chunks * _LIFT
         words = np.column_stack([bias, multipliers])
         return self.epilogue.with_header(bytes_, words, self.layer.patch_length, self.filters)
@@ -101,25 +110,30 @@ def _routine(shape: _Shape) -> Routine:
 
 
 class _Tile:
-    """The workspace holds the packed taps, then the words of each chunk's sums, filter by filter."""
+    """The workspace holds the packed taps, then the words of each chunk's sums, filter by filter.
+
+    For weights with a zero point a chunk has one more tap, which lies before its sums: the others' total, negated.
+    """
 
     def __init__(self, asm: Function, shape: _Shape, triples: int) -> None:
         self.asm, self.shape = asm, shape
         self.pixels = TRIPLE * triples
         self.tap_bytes = triples * _TRIPLE_BYTES
-        self.chunk_bytes = shape.block * self.tap_bytes  # of its sums
+        self.has_offsets = shape.weights is WeightFormat.OFFSET_BYTES
+        self.chunk_bytes = (shape.block + self.has_offsets) * self.tap_bytes  # of its sums
 
     def write(self) -> None:
         asm = self.asm
         with asm.scope():
             self._pack()
+        if self.has_offsets:
+            self._each_chunk(self._total_chunk)
         with asm.scope():
             self.bytes, self.words = open_streams(asm, header := asm.fetch("constants"))
             asm.release(header)
             asm.store(ZERO, asm.slot("channel"))
             with asm.loop("blocks") as top:
-                with asm.scope():
-                    self._multiply()
+                self._multiply()
                 asm("bnez", self._finish(), top)
             pixel = asm.fetch("pixel")
             asm.advance(pixel, self.pixels * ENTRY_BYTES)
@@ -164,48 +178,73 @@ class _Tile:
             asm.advance(patch, taps)
         asm.advance(to, taps * self.tap_bytes)
 
-    def _multiply(self) -> None:
+    def _each_chunk(self, write: Callable[[Register, Register, Register], None]) -> None:
+        """`write` gets the chunk's taps, their end and its results. It moves the first past the taps."""
         asm, shape = self.asm, self.shape
-        taps, stop = asm.fetch("workspace", "taps"), asm.fetch("packed_end", "stop")
-        if shape.chunks == 1:
-            self._multiply_chunk(taps, stop, stop)
-            return
-        results = asm.take("results")
-        asm.move(results, stop)
-        with asm.loop(shape.chunks) as top:
-            with asm.scope():
-                end = asm.fetch("packed_end", "end")
-                asm.add_constant(stop, taps, shape.chunk * self.tap_bytes)
-                limit(asm, stop, "bgtu", end)
-            self._multiply_chunk(taps, stop, results)
-            asm("lw", stop, asm.slot("packed_end"))
-            asm.advance(results, self.chunk_bytes)
-            asm("bne", taps, stop, top)
+        with asm.scope():
+            taps, stop = asm.fetch("workspace", "taps"), asm.fetch("packed_end", "stop")
+            if shape.chunks == 1:
+                write(taps, stop, stop)
+                return
+            asm.move(results := asm.take("results"), stop)
+            with asm.loop(shape.chunks) as top:
+                with asm.scope():
+                    end = asm.fetch("packed_end", "end")
+                    asm.add_constant(stop, taps, shape.chunk * self.tap_bytes)
+                    limit(asm, stop, "bgtu", end)
+                with asm.scope(), asm.stepping(results, self.chunk_bytes):
+                    write(taps, stop, results)
+                    asm("lw", stop, asm.slot("packed_end"))
+                asm("bne", taps, stop, top)
+
+    def _total_chunk(self, taps: Register, stop: Register, results: Register) -> None:
+        asm = self.asm
+        totals = [asm.constant(f"total{j}", 0) for j in range(self.tap_bytes // 4)]
+        with asm.until(taps, stop, "rounds"):
+            words = asm.take_many("word", len(totals))
+            for _ in range(_UNROLLED):
+                for word in words:
+                    asm.stream("lw", word, taps)
+                for total, word in zip(totals, words, strict=True):
+                    asm("sub", total, total, word)
+        for index, total in enumerate(totals):
+            asm.store(total, at(results, 4 * index))
+
+    def _multiply(self) -> None:
+        if needs_room := self.shape.weights is WeightFormat.NIBBLES and self.shape.chunks > 1:
+            self.asm.spill(self.words)
+        self._each_chunk(self._multiply_chunk)
+        if needs_room:
+            self.words = self.asm.fetch("words")
 
     def _multiply_chunk(self, taps: Register, stop: Register, results: Register) -> None:
-        asm, block = self.asm, self.shape.block
+        asm, block, are_nibbles = self.asm, self.shape.block, self.shape.weights is WeightFormat.NIBBLES
         lifts = (_LIFT, _LIFT + (_LIFT << MIDDLE_SHIFT)) * (self.pixels // TRIPLE)
-        with asm.scope():
-            sums = [[asm.constant(f"sum{i}{j}", lift) for j, lift in enumerate(lifts)] for i in range(block)]
-            with asm.until(taps, stop, "rounds"):
-                multiply_accumulate(asm, sums, ("lb", self.bytes), ("lw", taps), _UNROLLED)
-            for index, total in enumerate(itertools.chain(*sums)):
-                asm("sw", total, at(results, 4 * index))
+        sums = [[asm.constant(f"sum{i}{j}", lift) for j, lift in enumerate(lifts)] for i in range(block)]
+        with asm.until(taps, stop, "rounds"):
+            multiply_accumulate(asm, sums, self.bytes, [taps] * len(lifts), 4, _UNROLLED, are_nibbles)
+        if self.has_offsets:
+            multiply_accumulate(asm, sums, self.bytes, [results] * len(lifts), 4, 1)
+        for index, total in enumerate(itertools.chain(*sums)):
+            asm("sw", total, at(results, 4 * index))
 
     def _finish(self) -> Register:
         """Gives the number of filters that are left."""
-        asm = self.asm
+        asm, out_bytes = self.asm, self.shape.form.out_bytes
         header, results = asm.fetch("constants", "header"), asm.fetch("packed_end", "results")
+        asm.advance(results, self.has_offsets * self.tap_bytes)
         channel, outs = asm.fetch("channel"), self._listed("out", OUT)
         left = asm.load("left", at(header, Header.offset_of("filters")))
         writer, stop = EpilogueWriter(asm, self.shape.form, header), asm.constant("stop", self.shape.block)
         asm("sub", left, left, channel)
         limit(asm, stop, "bgt", left)
         asm("sub", left, left, stop)
-        for out in outs:
+        for _, out in itertools.product(range(out_bytes), outs):
             asm("add", out, out, channel)
         asm("add", channel, channel, stop)
         asm.store(channel, asm.slot("channel"))
+        if out_bytes == 2:
+            asm("slli", stop, stop, 1)
         asm("add", stop, stop, outs[0])
         asm.release(channel, header)
         mask = asm.constant("mask", (1 << SUM_BITS) - 1)
@@ -214,7 +253,7 @@ class _Tile:
             with writer.channel(at(self.words, 4), at(self.bytes)):
                 for total, out in zip(totals, outs, strict=True):
                     writer.store(total, at(out))
-                    asm.advance(out, 1)
+                    asm.advance(out, out_bytes)
             asm.advance(results, self.tap_bytes)
             asm.advance(self.words, self.shape.form.word_bytes)
             asm.advance(self.bytes, self.shape.form.is_per_channel)
@@ -257,8 +296,12 @@ class _Tile:
                     asm("add", totals[index], bases[index], value)
 
 
-_WINDOWS = (partial(PixelList, mover=MOVER, grain=TRIPLE, reads_first=True),)
-TILES = [
-    GemmTile(isa=RV32IM, generator=TripleProduct, pixels=2 * TRIPLE, channels=4, windows=_WINDOWS),
-    GemmTile(isa=RV32IM, generator=TripleProduct, pixels=TRIPLE, channels=8, windows=_WINDOWS),
-]
+_tile = partial(
+    GemmTile,
+    isa=RV32IM,
+    generator=TripleProduct,
+    activations=(DType.INT8, DType.INT16),
+    weights=FORMATS,
+    windows=(partial(PixelList, mover=MOVER, grain=TRIPLE, reads_first=True),),
+)
+TILES = [_tile(pixels=2 * TRIPLE, channels=4), _tile(pixels=TRIPLE, channels=8)]
