@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated
 
 from aotc.asm import Routine
-from aotc.ir import Array, DType, Node, Op, row_count
+from aotc.ir import Array, Node, Op, row_count
 from aotc.kernels.code import Call, Int8s, Struct
 from aotc.kernels.contract import Job, KernelFactory, Operators, Stages, Traversal, require
 from aotc.kernels.drivers import ROW_INSTRUCTIONS, drive
@@ -43,13 +43,14 @@ def totals(job: Job) -> Totals:
     op, node = stages.expect(*_OPERATORS)
     clamp, x = stages.take_clamps(node.output), node.inputs[0].type
     stages.expect_end()
-    require(x.dtype is node.output.type.dtype is DType.INT8 and x.quant, "The input and output are quantized int8.")
+    require(x.dtype is node.output.type.dtype and x.quant, "The input and output are quantized, and of one type.")
     require(x.rank > 1 and _covers_all_but_channels(op, node), "Each channel gives one result.")
     height, channels = row_count(x.shape), x.shape[-1]
     shape, count = (height, x.elements // (height * channels), channels), x.elements // channels
     if average := _average(op, node, count, clamp):
         return Totals(*shape, False, -average.origin * count, average.stairs)
-    return Totals(*shape, True, -128, uniform_staircase(Multiplier.of(1), Rounding.DOUBLE, sum_bounds(1, 0), 0, clamp))
+    unchanged = uniform_staircase(Multiplier.of(1), Rounding.DOUBLE, x.dtype.limits, 0, clamp, x.dtype)
+    return Totals(*shape, True, x.dtype.limits[0], unchanged)
 
 
 def _covers_all_but_channels(op: Op, node: Node) -> bool:
@@ -65,8 +66,9 @@ def _average(op: Op, node: Node, count: int, clamp: Bounds) -> Average | None:
     if isinstance(op, AveragePool):
         return pool_average(op, x, output, count, clamp)
     if isinstance(op, Summing):
-        sums = sum_bounds(count, x.zero_point)
-        return Average(x.zero_point, uniform_staircase(op.multiplier(x), op.rounding, sums, output.zero_point, clamp))
+        sums = sum_bounds(count, x.zero_point, x.dtype)
+        stairs = uniform_staircase(op.multiplier(x), op.rounding, sums, output.zero_point, clamp, output.dtype)
+        return Average(x.zero_point, stairs)
     return None
 
 
@@ -117,6 +119,7 @@ class TiledTotals(TiledKernel):
 
     def __init__(self, job: Job, tile: Tile) -> None:
         super().__init__(job, tile)
+        tile.require_activations(job.stages[0].inputs[0].type)
         self.totals, self.micro = job.shared(totals), tile.generator(job, tile)
         self.scratch_bytes = 4 * self.totals.channels
 

@@ -1,16 +1,17 @@
-"""Averages of bytes, by a reciprocal in place of the division."""
+"""Averages, by a reciprocal in place of the division."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from aotc.ir import TensorType
+from aotc.ir import DType, TensorType
 from aotc.kernels.contract import require
 from aotc.kernels.requantize.staircase import Bounds, Staircase, uniform_staircase
 from aotc.ops.fixed_point import Multiplier, Rounding, divide_away
 from aotc.ops.pool import AveragePool
 
-_MAX_DIVISOR = 2047  # beyond it, a 31-bit reciprocal could take a sum of bytes past a tie
+# By the bytes of an element. Beyond it, a 31-bit reciprocal could take a sum past a tie.
+_MAX_DIVISOR = {1: 2047, 2: 127}
 
 
 class Average(NamedTuple):
@@ -20,8 +21,9 @@ class Average(NamedTuple):
     stairs: Staircase
 
 
-def sum_bounds(count: int, origin: int) -> Bounds:
-    return (-128 - origin) * count, (127 - origin) * count
+def sum_bounds(count: int, origin: int, dtype: DType = DType.INT8) -> Bounds:
+    low, high = dtype.limits
+    return (low - origin) * count, (high - origin) * count
 
 
 def pool_average(op: AveragePool, x: TensorType, output: TensorType, count: int, clamp: Bounds) -> Average:
@@ -30,11 +32,11 @@ def pool_average(op: AveragePool, x: TensorType, output: TensorType, count: int,
         origin, zero_point, multiplier = x.zero_point, output.zero_point, op.multiplier(x, count)
     else:
         # A reciprocal that is a little too large takes ties away from zero, which is up if no sum is negative.
-        require(1 < count <= _MAX_DIVISOR, "A reciprocal divides exactly.")
-        origin = zero_point = -128 * op.ties_up
+        require(1 < count <= _MAX_DIVISOR[x.dtype.size], "A reciprocal divides exactly.")
+        origin = zero_point = x.dtype.limits[0] * op.ties_up
         multiplier = Multiplier(np.array(2**31 // count + 1), np.array(0))
-    stairs = uniform_staircase(multiplier, op.rounding, sum_bounds(count, origin), zero_point, clamp)
-    return Average(origin, stairs)
+    sums = sum_bounds(count, origin, x.dtype)
+    return Average(origin, uniform_staircase(multiplier, op.rounding, sums, zero_point, clamp, output.dtype))
 
 
 def short_reciprocal(count: int, fraction_bits: int) -> int | None:

@@ -25,7 +25,7 @@ from aotc.kernels.packing import in_tiles, pad_to_multiple
 from aotc.kernels.windows import Windows
 from aotc.targets.rv32im.mover import MOVER
 from aotc.targets.rv32im.products import multiply_accumulate
-from aotc.targets.rv32im.requantize import Epilogue, EpilogueWriter, Form, epilogue_of, limit
+from aotc.targets.rv32im.requantize import ACTIVATIONS, Epilogue, EpilogueWriter, Form, epilogue_of, limit
 from aotc.targets.rv32im.streams import Header, open_streams
 from aotc.targets.rv32im.weights import FORMATS, packed, side_by_side, stored_weights
 
@@ -222,7 +222,7 @@ _tile = partial(
     GemmTile,
     isa=RV32IM,
     generator=PixelProduct,
-    activations=(DType.INT8, DType.INT16),
+    activations=ACTIVATIONS,
     windows=(partial(PixelList, mover=MOVER),),
 )
 TILES = [

@@ -14,7 +14,7 @@ import numpy as np
 
 from aotc.asm import Function, Register, Routine, at
 from aotc.asm.rv32im import IMMEDIATES, LOADS, RV32IM
-from aotc.ir import Array, DType
+from aotc.ir import Array
 from aotc.kernels.contract import Job, require
 from aotc.kernels.depthwise.tiles import DepthwiseTile
 from aotc.kernels.geometry import Geometry
@@ -22,7 +22,7 @@ from aotc.kernels.linear_tiles import LinearMicroKernel, LinearTile, WeightForma
 from aotc.kernels.windows import RowList
 from aotc.kernels.windows.row_list import ENTRY_BYTES
 from aotc.targets.rv32im.mover import MOVER
-from aotc.targets.rv32im.requantize import EpilogueWriter, Form, epilogue_of
+from aotc.targets.rv32im.requantize import ACTIVATIONS, EpilogueWriter, Form, epilogue_of
 from aotc.targets.rv32im.streams import open_streams
 from aotc.targets.rv32im.weights import FORMATS, extract_nibble, packed, stored_weights
 
@@ -241,7 +241,7 @@ TILES = [
         isa=RV32IM,
         generator=BlockDepthwise,
         pixels=_MOST_SUMS,
-        activations=(DType.INT8, DType.INT16),
+        activations=ACTIVATIONS,
         weights=FORMATS,
         windows=(partial(RowList, mover=MOVER),),
     )

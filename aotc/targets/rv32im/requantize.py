@@ -1,7 +1,8 @@
 """Requantization as `(mulh(sum << prescale, multiplier) + addend) >> (shift + 1)`.
 
 The high word of four times the sum keeps every bit that two roundings look at. One rounding needs only the bit below
-the point, so its sums may fill their word. The low word is computed only where it takes that to tell a tie.
+the point, so its sums may fill their word. The low word is computed only to tell a tie, or to give two more bits
+of a sum that is too large to quadruple.
 """
 
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ import numpy as np
 
 from aotc.asm import Address, Function, Register, at
 from aotc.asm.rv32im import STORES, ZERO
-from aotc.ir import Array
+from aotc.ir import Array, DType
 from aotc.kernels.code import load_fields
 from aotc.kernels.contract import Job, required
 from aotc.kernels.linear import linear_layer
@@ -22,6 +23,7 @@ from aotc.kernels.requantize.staircase import Staircase
 from aotc.ops.fixed_point import Rounding
 from aotc.targets.rv32im.streams import Header, with_header
 
+ACTIVATIONS = (DType.INT8, DType.INT16)
 _ROOM_BITS = 30  # of the addend, which holds the zero point
 _NEEDS_ONE_BIT = (Rung.ONCE, Rung.EVEN)  # below the point
 # What the addend has besides a half and the zero point.
@@ -32,9 +34,16 @@ def _ladder(stairs: Staircase, largest_shift: int) -> Ladder:
     quadrupled = Datapath(left_shift=LeftShift.NONE, largest_shift=largest_shift, largest_sum=2**29 - 1)
     if stairs.rounding is Rounding.DOUBLE and stairs.exponent.min() < 0:
         twice, mixed = replace(quadrupled, least_shift=1), replace(quadrupled, left_shift=LeftShift.SHARED)
-        return {Rung.TWICE_UP: twice, Rung.TWICE_AWAY: twice, Rung.NEARLY_EVEN: quadrupled, Rung.DOUBLE: mixed}
+        ladder = {Rung.TWICE_UP: twice, Rung.TWICE_AWAY: twice, Rung.NEARLY_EVEN: quadrupled}
+        return ladder | {Rung.DOUBLE: mixed} if stairs.exponent.max() >= 0 else ladder
     whole = Datapath(left_shift=LeftShift.SHARED, least_shift=2, largest_shift=largest_shift + 2, largest_sum=2**31 - 1)
     return {Rung.ONCE: whole, Rung.NEARLY_EVEN: quadrupled, Rung.EVEN: whole}
+
+
+def _can_borrow_bits(stairs: Staircase) -> bool:
+    """Whether the product's bits from 30 up fit a word, with the addend."""
+    addend = (abs(2 * stairs.zero_point + 1) + 1) * 2.0**-stairs.exponent
+    return bool(stairs.exponent.max() < 0 and (stairs.reach() * stairs.multiplier / 2**30 + addend).max() < 2**31)
 
 
 @dataclass(frozen=True)
@@ -57,17 +66,23 @@ class Epilogue:
     def __init__(self, stairs: Staircase) -> None:
         largest_shift = _ROOM_BITS - (8 if stairs.dtype.size == 1 else abs(2 * stairs.zero_point + 1).bit_length())
         found = first_exact(stairs, _ladder(stairs, largest_shift))
+        borrows_bits = not found and _can_borrow_bits(stairs)
+        if borrows_bits:
+            found = first_exact(stairs, {Rung.TWICE_AWAY: Datapath(least_shift=1, largest_shift=largest_shift)})
         found = required(found, "The scaled sums fit a word, and one product gives the layer's results.")
         spare_bits = 0 if found.rung in _NEEDS_ONE_BIT else 2
         self.stairs, self.multiplier = stairs, found.multiplier
         self.shift = np.where(stairs.mantissa == 0, largest_shift, found.right + spare_bits - 2)
-        prescale, has_relu = int(found.left[0]) + spare_bits, stairs.low == stairs.zero_point
-        is_per_channel = not stairs.is_per_tensor or found.rung is Rung.DOUBLE
-        self.form = Form(found.rung, prescale, has_relu, is_per_channel, stairs.dtype.size)
+        prescale, has_relu = 0 if borrows_bits else int(found.left[0]) + spare_bits, stairs.low == stairs.zero_point
+        self.form = Form(found.rung, prescale, has_relu, not stairs.is_per_tensor, stairs.dtype.size)
 
     def with_header(self, bytes_: Array, words: Array, length: int, filters: int) -> Array:
         scaling = {"multiplier": int(self.multiplier[0]), "shift": int(self.shift[0])}
         return with_header(self.stairs, bytes_, words, length=length, filters=filters, **scaling)
+
+    def header(self) -> Array:
+        """Alone, for a layer with one multiplier and no weights."""
+        return self.with_header(np.zeros(0), np.zeros(0), 0, 0)
 
     def channel_constants(self, filters: Array) -> tuple[Array, Array]:
         """Shifts `[filter, 1]` for the bytes, and multipliers for the words. With one for all, `[filter, 0]`."""
@@ -144,7 +159,13 @@ class EpilogueWriter:
             if rung is Rung.EVEN:
                 asm("mul", is_inexact := asm.take("is_inexact"), total, self.multiplier)
                 asm("sltu", is_inexact, ZERO, is_inexact)
+            if borrows_bits := rung is Rung.TWICE_AWAY and not self.form.prescale:
+                asm("mul", low_bits := asm.take("low_bits"), total, self.multiplier)
+                asm("srli", low_bits, low_bits, 30)
             asm("mulh", total, total, self.multiplier)
+            if borrows_bits:
+                asm("slli", total, total, 2)
+                asm("add", total, total, low_bits)
             if rounds_away:
                 asm("add", total, total, sign)
             if rung in (Rung.NEARLY_EVEN, Rung.EVEN):
@@ -157,7 +178,7 @@ class EpilogueWriter:
             asm("sra", total, total, self.shift)
 
 
-def limit(asm: Function, value: Register, passes: str, bound: Register) -> None:
+def limit(asm: Function, value: Register, passes: str, bound: Register, taken: float = 0) -> None:
     """One side of a clamp, which seldom acts. `passes` is the branch for a value beyond the bound."""
-    with asm.detour_if(passes, value, bound):
+    with asm.detour_if(passes, value, bound, taken=taken):
         asm.move(value, bound)

@@ -22,7 +22,7 @@ from aotc.kernels.packing import in_tiles, pad_to_multiple
 from aotc.kernels.windows import Windows
 from aotc.targets.rv32im.mover import MOVER
 from aotc.targets.rv32im.products import multiply_accumulate
-from aotc.targets.rv32im.requantize import EpilogueWriter, Form, epilogue_of, limit
+from aotc.targets.rv32im.requantize import ACTIVATIONS, EpilogueWriter, Form, epilogue_of, limit
 from aotc.targets.rv32im.streams import Header, open_streams
 from aotc.targets.rv32im.weights import FORMATS, packed, side_by_side, stored_weights
 
@@ -300,7 +300,7 @@ _tile = partial(
     GemmTile,
     isa=RV32IM,
     generator=TripleProduct,
-    activations=(DType.INT8, DType.INT16),
+    activations=ACTIVATIONS,
     weights=FORMATS,
     windows=(partial(PixelList, mover=MOVER, grain=TRIPLE, reads_first=True),),
 )

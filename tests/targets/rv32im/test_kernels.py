@@ -1,12 +1,23 @@
+import numpy as np
 import pytest
 
-from aotc.ir import DType
+from aotc.compiler.pipeline import build
+from aotc.ir import DType, Quant, Tensor, TensorType
 from aotc.kernels.catalogue import kernels_of
-from aotc.ops.binary import Add, Sub
-from aotc.targets.rv32im import add, dense, depthwise, triples
+from aotc.kernels.requantize.rungs import Rung
+from aotc.ops.binary import Add, Mul, Sub
+from aotc.ops.fixed_point import Rounding
+from aotc.ops.linear import Dense
+from aotc.ops.pool import AveragePool
+from aotc.ops.reduction import Mean
+from aotc.ops.reference import Reference
+from aotc.ops.tail import Requantize
+from aotc.options import Options
+from aotc.targets.rv32im import add, arithmetic, dense, depthwise, pool, triples
 from tests.support import graphs
 from tests.support.binary_layers import EVERY_REPETITION, binary_layer, repetitions
 from tests.support.kernel_tester import check_kernels
+from tests.support.running import run_emitted
 
 TARGET = "rv32imc"
 DENSE, DEPTHWISE = kernels_of(dense), kernels_of(depthwise)
@@ -43,4 +54,81 @@ def test_adds_equal_the_reference():
 )
 def test_other_types(choices, factories):
     kinds = graphs.conv_layer, graphs.depthwise_layer, graphs.dense_layer
-    check_kernels(factories, TARGET, graphs.layers(3, 45, kinds, residual=False, **choices), 7)
+    check_kernels(factories, TARGET, graphs.layers(3, 45, kinds, residual=False, **choices), 4)
+
+
+def dense_of(weights, multipliers, rounding, dtype=DType.INT8, result=DType.INT8, weight_dtype=DType.INT8, zero=0):
+    """Seven pixels, so that each size of tile runs."""
+    net = graphs.Network(np.random.default_rng(0))
+    quant = Quant.per_axis(np.resize(multipliers, len(weights)), zero, 0)
+    constant = Tensor.constant("weights", weights.astype(np.int8), quant, weight_dtype)
+    x = net.builder.input("x", TensorType((7, weights.shape[1]), dtype, Quant.per_tensor(1, 0)))
+    sums = net.builder.add(Dense(accumulator=graphs.accumulator_for(x)), x, constant)
+    return net.finish(net.builder.add(Requantize(scale=1, zero_point=0, dtype=result, rounding=rounding), sums))
+
+
+def test_long_patches_are_summed_in_chunks():
+    rng = np.random.default_rng(0)
+    cases = [
+        dense_of(rng.choice([-8, 7], (5, 1203)), [3e-3], Rounding.DOUBLE, weight_dtype=DType.INT4),
+        dense_of(rng.integers(-128, 128, (5, 203)), [3e-4], Rounding.DOUBLE, zero=-90),
+    ]
+    ran = check_kernels(kernels_of(triples), TARGET, cases)
+    assert len({each.micro.weight_format for each in ran if each.micro.chunks > 1}) == 2
+
+
+def test_sums_beyond_32_bits_saturate():
+    """The weights lean to one side, so that inputs at the ends of their range overflow a word, and some come back."""
+    rng, depth = np.random.default_rng(0), 2051
+    weights = np.clip(rng.normal([[100], [-100], [0], [20], [64]], 30, (5, depth)), -127, 127)
+    graph = dense_of(weights, [1e-4], Rounding.REDUCED, DType.INT16, DType.INT16)
+    assert all(each.micro.chunks for each in check_kernels(DENSE, TARGET, [graph]))
+    turns = np.array([0, 500, 1000, 1025, 1050, 1500, depth])
+    x = np.where(np.arange(depth) < turns[:, None], 2**15 - 1, -(2**15)).astype(np.int16)
+    built = build(graph, Options(target=TARGET, name="net"))
+    assert "pixel_product" in built.fit.emitter.files["net.c"]
+    assert run_emitted(built.fit.emitter, [[x]]).outputs[0][0] == Reference(graph).run([x])[0].tobytes()
+
+
+@pytest.mark.parametrize(
+    ("rounding", "multipliers", "rung"),
+    [
+        (Rounding.DOUBLE, [0.25, 0.3, 0.5, 0.75, 2.6], Rung.DOUBLE),
+        (Rounding.DOUBLE, [0.5, 1, 2.6], Rung.ONCE),
+        (Rounding.EVEN, [3 / 64, 5 / 8, 1.5, 0.3], Rung.EVEN),
+    ],
+)
+def test_ties_and_large_multipliers(rounding, multipliers, rung):
+    weights = np.random.default_rng(0).integers(-20, 20, (40, 3))
+    ran = check_kernels(BYTE_GEMM[1:3], TARGET, [dense_of(weights, multipliers, rounding, result=DType.INT16)])
+    assert {each.micro.epilogue.form.rung for each in ran} == {rung}
+
+
+def mean_layer(rng, dtype):
+    net = graphs.Network(rng)
+    x, rounding = net.image(dtype=dtype), net.pick(Rounding.DOUBLE, Rounding.EVEN)
+    scale, zero_point = x.type.scale * net.pick(1, 0.37), net.zero_point(dtype)
+    return net.finish(net.builder.add(Mean(axes=(1, 2), scale=scale, zero_point=zero_point, rounding=rounding), x))
+
+
+def whole_average_layer(rng, dtype):
+    """Every window divides by its full size."""
+    net, padding = graphs.Network(rng), ((1, 1), (1, 1))
+    even = {"rounding": Rounding.EVEN, "padding": padding, "counted_padding": padding, "scale": 0.03}
+    op = AveragePool(size=(3, 2), strides=(2, 1), **net.pick({}, even, {"ties_up": dtype is DType.INT8}))
+    return net.finish(net.builder.add(op, net.input((1, 5, 4, net.pick(3, 8)), dtype)))
+
+
+@pytest.mark.parametrize("dtype", [DType.INT8, DType.INT16])
+def test_pools_equal_the_reference(dtype):
+    cases = graphs.layers(1, 70, [graphs.pool_layer] * 3 + [mean_layer, whole_average_layer], dtype=dtype)
+    ran = [each.micro for each in check_kernels(kernels_of(pool), TARGET, cases, 12)]
+    assert {each.layer.has_one_divisor for each in ran if isinstance(each, pool.ScalarAveragePool)} == {False, True}
+    assert {each.totals.is_maximum for each in ran if isinstance(each, pool.ScalarTotals)} == {False, True}
+
+
+def test_products_and_wide_additions_equal_the_reference():
+    kinds = Add, Sub, Mul
+    wide = graphs.layers(1, 42, [binary_layer], kinds=kinds, dtype=DType.INT16)
+    cases = [*wide, *graphs.layers(2, 30, [binary_layer], kinds=kinds)]
+    assert repetitions(check_kernels(kernels_of(arithmetic), TARGET, cases, 22)) == EVERY_REPETITION
