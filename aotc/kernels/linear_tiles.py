@@ -39,10 +39,10 @@ def weight_format(job: Job) -> WeightFormat:
 def weight_offsets(job: Job) -> Array:
     """For `Job.shared`: what to take off each filter's weights to make them bytes, above -128 if they can be.
 
-    Its sum then lacks that times the window's sum.
+    Its sum then lacks that times the window's sum. An offset is from -127 to 128, so that its negation is a byte.
     """
     matrix = job.shared(linear_layer).matrix
-    return np.asarray(np.maximum(matrix.max(axis=1) - 127, np.minimum(matrix.min(axis=1) + 127, 0)).astype(np.int16))
+    return np.asarray(np.maximum(matrix.max(axis=1) - 127, np.clip(matrix.min(axis=1) + 127, -127, 0)).astype(np.int16))
 
 
 def staircase_in_int32(job: Job) -> Staircase:
