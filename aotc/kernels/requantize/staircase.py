@@ -80,14 +80,6 @@ class Staircase:
         """For each channel, whether all its sums have one output."""
         return np.asarray((self.ends[:, 0] == self.ends[:, 1]) & (not self.may_wrap))
 
-    def saturated(self, least: int, most: int) -> "Staircase | None":
-        """For sums that stop growing at some magnitude from `least` to `most`, if that changes no output."""
-        sums = np.stack([self.least_sum, self.greatest_sum], axis=1)
-        if self.may_wrap or not np.array_equal(self.evaluate(np.clip(sums, -least, least)), self.ends):
-            return None
-        low, high = np.where(np.abs(sums) > least, np.sign(sums) * most, sums).T
-        return replace(self, least_sum=np.minimum(low, least), greatest_sum=np.maximum(high, -least))
-
     def evaluate(self, sums: Array) -> Array:
         """`sums[channel, i]`, as the reference computes it."""
         if self.fraction_bits:

@@ -1,7 +1,6 @@
 """A matrix product with a `mul` for each product: for lone pixels, as dense layers have, and for 16-bit inputs.
 
-Where the sums may outgrow a word, each chunk of taps carries their upper halves to the frame. The totals then
-saturate, well beyond the last step of the outputs.
+Where the sums may outgrow a word, each chunk of taps carries their upper halves to the frame. The totals saturate.
 """
 
 import itertools
@@ -16,23 +15,20 @@ from aotc.asm import Function, Label, Register, Routine, at
 from aotc.asm.rv32im import RV32IM, ZERO
 from aotc.ir import Array, DType
 from aotc.kernels.code import load_fields
-from aotc.kernels.contract import Job, require, required
+from aotc.kernels.contract import Job, require
 from aotc.kernels.gemm.pixel_list import ENTRY_BYTES, OUT, PATCH, PixelList
 from aotc.kernels.gemm.tiles import GemmTile
-from aotc.kernels.linear import linear_layer
 from aotc.kernels.linear_tiles import LinearMicroKernel, LinearTile, WeightFormat
 from aotc.kernels.packing import in_tiles, pad_to_multiple
 from aotc.kernels.windows import Windows
 from aotc.targets.rv32im.mover import MOVER
 from aotc.targets.rv32im.products import multiply_accumulate
-from aotc.targets.rv32im.requantize import ACTIVATIONS, Epilogue, EpilogueWriter, Form, epilogue_of, limit
+from aotc.targets.rv32im.requantize import ACTIVATIONS, EpilogueWriter, Form, epilogue_of
 from aotc.targets.rv32im.streams import Header, open_streams
 from aotc.targets.rv32im.weights import FORMATS, packed, side_by_side, stored_weights
 
 _UNROLLED = 8
-_CHUNK = 256  # taps, whose sum is at most `_SATURATED`
-_SATURATED = 1 << 30
-_SLACK = 1 << 26  # more than the lower half and the taps after the last chunk add to a saturated total
+_CHUNK, _CHUNK_REACH = 256, 1 << 30  # taps, and the most that their sum can be
 _HALF_BITS = 16
 
 
@@ -54,12 +50,12 @@ class PixelProduct(LinearMicroKernel):
         self.value_bytes = self.layer.input.type.dtype.size
         require(tile.pixels == 1 or self.value_bytes == 2, "The inputs are too wide to share a product.")
         self.rounds, self.last_taps = divmod(self.layer.patch_length, _UNROLLED)
-        if self.stairs.fits_int32:
-            self.chunks, self.epilogue = 0, job.shared(epilogue_of)
-        else:
-            require(self.rounds, "Wide sums have many taps.")
+        self.chunks, self.epilogue = 0, job.shared(epilogue_of)
+        if not self.stairs.fits_int32:
+            require(self.rounds and self.layer.accumulator is DType.INT64, "Wide sums have 64 bits, and many taps.")
+            require(np.abs(self.layer.folded_bias).max() < _CHUNK_REACH, "A bias leaves room for a chunk's sum.")
             require(self.weight_format is not WeightFormat.OFFSET_BYTES, "Wide sums have no weights' zero point.")
-            self.chunks, self.epilogue = -(-self.rounds * _UNROLLED // _CHUNK), job.shared(_saturated_epilogue)
+            self.chunks = -(-self.rounds * _UNROLLED // _CHUNK)
 
     def generate(self) -> Routine:
         tile, loops = self.tile, (self.chunks, self.rounds > 0, self.last_taps)
@@ -84,15 +80,6 @@ class PixelProduct(LinearMicroKernel):
         words = pad_to_multiple(np.column_stack([self.layer.folded_bias[filters], multipliers]), block)
         taps = self.rounds * _UNROLLED - max(self.chunks - 1, 0) * _CHUNK
         return self.epilogue.with_header(bytes_, words, taps * self.value_bytes, self.filters)
-
-
-def _saturated_epilogue(job: Job) -> Epilogue:
-    """For `Job.shared`."""
-    layer = job.shared(linear_layer)
-    is_small = layer.accumulator is DType.INT64 and np.abs(layer.folded_bias).max() < _SATURATED
-    require(is_small, "The sums fit 32 bits, or have 64 and biases of 31.")
-    stairs = layer.staircase and layer.staircase.saturated(_SATURATED - _SLACK, _SATURATED + _SLACK)
-    return Epilogue(required(stairs, "A sum of more than 31 bits gives the least or the greatest output."))
 
 
 @cache
@@ -172,14 +159,17 @@ class _Writer:
         for total in itertools.chain(*sums):
             asm.store(ZERO, asm.slot(total.role))
         yield
-        least, most = (asm.constant("bound", each >> _HALF_BITS) for each in (-_SATURATED, _SATURATED))
-        upper = asm.take("upper")
+        self._carry(sums)
+        bounds = [asm.constant("bound", each) for each in DType.INT16.limits]
         for total in itertools.chain(*sums):
-            asm("lw", upper, asm.slot(total.role))
-            limit(asm, upper, "blt", least)
-            limit(asm, upper, "bgt", most)
-            asm("slli", upper, upper, _HALF_BITS)
-            asm("add", total, total, upper)
+            with asm.scope():
+                upper = asm.fetch(total.role, "upper")
+                for passes, bound, lower in zip(("blt", "bgt"), bounds, (1, (1 << _HALF_BITS) - 1), strict=True):
+                    with asm.detour_if(passes, upper, bound):
+                        asm.move(upper, bound)
+                        asm.set(total, lower)
+                asm("slli", upper, upper, _HALF_BITS)
+                asm("add", total, total, upper)
 
     def _carry(self, sums: Sequence[Sequence[Register]]) -> None:
         asm = self.asm

@@ -51,6 +51,7 @@ class BlockDepthwise(LinearMicroKernel):
         geometry, slide, self.epilogue = self.geometry, windows.slide, job.shared(epilogue_of)
         registers = _SUMS_AND_WEIGHTS - (self.weight_format is WeightFormat.OFFSET_BYTES)
         require(geometry.kernel_width < registers, "A row of the window fits the registers.")
+        require(self.stairs.fits_int32, "The sums fit 32 bits.")
         require(geometry.taps <= _MOST_TAPS, f"The window has at most {_MOST_TAPS} taps.")
         sums = min(_MOST_SUMS, registers - geometry.kernel_width, max(_MOST_PRODUCTS // geometry.taps, 1))
         reach = IMMEDIATES.stop - _MOST_SUMS * slide.multiplier * slide.dtype.size

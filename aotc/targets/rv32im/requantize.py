@@ -8,6 +8,7 @@ of a sum that is too large to quadruple.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -15,8 +16,8 @@ from aotc.asm import Address, Function, Register, at
 from aotc.asm.rv32im import STORES, ZERO
 from aotc.ir import Array, DType
 from aotc.kernels.code import load_fields
-from aotc.kernels.contract import Job, required
-from aotc.kernels.linear import linear_layer
+from aotc.kernels.contract import Job, require, required
+from aotc.kernels.linear_tiles import staircase_in_int32
 from aotc.kernels.requantize.ladder import Datapath, Ladder, LeftShift, first_exact
 from aotc.kernels.requantize.rungs import Rung
 from aotc.kernels.requantize.staircase import Staircase
@@ -54,16 +55,18 @@ class Form:
     prescale: int
     has_relu: bool  # if so negative sums give the least output, and are not multiplied at all
     is_per_channel: bool
+    has_fraction: bool  # of the bias, which is added to the prescaled sum
     out_bytes: int
 
     @property
     def word_bytes(self) -> int:
-        """Of each filter in the stream of words: its bias, and its multiplier."""
-        return 4 + 4 * self.is_per_channel
+        """Of each filter in the stream of words: its bias, its multiplier, and its fraction."""
+        return 4 * (1 + self.is_per_channel + self.has_fraction)
 
 
 class Epilogue:
-    def __init__(self, stairs: Staircase) -> None:
+    def __init__(self, whole: Staircase) -> None:
+        stairs, bits = whole.finer, whole.fraction_bits
         largest_shift = _ROOM_BITS - (8 if stairs.dtype.size == 1 else abs(2 * stairs.zero_point + 1).bit_length())
         found = first_exact(stairs, _ladder(stairs, largest_shift))
         borrows_bits = not found and _can_borrow_bits(stairs)
@@ -74,7 +77,9 @@ class Epilogue:
         self.stairs, self.multiplier = stairs, found.multiplier
         self.shift = np.where(stairs.mantissa == 0, largest_shift, found.right + spare_bits - 2)
         prescale, has_relu = 0 if borrows_bits else int(found.left[0]) + spare_bits, stairs.low == stairs.zero_point
-        self.form = Form(found.rung, prescale, has_relu, not stairs.is_per_tensor, stairs.dtype.size)
+        require(prescale + bits < 32, "The multipliers are under 2**29.")
+        self.fraction = np.broadcast_to(whole.fraction << prescale, self.shift.shape)
+        self.form = Form(found.rung, prescale + bits, has_relu, not whole.is_per_tensor, bits > 0, stairs.dtype.size)
 
     def with_header(self, bytes_: Array, words: Array, length: int, filters: int) -> Array:
         scaling = {"multiplier": int(self.multiplier[0]), "shift": int(self.shift[0])}
@@ -85,14 +90,14 @@ class Epilogue:
         return self.with_header(np.zeros(0), np.zeros(0), 0, 0)
 
     def channel_constants(self, filters: Array) -> tuple[Array, Array]:
-        """Shifts `[filter, 1]` for the bytes, and multipliers for the words. With one for all, `[filter, 0]`."""
-        columns = slice(int(self.form.is_per_channel))
-        return self.shift[filters, None][:, columns], self.multiplier[filters, None][:, columns]
+        """Columns for the bytes and for the words. With one multiplier for all filters there are none."""
+        shifts, words = self.shift[filters, None], np.column_stack([self.multiplier, self.fraction])[filters]
+        return shifts[:, : self.form.is_per_channel], words[:, : self.form.word_bytes // 4 - 1]
 
 
 def epilogue_of(job: Job) -> Epilogue:
-    """For `Job.shared`."""
-    return Epilogue(required(job.shared(linear_layer).staircase, "The sums are requantized."))
+    """For `Job.shared`. A tile must saturate the sums if they do not fit a word."""
+    return Epilogue(job.shared(staircase_in_int32))
 
 
 class EpilogueWriter:
@@ -135,6 +140,8 @@ class EpilogueWriter:
         self.multiplier, self.shift, self.addend = map(asm.take, ("multiplier", "shift", "addend"))
         asm("lbu", self.shift, shift)
         asm("lw", self.multiplier, multiplier)
+        if self.form.has_fraction:
+            self.fraction = asm.load("fraction", at(multiplier.base, cast(int, multiplier.offset) + 4))
         asm("sll", self.addend, self.half_steps, self.shift)
         asm.advance(self.addend, _NUDGES.get(self.form.rung, 0))
         if self.form.rung is Rung.DOUBLE:
@@ -150,6 +157,8 @@ class EpilogueWriter:
         with asm.scope():
             if self.form.prescale:
                 asm("slli", total, total, self.form.prescale)
+            if self.form.has_fraction:
+                asm("add", total, total, self.fraction)
             if rounds_away := rung in (Rung.TWICE_AWAY, Rung.DOUBLE) and not self.form.has_relu:
                 asm("srai", sign := asm.take("sign"), total, 31)
                 if rung is Rung.DOUBLE:

@@ -47,7 +47,7 @@ class TripleProduct(LinearMicroKernel):
 
     def __init__(self, job: Job, tile: LinearTile, windows: Windows) -> None:
         super().__init__(job, tile, windows)
-        require(self.layer.input.type.dtype is DType.INT8, "The input is int8.")
+        require(self.layer.input.type.dtype is DType.INT8 and self.stairs.fits_int32, "Bytes give sums of 32 bits.")
         self.triples, self.epilogue = tile.pixels // TRIPLE, job.shared(epilogue_of)
         self.taps = self.layer.patch_length + -self.layer.patch_length % _UNROLLED
         self.chunk = chunk_length(self.matrix, _UNROLLED)
