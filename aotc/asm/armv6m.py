@@ -21,12 +21,15 @@ from aotc.asm.thumb import (
     listed,
     one_more_than_listed,
     opposite,
+    returning,
 )
 
 HIGH = "high"
 _SAVED_HIGH = CALLEE_SAVED[4:]
 _ALU, _LOAD, _STORE = Timing(Pipe.ALU), Timing(Pipe.LOAD, 2, latency=2), Timing(Pipe.STORE, 2)
 _LOADS, _STORES = Timing(Pipe.LOAD, one_more_than_listed), Timing(Pipe.STORE, one_more_than_listed)
+_BRANCH = Timing(Pipe.BRANCH, taken=1)
+_POP = Timing(Pipe.LOAD, returning(one_more_than_listed, _BRANCH.taken))
 _rows = partial(rows, size=2)
 
 
@@ -51,9 +54,9 @@ TABLE = Table(
     *(_rows(f"str{s}", "ra", _STORE, writes=(MEMORY,), **_access(n)) for n, s in SUFFIXES.items()),
     _rows("ldmia", "aw", _LOADS, reads=(MEMORY,)),
     _rows("stmia", "ar", _STORES, writes=(MEMORY,)),
-    _rows("pop", "w", _LOADS, reads=(MEMORY, "sp"), writes=("sp",)),
+    _rows("pop", "w", _POP, reads=(MEMORY, "sp"), writes=("sp",)),
     _rows("push", "r", _STORES, reads=("sp",), writes=(MEMORY, "sp")),
-    branch_rows(Timing(Pipe.BRANCH, taken=1), size=2),
+    branch_rows(_BRANCH, size=2),
 )
 
 

@@ -6,11 +6,22 @@ from dataclasses import replace
 from aotc.asm.instruction_set import CORE, SP, WORD, Frame, Line
 from aotc.asm.instructions import MEMORY, Instruction, Opcode, Pipe, Table, Timing, rows
 from aotc.asm.operands import Address, Indexing, Register
-from aotc.asm.thumb import CALLEE_SAVED, FLAGS, LOW, LR, SUFFIXES, Thumb, branch_rows, listed, one_more_than_listed
+from aotc.asm.thumb import (
+    CALLEE_SAVED,
+    FLAGS,
+    LOW,
+    LR,
+    SUFFIXES,
+    Thumb,
+    branch_rows,
+    listed,
+    one_more_than_listed,
+    returning,
+)
 
 REACH = 4096  # of a load's or a store's offset
 _GE = ("ge",)  # the flags of the lanes
-_ALU = Timing(Pipe.ALU)
+_ALU, _BRANCH = Timing(Pipe.ALU), Timing(Pipe.BRANCH, taken=2)
 
 
 def _is_always(_: Instruction) -> bool:
@@ -89,10 +100,11 @@ def scalar_rows(load: Timing, store: Timing, multiple: Callable[[Instruction], f
         yield from rows(f"str{suffix}", "ra", store, writes=(MEMORY,), is_narrow=_is_narrow_access, **access)
     yield from rows("ldr.n", "wa", load, size=2, reads=(MEMORY,), access_bytes=WORD, offsets=range(0, 128, WORD))
     loads_many, stores_many = Timing(Pipe.STORE, multiple), replace(store, issue=multiple)
-    yield from rows("pop", "w", loads_many, is_narrow=_is_narrow_list, reads=(MEMORY, "sp"), writes=("sp",))
+    pop = replace(loads_many, issue=returning(multiple, _BRANCH.taken))
+    yield from rows("pop", "w", pop, is_narrow=_is_narrow_list, reads=(MEMORY, "sp"), writes=("sp",))
     yield from rows("push", "r", stores_many, is_narrow=_is_narrow_list, reads=("sp",), writes=(MEMORY, "sp"))
-    yield from branch_rows(branch := Timing(Pipe.BRANCH, taken=2), is_narrow=_is_always)
-    yield from rows("add.pc", "mr", branch, size=2, spelling="add")
+    yield from branch_rows(_BRANCH, is_narrow=_is_always)
+    yield from rows("add.pc", "mr", _BRANCH, size=2, spelling="add")
 
 
 def _dsp_rows() -> Iterator[Opcode]:

@@ -15,6 +15,8 @@ from aotc.asm.schedule import schedule
 
 __all__ = ["Function", "OutOfRegistersError"]
 
+_MOST_GOVERNED = 4  # instructions that one can make conditional
+
 
 class Function(Allocator):
     """Call it to append an instruction: `asm("smlad", total, pair, weights, total)`.
@@ -237,13 +239,13 @@ class Function(Allocator):
         """The body is rare and goes out of line, so the usual path takes no jump. It returns to here, or to `back`."""
         self(branch, *operands, there := self.label(), taken=taken)
         back = back or self.place(self.label())
-        usual, self._blocks = self._blocks, [Block(self._frequency)]
+        usual, mode, self._blocks = self._blocks, self._mode, [Block(self._frequency)]
         with self.running(taken):
             self.place(there)
             yield
             self(self.isa.jump, back)
         self._detours += self._blocks
-        self._blocks = usual
+        self._blocks, self._mode, self._is_mode_certain = usual, mode, False
 
     def place_detours(self) -> None:
         """Here, where only branches may lead. Otherwise they follow the return, beyond a short branch's reach."""
@@ -273,5 +275,7 @@ class Function(Allocator):
         if step and index is not None and step in (access := block[index]).opcode.steps:
             address = Address(pointer, step, Indexing.POST_INCREMENT, cast(Address, access.address).misaligned)
             block[index] = Instruction(access.opcode, (access.operands[0], address), access.note, access.mode)
-        else:
+        elif step:
+            recent = enumerate(reversed(block[-_MOST_GOVERNED:]))
+            assert all(each.opcode.governs <= since for since, each in recent), "a step would be conditional"
             self.add_constant(pointer, pointer, step)

@@ -1,6 +1,6 @@
 """What the Thumb instruction sets share: their syntax, their branches and the procedure call standard's names."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from aotc.asm.instruction_set import InstructionSet, Line
@@ -26,6 +26,11 @@ def listed(physicals: Iterable[str]) -> RegisterList:
 def one_more_than_listed(instruction: Instruction) -> int:
     """The cycles of a load or a store multiple."""
     return 1 + sum(len(each.registers) for each in instruction.operands if isinstance(each, RegisterList))
+
+
+def returning(cycles: Callable[[Instruction], float], taken: int) -> Callable[[Instruction], float]:
+    """The cycles of a pop, which is a taken branch too if it loads pc."""
+    return lambda instruction: cycles(instruction) + taken * (PC.physical in instruction.writes)
 
 
 def branch_rows(timing: Timing, **more: Any) -> Iterator[Opcode]:
