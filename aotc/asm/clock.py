@@ -9,10 +9,11 @@ class Clock:
         self._free: dict[Pipe | str, float] = {}  # when each pipe and each register is, if that may be after `now`
 
     def start_of(self, instruction: Instruction) -> float:
-        free, start = self._free, self.now
-        for resource in (instruction.opcode.timing.pipe, *instruction.reads):
-            if resource in free and free[resource] > start:
-                start = free[resource]
+        free = self._free
+        start = max(self.now, free.get(instruction.opcode.timing.pipe, 0))
+        for register in instruction.reads:
+            if register in free and free[register] > start:
+                start = free[register]
         return start
 
     def issue(self, instruction: Instruction) -> None:

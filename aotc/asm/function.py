@@ -45,8 +45,10 @@ class Function(Allocator):
     def __call__(self, mnemonic: str, *operands: Operand, note: str = "", taken: float | None = None) -> None:
         """Unless it says otherwise, a branch counts as taken if it goes back or has no condition."""
         if self._owed or self._last_access:
-            for register in (each for operand in operands for each in registers_in(operand)):
-                self._settle(register)
+            for operand in operands:
+                for register in registers_in(operand):
+                    if register in self._owed or register in self._last_access:
+                        self._settle(register)
         instruction = self._instruction(mnemonic, operands, note)
         if instruction.opcode.timing.pipe is not Pipe.BRANCH:
             self._blocks[-1].instructions.append(instruction)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import Any
 
 from aotc.asm.operands import Address, Indexing, Label, Lane, Operand, Register, RegisterList, registers_in
@@ -14,7 +14,7 @@ class UndeclaredError(AssertionError):
     """A fault in a tile's generator: its instruction set has no row for an instruction."""
 
 
-class Pipe(Enum):
+class Pipe(IntEnum):  # which hashes much faster than an Enum, for the clock
     ALU = auto()
     LOAD = auto()
     STORE = auto()
@@ -76,7 +76,7 @@ def rows(mnemonics: str, signatures: str, timing: Timing, **more: Any) -> Iterat
 
 
 class Instruction:
-    __slots__ = ("mode", "note", "opcode", "operands", "reads", "taken", "writes")
+    __slots__ = ("address", "mode", "note", "opcode", "operands", "reads", "taken", "writes")
 
     def __init__(
         self, opcode: Opcode, operands: Sequence[Operand], note: str = "", mode: Hashable = None, taken: float = 1
@@ -84,10 +84,12 @@ class Instruction:
         """`mode` is what the mode register holds, if there is one. A branch is `taken` so often."""
         self.opcode, self.operands, self.note, self.mode, self.taken = opcode, operands, note, mode, taken
         self.reads, self.writes = set(opcode.reads), set(opcode.writes)
+        self.address: Address | None = None
         for letter, operand in zip(opcode.signature, operands, strict=True):
             if not isinstance(operand, _KINDS[letter]):
                 raise UndeclaredError(f"{opcode.mnemonic} takes {opcode.signature!r}, where {operand!r} is no {letter}")
             if isinstance(operand, Address):
+                self.address = operand
                 self._check_address(operand)
             for register in registers_in(operand):
                 if letter != "w":
@@ -100,18 +102,15 @@ class Instruction:
         return last if self.operands and isinstance(last := self.operands[-1], Label) else None
 
     @property
-    def address(self) -> Address | None:
-        return next((each for each in self.operands if isinstance(each, Address)), None)
-
-    @property
     def registers(self) -> list[Register]:
         return [register for operand in self.operands for register in registers_in(operand)]
 
     def size(self, distance: int = 0) -> int:
         """In bytes. For a branch it depends on how far its target is."""
         opcode = self.opcode
-        is_near = not self.target or distance in opcode.narrow_reach
-        return 2 if is_near and opcode.is_narrow and opcode.is_narrow(self) else opcode.size
+        if opcode.is_narrow and opcode.is_narrow(self) and (distance in opcode.narrow_reach or not self.target):
+            return 2
+        return opcode.size
 
     def _check_address(self, address: Address) -> None:
         is_step = address.indexing is Indexing.POST_INCREMENT

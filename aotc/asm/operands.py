@@ -10,6 +10,9 @@ class Register:
     role: str = field(default="", compare=False)  # names it in the emitted comments
     group: tuple[str, ...] = field(default=(), compare=False)  # the further registers that it stands for
 
+    def __hash__(self) -> int:
+        return hash(self.physical)
+
     @property
     def physicals(self) -> tuple[str, ...]:
         return self.physical, *self.group
@@ -73,13 +76,11 @@ def register_list(*registers: Register) -> RegisterList:
 
 
 def registers_in(operand: Operand) -> tuple[Register, ...]:
-    match operand:
-        case Register():
-            return (operand,)
-        case Address(base, offset):
-            return (base, offset) if isinstance(offset, Register) else (base,)
-        case RegisterList(registers):
-            return registers
-        case Lane(vector):
-            return (vector,)
-    return ()
+    """Every operand of every candidate kernel comes through here, and a `match` is slower."""
+    if isinstance(operand, Register):
+        return (operand,)
+    if isinstance(operand, Address):
+        return (operand.base, operand.offset) if isinstance(operand.offset, Register) else (operand.base,)
+    if isinstance(operand, RegisterList):
+        return operand.registers
+    return (operand.vector,) if isinstance(operand, Lane) else ()
