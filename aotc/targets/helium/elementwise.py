@@ -35,12 +35,11 @@ class _Row(NamedTuple):
     runs: int
     period: int
     repeats: tuple[bool, bool]
-    size: int  # of an input element
-    out_size: int
+    size: int  # of an element
 
     @classmethod
     def of(cls, binary: Binary) -> "_Row":
-        return cls(binary.runs, binary.period, binary.repeats, binary.a.type.dtype.size, binary.output.type.dtype.size)
+        return cls(binary.runs, binary.period, binary.repeats, binary.output.type.dtype.size)
 
     def function(self, name: str) -> Function:
         return Function(HELIUM, f"aotc_{name}_row", BINARY_PARAMETERS, f"A row of {self.runs} by {self.period}.")
@@ -53,14 +52,14 @@ class _Row(NamedTuple):
             asm.repeated(self.runs),
             asm.stepping(a, 0 if self.repeats[0] else self.period * self.size),
             asm.stepping(b, 0 if self.repeats[1] else self.period * self.size),
-            asm.stepping(out, self.period * self.out_size),
+            asm.stepping(out, self.period * self.size),
             hardware_loop(asm, self.period, masked_lanes=SUM_LANES),
             asm.stepping(constants, 0),
         ):
             asm.stream(LOADS[self.size][SUM_LANES], results := vector(asm, "a"), a)
             asm.stream(LOADS[self.size][SUM_LANES], others := vector(asm, "b"), b)
             yield results, others
-            asm.stream(STORES[self.out_size][SUM_LANES], results, out)
+            asm.stream(STORES[self.size][SUM_LANES], results, out)
 
 
 class HeliumAdd(PlaneMicroKernel):
