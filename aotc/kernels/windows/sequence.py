@@ -59,7 +59,7 @@ class Sequence(CopiedRuns):
     def cycles(self, rows: int, micro: WindowMicroKernel) -> float:
         def run_cycles(pixels: int) -> float:
             copying = (self._cells(pixels), self.copy_in), (pixels, self.copy_out)
-            copies = sum(count * (self.tile.in_c(12) + copy.cycles(cells=1)) for count, copy in copying)
+            copies = sum(count * (self.tile.in_c(15) + copy.cycles(cells=1)) for count, copy in copying)
             return pixels and self.tile.in_c(18) + copies + micro.cycles(pixels)
 
         return rows // self.run * run_cycles(self.run) + run_cycles(rows % self.run)

@@ -33,6 +33,7 @@ class Form:
     """All that the code from sums to outputs depends on."""
 
     rung: Rung
+    fraction_bits: int  # of the bias, which a sum gains first
     left_shift: str | None  # the instruction, if some multiplier is too large to do without
     is_scalar: bool  # one multiplier for all channels, kept in general registers
     size: int  # of an output
@@ -49,17 +50,18 @@ class Epilogue:
     """A staircase as a left shift, a multiplier and a right shift for each channel."""
 
     def __init__(self, stairs: Staircase) -> None:
-        found = required(first_exact(stairs, _LADDERS[stairs.rounding]), "No scaled sum wraps around.")
+        found = required(first_exact(stairs.finer, _LADDERS[stairs.rounding]), "No scaled sum wraps around.")
         self.stairs, self.rung = stairs, found.rung
         self.left, self.multiplier, self.right = found.left, found.multiplier, found.right
 
     def form(self, may_be_scalar: bool) -> Form:
+        stairs = self.stairs
         # Double rounding's left shift wraps around in the reference too.
-        mnemonic = "vshl.s32" if self.stairs.rounding is Rounding.DOUBLE else "vqshl.s32"
+        mnemonic = "vshl.s32" if stairs.rounding is Rounding.DOUBLE else "vqshl.s32"
         left_shift = mnemonic if self.left.any() else None
         is_plain = not left_shift and self.rung not in (Rung.DOUBLE, Rung.EVEN)
-        is_scalar = may_be_scalar and is_plain and self.stairs.is_per_tensor
-        return Form(self.rung, left_shift, is_scalar, self.stairs.dtype.size, self.stairs.low, self.stairs.high)
+        is_scalar = may_be_scalar and is_plain and stairs.is_per_tensor
+        return Form(self.rung, stairs.fraction_bits, left_shift, is_scalar, stairs.dtype.size, stairs.low, stairs.high)
 
     def header(self, form: Form) -> Array:
         """What an `EpilogueWriter` reads when it is made."""
@@ -68,9 +70,10 @@ class Epilogue:
 
     def lanes(self, form: Form, channels: Array) -> list[Array]:
         """What `EpilogueWriter.scale` reads, as bytes `[tile, :]`, for the `channels[tile, lane]` of its sums."""
+        fraction = [as_bytes(np.take(self.stairs.fraction, channels), np.int32)] if form.fraction_bits else []
         left = [as_bytes(self.left[channels], np.int8)] if form.left_shift else []
         rest = [as_bytes(self.multiplier[channels], np.int32), as_bytes(-self.right[channels], np.int8)]
-        return [] if form.is_scalar else left + rest
+        return [] if form.is_scalar else fraction + left + rest
 
     def uniform_constants(self, form: Form) -> Array:
         """The header and one vector's constants, for a staircase of one channel that stands for all."""
@@ -106,6 +109,10 @@ class EpilogueWriter:
     def scale(self, *sums: Register) -> None:
         """In place, on vectors of the same four channels."""
         asm, rung = self.asm, self.form.rung
+        if self.form.fraction_bits:
+            for each in sums:
+                asm("vshl.i32", each, each, self.form.fraction_bits)
+            self._apply("vadd.i32", sums, "fraction")
         if self.form.left_shift:
             self._apply(self.form.left_shift, sums, "left_shift")
         if rung is Rung.EVEN:
@@ -167,7 +174,7 @@ class EpilogueWriter:
     def _next(self, role: str) -> Register:
         if role in self.scalars:
             return self.scalars[role]
-        load = LOAD_WORDS if role == "multiplier" else LOADS[1][SUM_LANES]
+        load = LOAD_WORDS if role in ("fraction", "multiplier") else LOADS[1][SUM_LANES]
         self.asm.stream(load, values := vector(self.asm, role), self.constants)
         return values
 

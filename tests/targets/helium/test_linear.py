@@ -93,7 +93,7 @@ def test_large_and_wide_layers():
     check_kernels([*GEMM, *DEPTHWISE], TARGET, graphs, len(graphs))
 
 
-def constant_layer(weights, bias, multipliers, rounding=Rounding.DOUBLE, zero_point=0):
+def constant_layer(weights, bias, multipliers, rounding=Rounding.DOUBLE, zero_point=0, fraction_bits=0):
     """A depthwise layer over a sequence, for `weights[channel, tap]`, whose input has a zero point of 0."""
     net = Network(np.random.default_rng(0))
     net.zero_point = lambda _: 0
@@ -102,7 +102,11 @@ def constant_layer(weights, bias, multipliers, rounding=Rounding.DOUBLE, zero_po
     quant = Quant.per_axis(np.broadcast_to(multipliers, channels), 0, 0)
     kernel = Tensor.constant("weights", weights.astype(np.int8)[..., None, None], quant)
     sums = net.builder.add(Conv2D(), x, kernel)
-    sums = net.builder.add(BiasAdd(), sums, Tensor.constant("bias", np.broadcast_to(bias, channels).astype(np.int32)))
+    sums = net.builder.add(
+        BiasAdd(fraction_bits=fraction_bits),
+        sums,
+        Tensor.constant("bias", np.broadcast_to(bias, channels).astype(np.int32)),
+    )
     return net.finish(net.builder.add(Requantize(scale=x.type.scale, zero_point=zero_point, rounding=rounding), sums))
 
 
@@ -125,6 +129,37 @@ def test_each_rung_is_taken_where_it_is_exact(rung, choices):
     graph = constant_layer(SMALL_WEIGHTS, np.arange(16), **choices)
     kernels = check_kernels(DEPTHWISE, TARGET, [graph])
     assert {kernel.micro.form.rung for kernel in kernels} == {rung}
+
+
+def test_a_bias_keeps_its_fraction():
+    bias = np.random.default_rng(0).integers(-5000, 5000, 16)
+    graphs = [
+        constant_layer(SMALL_WEIGHTS, bias, HALVES * gain, Rounding.EVEN, fraction_bits=bits)
+        for gain, bits in ((0.8137, 8), (2, 1))
+    ]
+    forms = {kernel.micro.form for kernel in check_kernels(DEPTHWISE, TARGET, graphs)}
+    assert {(form.rung, form.fraction_bits) for form in forms} == {(Rung.ONCE, 8), (Rung.EVEN, 1)}
+
+
+def test_int16_outputs_with_two_bounds_leave_registers_for_any_rung():
+    """The window is looped over and the filters are ragged, which takes the most."""
+    choices = {"result": DType.INT16, "activation": "clamp", "rounding": Rounding.DOUBLE, "gain": 0.3}
+    graphs = [
+        one_layer(
+            seed,
+            (1, 2, 3, 700),
+            "conv",
+            filters=6,
+            kernel=(1, 1),
+            strides=(1, 1),
+            padding="valid",
+            per_channel=False,
+            **choices,
+        )
+        for seed in range(6)
+    ]
+    forms = {kernel.micro.product.form for kernel in check_kernels([GEMM[0], GEMM[4]], TARGET, graphs)}
+    assert {form.is_scalar for form in forms if form.rung is Rung.TWICE_AWAY} == {False, True}
 
 
 @pytest.mark.parametrize("taps", [2, 9, 12, 13, 28])
