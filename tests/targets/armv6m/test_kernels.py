@@ -8,8 +8,9 @@ from aotc.kernels.requantize.rungs import Rung
 from aotc.ops.binary import Add, Mul, Sub
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.linear import Dense
+from aotc.ops.pool import AveragePool, MaxPool
 from aotc.ops.reduction import Mean
-from aotc.targets.armv6m import binary, dense, depthwise, totals, triples
+from aotc.targets.armv6m import binary, dense, depthwise, pool, totals, triples
 from tests.support import graphs
 from tests.support.binary_layers import EVERY_REPETITION, binary_layer, repetitions
 from tests.support.kernel_tester import check_kernels
@@ -25,7 +26,7 @@ def by_product(module):
 
 
 def with_stored_weights(kernels):
-    return [each for each in kernels if not each.keywords["tile"].generator.keywords["bits"]]
+    return [each for each in kernels if each.keywords["tile"].source is depthwise.Depthwise]
 
 
 def test_pixel_products_equal_the_reference():
@@ -132,3 +133,19 @@ def mean_layer(rng):
 def test_totals_equal_the_reference():
     kernels = check_kernels(kernels_of(totals), CORE, graphs.layers(10, 90, [graphs.pool_layer] * 4 + [mean_layer]), 14)
     assert {kernel.totals.is_maximum for kernel in kernels} == {False, True}
+
+
+def whole_pool_layer(rng):
+    net = graphs.Network(rng)
+    x = net.input((1, 9, 11, net.pick(3, 4, 8)))
+    op = net.pick(AveragePool, AveragePool, MaxPool)(size=net.pick((2, 2), (2, 3), (4, 4), (8, 7)), strides=(2, 1))
+    return net.finish(net.activate(net.builder.add(op, x)))
+
+
+def test_pools_equal_the_reference():
+    layers = [
+        *graphs.layers(11, 24, [graphs.pool_layer], dtype=DType.INT16),
+        *graphs.layers(12, 40, [graphs.pool_layer, whole_pool_layer]),
+    ]
+    kernels = check_kernels(kernels_of(pool), CORE, layers, 18)
+    assert {kernel.micro.sweep.size for kernel in kernels} == {1, 2}
