@@ -66,6 +66,10 @@ class WindowPoolParams(Struct):
     counted_right: int
 
 
+def is_unrolled(geometry: Geometry) -> bool:
+    return not geometry.is_padded and geometry.taps <= 9
+
+
 class WindowPool(Kernel):
     """Small windows that are never cut by an edge are unrolled. Others take four channels at a time."""
 
@@ -80,7 +84,7 @@ class WindowPool(Kernel):
         self.clamp = stages.take_clamps(node.output)
         stages.expect_end()
         self.geometry = g = Geometry.of_window(self.op.window, self.op.layout, (1, *x.shape[1:]), y.shape)
-        self.is_unrolled = not g.is_padded and g.taps <= 9
+        self.is_unrolled = is_unrolled(g)
         self.scratch_bytes = 0 if self.is_unrolled else POINTER_BYTES * g.kernel_height
 
     def cycles(self, rows: int) -> float:

@@ -83,6 +83,26 @@ class HalfwordAdd(_Binary):
         return _add_halfwords(self.row, self.scaled, self.subtracts, self.epilogue.form)
 
 
+class AlignedHalfwordAdd(_Binary):
+    """ONNX's one rounding, of a total in two words."""
+
+    def __init__(self, job: Job, tile: Tile) -> None:
+        super().__init__(job, tile)
+        op, a, b = self.binary.op, self.binary.a.type, self.binary.b.type
+        assert isinstance(op, Additive)
+        require(op.rounding is Rounding.EVEN, "The rounding is to even.")
+        of_a, of_b, shift = op.aligned_multipliers(a, b)
+        require(_HALF + 2 <= shift <= 32, "The output's scale is near the inputs'.")
+        addend = (1 << shift - 1) - a.zero_point * of_a - b.zero_point * of_b
+        self.output = Output.of(DType.INT16, self.binary.clamp)
+        self.header |= {"of_a": of_a, "of_b": of_b, "total_low": addend, "total_high": addend >> 32}
+        self.header |= {"shift": shift, "rest_of_word": 32 - shift, "zero_point": op.zero_point}
+        self.header |= self.output.header(self.binary.clamp)
+
+    def generate(self) -> Routine:
+        return _add_aligned_halfwords(self.row, self.output)
+
+
 class HalfwordMultiply(_Binary):
     def __init__(self, job: Job, tile: Tile) -> None:
         super().__init__(job, tile)
@@ -168,31 +188,31 @@ def _wide_plane(asm: Function, x: Register, y: Register, terms: dict[str, Regist
 
 
 @contextmanager
-def _each_halfword(asm: Function, row: _Row, pointers: list[Register], form: Form) -> Iterator[list[Register]]:
-    """Gives both operands. The body leaves in the first what is to be requantized."""
+def _each_halfword(asm: Function, row: _Row, pointers: list[Register], output: Output) -> Iterator[list[Register]]:
+    """Gives both operands. The body leaves in the first what is to be stored, and releases the second."""
     pointers = [to_high(asm, pointer) for pointer in pointers]
     with _each_element(asm, row, pointers, DType.INT16.size) as index:
-        x, y = values = [asm.take(name) for name in _OPERANDS]
+        values = [asm.take(name) for name in _OPERANDS]
         for value, pointer in zip(values, pointers, strict=False):
             asm.move(value, pointer)
             asm("ldrsh", value, at(value, index))
         yield values
-        asm.release(y)
-        scale(asm, form, x)
         asm.move(out := asm.take("out"), pointers[-1])
-        store(asm, form.output, x, at(out, index))
+        store(asm, output, values[0], at(out, index))
 
 
 @cache
 def _add_halfwords(row: _Row, scaled: str, subtracts: bool, form: Form) -> Routine:
     asm, pointers = _open("aotc_add_row", "Adds two rows of halfwords.", row)
-    with _each_halfword(asm, row, pointers, form) as (x, y):
+    with _each_halfword(asm, row, pointers, form.output) as (x, y):
         for value in (x, y):
             if value.role == scaled:
                 _to_common_scale(asm, value)
             else:
                 asm("lsls", value, value, 14)
         asm("subs" if subtracts else "adds", x, x, y)
+        asm.release(y)
+        scale(asm, form, x)
     return asm.finish()
 
 
@@ -213,10 +233,50 @@ def _to_common_scale(asm: Function, x: Register) -> None:
 
 
 @cache
+def _add_aligned_halfwords(row: _Row, output: Output) -> Routine:
+    asm, pointers = _open("aotc_add_row", "Adds two rows of halfwords, with ties to even.", row)
+    with _each_halfword(asm, row, pointers, output) as (x, y):
+        low, high = asm.fetch("total_low"), asm.fetch("total_high")
+        for value in (x, y):
+            _add_product(asm, low, high, value)
+        asm.release(y)
+        asm("movs", x, low)
+        asm("lsrs", x, shift := asm.fetch("shift"))
+        asm("lsls", high, rest := asm.fetch("rest_of_word"))
+        asm("orrs", x, high)
+        asm("lsls", low, rest)
+        with asm.skipped_if("bne", taken=1):
+            asm("lsrs", x, x, 1)
+            asm("lsls", x, x, 1, note="a tie goes to even")
+        asm.release(low, high, shift, rest)
+        add_slot(asm, x, "zero_point")
+    return asm.finish()
+
+
+def _add_product(asm: Function, low: Register, high: Register, x: Register) -> None:
+    """Of a halfword and its multiplier, to a total in two words."""
+    with asm.scope():
+        factor, fine = asm.fetch(f"of_{x.role}"), asm.take("fine")
+        asm("uxth", fine, factor)
+        asm("muls", fine, x)
+        asm("asrs", factor, factor, _HALF)
+        asm("muls", x, factor)
+        asm("asrs", sign := asm.reuse(factor, "sign"), fine, 31)
+        asm("adds", low, low, fine)
+        asm("adcs", high, sign)
+        asm("lsls", fine, x, _HALF)
+        asm("asrs", x, x, _HALF)
+        asm("adds", low, low, fine)
+        asm("adcs", high, x)
+
+
+@cache
 def _multiply_halfwords(row: _Row, form: Form) -> Routine:
     asm, pointers = _open("aotc_multiply_row", "Multiplies two rows of halfwords.", row)
-    with _each_halfword(asm, row, pointers, form) as (x, y):
+    with _each_halfword(asm, row, pointers, form.output) as (x, y):
         asm("muls", x, y)
+        asm.release(y)
+        scale(asm, form, x)
     return asm.finish()
 
 
@@ -224,5 +284,6 @@ ADDER = BinaryTile(isa=ARMV6M, generator=PlaneAdd, computes=(Add, Sub))
 TILES = [
     ADDER,
     BinaryTile(isa=ARMV6M, generator=HalfwordAdd, computes=(Add, Sub), activations=(DType.INT16,)),
+    BinaryTile(isa=ARMV6M, generator=AlignedHalfwordAdd, computes=(Add, Sub), activations=(DType.INT16,)),
     BinaryTile(isa=ARMV6M, generator=HalfwordMultiply, computes=(Mul,), activations=(DType.INT16,)),
 ]

@@ -8,6 +8,7 @@ from aotc.asm.armv6m import ARMV6M
 from aotc.asm.thumb import SUFFIXES
 from aotc.ir import Array, DType
 from aotc.kernels.contract import Job, require, required
+from aotc.kernels.pool.portable import is_unrolled
 from aotc.kernels.pool.tiles import PoolMicroKernel, PoolTile
 from aotc.kernels.requantize.averages import short_reciprocal
 from aotc.kernels.windows import Indirection, Windows, WindowTile
@@ -35,6 +36,8 @@ class ChannelPool(PoolMicroKernel):
             require(not self.geometry.is_padded and layer.plain_average, "Every window is whole.")
             reciprocal = short_reciprocal(self.geometry.taps, _FRACTION_BITS)
             values["reciprocal"] = required(reciprocal, "A product of 32 bits divides exactly.")
+        else:
+            require(not is_unrolled(self.geometry), "The window is padded or large. Unrolled C is faster on others.")
         self.header = Header(windows, values)
 
     def generate(self) -> Routine:

@@ -117,8 +117,16 @@ def test_additions_equal_the_reference():
     assert repetitions(kernels) == EVERY_REPETITION
 
 
+def asymmetric_add_layer(rng):
+    net = graphs.Network(rng)
+    net.zero_point = lambda dtype: int(rng.integers(-(2**15), 2**15))
+    a = net.image(dtype=DType.INT16)
+    return net.finish(net.add(a, net.input(a.shape, DType.INT16), "none"))
+
+
 def test_halfword_arithmetic_equals_the_reference():
-    layers = graphs.layers(9, 100, [binary_layer], kinds=(Add, Sub, Mul), dtype=DType.INT16)
+    layers = graphs.layers(9, 16, [asymmetric_add_layer])
+    layers += graphs.layers(9, 100, [binary_layer], kinds=(Add, Sub, Mul), dtype=DType.INT16)
     kernels = check_kernels(kernels_of(binary)[1:], CORE, layers, 20)
     assert {kernel.micro.scaled for kernel in kernels if kernel.source is binary.HalfwordAdd} == {"", "a", "b"}
 
