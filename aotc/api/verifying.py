@@ -18,7 +18,7 @@ from aotc.device.agent import Agent, RunReport
 from aotc.device.connect import Setup
 from aotc.errors import InputError
 from aotc.ir import Array, TensorType
-from aotc.ops.plain import calls_libm
+from aotc.ops import tolerance
 from aotc.options import Options
 from aotc.saving import save_arrays
 
@@ -154,7 +154,7 @@ def verify_build(
     """Runs the first `count` of the cases."""
     comparison, labels = Comparison(built.graph, cases), None if cases.labels is None else cases.labels[:count]
     cases = replace(cases, arrays=tuple(array[:count] for array in cases.arrays))
-    is_exact = not calls_libm(built.program.graph)
+    is_exact = tolerance.is_exact(*built.program.graph.nodes)
     is_sequence = bool(built.graph.states) and not independent
     named = [replace(tensor, name=name) for name, tensor in built.graph.outputs.items()]
     reports, predictions, mismatch = list[RunReport](), list[int](), None

@@ -5,7 +5,7 @@ from enum import IntEnum, auto
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from aotc.ir.rows import RowSpans
-from aotc.ir.types import Range, TensorType
+from aotc.ir.types import Array, Range, TensorType
 
 if TYPE_CHECKING:
     from aotc.ir.op import Op
@@ -63,6 +63,21 @@ class Claims:
 
     def value_range(self, *operands: Any, **_: Any) -> Range | None:
         """From operand `Range`s, bounds on the output; None if its type is all that is known."""
+        return None
+
+    def is_exact(self, *operands: Any, **_: Any) -> bool:
+        """From operand types, whether kernels equal the reference bit for bit. If not, it has a `rounding_error`."""
+        return True
+
+    def rounding_error(self, *operands: Any, **_: Any) -> Array | tuple[Array, ...]:
+        """From operand `Value`s, how far a kernel may be from each element of the reference. NaN allows anything."""
+        raise NotImplementedError
+
+    def drift(self, *arguments: Any, **_: Any) -> tuple[Array, ...] | None:
+        """From a kernel's results and operand `Value`s, how far the reference moves if it feeds on those results.
+
+        None unless the operator reads its own earlier results.
+        """
         return None
 
     def relayout(self, *arguments: Any, **_: Any) -> Relayout | None:

@@ -1,5 +1,6 @@
 """What a kernel is given, and what it promises."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -98,9 +99,17 @@ class Stages:
     def take_clamps(self, of: Tensor) -> tuple[int, int]:
         """The bounds that any clamping stages next leave on an integer tensor."""
         require(of.type.dtype is not DType.FLOAT32, "The result is of an integer type.")
-        low, high = of.type.dtype.limits
+        low, high = self._narrowed(of, *of.type.dtype.limits)
+        return int(low), int(high)
+
+    def take_float_clamps(self, of: Tensor) -> tuple[float, float]:
+        """Likewise on a float tensor. They are infinite where there is none."""
+        low, high = self._narrowed(of, -math.inf, math.inf)
+        return float(low), float(high)
+
+    def _narrowed(self, of: Tensor, low: float, high: float) -> tuple[float, float]:
         while stage := self.take(Clamp, Relu):
-            floor, ceiling = map(int, stage[0].bounds(of.type))
+            floor, ceiling = stage[0].bounds(of.type)
             low, high = (min(max(bound, floor), ceiling) for bound in (low, high))
         return low, high
 

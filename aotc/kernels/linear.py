@@ -1,5 +1,6 @@
 """A convolution or dense layer with its fused tail, as the matrix and depthwise kernels of every core see it."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,6 +18,8 @@ from aotc.ops.tail import BiasAdd, Requantize
 
 @dataclass(frozen=True, eq=False)
 class LinearLayer:
+    """A float layer has float32 weights, bias and accumulator, and `float_bounds` in place of a staircase."""
+
     input: Tensor
     output: Tensor
     geometry: Geometry
@@ -28,6 +31,11 @@ class LinearLayer:
     sum_range: Range  # bias included
     staircase: Staircase | None  # None if the output is the sums themselves
     residual: Addition | None  # its `a` is the staircase's result, and its `b` another operand
+    float_bounds: tuple[float, float] = (-math.inf, math.inf)  # to which a float layer's sums are clamped
+
+    @property
+    def is_float(self) -> bool:
+        return self.accumulator is DType.FLOAT32
 
     @property
     def filters(self) -> int:
@@ -58,7 +66,7 @@ class LinearLayer:
 
     @cached_property
     def has_int8_weights(self) -> bool:
-        return bool(self.weights.min() >= -128 and self.weights.max() <= 127)
+        return not self.is_float and bool(self.weights.min() >= -128 and self.weights.max() <= 127)
 
     @property
     def is_all_int8(self) -> bool:
@@ -73,6 +81,8 @@ class LinearLayer:
 
         It is of the accumulator's type. It may have wrapped around, as the sums may on their way to a right total.
         """
+        if self.is_float:
+            return self.bias
         folded = self.bias - self.input.type.zero_point * self.matrix.sum(axis=1, dtype=np.int64)
         return np.asarray(folded).astype(self.accumulator.numpy)
 
@@ -81,10 +91,12 @@ class LinearKernel(Kernel):
     """The base of matrix and depthwise kernels. `tensors` is the input, the output, then any residual."""
 
     computes: Operators = (Dense, Conv)
+    is_float = False
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self.layer = job.shared(linear_layer)
+        require(self.layer.is_float == self.is_float, f"The layer is{' not' * (not self.is_float)} float.")
         self.geometry = self.layer.geometry
 
     @property
@@ -103,16 +115,18 @@ def linear_layer(job: Job) -> LinearLayer:
         geometry = Geometry.of_window(op.window(weights.type), op.layout, x.shape, sums.shape)
     else:
         geometry = Geometry.of_vectors(x.shape, sums.shape)
-    bias = np.zeros(geometry.out_channels, np.int64)
+    is_float = x.type.dtype is DType.FLOAT32
+    bias: Array = np.zeros(geometry.out_channels, np.float32 if is_float else np.int64)
     bits = 0  # of a fraction, in the bias so far
     while stage := stages.take(BiasAdd):
         addend, bits = stage[1].inputs[1], bits + stage[0].fraction_bits
         require(addend.is_constant and stage[0].is_on_last_axis(sums.type), "The bias is a constant for each filter.")
-        bias, sums = (bias << stage[0].fraction_bits) + addend.value.data, stage[1].output
+        bias, sums = bias * (1 << stage[0].fraction_bits) + addend.value.data, stage[1].output
     staircase = residual = None
     if requantize := stages.take(Requantize):
         staircase = _staircase(*requantize, job.ranges[sums], stages)
         residual = take_addition(stages, job.node.output)
+    float_bounds = stages.take_float_clamps(sums) if is_float else (-math.inf, math.inf)
     stages.expect_end()
     sum_range = job.ranges[sums]
     if bits:
@@ -123,14 +137,15 @@ def linear_layer(job: Job) -> LinearLayer:
         input=x,
         output=job.node.output,
         geometry=geometry,
-        weights=weights.value.centered.astype(np.int16).reshape(shape),
+        weights=(weights.value.data if is_float else weights.value.centered.astype(np.int16)).reshape(shape),
         weight_dtype=weights.type.dtype,
-        bias=bias >> bits,
-        accumulator=op.accumulator,
+        bias=bias >> bits if bits else bias,
+        accumulator=node.output.type.dtype,
         input_range=job.ranges[x],
         sum_range=sum_range,
         staircase=staircase,
         residual=residual,
+        float_bounds=float_bounds,
     )
 
 

@@ -21,6 +21,7 @@ from aotc.ir import (
     requires,
     row_count,
 )
+from aotc.ops.float_error import magnitudes, sum_error
 from aotc.ops.rescaling import is_narrow, numbers
 from aotc.ops.tail import ACCUMULATORS
 from aotc.ops.window import Layout, Padding, Window
@@ -30,7 +31,7 @@ from aotc.ops.window import Layout, Padding, Window
 class Linear(Op):
     """Sums `(x - its zero point) * (weights - their zero point)` into `accumulator`, which wraps around.
 
-    Of floats, it gives floats.
+    Of floats it gives floats, which a kernel may add up in any order.
     """
 
     has_filters = True
@@ -53,6 +54,12 @@ class Linear(Op):
     def multiplications(self, x: TensorType, weights: TensorType) -> int:
         return self.output_type(x, weights).elements * math.prod(weights.shape[1:])
 
+    def is_exact(self, x: TensorType, weights: TensorType) -> bool:
+        return x.dtype is not DType.FLOAT32
+
+    def rounding_error(self, x: Value, weights: Value) -> Array:
+        return sum_error(np.asarray(self.evaluate(magnitudes(x), magnitudes(weights))), weights.data[0].size)
+
     def filter_axis(self, rank: int) -> int:
         """Of the output."""
         return rank - 1
@@ -65,7 +72,7 @@ class Linear(Op):
 
     def _sum_range(self, x: Range, weights: Range, sees_padding: bool) -> Range | None:
         """For channels that come last in both operands."""
-        if weights.data is None:
+        if weights.data is None or x.type.dtype is DType.FLOAT32:
             return None
         low, high = x.low - x.type.zero_point, x.high - x.type.zero_point
         if sees_padding:

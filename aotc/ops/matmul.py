@@ -8,15 +8,16 @@ import numpy as np
 from aotc.ir import Array, DType, Relayout, RowSpans, Shape, TensorType, Value, requires, row_count
 from aotc.ops.elementwise import broadcasts
 from aotc.ops.fixed_point import Multiplier, Rounding, wrap_int32
+from aotc.ops.float_error import magnitudes, sum_error
 from aotc.ops.linear import exact_matmul
-from aotc.ops.rescaling import BYTES, Rescaling, is_narrow
+from aotc.ops.rescaling import BYTES, Rescaling, is_narrow, numbers
 
 
 @dataclass(frozen=True, kw_only=True)
 class MatMul(Rescaling):
     """Multiplies the matrices in the last two axes, each transposed first if asked. The other axes broadcast.
 
-    Quantized sums are exact and then requantized. Floats are added in order.
+    Quantized sums are exact and then requantized. Floats may be added up in any order.
     """
 
     name = "matmul"
@@ -57,14 +58,19 @@ class MatMul(Rescaling):
         return self.result_type(a, np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) + matrix)
 
     def evaluate(self, a: Value, b: Value) -> Array:
-        left, right = (x.centered if x.type.quant else x.data for x in (a, b))
+        left, right = numbers(a), numbers(b)
         left, right = left.mT if self.transpose_a else left, right.mT if self.transpose_b else right
-        if not a.type.quant:
-            products = (left[..., [k]] * right[..., [k], :] for k in range(left.shape[-1]))
-            return np.asarray(sum(products, np.float32(0)))
         total = exact_matmul(left, right)
+        if not a.type.quant:
+            return total
         total = total if self.rounding is Rounding.REDUCED else wrap_int32(total)
         return self.stored(self.multiplier(a.type, b.type).apply(total, self.rounding), a.type)
+
+    def is_exact(self, a: TensorType, b: TensorType) -> bool:
+        return a.dtype is not DType.FLOAT32
+
+    def rounding_error(self, a: Value, b: Value) -> Array:
+        return sum_error(self.evaluate(magnitudes(a), magnitudes(b)), self.depth(a.type))
 
     def rows_needed(self, a: TensorType, b: TensorType) -> tuple[RowSpans, ...] | None:
         output = self.infer(a, b)

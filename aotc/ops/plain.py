@@ -8,10 +8,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from aotc.ir import Array, DType, ElementCost, Graph, Range, TensorType, Value, requires
+from aotc.ir import Array, DType, ElementCost, Range, TensorType, Value, requires
 from aotc.ops.elementwise import Elementwise, broadcast_shape, monotonic_range
 from aotc.ops.fixed_point import Multiplier, Rounding
-from aotc.ops.fused import stages_of
+from aotc.ops.float_error import libm_error
 from aotc.ops.rescaling import is_narrow
 
 
@@ -102,6 +102,13 @@ class Unary(Elementwise):
     def evaluate(self, x: Value) -> Array:
         return self.of(x.data)
 
+    def is_exact(self, x: TensorType) -> bool:
+        return self.function not in TRANSCENDENTAL
+
+    def rounding_error(self, x: Value) -> Array:
+        cancels = self.function is Function.GELU_TANH  # 1 + tanh does, far below zero
+        return libm_error(x.data if cancels else self.of(x.data))
+
     def of(self, x: Array) -> Array:
         alpha, beta = np.float32(self.alpha), np.float32(self.beta)
         match self.function:
@@ -163,15 +170,11 @@ class Arithmetic(Elementwise):
     def evaluate(self, a: Value, b: Value) -> Array:
         return np.asarray(_OPERATIONS[self.operation](a.data, b.data))
 
+    def is_exact(self, a: TensorType, b: TensorType) -> bool:
+        return self.operation is not Operation.POW
 
-def calls_libm(graph: Graph) -> bool:
-    """Whether its results on a device depend on how exact the C library is."""
-    return any(
-        (isinstance(op, Unary) and op.function in TRANSCENDENTAL)
-        or (isinstance(op, Arithmetic) and op.operation is Operation.POW)
-        for node in graph.nodes
-        for op in stages_of(node.op)
-    )
+    def rounding_error(self, a: Value, b: Value) -> Array:
+        return libm_error(self.evaluate(a, b))
 
 
 def _is_plain_integer(x: TensorType) -> bool:

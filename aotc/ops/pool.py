@@ -9,6 +9,7 @@ import numpy as np
 
 from aotc.ir import Array, DType, Op, Permutation, Range, Relayout, RowSpans, Shape, TensorType, Value, requires
 from aotc.ops.fixed_point import Multiplier, Rounding, divide_away
+from aotc.ops.float_error import LEAST_NORMAL, magnitudes, sum_error
 from aotc.ops.rescaling import NARROW, Rescaling, numbers
 from aotc.ops.window import Layout, Padding, Window
 
@@ -45,6 +46,9 @@ class Pool(Op):
     def infer(self, x: TensorType) -> TensorType:
         positions = self.window.positions(self.layout.spatial(x.shape))
         return x.with_shape(self.layout.shape(x.shape[0], positions, self.layout.channels(x.shape)))
+
+    def is_exact(self, x: TensorType) -> bool:
+        return x.dtype is not DType.FLOAT32
 
     def rows_needed(self, x: TensorType) -> tuple[RowSpans, ...] | None:
         return (self.window.rows_needed(x.shape),) if self.layout is Layout.NHWC else None
@@ -91,6 +95,10 @@ class MaxPool(Pool):
 
     def evaluate(self, x: Value) -> Array:
         return self._combine(np.maximum, x.data, fill=x.type.dtype.limits[0] if x.type.dtype.is_integer else -np.inf)
+
+    def rounding_error(self, x: Value) -> Array:
+        """None to speak of, but cores differ over NaN and the sign of zero."""
+        return np.where(np.isnan(self.evaluate(x)), np.nan, LEAST_NORMAL)
 
     def value_range(self, x: Range) -> Range | None:
         return self._input_range(x)
@@ -154,8 +162,12 @@ class AveragePool(Rescaling, Pool):
         total = self._combine(np.add, x.data.astype(np.int64), fill=0)
         return (total + divisors // 2) // divisors if self.ties_up else divide_away(total, divisors)
 
+    def rounding_error(self, x: Value) -> Array:
+        terms = math.prod(self.size)
+        return sum_error(terms * self.evaluate(magnitudes(x)), terms) / terms
+
     def value_range(self, x: Range) -> Range | None:
-        if self.rounding is Rounding.DOUBLE or self.layout is not Layout.NHWC:
+        if self.rounding is Rounding.DOUBLE or self.layout is not Layout.NHWC or not x.type.quant:
             return self._input_range(x)
         low, high = x.low - x.type.zero_point, x.high - x.type.zero_point
         if self.counted_padding:

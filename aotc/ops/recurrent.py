@@ -1,6 +1,7 @@
 """Layers that work along time. Their state is an operand and a result like any other."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,8 +9,11 @@ import numpy as np
 from aotc.ir import Array, DType, Op, Quant, RowSpans, TensorType, Value, requires
 from aotc.ops.activations import Logistic, Tanh
 from aotc.ops.fixed_point import Multiplier, Rounding, saturate
+from aotc.ops.float_error import LEAST_NORMAL, LIBM_ERROR, ROUNDOFF, magnitudes, sum_error
+from aotc.ops.fused import Fused
 from aotc.ops.linear import Dense
 from aotc.ops.reference import apply
+from aotc.ops.rescaling import numbers
 from aotc.ops.tail import Requantize
 
 GATE_SCALE = 2.0**-12  # of a gate before its activation
@@ -17,16 +21,24 @@ ACTIVATION_SCALE = 2.0**-15  # and after it
 
 
 def gate_stages(x: TensorType) -> tuple[Dense, Requantize]:
-    """What takes an LSTM's input, or its hidden state, to its share of the gates."""
+    """What takes an integer LSTM's input, or its hidden state, to its share of the gates."""
     is_wide = x.dtype is DType.INT16
     rounding = Rounding.REDUCED if is_wide else Rounding.DOUBLE
     dense = Dense(accumulator=DType.INT64 if is_wide else DType.INT32)
     return dense, Requantize(scale=GATE_SCALE, dtype=DType.INT16, rounding=rounding)
 
 
+def recurrent_share(hidden: TensorType) -> Op:
+    return Dense() if _are_floats(hidden) else Fused(stages=gate_stages(hidden))
+
+
+def _are_floats(*types: TensorType) -> bool:
+    return all(each.dtype is DType.FLOAT32 for each in types)
+
+
 @dataclass(frozen=True, kw_only=True)
 class LstmCell(Op):
-    """One step of an LSTM, in TFLite Micro's arithmetic. It gives the new hidden state and the new cell state.
+    """One step of an LSTM, in float or as TFLite Micro's integers. It gives the new hidden and cell states.
 
     `gates` and `recurrent` are the input's and the hidden state's shares of the input, forget, cell and output gates,
     in that order along the last axis. The new cell state's stored values are limited to `-clip` to `clip`.
@@ -34,24 +46,31 @@ class LstmCell(Op):
 
     name = "lstm_cell"
     means_real_numbers = True
-    scale: float
+    scale: float = 0.0
     zero_point: int = 0
     dtype: DType = DType.INT8
-    clip: int | None = None
+    clip: int | float | None = None
 
-    @requires("The cell state is an int16 matrix whose scale is a power of two, from 2**-20 to 2**-3.")
+    @requires("The cell state is a matrix: float32, or int16 with a scale that is a power of two from 2**-20 to 2**-3.")
     def _cell_is_fixed_point(self, gates: TensorType, recurrent: TensorType, cell: TensorType) -> bool:
-        is_matrix = cell.dtype is DType.INT16 and cell.rank == 2 and cell.is_per_tensor and cell.zero_point == 0
-        return is_matrix and math.log2(cell.scale) in range(-20, -2)
+        is_symmetric = cell.dtype is DType.INT16 and cell.is_per_tensor and cell.zero_point == 0
+        return cell.rank == 2 and (_are_floats(cell) or (is_symmetric and math.log2(cell.scale) in range(-20, -2)))
 
-    @requires("Both shares of the gates are int16 with a scale of 2**-12, and four times as wide as the cell state.")
+    @requires("Both shares of the gates are four times as wide, of the same type, and if int16 have a scale of 2**-12.")
     def _gates_fit(self, gates: TensorType, recurrent: TensorType, cell: TensorType) -> bool:
-        expected = TensorType((cell.shape[0], 4 * cell.shape[1]), DType.INT16, Quant.per_tensor(GATE_SCALE))
-        return gates == recurrent == expected
+        quant = Quant.per_tensor(GATE_SCALE) if cell.quant else None
+        return gates == recurrent == TensorType((cell.shape[0], 4 * cell.shape[1]), cell.dtype, quant)
 
-    @requires("The hidden state is int8 or int16, with a scale over 2**-30, and `clip` is from 0 to 32767.")
+    @requires("Floats take no scale. Otherwise the hidden state is int8 or int16, with a scale over 2**-30.")
     def _result_is_defined(self, gates: TensorType, recurrent: TensorType, cell: TensorType) -> bool:
-        return self.dtype in (DType.INT8, DType.INT16) and self.scale > 2**-30 and 0 <= (self.clip or 0) < 1 << 15
+        if _are_floats(cell):
+            return self.scale == self.zero_point == 0
+        return self.dtype in (DType.INT8, DType.INT16) and self.scale > 2**-30
+
+    @requires("`clip` is not negative, and is a value of the cell state's type.")
+    def _clip_fits(self, gates: TensorType, recurrent: TensorType, cell: TensorType) -> bool:
+        clip = self.clip or 0
+        return 0 <= clip < 2.0**127 if _are_floats(cell) else not isinstance(clip, float) and 0 <= clip < 1 << 15
 
     def multipliers(self, cell: TensorType) -> tuple[Multiplier, Multiplier, Multiplier]:
         """For the products that keep the old cell state, that add to it, and that give the hidden state."""
@@ -59,12 +78,17 @@ class LstmCell(Op):
         return Multiplier.of(kept), Multiplier.of(added), Multiplier.of(shown)
 
     def infer(self, gates: TensorType, recurrent: TensorType, cell: TensorType) -> tuple[TensorType, TensorType]:
+        if _are_floats(cell):
+            return cell, cell
         return TensorType(cell.shape, self.dtype, Quant.per_tensor(self.scale, self.zero_point)), cell
 
     def rows_needed(self, gates: TensorType, recurrent: TensorType, cell: TensorType) -> tuple[RowSpans, ...]:
         return (RowSpans.same(cell.shape[0]),) * 3
 
     def evaluate(self, gates: Value, recurrent: Value, cell: Value) -> tuple[Array, Array]:
+        if _are_floats(cell.type):
+            return self.of_floats(numbers(gates) + recurrent.data, cell.data)
+
         def activate(op: Op, type: TensorType, data: Array) -> Array:
             return apply(op, Value(type.with_shape(data.shape), data))[0].centered
 
@@ -80,44 +104,86 @@ class LstmCell(Op):
         hidden = shown.apply(show * activate(Tanh(), cell.type, state), Rounding.DOUBLE)
         return saturate(hidden + self.zero_point, self.dtype), state
 
+    def is_exact(self, gates: TensorType, recurrent: TensorType, cell: TensorType) -> bool:
+        return not _are_floats(cell)
+
+    def rounding_error(self, gates: Value, recurrent: Value, cell: Value) -> tuple[Array, Array]:
+        return self.errors(sum_error(np.abs(numbers(gates) + recurrent.data), 1), cell.data, np.zeros(()))
+
+    def errors(self, of_sums: Array, cell: Array, of_cell: Array) -> tuple[Array, Array]:
+        """Of both results, from those of the operands. No gate or slope of a gate is more than 1."""
+        take, keep, news, show = np.split(of_sums + 2 * LIBM_ERROR, 4, axis=-1)
+        of_state = of_cell + (np.abs(cell) + of_cell) * (keep + 2 * ROUNDOFF) + take + news + LEAST_NORMAL
+        return show + of_state + LIBM_ERROR, of_state
+
+    def of_floats(self, sums: Array, cell: Array) -> tuple[Array, Array]:
+        take, keep, _, show = np.split(1 / (1 + np.exp(-sums)), 4, axis=-1)
+        state = keep * cell + take * np.tanh(np.split(sums, 4, axis=-1)[2])
+        state = state if self.clip is None else np.clip(state, -self.clip, self.clip)
+        return show * np.tanh(state), state
+
 
 @dataclass(frozen=True, kw_only=True)
 class Lstm(Op):
     """Runs `lstm_cell` along axis 1 of `gates`. It gives the hidden state after each step, and the last cell state.
 
-    At each step, `weights` times the hidden state, requantized, is the recurrent share of the gates.
+    At each step, `weights` times the hidden state, requantized unless it is float, is the recurrent share of the gates.
     """
 
     name = "lstm"
     means_real_numbers = True
-    clip: int | None = None
+    clip: int | float | None = None
 
-    @requires("The gates are `[batch, steps, 4 * units]`, and both states `[batch, units]` with one scale.")
+    @requires("The gates are `[batch, steps, 4 * units]`, and both states `[batch, units]`, float32 or with one scale.")
     def _shapes_agree(self, gates: TensorType, weights: TensorType, hidden: TensorType, cell: TensorType) -> bool:
-        return gates.rank == 3 and hidden.is_per_tensor and hidden.shape == cell.shape
+        return gates.rank == 3 and (hidden.is_per_tensor or _are_floats(hidden)) and hidden.shape == cell.shape
 
-    @requires("The weights are int8, with a zero point of 0.")
+    @requires("The weights are float32 as the states are, or int8 with a zero point of 0.")
     def _is_symmetric(self, gates: TensorType, weights: TensorType, hidden: TensorType, cell: TensorType) -> bool:
-        return weights.dtype is DType.INT8 and not weights.zero_points.any()
+        return _are_floats(weights, hidden, cell) or (weights.dtype is DType.INT8 and not weights.zero_points.any())
 
     def step(self, hidden: TensorType) -> LstmCell:
+        if _are_floats(hidden):
+            return LstmCell(clip=self.clip)
         return LstmCell(scale=hidden.scale, zero_point=hidden.zero_point, dtype=hidden.dtype, clip=self.clip)
 
     def infer(
         self, gates: TensorType, weights: TensorType, hidden: TensorType, cell: TensorType
     ) -> tuple[TensorType, TensorType]:
-        dense, to_gates = gate_stages(hidden)
-        recurrent = to_gates.output_type(dense.output_type(hidden, weights))
+        recurrent = recurrent_share(hidden).output_type(hidden, weights)
         self.step(hidden).output_types(gates.with_shape(gates.shape[::2]), recurrent, cell)
         return hidden.with_shape((*gates.shape[:2], hidden.shape[1])), cell
 
     def evaluate(self, gates: Value, weights: Value, hidden: Value, cell: Value) -> tuple[Array, Array]:
-        (dense, to_gates), sequence = gate_stages(hidden.type), []
+        product, sequence = recurrent_share(hidden.type), []
         for share in gates.data.swapaxes(0, 1):
-            (recurrent,) = apply(to_gates, *apply(dense, hidden, weights))
+            (recurrent,) = apply(product, hidden, weights)
             hidden, cell = apply(self.step(hidden.type), Value(recurrent.type, share), recurrent, cell)
             sequence.append(hidden.data)
         return np.stack(sequence, 1), cell.data
+
+    def is_exact(self, gates: TensorType, weights: TensorType, hidden: TensorType, cell: TensorType) -> bool:
+        return not _are_floats(cell)
+
+    def rounding_error(self, *operands: Value) -> tuple[Array, Array]:
+        return self._retraced(self.evaluate(*operands)[0], *operands)[1]
+
+    def drift(self, results: Sequence[Array], *operands: Value) -> tuple[Array, ...]:
+        retraced = self._retraced(results[0], *operands)[0]
+        return tuple(np.abs(a - b) for a, b in zip(retraced, self.evaluate(*operands), strict=True))
+
+    def _retraced(self, sequence: Array, *operands: Value) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        """The results and their errors, if each step reads the hidden state before it from `sequence`."""
+        gates, weights, hidden, cell = map(numbers, operands)
+        before, step = np.concatenate([hidden[:, None], sequence[:, :-1]], 1), self.step(operands[2].type)
+        sums = gates + before @ weights.T
+        errors = sum_error(np.abs(gates) + np.abs(before) @ np.abs(weights).T, weights.shape[1] + 1)
+        shown, of_shown, of_cell = np.zeros_like(before), np.zeros_like(before), np.zeros_like(cell)
+        for time in range(sums.shape[1]):
+            kept = np.split(1 / (1 + np.exp(-sums[:, time] - errors[:, time])), 4, axis=-1)[1]
+            of_shown[:, time], of_cell = step.errors(errors[:, time], cell, of_cell * kept)
+            shown[:, time], cell = step.of_floats(sums[:, time], cell)
+        return (shown, cell), (of_shown, of_cell)
 
     def multiplications(self, gates: TensorType, weights: TensorType, hidden: TensorType, cell: TensorType) -> int:
         return gates.elements * hidden.shape[1]
@@ -125,7 +191,7 @@ class Lstm(Op):
 
 @dataclass(frozen=True, kw_only=True)
 class Svdf(Op):
-    """The time stage of an SVDF layer: filters each feature of `history[batch, steps, features]`, to int8.
+    """The time stage of an SVDF layer: filters each feature of `history[batch, steps, features]`, to int8 or float32.
 
     Each output sums the products of `rank` neighbouring features with `weights[features, steps]`, and its bias.
     As in TFLite Micro, a value wraps around if it overflows its type once `offset` is added.
@@ -134,35 +200,57 @@ class Svdf(Op):
     name = "svdf"
     means_real_numbers = True
     rank: int = 1
-    scale: float
+    scale: float = 0.0
     zero_point: int = 0
     offset: int = 0
 
-    @requires("The history and the weights are both int8 or both int16, each with one scale and a zero point of 0.")
+    @requires(
+        "The history and the weights are of one type: float32, or int8 or int16 with one scale and no zero point."
+    )
     def _types_agree(self, history: TensorType, weights: TensorType, bias: TensorType) -> bool:
         is_symmetric = all(each.is_per_tensor and each.zero_point == 0 for each in (history, weights))
-        return is_symmetric and history.dtype is weights.dtype and history.dtype in (DType.INT8, DType.INT16)
+        are_narrow = is_symmetric and history.dtype is weights.dtype and history.dtype in (DType.INT8, DType.INT16)
+        return are_narrow or _are_floats(history, weights)
 
-    @requires("There is a weight for each feature and step, and an int32 bias for each `rank` features.")
+    @requires("There is a weight for each feature and step, and an int32 or float32 bias for each `rank` features.")
     def _shapes_agree(self, history: TensorType, weights: TensorType, bias: TensorType) -> bool:
-        has_bias = bias.dtype is DType.INT32 and bias.rank == 1 and bias.elements * self.rank == history.shape[-1]
-        return history.rank == 3 and weights.shape == history.shape[:0:-1] and has_bias
+        if history.rank != 3 or bias.dtype is not (DType.INT32 if history.quant else DType.FLOAT32):
+            return False
+        return (
+            weights.shape == history.shape[:0:-1] and bias.rank == 1 and bias.elements * self.rank == history.shape[2]
+        )
 
-    @requires("The output's scale is more than the product of the operands'.")
+    @requires("The output's scale is more than the product of the operands'. Floats take none, and no offset.")
     def _sum_shrinks(self, history: TensorType, weights: TensorType, bias: TensorType) -> bool:
+        if _are_floats(history):
+            return self.scale == self.zero_point == self.offset == 0
         return history.scale * weights.scale < self.scale
 
     def multiplier(self, history: TensorType, weights: TensorType) -> Multiplier:
         return Multiplier.of(history.scale * weights.scale / self.scale)
 
     def infer(self, history: TensorType, weights: TensorType, bias: TensorType) -> TensorType:
+        if _are_floats(history):
+            return history.with_shape((history.shape[0], bias.elements))
         return TensorType((history.shape[0], bias.elements), DType.INT8, Quant.per_tensor(self.scale, self.zero_point))
 
     def evaluate(self, history: Value, weights: Value, bias: Value) -> Array:
-        values = (history.centered + self.offset).astype(history.data.dtype).astype(np.int64) - self.offset
-        sums = (values * weights.centered.T).sum(1).reshape(len(values), -1, self.rank).sum(2) + bias.data
+        values = numbers(history)
+        if self.offset:
+            values = (values + self.offset).astype(history.data.dtype).astype(np.int64) - self.offset
+        sums = (values * numbers(weights).T).sum(1).reshape(len(values), -1, self.rank).sum(2) + bias.data
+        if _are_floats(history.type):
+            return np.asarray(sums)
         scaled = self.multiplier(history.type, weights.type).apply(sums, Rounding.DOUBLE)
         return saturate(scaled + self.zero_point, DType.INT8)
+
+    def is_exact(self, history: TensorType, weights: TensorType, bias: TensorType) -> bool:
+        return not _are_floats(history)
+
+    def rounding_error(self, history: Value, weights: Value, bias: Value) -> Array:
+        return sum_error(
+            self.evaluate(*map(magnitudes, (history, weights, bias))), history.type.shape[1] * self.rank + 1
+        )
 
     def multiplications(self, history: TensorType, weights: TensorType, bias: TensorType) -> int:
         return history.elements

@@ -1,6 +1,6 @@
 """The numpy reference: what a graph means, and what all emitted code must equal."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -22,8 +22,8 @@ def apply(op: Op, *operands: Value) -> tuple[Value, ...]:
 class Reference:
     """Runs a graph, carrying its state from one run to the next."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, compute: Callable[..., tuple[Value, ...]] = apply) -> None:
+        self.graph, self._compute = graph, compute
         self.reset()
 
     def reset(self) -> None:
@@ -47,7 +47,7 @@ class Reference:
 
         yield from list(live.items())
         for node in self.graph.nodes:
-            results = apply(node.op, *(Value(tensor.type, read(tensor)) for tensor in node.inputs))
+            results = self._compute(node.op, *(Value(tensor.type, read(tensor)) for tensor in node.inputs))
             for tensor, value in zip(node.outputs, results, strict=True):
                 live[tensor] = value.data
                 yield tensor, value.data

@@ -7,6 +7,7 @@ import numpy as np
 
 from aotc.ir import Array, DType, Permutation, Range, Relayout, RowSpans, Shape, TensorType, Value, requires, row_count
 from aotc.ops.fixed_point import Multiplier, Rounding
+from aotc.ops.float_error import magnitudes, sum_error
 from aotc.ops.rescaling import NARROW, Rescaling, is_narrow, numbers
 from aotc.ops.window import Layout
 
@@ -157,6 +158,16 @@ class Resize(Resampling):
             return self._requantized(blend, x.type)
         return np.asarray(np.clip(self.snap.shift_right(blend, 2 * weight_bits(x.type)), *x.type.dtype.limits))
 
+    def is_exact(self, x: TensorType) -> bool:
+        return x.dtype is not DType.FLOAT32 or self.interpolation is Interpolation.NEAREST
+
+    def rounding_error(self, x: Value) -> Array:
+        total, terms = self.layout.to_nhwc(magnitudes(x).data), 1
+        for axis, taps in enumerate(self.taps(x.type), 1):
+            total = Taps(taps.indices, np.abs(taps.weights) / 2 ** weight_bits(x.type)).blend(total, axis)
+            terms *= taps.indices.shape[1]
+        return sum_error(self.layout.from_nhwc(total), terms + 2)
+
     def rows_needed(self, x: TensorType) -> tuple[RowSpans, ...] | None:
         if self.layout is not Layout.NHWC:
             return None
@@ -256,6 +267,12 @@ class GridSample(Resampling):
         rows, columns = (self._taps(grid.data[..., 2 - axis], image.shape[axis], one) for axis in (1, 2))
         blend = sum(image[batch, i, j] * (v * u)[..., None] for i, v in rows for j, u in columns)
         return self._requantized(self.layout.from_nhwc(np.asarray(blend)), x.type)
+
+    def is_exact(self, x: TensorType, grid: TensorType) -> bool:
+        return x.dtype is not DType.FLOAT32
+
+    def rounding_error(self, x: Value, grid: Value) -> Array:
+        return sum_error(self.evaluate(magnitudes(x), grid), 4)
 
     def rows_needed(self, x: TensorType, grid: TensorType) -> tuple[RowSpans, ...] | None:
         rows = row_count(grid.shape)

@@ -24,9 +24,11 @@ from aotc.ops.fixed_point import (
     shift_right_away,
     shift_right_to_even,
 )
+from aotc.ops.float_error import LEAST_NORMAL, LIBM_ERROR, ROUNDOFF, libm_error, sum_error
 from aotc.ops.plain import Function, Unary
 from aotc.ops.rescaling import BYTES, NARROW, is_narrow, numbers
 
+LEAST_NORM = 1e-6  # by which a vector of floats is divided
 SUM_BITS = 12  # integer bits in TFLite's sum of exponentials
 
 
@@ -35,19 +37,26 @@ class Normalizing(Op):
     means_real_numbers = True
     axis: int = -1
 
-    @requires("The input is int8 or uint8 with one scale.")
+    @requires("The input is float32, or int8 or uint8 with one scale.")
     def _input_is_narrow(self, x: TensorType) -> bool:
-        return x.dtype in BYTES and x.is_per_tensor
+        return x.dtype is DType.FLOAT32 or (x.dtype in BYTES and x.is_per_tensor)
 
     @requires("`axis` is one of the input's, and for integers is shorter than 32,768.")
     def _axis_exists(self, x: TensorType) -> bool:
         return -x.rank <= self.axis < x.rank and (x.shape[self.axis] < 2**15 or not x.quant)
+
+    def is_exact(self, x: TensorType) -> bool:
+        return x.dtype is not DType.FLOAT32
 
     def rows_needed(self, x: TensorType) -> tuple[RowSpans, ...] | None:
         return (RowSpans.same(row_count(x.shape)),) if self.axis % x.rank == x.rank - 1 else None
 
     def relayout(self, permutation: Permutation, x: TensorType) -> Relayout:
         return Relayout(replace(self, axis=permutation.index(self.axis % x.rank)), (permutation,), (permutation,))
+
+    def _total_error(self, x: Value) -> float:
+        """Relative, of a sum of positive terms along the axis."""
+        return float(sum_error(np.ones(()), 2 * x.type.shape[self.axis]))
 
     def _below_greatest(self, x: Value) -> Array:
         return np.asarray(x.centered.max(self.axis, keepdims=True) - x.centered)
@@ -154,6 +163,10 @@ class Softmax(Normalizing):
             shares = shift_right_away(doubling_high_multiply(inverse, exponentials), shift)
         return saturate(shares + output.zero_point, self.dtype)
 
+    def rounding_error(self, x: Value) -> Array:
+        """Rounding an exponent of up to 88 adds less than the C library may."""
+        return np.asarray(self.evaluate(x) * (3 * LIBM_ERROR + self._total_error(x)) + 2 * LEAST_NORMAL)
+
     def _of_int16(self, x: Value) -> Array:
         exponential, inverse = self.int16_samples()
         arguments = self.int16_multiplier(x.type).apply(-self._below_greatest(x), Rounding.DOUBLE)
@@ -170,10 +183,6 @@ class LogSoftmax(Normalizing):
     """The logarithm of `softmax`. Of integers it is TFLite's fixed-point arithmetic, and spans -16 to 0."""
 
     name = "log_softmax"
-
-    @requires("The input is float32, or int8 or uint8 with one scale.")
-    def _input_is_narrow(self, x: TensorType) -> bool:
-        return x.dtype is DType.FLOAT32 or super()._input_is_narrow(x)
 
     @requires("The input's scale is more than 2**-26.")
     def _is_defined(self, x: TensorType) -> bool:
@@ -204,17 +213,30 @@ class LogSoftmax(Normalizing):
         result = shift_right_away(arguments.take(steps, mode="clip") - logarithm, 22)
         return saturate(np.where(steps < reach, result, -255) + x.type.dtype.limits[1], x.type.dtype)
 
+    def rounding_error(self, x: Value) -> Array:
+        return np.asarray(2 * libm_error(self.evaluate(x)) + LIBM_ERROR + self._total_error(x))
+
 
 @dataclass(frozen=True, kw_only=True)
 class L2Normalize(Normalizing):
-    """Divides each vector along `axis` by its length, in TFLite's fixed-point arithmetic. The output spans -1 to 1."""
+    """Divides each vector along `axis` by its length, which for floats is taken to be at least 1e-6.
+
+    Of integers it is TFLite's fixed-point arithmetic, and spans -1 to 1.
+    """
 
     name = "l2_normalize"
 
     def infer(self, x: TensorType) -> TensorType:
-        return signed_unit_type(x)
+        return signed_unit_type(x) if x.quant else x
 
     def evaluate(self, x: Value) -> Array:
+        if x.type.dtype is DType.FLOAT32:
+            return np.asarray(x.data / np.maximum(np.linalg.norm(numbers(x), 2, self.axis, keepdims=True), LEAST_NORM))
         inverse = inverse_sqrt(np.square(x.centered).sum(self.axis, keepdims=True))
         result = Multiplier(inverse.mantissa, inverse.exponent + 7).apply(x.centered, Rounding.DOUBLE)
         return saturate(result + self.infer(x.type).zero_point, x.type.dtype)
+
+    def rounding_error(self, x: Value) -> Array:
+        squares = np.square(numbers(x)).sum(self.axis, keepdims=True)
+        relative = sum_error(squares, x.type.shape[self.axis]) / np.maximum(squares, LEAST_NORM**2) + 4 * ROUNDOFF
+        return np.asarray(np.abs(self.evaluate(x)) * relative + LEAST_NORMAL / LEAST_NORM)

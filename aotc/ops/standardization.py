@@ -23,6 +23,7 @@ from aotc.ir import (
 from aotc.ir.rows import row_axes
 from aotc.ops.fixed_math import inverse_sqrt
 from aotc.ops.fixed_point import saturate, shift_right_to_even
+from aotc.ops.float_error import magnitudes, sum_error
 from aotc.ops.rescaling import BYTES, numbers
 
 ROOT_BITS = 4  # fractional bits of a deviation, which the variance has twice over
@@ -93,13 +94,25 @@ class Standardize(Op):
         shift = 31 - inverse.exponent + dropped - ROOT_BITS - self.fraction_bits(x.type)
         return saturate(shift_right_to_even((count * values - total) * inverse.mantissa, shift), DType.INT16)
 
+    def is_exact(self, x: TensorType) -> bool:
+        return x.dtype is not DType.FLOAT32
+
+    def rounding_error(self, x: Value) -> Array:
+        """An error in the mean shifts each value, and adds its square to the variance."""
+        count, values = self.count(x.type), numbers(x)
+        shift = self.centered * sum_error(magnitudes(x).data.sum(self.axes, keepdims=True), count) / count
+        values -= self.centered * values.mean(self.axes, keepdims=True)
+        squares = (np.square(values) + self.epsilon).sum(self.axes, keepdims=True)
+        relative = (sum_error(squares, count + 4) + count * shift**2) / squares
+        return np.asarray((shift + np.abs(values) * relative) * (1 + relative) / np.sqrt(squares / count))
+
     def rows_needed(self, x: TensorType) -> tuple[RowSpans, ...] | None:
         is_within_rows = all(axis >= row_axes(x.shape) for axis in self.axes)
         return (RowSpans.same(row_count(x.shape)),) if is_within_rows else None
 
     def relayout(self, permutation: Permutation, x: TensorType) -> Relayout | None:
         moved = replace(self, axes=tuple(sorted(map(permutation.index, self.axes))))
-        fits = moved._is_nested_simply(x.with_shape([x.shape[axis] for axis in permutation]))
+        fits = len(moved.loops(x.with_shape([x.shape[axis] for axis in permutation]))) == 4
         return Relayout(moved, (permutation,), (permutation,)) if fits else None
 
 
@@ -131,4 +144,4 @@ class BatchNorm(Op):
 
     def evaluate(self, x: Value, *vectors: Value) -> Array:
         factors, addends = self.as_affine(x.type.rank, *(each.data for each in vectors))
-        return np.asarray(x.data * factors + addends)
+        return np.asarray(x.data * factors.astype(np.float32) + addends.astype(np.float32))

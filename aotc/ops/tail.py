@@ -1,4 +1,4 @@
-"""The steps that take a sum of products back to a small integer: bias, requantization and clamping."""
+"""The steps that finish a sum of products: bias, requantization and clamping."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -167,18 +167,24 @@ class Clamping(Elementwise):
 
 @dataclass(frozen=True, kw_only=True)
 class Clamp(Clamping):
-    """Limits stored integers to `low` to `high`, inclusive. ReLU6 and its kin are this."""
+    """Limits stored values to `low` to `high`, inclusive. ReLU6 and its kin are this. NaN stays NaN."""
 
     name = "clamp"
-    low: int
-    high: int
+    low: int | float
+    high: int | float
 
-    @requires("The input is of an integer type that holds both bounds, and `low` is at most `high`.")
+    @requires("The input is float32, or of an integer type that holds both bounds. `low` is at most `high`.")
     def _bounds_fit(self, x: TensorType) -> bool:
-        return x.dtype.is_integer and x.dtype.limits[0] <= self.low <= self.high <= x.dtype.limits[1]
+        if x.dtype is DType.FLOAT32:
+            return self.low <= self.high
+        are_whole = x.dtype.is_integer and not any(isinstance(each, float) for each in (self.low, self.high))
+        return are_whole and x.dtype.limits[0] <= self.low <= self.high <= x.dtype.limits[1]
 
     def bounds(self, x: TensorType) -> tuple[float, float]:
-        return self.low, self.high
+        if x.dtype is not DType.FLOAT32:
+            return self.low, self.high
+        with np.errstate(over="ignore"):
+            return float(np.float32(self.low)), float(np.float32(self.high))
 
     def lowered_attributes(self, offset: int) -> dict[str, Any]:
         return {"low": self.low - offset, "high": self.high - offset}

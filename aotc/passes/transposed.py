@@ -15,6 +15,7 @@ from aotc.ops.indexing import DepthToSpace, Repeat, Tile
 from aotc.ops.linear import Conv1D, Conv2D
 from aotc.ops.movement import Reshape, Slice, Transpose
 from aotc.ops.reference import apply
+from aotc.ops.rescaling import numbers
 from aotc.ops.tail import Requantize
 from aotc.ops.transposed import ConvTranspose
 from aotc.ops.window import Layout
@@ -114,7 +115,7 @@ def _axis(size: int, stride: int, dilation: int, crop: tuple[int, int], length: 
 
 def _phase_filters(weights: Tensor, axes: list[_Axis], phases_first: bool) -> Tensor:
     rank, filters = len(axes), weights.shape[0]
-    data = np.pad(weights.value.centered, [(0, 0), *[(0, 1)] * rank, (0, 0)])  # so that tap -1 is zero
+    data = np.pad(numbers(weights.value), [(0, 0), *[(0, 1)] * rank, (0, 0)])  # so that tap -1 is zero
     data = data + weights.type.zero_points
     for index, axis in enumerate(axes):
         data = np.moveaxis(data.take(axis.taps, 1 + 2 * index), 1 + 2 * index, 1 + index)
@@ -122,7 +123,5 @@ def _phase_filters(weights: Tensor, axes: list[_Axis], phases_first: bool) -> Te
     if phases_first:
         data, sources = np.moveaxis(data, 0, rank), np.moveaxis(sources, 0, rank)
     data = data.reshape(-1, *data.shape[rank + 1 :]).astype(weights.type.dtype.numpy)
-    assert weights.type.quant is not None
-    return Tensor(
-        weights.name, replace(weights.type, shape=data.shape, quant=weights.type.quant.take(sources.ravel())), data
-    )
+    quant = weights.type.quant and weights.type.quant.take(sources.ravel())
+    return Tensor(weights.name, replace(weights.type, shape=data.shape, quant=quant), data)

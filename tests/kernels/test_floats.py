@@ -7,9 +7,9 @@ from aotc.compiler.pipeline import build
 from aotc.ir import DType, GraphBuilder, Quant, TensorType
 from aotc.ops.conversion import Cast, Dequantize, Quantize
 from aotc.ops.fixed_point import Rounding
-from aotc.ops.matmul import MatMul
-from aotc.ops.plain import TRANSCENDENTAL, Arithmetic, Function, Operation, Unary, calls_libm
+from aotc.ops.plain import TRANSCENDENTAL, Arithmetic, Function, Operation, Unary
 from aotc.ops.reference import evaluate
+from aotc.ops.tolerance import is_exact
 from aotc.options import Options
 from tests.support.arithmetic_cases import EXACT_FUNCTIONS
 from tests.support.running import SANITIZERS, run_emitted
@@ -71,7 +71,7 @@ def test_exact_functions_of_special_values(target):
         return [add(Cast(dtype=DType.INT32), x), *(add(Unary(function=f, alpha=0.3), x) for f in EXACT_FUNCTIONS)]
 
     graph, pairs = results([np.float32([*SPECIAL, *-SPECIAL, np.nan])], layers, target)
-    assert not calls_libm(graph)
+    assert is_exact(*graph.nodes)
     assert_same_bits(pairs)
 
 
@@ -79,7 +79,7 @@ def test_products_are_never_fused_with_additions():
     def layers(add, a, b):
         products = [add(Arithmetic(operation=operation), a, b) for operation in (Operation.MUL, Operation.PRELU)]
         products += [add(Unary(function=f, alpha=0.3, beta=0.4), a) for f in EXACT_FUNCTIONS]
-        return [add(MatMul(), a, b), *(add(Arithmetic(operation=Operation.ADD), x, b) for x in products)]
+        return [add(Arithmetic(operation=Operation.ADD), x, b) for x in products]
 
     inputs = list(np.random.default_rng(0).normal(size=(2, 8, 8)).astype(np.float32))
     assert_same_bits(results(inputs, layers, "cortex-m4", "-O3 -ffp-contract=fast")[1])
@@ -92,6 +92,6 @@ def test_transcendental_functions_are_as_exact_as_the_c_library(target):
         return [power, *(add(Unary(function=f, alpha=0.3), x) for f in sorted(TRANSCENDENTAL))]
 
     graph, pairs = results([np.float32([*np.linspace(-9, 9, 50), 1e30])], layers, target)
-    assert calls_libm(graph)
+    assert not is_exact(*graph.nodes)
     for got, wanted in pairs:
         np.testing.assert_allclose(got, wanted, rtol=1e-6, atol=1e-6)

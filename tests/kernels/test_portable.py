@@ -2,13 +2,20 @@ import pytest
 
 from aotc.ir import DType
 from aotc.kernels.catalogue import kernels_in
+from aotc.kernels.depthwise.portable import FloatDepthwise
 from aotc.kernels.elementwise.portable import add
+from aotc.kernels.gemm.portable import FloatMatrix
 from aotc.kernels.pool import portable as pool
 from aotc.kernels.portable import softmax
 from tests.support import graphs
 from tests.support.kernel_tester import check_kernels
 
-LINEAR_KERNELS = (*kernels_in("aotc.kernels.gemm"), *kernels_in("aotc.kernels.depthwise"))
+FLOAT_KERNELS = FloatMatrix, FloatDepthwise
+LINEAR_KERNELS = [
+    each
+    for each in (*kernels_in("aotc.kernels.gemm"), *kernels_in("aotc.kernels.depthwise"))
+    if each not in FLOAT_KERNELS
+]
 LINEAR_LAYERS = (graphs.conv_layer, graphs.depthwise_layer, graphs.dense_layer)
 
 
@@ -25,6 +32,11 @@ def test_int8_kernels_equal_the_reference(target, cases):
 )
 def test_linear_kernels_take_other_types(choices):
     check_kernels(LINEAR_KERNELS, "host", graphs.layers(2, 36, LINEAR_LAYERS, **choices))
+
+
+@pytest.mark.parametrize(("target", "cases"), [("host", 50), ("cortex-m4", 8), ("rv32imc", 4)])
+def test_float_kernels_keep_to_the_error_bound(target, cases):
+    check_kernels(FLOAT_KERNELS, target, graphs.layers(cases, 3 * cases, LINEAR_LAYERS, dtype=DType.FLOAT32), cases)
 
 
 def test_pools_take_int16():

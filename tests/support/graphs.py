@@ -7,6 +7,7 @@ from aotc.ops.binary import Add
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.linear import Conv2D, Dense
 from aotc.ops.movement import Concat, Pad, Reshape
+from aotc.ops.plain import Arithmetic, Operation
 from aotc.ops.pool import AveragePool, MaxPool
 from aotc.ops.softmax import Softmax
 from aotc.ops.tail import BiasAdd, Clamp, Relu, Requantize
@@ -49,7 +50,8 @@ class Network:
         return dtype.limits[0] + self.pick(0, 0, 255, 128, int(self.rng.integers(256)))
 
     def input(self, shape, dtype=DType.INT8):
-        quant = Quant.per_tensor(self.rng.uniform(0.01, 0.1), self.zero_point(dtype))
+        is_float = dtype is DType.FLOAT32
+        quant = None if is_float else Quant.per_tensor(self.rng.uniform(0.01, 0.1), self.zero_point(dtype))
         return self.builder.input(f"in{len(self.builder.inputs)}", TensorType(tuple(shape), dtype, quant))
 
     def weights(self, shape, weight_dtype=DType.INT8, per_channel=None, weight_zero_point=0, dead_share=0.0):
@@ -90,13 +92,28 @@ class Network:
 
     def activate(self, x, activation=None):
         activation = activation or self.pick("none", "relu", "clamp")
+        if activation == "clamp" and x.type.dtype is DType.FLOAT32:
+            low, high = self.pick((0, 6), (0, 0.75), (-1, 1), (-np.inf, 0.3), (-0.2, np.inf))
+            return self.builder.add(Clamp(low=low, high=high), x)
         if activation == "clamp":
             low, high = x.type.dtype.limits
             floor = self.pick(x.type.zero_point, int(self.rng.integers(low, (low + high + 1) // 2)))
             return self.builder.add(Clamp(low=floor, high=int(self.rng.integers((floor + high) // 2, high + 1))), x)
         return self.builder.add(Relu(), x) if activation == "relu" else x
 
+    def float_linear(self, op, x, weight_shape, activation=None, has_bias=None, **_):
+        """The sums are about as large as the inputs."""
+        weights = self.rng.normal(0, np.prod(weight_shape[1:]) ** -0.5, weight_shape).astype(np.float32)
+        self.builder.origins = (f"{op.name}_{len(self.builder.nodes)}",)
+        sums = self.builder.add(op, x, Tensor.constant("weights", weights))
+        if self.pick(True, True, True, False) if has_bias is None else has_bias:
+            bias = self.rng.normal(0, 0.5, weight_shape[0]).astype(np.float32)
+            sums = self.builder.add(BiasAdd(), sums, Tensor.constant("bias", bias))
+        return self.activate(sums, activation)
+
     def linear(self, op, x, weight_shape, **choices):
+        if x.type.dtype is DType.FLOAT32:
+            return self.float_linear(op, x, weight_shape, **choices)
         of_weights = {"weight_dtype", "per_channel", "weight_zero_point", "dead_share"} & set(choices)
         weights = self.weights(weight_shape, **{key: choices.pop(key) for key in sorted(of_weights)})
         self.builder.origins = (f"{op.name}_{len(self.builder.nodes)}",)
@@ -126,6 +143,8 @@ class Network:
         )
 
     def add(self, a, b, activation=None):
+        if a.type.dtype is DType.FLOAT32:
+            return self.activate(self.builder.add(Arithmetic(operation=Operation.ADD), a, b), activation)
         scale = max(a.type.scale, b.type.scale) * self.pick(1, 2, *self.rng.uniform(0.5, 2.5, 6))
         rounding = self.pick(Rounding.DOUBLE, Rounding.DOUBLE, Rounding.EVEN)
         op = Add(scale=float(scale), zero_point=self.zero_point(a.type.dtype), rounding=rounding)
@@ -155,7 +174,7 @@ def accumulator_for(x):
 
 def _with_residual(net, y, residual):
     has_residual = net.pick(True, False, False, False) if residual is None else residual
-    if not has_residual:
+    if not has_residual or y.type.dtype is DType.FLOAT32:  # which fuses none
         return net.finish(y)
     quant = Quant.per_tensor(y.type.scale * net.rng.uniform(0.4, 2), net.zero_point(y.type.dtype))
     return net.finish(net.add(y, net.builder.input("residual", TensorType(y.shape, y.type.dtype, quant))))
@@ -182,10 +201,10 @@ def dense_layer(rng, channels=None, dtype=DType.INT8, residual=False, **choices)
     return _with_residual(net, net.dense(x, **choices), residual)
 
 
-def add_layer(rng):
+def add_layer(rng, dtype=DType.INT8):
     net = Network(rng)
-    a = net.image()
-    return net.finish(net.add(a, net.input(a.shape)))
+    a = net.image(dtype=dtype)
+    return net.finish(net.add(a, net.input(a.shape, dtype)))
 
 
 def pool_layer(rng, dtype=DType.INT8):
@@ -193,9 +212,9 @@ def pool_layer(rng, dtype=DType.INT8):
     return net.finish(net.pool(net.image(dtype=dtype)))
 
 
-def softmax_layer(rng):
+def softmax_layer(rng, dtype=DType.INT8):
     net = Network(rng)
-    x = net.pick(net.image, lambda: net.input((1, net.pick(2, 10, 700))))()
+    x = net.pick(lambda: net.image(dtype=dtype), lambda: net.input((1, net.pick(2, 10, 700)), dtype))()
     return net.finish(
         net.builder.add(Softmax(beta=net.pick(1.0, 1.0, 0.1, 8.0), dtype=net.pick(DType.INT8, DType.INT16)), x)
     )
@@ -205,15 +224,15 @@ LAYERS = (conv_layer, conv_layer, depthwise_layer, dense_layer, add_layer, pool_
 
 
 def layers(seed, count, makers=LAYERS, **choices):
-    """`count` graphs of one layer each, from the makers in turn."""
+    """`count` graphs of one layer each, from the makers in turn. Each maker takes `dtype=DType.FLOAT32`."""
     rng = np.random.default_rng(seed)
     return [makers[index % len(makers)](rng, **choices) for index in range(count)]
 
 
-def branching_network(rng, blocks=5, dead_share=0.0):
+def branching_network(rng, blocks=5, dead_share=0.0, dtype=DType.INT8):
     """Residual branches, joins, pads, pools and a classifier, with some tensors on the way as further outputs."""
     net, choices = Network(rng), {"gain": 1, "dead_share": dead_share}
-    x = net.input((net.pick(1, 1, 1, 1, 2), net.pick(6, 9, 16, 23), net.pick(1, 5, 8), net.pick(1, 3, 8)))
+    x = net.input((net.pick(1, 1, 1, 1, 2), net.pick(6, 9, 16, 23), net.pick(1, 5, 8), net.pick(1, 3, 8)), dtype)
     outputs = []
     for _ in range(blocks):
         filters = net.pick(3, 4, 8, 10, 16)

@@ -1,17 +1,19 @@
 """Holds kernels to the whole contract, many cases in one image.
 
 Each case runs in random bands. Its rows are scattered at the least alignment allowed, each with guard bytes behind it,
-and an output row takes the place of an input row as early as the kernel's lead and `in_place` permit.
+and an output row takes the place of an input row as early as the kernel's lead and `in_place` permit. Results
+equal the reference bit for bit, or for float sums lie within the bound on their rounding error.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from aotc.emit_c.program import Program
 from aotc.emit_c.source import Emitter, Settings
-from aotc.ir import DType, GraphBuilder, TensorType, row_count
+from aotc.ir import DType, GraphBuilder, TensorType, Value, row_count
 from aotc.kernels.code import Call, Struct, define
 from aotc.kernels.contract import Job, Kernel
 from aotc.kernels.lowering import Lowered
@@ -20,6 +22,8 @@ from aotc.kernels.selection import Choice, applicable, describe
 from aotc.kernels.views import Views
 from aotc.ops.elementwise import Elementwise
 from aotc.ops.ranges import Ranges
+from aotc.ops.reference import Reference
+from aotc.ops.tolerance import allowed_results, is_exact
 from aotc.passes.fusion import fuse_tails
 from aotc.plan import Plan, Step
 from aotc.plan.timeline import Timeline
@@ -52,9 +56,20 @@ def check_kernels(factories, target, graphs, cases_per_kernel=10, seed=0, **batc
     if target == "host":
         batch_options.setdefault("cflags", SANITIZERS)
     batch_options.setdefault("metered", target.startswith("rv32"))  # only the meter sees their misaligned accesses
-    result = assert_emitted_equals_reference(emitter, lowered.graph, seed=seed, **batch_options)
+    expect = partial(_expected, lowered.graph)
+    result = assert_emitted_equals_reference(emitter, lowered.graph, seed=seed, expect=expect, **batch_options)
     assert not (target.startswith("rv32") and result.profile and result.profile.misaligned), "misaligned accesses"
     return kernels
+
+
+def _expected(graph, inputs, outputs):
+    values = dict(Reference(graph).trace(inputs))
+    got = {graph.producers[x].inputs[0]: each for x, each in zip(graph.outputs.values(), outputs, strict=True)}
+    for node in graph.nodes:
+        if not is_exact(node):
+            operands = [x.value if x.is_constant else Value(x.type, values[x]) for x in node.inputs]
+            values |= zip(node.outputs, allowed_results(node.op, operands, [got[x] for x in node.outputs]), strict=True)
+    return [values[x] for x in got]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,7 @@ from aotc.api.devices import interface_of
 from aotc.compiler.pipeline import build
 from aotc.device.batch import run_batch
 from aotc.ops.reference import Reference
+from aotc.ops.tolerance import Allowed, Spread, is_exact
 from aotc.options import Options
 from tests.support.graphs import random_inputs
 from tests.support.handwritten import require_tools_for
@@ -27,24 +28,38 @@ def run_emitted(emitter, inputs, **batch_options):
         return run_batch(Path(directory), interface, target, cases, **batch_options)
 
 
+def array_of(raw, tensor):
+    return np.frombuffer(raw, tensor.type.dtype.numpy).reshape(tensor.shape)
+
+
 def describe_difference(actual, expected):
-    """None if every bit is the same, but for which NaN a NaN is."""
-    bits = f"u{expected.itemsize}"
-    differs = (actual.view(bits) != expected.view(bits)) & ~(np.isnan(actual) & np.isnan(expected))
+    """None if every bit is the same, but for which NaN a NaN is; or if `expected` is an `Allowed` that it meets."""
+    if isinstance(expected, Allowed):
+        differs, expected = expected.rules_out(actual), expected.expected
+    else:
+        bits = f"u{expected.itemsize}"
+        differs = (actual.view(bits) != expected.view(bits)) & ~(np.isnan(actual) & np.isnan(expected))
     if not len(places := np.argwhere(differs)):
         return None
     first = tuple(places[0].tolist())
     return f"{len(places)} of {actual.size} differ, first at {first}: {actual[first]} for {expected[first]}"
 
 
-def assert_emitted_equals_reference(emitter, graph, runs=2, seed=0, **batch_options):
-    rng, reference = np.random.default_rng(seed), Reference(graph)
+def oracle_for(graph, compiled):
+    """The reference, or with float sums their tolerance. `compiled` is the graph after the passes."""
+    return Reference(graph) if is_exact(*compiled.nodes) else Spread(graph)
+
+
+def assert_emitted_equals_reference(emitter, graph, runs=2, seed=0, expect=None, **batch_options):
+    """`expect` takes a run's inputs and outputs to what those should be."""
+    rng, oracle = np.random.default_rng(seed), oracle_for(graph, emitter.program.graph)
     inputs = [random_inputs(rng, graph) for _ in range(runs)]
     result = run_emitted(emitter, inputs, **batch_options)
     wrong = {}
     for case, outputs in zip(inputs, result.outputs, strict=True):
-        for name, expected, raw in zip(graph.outputs, reference.run(case), outputs, strict=True):
-            actual = np.frombuffer(raw, expected.dtype).reshape(expected.shape)
+        got = [array_of(raw, x) for raw, x in zip(outputs, graph.outputs.values(), strict=True)]
+        wanted = expect(case, got) if expect else oracle.run(case)
+        for name, actual, expected in zip(graph.outputs, got, wanted, strict=True):
             if difference := describe_difference(actual, expected):
                 wrong[name] = difference
     assert not wrong, "\n".join(f"{name}: {how}" for name, how in wrong.items())

@@ -3,9 +3,12 @@
 from functools import partial
 from pathlib import Path
 
+from aotc.ir import Array
 from aotc.kernels.code import Call, c_type, define
 from aotc.kernels.contract import Job, require
+from aotc.kernels.float_linear import FloatLinear
 from aotc.kernels.geometry import Geometry
+from aotc.kernels.linear import LinearLayer
 from aotc.kernels.packing import pad_to_multiple
 from aotc.kernels.portable_linear import FILTERS, PortableLinear
 
@@ -31,15 +34,33 @@ class PortableMatrix(PortableLinear):
         return 60 + tiles * (products + self.pixels * (40 + gathering + layer.filters * self.finishing_cycles))
 
     def emit(self) -> Call:
-        layer = self.layer
-        grouped = pad_to_multiple(layer.matrix.reshape(layer.groups, -1, layer.patch_length), FILTERS, axis=1)
-        weights = grouped.reshape(-1, FILTERS, layer.patch_length).transpose(0, 2, 1)
-        dtype = layer.input.type.dtype
+        dtype = self.layer.input.type.dtype
         gather = define(
             HERE / "gather.c.j2", f"aotc_gather_{dtype}", frame_bytes=112, Geometry=Geometry, input_t=c_type(dtype)
         )
         stem = f"aotc_matrix_{FILTERS}x{self.pixels}"
-        return self.call(HERE / "matrix.c.j2", stem, weights, PIXELS=self.pixels, gather=gather)
+        return self.call(HERE / "matrix.c.j2", stem, _packed(self.layer), PIXELS=self.pixels, gather=gather)
 
 
-KERNELS = [partial(PortableMatrix, pixels=2), partial(PortableMatrix, pixels=1)]
+class FloatMatrix(FloatLinear):
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        require(not self.layer.is_depthwise, "The layer is not depthwise.")
+
+    def cycles(self, rows: int) -> float:
+        layer = self.layer
+        blocks = layer.groups * -(-layer.filters // layer.groups // FILTERS)
+        products = blocks * (30 * self.geometry.kernel_height + layer.patch_length * (4 * FILTERS + 5))
+        return 60 + rows * self.geometry.out_width * (50 + products + 20 * layer.filters)
+
+    def emit(self) -> Call:
+        return self.call(HERE / "float_matrix.c.j2", "aotc_float_matrix", _packed(self.layer))
+
+
+def _packed(layer: LinearLayer) -> Array:
+    """As `[tile, patch_length, filter in the tile]`, with no tile across two groups."""
+    grouped = pad_to_multiple(layer.matrix.reshape(layer.groups, -1, layer.patch_length), FILTERS, axis=1)
+    return grouped.reshape(-1, FILTERS, layer.patch_length).transpose(0, 2, 1)
+
+
+KERNELS = [partial(PortableMatrix, pixels=2), partial(PortableMatrix, pixels=1), FloatMatrix]

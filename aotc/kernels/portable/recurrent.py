@@ -66,7 +66,7 @@ def _scaling(multiplier: Multiplier) -> Scaling:
 
 def _cell_parameters(op: LstmCell, cell: TensorType) -> LstmCellParams:
     _, added, shown = op.multipliers(cell)
-    low, high = DType.INT16.limits if op.clip is None else (-op.clip, op.clip)
+    low, high = DType.INT16.limits if op.clip is None else (-int(op.clip), int(op.clip))
     tanh_multiplier, tanh_shift = Tanh.table_scaling(cell.scale)
     return LstmCellParams(
         samples=sigmoid_samples().astype(np.int16),

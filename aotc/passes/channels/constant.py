@@ -12,8 +12,8 @@ from aotc.passes.rewrite import Rewriter, rewrite
 
 
 def has_constant_filters(node: Node) -> bool:
-    """Whether it is a convolution or dense layer with constant weights, and channels last."""
-    return node.op.filters_last_axis() and node.inputs[1].is_constant
+    """Whether it is a convolution or dense layer with constant integer weights, and channels last."""
+    return node.op.filters_last_axis() and node.inputs[1].is_constant and node.inputs[1].type.dtype.is_integer
 
 
 def settle_constant_channels(graph: Graph) -> Graph:

@@ -6,8 +6,6 @@ import tempfile
 from io import BytesIO
 from pathlib import Path
 
-import numpy as np
-
 from aotc.device.firmware import link_image
 from aotc.device.image import Image
 from aotc.device.meter import Meter
@@ -19,7 +17,7 @@ from aotc.errors import ToolError
 from aotc.kernels.code import templates_in
 from aotc.targets.boards import stand_in
 from aotc.targets.cores import Architecture
-from tests.support.running import describe_difference
+from tests.support.running import array_of, describe_difference
 
 _PLATFORM = TEMPLATES / "batch"
 _FUNCTION = re.compile(
@@ -120,12 +118,11 @@ class _Bundle:
 
 
 def _faults(trial, outputs, readings):
-    signature = trial.built.signature
+    signature, graph = trial.built.signature, trial.built.graph
     for run, (inputs, expected) in enumerate(trial.runs):
-        wanted = dict(zip(trial.built.graph.outputs, expected, strict=True))
-        wanted |= {f"kept input {index}": array for index, array in enumerate(inputs) if signature.keeps_inputs}
-        for name, array in wanted.items():
-            got = np.frombuffer(outputs.read(array.nbytes), array.dtype).reshape(array.shape)
+        ports = graph.outputs | {f"kept input {i}": x for i, x in enumerate(graph.inputs) if signature.keeps_inputs}
+        for (name, tensor), array in zip(ports.items(), [*expected, *inputs], strict=False):
+            got = array_of(outputs.read(tensor.type.nbytes), tensor)
             if difference := describe_difference(got, array):
                 yield f"run {run}, {name}: {difference}"
         if (stack := struct.unpack("<I", outputs.read(4))[0]) > signature.memory.stack:

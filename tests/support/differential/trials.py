@@ -16,7 +16,6 @@ from aotc.kernels import selection
 from aotc.kernels.catalogue import PORTABLE, kernels_in
 from aotc.kernels.selection import applicable
 from aotc.ops.fused import stages_of
-from aotc.ops.reference import Reference
 from aotc.ops.window import Layout
 from aotc.options import GOALS
 from aotc.passes.layout import convert_layout
@@ -26,6 +25,7 @@ from tests.support import arithmetic_cases, tflite_stateful
 from tests.support.differential.networks import random_network
 from tests.support.graphs import pick, random_inputs
 from tests.support.layout_graphs import random_nchw_graph
+from tests.support.running import oracle_for
 
 
 def _recurrent(rng):
@@ -140,7 +140,8 @@ class Trial:
     def runs(self):
         """The inputs of each run in a sequence, and its outputs by the reference of the graph as imported."""
         graph = self.built.graph
-        reference, inputs = Reference(graph), [random_inputs(self.rng, graph) for _ in range(3 + bool(graph.states))]
+        reference = oracle_for(graph, self.built.program.graph)
+        inputs = [random_inputs(self.rng, graph) for _ in range(3 + bool(graph.states))]
         for array, tensor in zip(inputs[1], graph.inputs, strict=True):
             if tensor.type.dtype in (DType.INT8, DType.UINT8, DType.INT16):  # the greatest sums
                 array[self.rng.random(array.shape) < pick(self.rng, 0.9, 1)] = pick(self.rng, *tensor.type.dtype.limits)
@@ -162,6 +163,9 @@ class Trial:
                     "schedule",
                     "in bands" if len(built.program.plan.steps) > len(built.program.lowered.tasks) else "whole",
                 ),
-                ("outputs", "varied" if any(len(np.unique(y)) > 2 for y in self.runs[0][1]) else "flat"),
+                (
+                    "outputs",
+                    "varied" if any(len(np.unique(getattr(y, "expected", y))) > 2 for y in self.runs[0][1]) else "flat",
+                ),
             }
         )

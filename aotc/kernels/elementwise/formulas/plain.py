@@ -99,7 +99,7 @@ def bias_add(f: Formula, op: BiasAdd, node: Node) -> str:
 @writes(Clamp, Relu)
 def clamping(f: Formula, op: Clamping, node: Node) -> str:
     x, type = f.stored(node.inputs[0]), node.output.type
-    if type.dtype is FLOAT:
+    if type.dtype is FLOAT and op.bounds(type) == (0, np.inf):
         return f"{x} < 0 ? 0 : {x}"
     low, high = (f.constant("bound", np.array(bound, type.dtype.numpy)) for bound in op.bounds(type))
     return f"{x} < {low} ? {low} : {x} > {high} ? {high} : {x}"
