@@ -51,6 +51,11 @@ class _Shape:
         return self.taps <= _MOST_HELD_TAPS and has_room and not self.is_one_pixel
 
     @property
+    def holds_bias(self) -> bool:
+        """Widened weights need its registers."""
+        return bool(self.factors.run) and not self.form.fraction_bits
+
+    @property
     def is_one_pixel(self) -> bool:
         return [span.pixels for span in self.spans] == [1]
 
@@ -124,9 +129,9 @@ class _Writer:
     def _block(self, first_offset: Register) -> None:
         asm, shape = self.asm, self.shape
         self.sums = self.vectors.group("sums", 32)
-        if shape.factors.run:
+        if shape.holds_bias:
             self.bias = load_words(self.vectors, "bias", self.words, self.count)
-        else:  # widened weights need its registers
+        else:
             asm.move(bias := asm.take("bias"), self.words)
             self.vectors.skip(self.count, 4, self.words)
             self.bias = bias
@@ -167,7 +172,10 @@ class _Writer:
                 if not shape.is_one_pixel:
                     self.next_weights = asm.take("next_weights")
                     asm.move(self.next_weights, self.first_weights)
+            if not shape.holds_bias:
+                self.epilogue.start([self.sums], self.bias)
             (self._sum_in_runs if shape.factors.run else self._sum_in_words)(inside, asm.take("pointer"))
+        self.epilogue.complete([self.sums], self.bias)
         self.epilogue.multiply([self.sums], self.multipliers)
         self.epilogue.narrow([self.sums], self.shifts)
         if shape.multiplier > 1:
@@ -178,13 +186,13 @@ class _Writer:
         asm("add", self.out, self.out, self.out_step)
 
     def _sum_in_words(self, inside: Sequence[bool], pointer: Register) -> None:
-        self.asm("vle32.v", self.sums, at(self.bias))
         for tap in range(self.shape.taps):
             self._multiply_tap(tap, inside, pointer, self.sums, starts=False)
 
     def _sum_in_runs(self, inside: Sequence[bool], pointer: Register) -> None:
         run, taps = self.shape.factors.run, range(self.shape.taps)
-        shorts, total = self.vectors.groups("run", _RUNS_AT_ONCE, 16), self.bias
+        shorts = self.vectors.groups("run", _RUNS_AT_ONCE, 16)
+        total = self.bias if self.shape.holds_bias else self.sums
         for start in taps[:: run * _RUNS_AT_ONCE]:
             batch = taps[start : start + run * _RUNS_AT_ONCE]
             for tap in batch:

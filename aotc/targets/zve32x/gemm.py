@@ -89,11 +89,11 @@ class _Writer:
     def _block(self, count: Register, offset: Register) -> None:
         asm, bits = self.asm, self.shape.form.bits
         sums = self.vectors.groups("sums", self.shape.pixels, 32)
-        for total in sums:
-            asm("vle32.v", total, at(self.words), note="the bias")
-        self.vectors.skip(count, 4, self.words)
+        self.epilogue.start(sums, self.words)
         with asm.scope():
             self._multiply(sums, WeightReader(self.vectors, self.shape.factors, self.bytes, count))
+        self.epilogue.complete(sums, self.words)
+        self.vectors.skip(count, 4, self.words)
         with asm.scope():
             self.epilogue.multiply(sums, self.epilogue.load_multipliers(self.words, count))
         self.epilogue.narrow(sums, self.epilogue.load_shifts(self.bytes, count))

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from aotc.asm import Register, at
+from aotc.asm.rv32im import ZERO
 from aotc.asm.zve32x import RoundingMode, Vectors
 from aotc.ir import Array
 from aotc.kernels.code import load_fields
@@ -44,16 +45,19 @@ class Form:
     is_per_channel: bool
     bits: int  # of an output
     clamps: bool  # beyond saturating
+    fraction_bits: int  # of the bias, which then joins the sums last
 
 
 class Epilogue:
     def __init__(self, stairs: Staircase) -> None:
         require(stairs.dtype.size == 1 or not stairs.zero_point, "An int16 output has a zero point of 0.")
-        found = first_exact(stairs, _LADDER)
+        found = first_exact(stairs.finer, _LADDER)
         found = required(found, "A fractional multiplication and a right shift give the layer's results.")
         self.stairs, self.multiplier, self.shift = stairs, found.multiplier, found.right
         is_per_channel, clamps = not stairs.is_per_tensor, not stairs.clamps_to_type
-        self.form = Form(found.rung, int(found.left[0]), is_per_channel, 8 * stairs.dtype.size, clamps)
+        self.form = Form(
+            found.rung, int(found.left[0]), is_per_channel, 8 * stairs.dtype.size, clamps, stairs.fraction_bits
+        )
 
     def header(self, bytes_: Array = _NONE, words: Array = _NONE, length: int = 0, filters: int = 0) -> Array:
         """With the streams, if there are any."""
@@ -62,7 +66,7 @@ class Epilogue:
 
     def pack(self, filters: Array, lanes: int, weights: Array, bias: Array, length: int) -> Array:
         """Block by block: `weights[i, filter]` then the shifts as bytes, and the bias then the multipliers as words."""
-        bytes_, words = weights, bias[None]
+        bytes_, words = weights, ((bias.astype(np.int64) << self.stairs.fraction_bits) + self.stairs.fraction)[None]
         if self.form.is_per_channel:
             bytes_, words = np.vstack([bytes_, self.shift]), np.vstack([words, self.multiplier])
         blocks = np.split(filters, range(lanes, len(filters), lanes))
@@ -89,6 +93,25 @@ class EpilogueWriter:
         self.fields = dict(zip(names, load_fields(self.asm, header, Header, *names, offset=offset), strict=True))
         self._operand = "v" if form.is_per_channel else "x"
         vectors.rounding(RoundingMode.NEAREST_UP)
+
+    def start(self, sums: Sequence[Register], bias: Register) -> None:
+        """`bias` points to the block's."""
+        for total in sums:
+            if self.form.fraction_bits:
+                self.vectors.elements(32)
+                self.asm("vmv.v.x", total, ZERO)
+            else:
+                self.asm("vle32.v", total, at(bias), note="the bias")
+
+    def complete(self, sums: Sequence[Register], bias: Register) -> None:
+        """Adds the bias, if `start` could not."""
+        if self.form.fraction_bits:
+            with self.asm.scope():
+                self.asm("vle32.v", finer := self.vectors.group("bias", 32), at(bias))
+                self.vectors.elements(32)
+                for total in sums:
+                    self.asm("vsll.vi", total, total, self.form.fraction_bits)
+                    self.asm("vadd.vv", total, total, finer)
 
     def load_multipliers(self, words: Register, count: Register) -> Register:
         if self.form.is_per_channel:

@@ -7,11 +7,11 @@ from aotc.kernels.catalogue import kernels_of
 from aotc.kernels.requantize.rungs import Rung
 from aotc.ops.binary import Add, Mul, Sub
 from aotc.ops.fixed_point import Rounding
-from aotc.ops.linear import Conv2D, Dense
+from aotc.ops.linear import Dense
 from aotc.ops.pool import AveragePool
 from aotc.ops.reduction import Mean
 from aotc.ops.reference import Reference
-from aotc.ops.tail import BiasAdd, Requantize
+from aotc.ops.tail import Requantize
 from aotc.options import Options
 from aotc.targets.rv32im import add, arithmetic, dense, depthwise, pool, triples
 from tests.support import graphs
@@ -105,14 +105,7 @@ def test_ties_and_large_multipliers(rounding, multipliers, rung):
 
 
 def test_biases_with_a_fraction():
-    def layer(seed, kernel, groups):
-        net = graphs.Network(np.random.default_rng(seed))
-        x, weights = net.input((1, 4, 5, 8)), net.weights((8, *kernel, 8 // groups), DType.INT4)
-        bias = Tensor.constant("bias", net.rng.integers(-9999, 9999, 8).astype(np.int32))
-        sums = net.builder.add(BiasAdd(fraction_bits=8), net.builder.add(Conv2D(), x, weights), bias)
-        return net.finish(net.builder.add(Requantize(scale=x.type.scale / 16, rounding=Rounding.EVEN), sums))
-
-    cases = [layer(seed, *shape) for seed in range(3) for shape in (((1, 1), 1), ((3, 3), 8))]
+    cases = graphs.layers_with_fractional_biases()
     assert all(each.micro.epilogue.form.has_fraction for each in check_kernels(BYTE_GEMM + DEPTHWISE, TARGET, cases))
 
 
