@@ -201,6 +201,17 @@ def dense_layer(rng, channels=None, dtype=DType.INT8, residual=False, **choices)
     return _with_residual(net, net.dense(x, **choices), residual)
 
 
+def layers_with_fractional_biases():
+    def layer(seed, kernel, groups):
+        net = Network(np.random.default_rng(seed))
+        x, weights = net.input((1, 4, 5, 8)), net.weights((8, *kernel, 8 // groups), DType.INT4)
+        bias = Tensor.constant("bias", net.rng.integers(-9999, 9999, 8).astype(np.int32))
+        sums = net.builder.add(BiasAdd(fraction_bits=8), net.builder.add(Conv2D(), x, weights), bias)
+        return net.finish(net.builder.add(Requantize(scale=x.type.scale / 16, rounding=Rounding.EVEN), sums))
+
+    return [layer(seed, *shape) for seed in range(3) for shape in (((1, 1), 1), ((3, 3), 8))]
+
+
 def add_layer(rng, dtype=DType.INT8):
     net = Network(rng)
     a = net.image(dtype=dtype)

@@ -46,6 +46,11 @@ def test_other_types(choices, factories):
     assert choices.get("dtype") is not DType.INT16 or Rung.ONCE in {each.micro.epilogue.form.rung for each in ran}
 
 
+def test_biases_with_a_fraction():
+    ran = check_kernels([*GEMM[1:3], *DEPTHWISE], TARGET, graphs.layers_with_fractional_biases())
+    assert all(each.micro.epilogue.form.fraction_bits for each in ran)
+
+
 def mean_layer(rng):
     net = graphs.Network(rng)
     x = net.image()
