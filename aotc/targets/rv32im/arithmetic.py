@@ -13,6 +13,7 @@ from aotc.kernels.code import Struct, load_fields
 from aotc.kernels.contract import Job, require
 from aotc.kernels.elementwise.tiles import BINARY_PARAMETERS, BinaryMicroKernel, BinaryTile
 from aotc.kernels.packing import joined
+from aotc.kernels.requantize.rungs import Rung
 from aotc.kernels.tiles import Tile
 from aotc.ops.binary import Add, Additive, Mul, Sub
 from aotc.ops.fixed_point import Rounding
@@ -83,6 +84,8 @@ class ScalarMul(_Arithmetic):
     def __init__(self, job: Job, tile: Tile) -> None:
         super().__init__(job, tile)
         self.epilogue = Epilogue(self.binary.products[0])
+        is_cheap = self.epilogue.form.rung is Rung.ONCE
+        require(self.row.size == 2 or is_cheap, "Bytes take one rounding, or else portable C is faster.")
 
     def constants(self) -> Array:
         a, b = self.binary.a.type, self.binary.b.type
