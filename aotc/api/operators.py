@@ -34,8 +34,6 @@ _INTRODUCTION = """# Operators
 
 aotc takes these TFLite and ONNX operators. Each becomes operators of the IR, whose restrictions then apply.
 `aotc inspect MODEL` marks the layers that are not supported, and `aotc ops NAME` adds an operator's kernels.
-Convolutions, `dense`, pools, blends, softmax and the norms have no float32 kernels: their float forms are what an ONNX
-model's quantize and dequantize pairs are [folded](architecture.md#folding-pairs) into.
 
 `aotc ops` writes this page from the operators' definitions. After changing one, run `aotc ops > docs/operators.md`."""
 

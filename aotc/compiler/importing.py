@@ -15,7 +15,6 @@ from aotc.ir import DType, Graph, Shape, verify
 from aotc.ops.window import Layout
 from aotc.options import Options, Several, by_name
 from aotc.passes.boundary import Wishes, adapt_boundary
-from aotc.quantize import check_is_folded
 
 Model = Path | str | Graph
 _T = TypeVar("_T")
@@ -36,7 +35,7 @@ def read_model(model: Model, options: Options) -> tuple[Graph, list[str]]:
     if isinstance(model, Graph):
         if shapes or options.calibrate:
             raise InputError("A model from the builder has its shapes and its quantization. Leave those options out.")
-        check_is_folded(graph := model)
+        graph = model
     elif options.calibrate:
         graph, notes = _calibrated(Path(model), shapes, options.calibrate)
     else:

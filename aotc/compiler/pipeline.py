@@ -21,6 +21,7 @@ from aotc.ir import Graph, verify
 from aotc.options import Group, Options
 from aotc.passes.broadcasts import defer_broadcasts
 from aotc.passes.channels import prune_channels, settle_constant_channels
+from aotc.passes.floats import fold_float_tails, lower_float_layers
 from aotc.passes.folding import fold_constants, remove_dead_code
 from aotc.passes.fusion import fuse_padding, fuse_tails
 from aotc.passes.layout import convert_layout, fuse_edge_transposes
@@ -38,10 +39,12 @@ __all__ = ["PASSES", "Build", "Model", "Pass", "build", "import_model", "resolve
 Pass = Callable[[Graph], Graph]
 PASSES: tuple[Pass, ...] = (
     fold_constants,
+    lower_float_layers,
     defer_broadcasts,
     convert_layout,
     remove_dead_code,
     unwrap_sequences,
+    fold_float_tails,
     make_signed,
     expand_transposed_convs,
     tabulate,

@@ -12,7 +12,7 @@ from aotc.frontend.limits import MAX_FILE_BYTES, check_limits
 from aotc.frontend.outline import Outline, outline_graph
 from aotc.ir import Graph, Shape, verify
 from aotc.problems import Warn, ignore
-from aotc.quantize import check_is_folded, fold_pairs
+from aotc.quantize import fold_pairs
 
 __all__ = ["load", "load_outline", "read_file"]
 
@@ -28,7 +28,6 @@ def load(path: str | os.PathLike[str], input_shapes: Mapping[str, Shape] | None 
         graph = _read(format, contents, path, input_shapes, warn)
         if format is Format.ONNX:  # which spells its integer layers as float ones between pairs
             graph = fold_pairs(graph, BudgetedBuilder())
-        check_is_folded(graph)
         check_limits(graph)
         verify(graph)
         _check_input_shapes(graph, input_shapes)

@@ -16,6 +16,7 @@ from aotc.asm import Function, Register, Routine, at
 from aotc.ir import Array, DType
 
 C_FRAME_BYTES = 176  # enough for an ordinary C function's frame, at -O1 and above
+LIBM_STACK_BYTES = 640  # for any function of the C library. The sine of a huge number takes the most.
 POINTER_BYTES = 8  # room for a pointer in scratch, which a PC build must have too
 
 # Struct fields that point to a constant array in flash, or are NULL. GCC and clang align every array to 4 bytes.

@@ -109,8 +109,10 @@ class Softmax(Normalizing):
         is_wide = x.dtype is self.dtype is DType.INT16 and self.rounding is Rounding.DOUBLE
         return is_narrow(x) and self.dtype in NARROW and (x.dtype in BYTES or is_wide)
 
-    @requires("`beta` times the input's scale is more than 2**-26, and for int16 less than 2.")
+    @requires("`beta` is not negative. Times a scale, it is more than 2**-26, and for int16 less than 2.")
     def _is_defined(self, x: TensorType) -> bool:
+        if x.dtype is DType.FLOAT32:
+            return 0 <= self.beta < 2.0**127
         return 2**-26 < self.beta * x.scale < (2 if x.dtype is DType.INT16 else np.inf)
 
     @requires("A zero point needs a scale, which is from 2**-20 to 1 and needs even rounding.")

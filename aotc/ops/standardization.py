@@ -48,9 +48,9 @@ class Standardize(Op):
         exist = self.axes and self.axes == tuple(axis for axis in range(x.rank) if axis in self.axes)
         return bool(exist) and (x.dtype is DType.FLOAT32 or (x.dtype in BYTES and x.is_per_tensor))
 
-    @requires("For integers, the axes are neighbours, or are two such runs of which one is last.")
+    @requires("The axes are neighbours, or are two such runs of which one is last.")
     def _is_nested_simply(self, x: TensorType) -> bool:
-        return not x.quant or len(self.loops(x)) == 4
+        return len(self.loops(x)) == 4
 
     @requires("For integers, each mean is of at most 2**18 elements, and `epsilon` is from 0 to 2**16 squared steps.")
     def _variance_fits(self, x: TensorType) -> bool:
@@ -112,7 +112,7 @@ class Standardize(Op):
 
     def relayout(self, permutation: Permutation, x: TensorType) -> Relayout | None:
         moved = replace(self, axes=tuple(sorted(map(permutation.index, self.axes))))
-        fits = len(moved.loops(x.with_shape([x.shape[axis] for axis in permutation]))) == 4
+        fits = moved._is_nested_simply(x.with_shape([x.shape[axis] for axis in permutation]))
         return Relayout(moved, (permutation,), (permutation,)) if fits else None
 
 

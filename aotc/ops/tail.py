@@ -156,7 +156,10 @@ class Clamping(Elementwise):
         return x
 
     def evaluate(self, x: Value) -> Array:
-        return np.asarray(np.clip(x.data, *self.bounds(x.type)))
+        low, high = self.bounds(x.type)
+        if x.type.dtype is DType.FLOAT32:  # the sign of a zero that np.clip gives depends on the machine
+            return np.where(x.data < low, low, np.where(x.data > high, high, x.data))
+        return np.asarray(np.clip(x.data, low, high))
 
     def value_range(self, x: Range) -> Range | None:
         return monotonic_range(self, x) if x.type.dtype.is_integer else None

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-import aotc
 from aotc import builder as b
 from aotc.errors import InputError
 from aotc.ir import DType, Quant, Tensor, verify
@@ -110,8 +109,6 @@ def test_every_layer_that_lacks_its_pairs_is_named():
     graph = b.model([conv(x), b.average_pool(x, size=(2, 2))])
     with pytest.raises(InputError, match=r"(?s)conv2d in .*input is not quantized.*average_pool in"):
         fold_pairs(graph)
-    with pytest.raises(InputError, match=r"conv2d in .*no kernel for float32"):
-        aotc.run(graph, IMAGE)
 
 
 def interpolated(x):

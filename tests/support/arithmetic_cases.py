@@ -10,10 +10,10 @@ from aotc.ops.matmul import MatMul
 from aotc.ops.pool import AveragePool, MaxPool
 from aotc.ops.scan import CumSum
 from aotc.ops.standardization import Standardize
-from aotc.quantize import check_is_folded
 from tests.support.quantization import broadcast_source, quantization
 
 NARROW = ["int8", "int8", "int16"]
+REAL = [*NARROW, "float32"]
 ROUNDINGS = [Rounding.DOUBLE, Rounding.EVEN]
 F = plain.Function
 EXACT_FUNCTIONS = [function for function in F if function not in plain.TRANSCENDENTAL]
@@ -209,18 +209,21 @@ def global_mean(c):
 
 
 def pool(c):
-    rank, dtype = c.pick([1, 2, 2]), c.pick(NARROW)
+    rank, dtype = c.pick([1, 2, 2]), c.pick(REAL)
     x = c.input(c.type((c.pick([1, 1, 2]), *c.sizes(rank, 1, 9), c.pick([1, 3, 4, 8])), dtype))
     size = x.shape[1:-1] if c.rng.random() < 0.2 else c.sizes(rank, 1, 4)
     padding = tuple(c.sizes(2, 0, (length - 1) * c.flip()) for length in size)
     window = {"size": size, "strides": c.sizes(rank, 1, 3), "padding": padding}
     counted = tuple((before, after // 2) for before, after in padding) if c.flip() else ()
+    if dtype == "float32":
+        dilated = MaxPool(**window, dilations=c.sizes(rank, 1, 2))
+        return c.pick([dilated, AveragePool(**window, rounding=Rounding.EVEN, counted_padding=counted)]), x
     even = AveragePool(**window, rounding=Rounding.EVEN, counted_padding=counted, **c.result(dtype))
     return c.pick([MaxPool(**window), AveragePool(**window, ties_up=c.flip()), even]), x
 
 
 def normalize(c):
-    dtype, shape = c.pick(NARROW), (*c.sizes(c.pick([1, 2, 3]), 1, 4), c.pick([1, 2, 10, 70]))
+    dtype, shape = c.pick(REAL), (*c.sizes(c.pick([1, 2, 3]), 1, 4), c.pick([1, 2, 10, 70]))
     x, axis = c.input(c.type(shape, dtype, c.pick([0.5, 8, 60]))), c.pick([-1, -1, 0, 1, -2])
     if dtype == "int16":
         return softmax.Softmax(axis=axis, dtype=DType.INT16), x
@@ -232,7 +235,7 @@ def normalize(c):
 
 
 def standardize(c):
-    x = c.input(c.type(c.shape(), c.pick(["int8", "uint8"])))
+    x = c.input(c.type(c.shape(), c.pick(["int8", "uint8", "float32"])))
     axes = tuple(sorted(set(c.sizes(c.pick([1, 2, 3]), 0, x.type.rank - 1))))
     return Standardize(axes=axes, epsilon=c.pick([0.0, 1e-5, 0.5]), centered=c.flip()), x
 
@@ -257,10 +260,10 @@ def resize(c):
 
 
 def grid_sample(c):
-    dtype, batch = c.pick(NARROW), c.pick([1, 2])
+    dtype, batch = c.pick(REAL), c.pick([1, 2])
     x = c.input(c.type((batch, *c.sizes(3, 1, 7)), dtype))
     modes = {"interpolation": c.pick(resample.Interpolation), "outside": c.pick(resample.Outside)}
-    op = resample.GridSample(align_corners=c.flip(), **modes, **c.result(dtype))
+    op = resample.GridSample(align_corners=c.flip(), **modes, **(c.result(dtype) if x.type.quant else {}))
     return op, x, c.operand(c.type((batch, *c.sizes(2, 1, 5), 2), "float32"))
 
 
@@ -302,7 +305,6 @@ def draw(family, rng, may_clamp=False):
         case = Case(rng)
         try:
             y = case.builder.add(*family(case))
-            check_is_folded(case.builder.finish({"y": y}))
             if may_clamp and y.type.is_per_tensor and y.type.dtype.size <= 2 and rng.random() < 0.3:
                 y = case.builder.add(tail.Relu() if case.flip() else tail.Clamp(low=1, high=100), y)
             return case.builder.finish({"y": y})

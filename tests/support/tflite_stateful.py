@@ -45,6 +45,36 @@ def svdf(rng, shape, units, rank, memory, dtype):
     return model
 
 
+def float_weights(model, rng, shape, stored="float32", axis=None):
+    """As a float, a float16 or a dynamic-range file stores them. The last has a scale for each index of `axis`."""
+    if stored == "int8":
+        scales = rng.uniform(0.002, 0.005, 1 if axis is None else shape[axis])
+        return model.constant(rng.integers(-127, 128, shape, np.int8), scales, axis=axis or 0)
+    weights = model.constant(rng.normal(0, 0.3, shape).astype(stored))
+    return model.op("DEQUANTIZE", [weights], model.tensor("float32", shape=shape)) if stored == "float16" else weights
+
+
+def float_lstm(rng, batch, steps, depth, units, stored="float32"):
+    model = TfliteModel()
+    matrices = [float_weights(model, rng, (units, each), stored) for each in [depth] * 4 + [units] * 4]
+    biases = [float_weights(model, rng, (units,)) for _ in range(4)]
+    states = [model.tensor("float32", shape=(batch, units), variable=True) for _ in range(2)]
+    inputs = [model.input((batch, steps, depth), "float32"), *matrices, *[None] * 3, *biases, None, None, *states]
+    output = model.tensor("float32", shape=(batch, steps, units))
+    options = {"fused_activation_function": TANH, "cell_clip": rng.choice([0, 0.4, 10])}
+    model.op("UNIDIRECTIONAL_SEQUENCE_LSTM", [*inputs, *[None] * 4], output, **options)
+    return model
+
+
+def float_svdf(rng, batch, memory, depth, units, stored="float32"):
+    model, rank = TfliteModel(), 2
+    weights = [float_weights(model, rng, (units * rank, each), stored) for each in (depth, memory)]
+    state = model.tensor("float32", shape=(batch, units * rank * memory), variable=True)
+    inputs = [model.input((batch, depth), "float32"), *weights, float_weights(model, rng, (units,)), state]
+    model.op("SVDF", inputs, model.tensor("float32", shape=(batch, units)), rank=rank, fused_activation_function=RELU)
+    return model
+
+
 def running_window(initial=None):
     """Gives its last four inputs, keeping three of them in a resource variable."""
     model = TfliteModel()

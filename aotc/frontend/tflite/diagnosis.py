@@ -2,7 +2,6 @@
 
 from aotc.errors import InputError
 from aotc.frontend import cures
-from aotc.frontend.tflite.names import layer_name
 from aotc.frontend.tflite.records import Model
 
 _ACCELERATORS = {
@@ -12,17 +11,6 @@ _ACCELERATORS = {
     "CUSTOM:DISPATCH_OP": "an NPU, by LiteRT",
 }
 _SIGNAL_PROCESSING = ("CUSTOM:AudioSpectrogram", "CUSTOM:Mfcc", "CUSTOM:AudioMicrofrontend", "CUSTOM:Signal", "RFFT2D")
-
-# The operators that multiply by weights, each with the index of its input and of its weights.
-_WEIGHTED = {
-    "CONV_2D": (0, 1),
-    "DEPTHWISE_CONV_2D": (0, 1),
-    "FULLY_CONNECTED": (0, 1),
-    "TRANSPOSE_CONV": (2, 1),
-    "BATCH_MATMUL": (0, 1),
-    "SVDF": (0, 1),
-    "UNIDIRECTIONAL_SEQUENCE_LSTM": (0, 2),
-}
 
 
 def check_is_portable(model: Model) -> None:
@@ -58,7 +46,7 @@ def why_unsupported(code: str) -> str:
     if code.endswith(("LSTM", "RNN")):
         return "This fused form is not supported. Unroll the recurrent layer:" + cures.UNROLL
     if code.startswith("CONV_3D"):
-        return "The converter leaves it in float. Use Conv2D on each frame, then Conv1D over time."
+        return "It is not supported. Use Conv2D on each frame, then Conv1D over time."
     if code.startswith(("RANDOM_", "MULTINOMIAL")):
         return "Random numbers are the firmware's job. Export the model for inference, with any noise as an input."
     if code == "FAKE_QUANT":
@@ -66,31 +54,3 @@ def why_unsupported(code: str) -> str:
     if code == "IF":
         return "Branches are not supported. Compute both sides, and choose between them with tf.where."
     return "The operator is not supported. Build the layer from those in docs/operators.md."
-
-
-def why_not_quantized(model: Model) -> str | None:
-    """None unless a layer multiplies float inputs by weights."""
-    weighted = {position: operator for position, operator in enumerate(model.operators) if operator.code in _WEIGHTED}
-    in_float = {
-        position: each
-        for position, each in weighted.items()
-        if each.input_element(_WEIGHTED[each.code][0]) == "float32"
-    }
-    if not in_float:
-        return None
-    stored = {operator.input_element(0) for operator in model.operators if operator.code == "DEQUANTIZE"}
-    if len(in_float) < len(weighted):
-        names = ", ".join(
-            dict.fromkeys(repr(layer_name(operator, position)) for position, operator in in_float.items())
-        )
-        cause = f"The model is only partly quantized: it still computes {names} in float32."
-    elif "float16" in stored:
-        cause = "The model has float16 weights, and computes in float32. Leave out target_spec.supported_types."
-    elif any(each.input_element(_WEIGHTED[each.code][1]) != "float32" for each in in_float.values()):
-        cause = (
-            "The model has dynamic-range quantization: its weights are integers, but it computes in float32, "
-            "because the converter had no representative dataset."
-        )
-    else:
-        cause = "The model was never quantized: it computes in float32."
-    return f"{cause} Convert it with full integer quantization:{cures.QUANTIZE}"

@@ -1,6 +1,6 @@
 """From records to a graph: runs each operator's converter, and reports all that fail at once."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from aotc.errors import InputError
@@ -25,25 +25,19 @@ class Importer:
     def graph(self, input_shapes: Mapping[str, Shape]) -> Graph:
         diagnosis.check_is_portable(self.model)
         main, context = self.model.subgraphs[0], self.context
-        if not_quantized := diagnosis.why_not_quantized(self.model):
-            try:
-                self._for_all(_converter)
-            except InputError as unsupported:
-                raise InputError(f"{unsupported}\n{not_quantized}") from None
-            raise InputError(not_quantized)
         for stored, name in zip(main.inputs, boundary_names(main.inputs, main.input_names, "input"), strict=True):
             shape = input_shapes.get(name, input_shapes.get("") if len(main.inputs) == 1 else None)
             context.tensors[stored] = context.builder.input(name, _input_type(stored, name, shape))
-        self._for_all(_convert)
+        self._convert_all()
         names = boundary_names(main.outputs, main.output_names, "output")
         outputs = dict(zip(names, map(context.tensor, main.outputs), strict=True))
         return context.builder.finish(outputs, context.variables.states()).without_dead_nodes()
 
-    def _for_all(self, attempt: Callable[[Layer], object]) -> None:
+    def _convert_all(self) -> None:
         """Goes on after a failure, so that the error names every layer that has one."""
         for layer in self.layers:
             try:
-                attempt(layer)
+                _convert(layer)
             except InputError as error:
                 if not (self.problems and isinstance(error, UnknownValueError)):
                     self.problems.add(layer.code, layer.name, str(error))

@@ -1,7 +1,7 @@
 """What a converter works with: one TFLite operator, and the means to add its meaning to the graph."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,14 +9,14 @@ from tflite import ActivationFunctionType
 
 from aotc.errors import InputError
 from aotc.frontend.limits import MAX_COMPUTED_ELEMENTS, check_count
-from aotc.frontend.tflite.records import Operator, StoredTensor
+from aotc.frontend.tflite.records import SCALE_OF_ZEROS, Operator, StoredTensor
 from aotc.frontend.tflite.variables import Variables
 from aotc.ir import Array, DType, GraphBuilder, Op, Quant, Shape, Tensor
+from aotc.ops.conversion import Dequantize
 from aotc.ops.movement import Reinterpret, Reshape
 from aotc.ops.reference import apply
 from aotc.ops.tail import Clamp
 from aotc.problems import Warn
-from aotc.quantize.pairs import NO_FLOAT_KERNEL, needs_folding
 
 Convert = Callable[["Layer"], Tensor | Sequence[Tensor] | None]
 _Convert = TypeVar("_Convert", bound=Convert)
@@ -118,6 +118,16 @@ class Layer:
     def input(self, index: int = 0) -> Tensor:
         return self.context.tensor(self.stored_input(index))
 
+    def weights(self, index: int, x: Tensor) -> Tensor:
+        """An input that `x` is multiplied by. For floats, a dynamic-range file's integers become their real numbers."""
+        weights = self.input(index)
+        if x.type.dtype is not DType.FLOAT32 or weights.data is None or not weights.type.dtype.is_integer:
+            return weights
+        quant = weights.type.quant or Quant.per_tensor(SCALE_OF_ZEROS if self.stored_input(index).scales else 1)
+        symmetric = replace(quant, zero_points=(0,) * len(quant.scales))
+        signed = weights.data.view(np.int8) if weights.type.dtype is DType.UINT8 else weights.data  # as old files mean
+        return self.add(Dequantize(), Tensor.constant(weights.name, signed, symmetric))
+
     def constant(self, index: int) -> Array:
         """The values of an input that must be known when compiling, without its quantization."""
         stored = self.stored_input(index)
@@ -167,8 +177,6 @@ class Layer:
     def add_node(self, op: Op, *inputs: Tensor) -> tuple[Tensor, ...]:
         """Constant inputs give constant outputs, so that shapes which the model computes are known."""
         types = op.output_types(*(tensor.type for tensor in inputs))
-        if needs_folding(op, *(tensor.type for tensor in inputs)):
-            raise InputError(NO_FLOAT_KERNEL)
         if all(tensor.is_constant for tensor in inputs):
             self.context.reserve(sum(each.elements for each in types) - sum(each.type.elements for each in inputs))
             return tuple(Tensor(self.name, each.type, each.data) for each in apply(op, *(t.value for t in inputs)))
@@ -180,6 +188,8 @@ class Layer:
     def as_declared(self, x: Tensor, index: int = 0) -> Tensor:
         """The same stored values, with the quantization that the file declares for an output."""
         output = self.output(index)
+        if output.element == "float16" and x.is_constant:
+            return x
         if x.type.dtype is not output.dtype:
             raise InputError(f"It is not supported with a {output.dtype} output; it would give {x.type.dtype}.")
         if output.quant in (None, x.type.quant) or x.type.scales.size > 1:
@@ -195,10 +205,15 @@ class Layer:
         return _ACTIVATION_BOUNDS[activation]
 
     def activate(self, x: Tensor) -> Tensor:
-        """Applies the fused activation to an integer result."""
+        """Applies the fused activation to a float or quantized result."""
         x = self.as_declared(x)
+        if x.type.dtype is DType.FLOAT32:
+            return self.clamp_floats(x, *self.activation_bounds())
         low, high = (stored_bound(bound, x) for bound in self.activation_bounds())
         return x if (low, high) == x.type.dtype.limits else self.add(Clamp(low=low, high=high), x)
+
+    def clamp_floats(self, x: Tensor, low: float, high: float) -> Tensor:
+        return x if (low, high) == (-np.inf, np.inf) else self.add(Clamp(low=float(low), high=float(high)), x)
 
 
 def stored_bound(real: float, x: Tensor) -> int:

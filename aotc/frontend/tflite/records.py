@@ -40,6 +40,8 @@ class StoredTensor:
     def dtype(self) -> DType:
         if self.unsupported_feature:
             raise InputError(f"The tensor {self.name!r} has {self.unsupported_feature}.")
+        if self.element == "float16" and self.is_constant:
+            return DType.FLOAT32
         if self.element not in list(DType):
             raise InputError(f"The tensor {self.name!r} is {self.element}, which is not supported.")
         return DType(self.element)
@@ -79,9 +81,10 @@ class StoredTensor:
 
     def _values(self, count: int) -> Array:
         is_packed = self.dtype is DType.INT4
-        if len(self.contents) != ((count + 1) // 2 if is_packed else count * self.dtype.size):
+        stored = np.dtype(np.float16) if self.element == "float16" else self.dtype.numpy
+        if len(self.contents) != ((count + 1) // 2 if is_packed else count * stored.itemsize):
             raise InputError(f"The contents of {self.name!r} do not fit its shape. Export the model again.")
-        values = np.frombuffer(self.contents, self.dtype.numpy.newbyteorder("<")).astype(self.dtype.numpy)
+        values = np.frombuffer(self.contents, stored.newbyteorder("<")).astype(self.dtype.numpy)
         return np.stack([values << 4 >> 4, values >> 4], axis=-1).ravel()[:count] if is_packed else values
 
 

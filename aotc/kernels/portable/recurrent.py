@@ -8,7 +8,7 @@ import numpy as np
 
 from aotc.ir import Array, DType, Tensor, TensorType
 from aotc.kernels.code import Call, Int8s, Int16s, Int32s, Struct, Untyped, c_type, define
-from aotc.kernels.contract import Job, Kernel, Traversal, required
+from aotc.kernels.contract import Job, Kernel, Traversal, require, required
 from aotc.ops.activations import Tanh
 from aotc.ops.fixed_math import sigmoid_samples
 from aotc.ops.fixed_point import Multiplier
@@ -91,7 +91,11 @@ def _with_unit(stem: str, dtype: DType, parameters: Struct) -> Call:
     return Call(define(HERE / f"{stem}.c.j2", f"aotc_{stem}{suffix}", unit=unit, **types), parameters)
 
 
-def _constant(job: Job, index: int) -> Array:
+def _require_integers(job: Job) -> None:
+    require(job.node.inputs[0].type.dtype.is_integer, "The operands are integers.")
+
+
+def constant_operand(job: Job, index: int) -> Array:
     return required(job.node.inputs[index].data, "The weights and the bias are constants.")
 
 
@@ -102,6 +106,7 @@ class PortableLstmCell(Kernel):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self.op, self.cell = job.sole_op(LstmCell), job.node.inputs[2].type
+        _require_integers(job)
 
     @property
     def operands(self) -> tuple[Tensor, ...]:
@@ -122,7 +127,8 @@ class PortableLstm(Kernel):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self.op, self.weights = job.sole_op(Lstm), _constant(job, 1)
+        self.op, self.weights = job.sole_op(Lstm), constant_operand(job, 1)
+        _require_integers(job)
 
     @property
     def operands(self) -> tuple[Tensor, ...]:
@@ -159,7 +165,8 @@ class PortableSvdf(Kernel):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self.op, self.weights, self.bias = job.sole_op(Svdf), _constant(job, 1), _constant(job, 2)
+        self.op, self.weights, self.bias = job.sole_op(Svdf), constant_operand(job, 1), constant_operand(job, 2)
+        _require_integers(job)
 
     def cycles(self, rows: int) -> float:
         return 40 + rows * (9 * self.weights.size + 30 * self.bias.size)

@@ -50,8 +50,8 @@ def _as_reduction(stages: Stages) -> tuple[Reduction, Node]:
         return stages.expect(Sum, Mean, ReduceMax, ReduceMin, ArgMax, ArgMin)
     (pool, node), shape = stage, stage[1].inputs[0].shape
     is_global = pool.size == pool.layout.spatial(shape) and not any(map(any, pool.padding))
-    require(is_global and pool.rounding is Rounding.EVEN, "The pool is global, with even rounding.")
-    require(node.inputs[0].type.quant, "The input is quantized.")
+    is_real = pool.rounding is Rounding.EVEN if node.inputs[0].type.quant else node.output.type.dtype is DType.FLOAT32
+    require(is_global and is_real, "The pool is global, and of floats or with even rounding.")
     axes = pool.layout.spatial(tuple(range(len(shape))))
     return Mean(axes=axes, keep_dims=True, scale=pool.scale, zero_point=pool.zero_point, rounding=pool.rounding), node
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from aotc.ir import Array, Tensor, TensorType
-from aotc.kernels.code import C_FRAME_BYTES, Call, Int32s, Struct, c_type, define
+from aotc.kernels.code import C_FRAME_BYTES, Call, Definition, Int32s, Struct, c_type, define
 from aotc.kernels.contract import Job, Kernel, Stages, require
 from aotc.kernels.copies import plan_rearrangement
 from aotc.kernels.portable.copy import CopyKernel, StridedCopy
@@ -139,6 +139,11 @@ class GridSampleParams(Struct):
     rescale: Rescale
 
 
+def grid_locator(op: GridSample, x: TensorType) -> Definition:
+    name = f"aotc_grid_{op.interpolation}_{op.outside}{'_aligned' * op.align_corners}_{weight_bits(x)}"
+    return define(HERE / "grid_taps.c.j2", name, frame_bytes=96, op=op, bits=weight_bits(x))
+
+
 class SampleGrid(Kernel):
     computes = (GridSample,)
     lead = 0
@@ -162,7 +167,6 @@ class SampleGrid(Kernel):
 
     def emit(self) -> Call:
         op, x = self.op, self.input
-        stem = f"aotc_grid_{op.interpolation}_{op.outside}{'_aligned' * op.align_corners}_{weight_bits(x)}"
         function = define(
             HERE / "grid_sample.c.j2",
             "aotc_grid_sample",
@@ -170,7 +174,7 @@ class SampleGrid(Kernel):
             is_specialised=True,
             Params=GridSampleParams,
             element_t=c_type(x.dtype),
-            locate=define(HERE / "grid_taps.c.j2", stem, frame_bytes=96, op=op, bits=weight_bits(x)),
+            locate=grid_locator(op, x),
             dropped=2 * weight_bits(x) - blend_bits(x),
             rescale=self.rescaler.function,
         )

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from aotc.ir import Array, DType, row_count
-from aotc.kernels.code import Call, Int16s, Int32s, Struct, c_type, define
+from aotc.kernels.code import C_FRAME_BYTES, LIBM_STACK_BYTES, Call, Int16s, Int32s, Struct, c_type, define
 from aotc.kernels.contract import Job, Kernel, require
 from aotc.ops.fixed_math import LOG_CONSTANTS
 from aotc.ops.fixed_point import Multiplier, Rounding
-from aotc.ops.softmax import SUM_BITS, L2Normalize, LogSoftmax, Normalizing, Softmax
+from aotc.ops.softmax import LEAST_NORM, SUM_BITS, L2Normalize, LogSoftmax, Normalizing, Softmax
 
 HERE = Path(__file__).parent
 
@@ -42,6 +42,11 @@ class NormalizeParams(SoftmaxParams):
     zero_point: int = 0
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FloatSoftmaxParams(VectorParams):
+    beta: float
+
+
 class Normalize(Kernel):
     computes = (Normalizing,)
     lead = 0
@@ -62,8 +67,10 @@ class Normalize(Kernel):
         x, (stem, kind, fields) = self.input, self._variant()
         function = define(
             HERE / f"{stem}.c.j2",
-            f"aotc_{stem}_{x.dtype}_{self.output.dtype}{'_strided' * self.is_strided}",
+            f"aotc_{stem}{f'_{x.dtype}_{self.output.dtype}' * x.dtype.is_integer}{'_strided' * self.is_strided}",
+            frame_bytes=C_FRAME_BYTES + LIBM_STACK_BYTES * (x.dtype is DType.FLOAT32),
             Params=kind,
+            LEAST_NORM=LEAST_NORM,
             SUM_BITS=SUM_BITS,
             input_t=c_type(x.dtype),
             output_t=c_type(self.output.dtype),
@@ -79,6 +86,10 @@ class Normalize(Kernel):
     def _variant(self) -> tuple[str, type[VectorParams], dict[str, Any]]:
         """The template, and the type and the fields of its parameters."""
         op, x = self.op, self.input
+        if x.dtype is DType.FLOAT32 and isinstance(op, Softmax):
+            return "float_softmax", FloatSoftmaxParams, {"beta": float(op.beta)}
+        if x.dtype is DType.FLOAT32:
+            return f"float_{op.name}", VectorParams, {}
         if isinstance(op, LogSoftmax):
             arguments = op.arguments(x).astype(np.int32)
             tables = {"arguments": arguments, "argument_count": len(arguments), **_table(op.exponentials(x))}

@@ -3,20 +3,29 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from aotc.ir import row_count
-from aotc.kernels.code import Call, Struct, c_type, define
+from aotc.ir import DType, row_count
+from aotc.kernels.code import C_FRAME_BYTES, LIBM_STACK_BYTES, Call, Struct, c_type, define
 from aotc.kernels.contract import Job, Kernel, require
 from aotc.ops.standardization import ROOT_BITS, Standardize
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class StandardizeParams(Struct):
+class SetParams(Struct):
     blocks: int  # in a row, or in all
     runs: int  # in a set
     sets: int  # in a block, whose runs take turns
     run_length: int
-    zero_point: int
     is_centered: int
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FloatStandardizeParams(SetParams):
+    epsilon: float
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class StandardizeParams(SetParams):
+    zero_point: int
     epsilon_high: int
     epsilon_low: int  # its last 31 bits
     shift: int
@@ -37,28 +46,33 @@ class Standardizing(Kernel):
         return 40 + elements * (45 + 300 / self.op.count(self.input))
 
     def emit(self) -> Call:
-        x, op = self.input, self.op
+        x, parameters = self.input, self._parameters()
         function = define(
             Path(__file__).with_suffix(".c.j2"),
             f"aotc_standardize_{x.dtype}{'_whole' * self.is_whole}",
-            Params=StandardizeParams,
+            frame_bytes=C_FRAME_BYTES + LIBM_STACK_BYTES * (x.dtype is DType.FLOAT32),
+            Params=type(parameters),
             ROOT_BITS=ROOT_BITS,
             input_t=c_type(x.dtype),
             is_whole=self.is_whole,
         )
-        (blocks, runs, sets, run_length), (high, low) = op.loops(x), divmod(op.stored_epsilon(x), 2**31)
-        parameters = StandardizeParams(
-            blocks=blocks // (1 if self.is_whole else row_count(x.shape)),
-            runs=runs,
-            sets=sets,
-            run_length=run_length,
-            zero_point=x.zero_point,
-            is_centered=int(op.centered),
-            epsilon_high=high,
-            epsilon_low=low,
-            shift=31 - ROOT_BITS - op.fraction_bits(x),
-        )
         return Call(function, parameters)
+
+    def _parameters(self) -> SetParams:
+        x, op = self.input, self.op
+        blocks, runs, sets, run_length = op.loops(x)
+        blocks //= 1 if self.is_whole else row_count(x.shape)
+        loops = {
+            "blocks": blocks,
+            "runs": runs,
+            "sets": sets,
+            "run_length": run_length,
+            "is_centered": int(op.centered),
+        }
+        if x.dtype is DType.FLOAT32:
+            return FloatStandardizeParams(**loops, epsilon=float(op.epsilon))
+        (high, low), shift = divmod(op.stored_epsilon(x), 2**31), 31 - ROOT_BITS - op.fraction_bits(x)
+        return StandardizeParams(**loops, zero_point=x.zero_point, epsilon_high=high, epsilon_low=low, shift=shift)
 
 
 KERNELS = [Standardizing]

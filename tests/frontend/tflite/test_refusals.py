@@ -68,13 +68,6 @@ def test_unknown_kinds_of_tensor(field, value, message):
     assert message in refusal(model)
 
 
-def test_a_partly_quantized_model_names_its_float_layers():
-    model = dense()
-    inputs = [model.input((1, 4), "float32"), model.constant(np.ones((2, 4), np.float32))]
-    model.op("FULLY_CONNECTED", inputs, model.tensor("float32", name="m/left_out/MatMul"))
-    assert "still computes 'left_out' in float32" in refusal(model)
-
-
 @pytest.mark.parametrize(("code", "word"), [("ethos-u", "Vela"), ("edgetpu-custom-op", "Edge TPU")])
 def test_a_model_for_an_npu(code, word):
     model = TfliteModel()

@@ -21,6 +21,10 @@ def need(condition):
         raise InputError("The step does not suit this tensor.")
 
 
+def is_real(x):
+    return is_narrow(x.type) or x.type.dtype is DType.FLOAT32
+
+
 class ExtremeNetwork(Network):
     """`wildness` is roughly the share of layers that get each extreme."""
 
@@ -33,7 +37,7 @@ class ExtremeNetwork(Network):
         return self.rng.random() < self.wildness
 
     def linear(self, op, x, weight_shape, **choices):
-        need(is_narrow(x.type) and np.prod(weight_shape) <= _MOST_WEIGHTS)
+        need(is_real(x) and np.prod(weight_shape) <= _MOST_WEIGHTS)
         if self.is_wild():
             choices |= self.pick({"weight_dtype": DType.INT4}, {"weight_zero_point": self.pick(-128, -3, 1, 127)}, {})
         if not self.is_wild():

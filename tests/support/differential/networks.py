@@ -12,10 +12,10 @@ from aotc.ops.movement import Concat, Pad, Reinterpret, Reshape, Slice
 from aotc.ops.plain import Function, Unary
 from aotc.ops.reduction import Mean
 from aotc.ops.rescaling import BYTES, is_narrow
+from aotc.ops.standardization import BatchNorm
 from aotc.ops.tail import Requantize
-from aotc.quantize import needs_folding
 from tests.support import arithmetic_cases as cases
-from tests.support.differential.layers import ExtremeNetwork, need
+from tests.support.differential.layers import ExtremeNetwork, is_real, need
 from tests.support.graphs import random_values
 from tests.support.movements import KINDS, random_movement
 
@@ -42,6 +42,7 @@ class _Grower(ExtremeNetwork):
         linear += [self.addition, self.padded, self.separable, self.global_mean]
         others = [self.arithmetic] * 9 + [self.movement] * 4 + [self.transposed, self.join, self.join, self.reshape]
         others += [self.split, self.island, self.excitation, self.upsampling, self.delay, self.accumulation]
+        others += [self.conversion, self.conversion, self.normalized]
         steps = self.pick(*self.step_counts)
         while len(self.tensors) <= steps:
             x = self.pick(*self.tensors, *self.tensors[-1:] * (self.recency * len(self.tensors)))
@@ -59,7 +60,6 @@ class _Grower(ExtremeNetwork):
         try:
             y = step(x)
             need(y.type.elements <= _MOST_ELEMENTS and y.type.rank <= 5)
-            need(not any(needs_folding(node.op, *node.input_types) for node in self.builder.nodes[lengths[1] :]))
             self.tensors.append(y)
         except InputError:
             for items, length in zip(lists, lengths, strict=True):
@@ -71,7 +71,7 @@ class _Grower(ExtremeNetwork):
 
         spatial = self.pick(*[(length(), length())] * 6, (3 * length(),), (3 * length(),), (1, 3 * length()), ())
         channels = self.pick(1, 3, self.channels(), self.channels())
-        dtype = self.pick(*[DType.INT8] * 7, DType.UINT8, DType.INT16)
+        dtype = self.pick(*[DType.INT8] * 7, DType.UINT8, DType.INT16, DType.FLOAT32, DType.FLOAT32)
         return self.input((self.pick(*[1] * 10, 2, 3), *spatial, channels), dtype)
 
     def result(self, x):
@@ -119,13 +119,13 @@ class _Grower(ExtremeNetwork):
         return self.add(*self.pick(list, reversed)([x, self.conv(branch, x.shape[-1], groups=groups, **_SAME_SHAPE)]))
 
     def addition(self, x):
-        need(is_narrow(x.type))
+        need(is_real(x))
         other = self.operand(x.type)
-        need(is_narrow(other.type))
+        need(is_real(other))
         return self.add(x, other)
 
     def pooling(self, x):
-        need(x.type.rank == 4 and is_narrow(x.type))
+        need(x.type.rank == 4 and is_real(x))
         return self.pool(x)
 
     def global_mean(self, x):
@@ -202,6 +202,20 @@ class _Grower(ExtremeNetwork):
         function = self.pick(*(Function if x.type.dtype in BYTES else cases.EXACT_FUNCTIONS))
         real = self.builder.add(Unary(function=function, alpha=0.3, beta=0.4), self.builder.add(Dequantize(), x))
         return self.builder.add(Quantize(dtype=x.type.dtype, **self.result(x)), real)
+
+    def conversion(self, x):
+        """Between floats and integers, with a layer of the new kind after it."""
+        need(is_real(x))
+        op = Dequantize() if x.type.quant else Quantize(scale=self.rng.uniform(0.01, 0.1), zero_point=self.zero_point())
+        return self.pick(self.convolution, self.per_channel, self.fully_connected)(self.builder.add(op, x))
+
+    def normalized(self, x):
+        """A float layer with a batch norm."""
+        x = self.builder.add(Dequantize(), x) if is_narrow(x.type) else x
+        need(x.type.dtype is DType.FLOAT32 and x.type.rank > 1)
+        y = self.conv(x, activation="none") if x.type.rank > 2 else self.dense(x, activation="none")
+        vectors = self.rng.uniform(0.2, 2, (4, y.shape[-1])).astype(np.float32)
+        return self.activate(self.builder.add(BatchNorm(), y, *(Tensor.constant("c", each) for each in vectors)))
 
     def excitation(self, x):
         """Squeeze-and-excitation, or the swish."""

@@ -30,7 +30,11 @@ from tests.support.running import oracle_for
 
 def _recurrent(rng):
     batch, steps, depth, units = rng.integers(1, [4, 6, 20, 20]).tolist()
-    dtype = pick(rng, "int8", "int16")
+    dtype = pick(rng, "int8", "int16", "float32")
+    if dtype == "float32":
+        return pick(rng, tflite_stateful.float_lstm, tflite_stateful.float_svdf)(
+            rng, batch, steps, depth, units
+        ).graph()
     if pick(rng, True, False):
         return tflite_stateful.svdf(rng, (batch, depth), units, pick(rng, 1, 2), steps + 1, dtype).graph()
     options = {"cell_power": int(rng.integers(-15, -9)), "cell_clip": pick(rng, 0, 0.4, 10)}

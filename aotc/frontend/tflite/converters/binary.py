@@ -33,6 +33,8 @@ def arithmetic(layer: Layer) -> Tensor:
 
 def limit(layer: Layer, x: Tensor, low: float, high: float) -> Tensor:
     """Keeps plain numbers within the bounds that are finite."""
+    if x.type.dtype is DType.FLOAT32:
+        return layer.clamp_floats(x, low, high)
     for op, bound in (Maximum(), low), (Minimum(), high):
         if np.isfinite(bound):
             x = layer.add(op, x, scalar(bound, x.type.dtype))

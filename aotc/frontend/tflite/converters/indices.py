@@ -11,7 +11,7 @@ from aotc.frontend.tflite.converters.shape import checked_axis, with_unit_axis
 from aotc.frontend.tflite.converters.slicing import take_along
 from aotc.frontend.tflite.layer import Layer, converts
 from aotc.ir import DType, Tensor
-from aotc.ops.conversion import Cast
+from aotc.ops.conversion import Cast, Dequantize
 from aotc.ops.indexing import Gather
 from aotc.ops.plain import Arithmetic, Compare, Operation, Relation, Select
 from aotc.ops.reduction import ArgMax, ReduceMax, Sum
@@ -27,7 +27,10 @@ def gather(layer: Layer) -> Tensor:
 
 @converts("EMBEDDING_LOOKUP")
 def embedding_lookup(layer: Layer) -> Tensor:
-    return layer.add(Gather(), layer.input(1), layer.input(0))
+    table = layer.input(1)
+    if table.type.quant and layer.output().dtype is DType.FLOAT32:
+        table = layer.add(Dequantize(), table)
+    return layer.add(Gather(), table, layer.input(0))
 
 
 @converts("GATHER_ND")

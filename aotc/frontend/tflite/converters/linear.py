@@ -21,22 +21,22 @@ _HARMLESS_STEPS = 1.5
 
 @converts("CONV_2D")
 def conv_2d(layer: Layer) -> Tensor:
-    return _convolve(layer, read_weights(layer), accumulator(layer, layer.input(), _BIAS))
+    return _convolve(layer, read_weights(layer, layer.input()), accumulator(layer, layer.input(), _BIAS))
 
 
 @converts("DEPTHWISE_CONV_2D", ignoring=["depth_multiplier"])  # the shapes say it, and more reliably
 def depthwise_conv_2d(layer: Layer) -> Tensor:
-    weights = read_weights(layer)
+    weights = read_weights(layer, layer.input())
     if weights.type.rank != 4 or weights.shape[0] != 1:
         raise InputError(f"Its weights are {weights.type}, not [1, height, width, filters].")
     sums = DType.INT64 if layer.input().type.dtype is DType.INT16 else DType.INT32
     return _convolve(layer, layer.add(Transpose(permutation=(3, 1, 2, 0)), weights), sums)
 
 
-@converts("FULLY_CONNECTED", ignoring=["asymmetric_quantize_inputs"])  # which is for float inputs
+@converts("FULLY_CONNECTED", ignoring=["asymmetric_quantize_inputs"])  # float inputs stay float
 def fully_connected(layer: Layer) -> Tensor:
-    x, weights = layer.input(_INPUT), read_weights(layer)
-    if weights.type.is_per_tensor and set(weights.shape[:-2]) == {1}:
+    x, weights = layer.input(_INPUT), read_weights(layer, layer.input(_INPUT))
+    if weights.type.scales.size == 1 and set(weights.shape[:-2]) == {1}:
         weights = layer.reshape(weights, weights.shape[-2:])
     if weights.type.rank != 2 or x.type.elements % weights.shape[1]:
         raise InputError(f"Its weights {weights.type} do not fit its input {x.type}.")
@@ -51,8 +51,8 @@ def fully_connected(layer: Layer) -> Tensor:
     return finish_sums(layer, sums, _BIAS, Rounding.EVEN if rounds_once else Rounding.DOUBLE)
 
 
-def read_weights(layer: Layer) -> Tensor:
-    weights, scales = layer.input(_WEIGHTS), layer.stored_input(_WEIGHTS).scales
+def read_weights(layer: Layer, x: Tensor) -> Tensor:
+    weights, scales = layer.weights(_WEIGHTS, x), layer.stored_input(_WEIGHTS).scales
     if weights.is_constant and weights.type.dtype.is_integer and scales and not any(scales):
         return replace(weights, type=replace(weights.type, quant=Quant.per_tensor(SCALE_OF_ZEROS)))
     return weights
@@ -102,7 +102,10 @@ def accumulator(layer: Layer, x: Tensor, bias_index: int) -> DType:
 
 
 def finish_sums(layer: Layer, sums: Tensor, bias_index: int, rounding: Rounding = Rounding.DOUBLE) -> Tensor:
-    """Adds the bias if there is one, requantizes to the layer's output, and applies the fused activation."""
+    """Adds the bias if there is one, requantizes integers to the layer's output, and applies the fused activation."""
+    if sums.type.dtype is DType.FLOAT32:
+        has_bias = layer.has_input(bias_index)
+        return layer.activate(layer.add(BiasAdd(), sums, _bias(layer, bias_index, DType.FLOAT32)) if has_bias else sums)
     output, dtype = layer.output_quant(), layer.output().dtype
     if layer.has_input(bias_index):
         bias = _bias(layer, bias_index, sums.type.dtype)

@@ -12,9 +12,9 @@ from aotc.ops.matmul import MatMul
 from aotc.ops.transposed import ConvTranspose
 
 
-@converts("BATCH_MATMUL", ignoring=["asymmetric_quantize_inputs"])  # which is for float inputs
+@converts("BATCH_MATMUL", ignoring=["asymmetric_quantize_inputs"])  # float inputs stay float
 def batch_matmul(layer: Layer) -> Tensor:
-    a, b = layer.input(0), layer.input(1)
+    a, b = layer.input(0), layer.weights(1, layer.input(0))
     output = None if a.type.dtype is DType.FLOAT32 else layer.output_quant()
     op = MatMul(
         transpose_a=bool(layer.option("adj_x")),
@@ -30,7 +30,7 @@ def batch_matmul(layer: Layer) -> Tensor:
 def transpose_conv(layer: Layer) -> Tensor:
     """TFLite Micro goes by the output's stored shape, which is all there is if the operand is no constant."""
     shape = layer.integers(0) if layer.input(0).is_constant or layer.output().open_axes else layer.output().shape
-    (x, weights), bias_index = as_convolved(layer, layer.input(2), read_weights(layer)), 3
+    (x, weights), bias_index = as_convolved(layer, layer.input(2), read_weights(layer, layer.input(2))), 3
     if len(shape) != 4 or weights.type.rank != 4:
         raise InputError("Its output and its weights must have four axes.")
     window = read_window(layer, x, weights.shape[1:3])

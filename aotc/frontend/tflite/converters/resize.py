@@ -12,13 +12,13 @@ def resize(layer: Layer) -> Tensor:
     if aligns and centers:
         raise InputError("It cannot both align corners and use half-pixel centres. Choose one, and export again.")
     coordinates = Coordinates.ALIGN_CORNERS if aligns else Coordinates.HALF_PIXEL if centers else Coordinates.ASYMMETRIC
-    is_legacy = False
+    is_float = False
     if layer.code == "RESIZE_NEAREST_NEIGHBOR":
         interpolation, snap = Interpolation.NEAREST, Snap.HALF_UP if aligns or centers else Snap.FLOOR
     else:
-        is_legacy = x.type.dtype is DType.UINT8  # which LiteRT blends in float32
-        interpolation, snap = Interpolation.LINEAR, Snap.HALF_UP if is_legacy else Snap.HALF_AWAY
+        is_float = x.type.dtype in (DType.FLOAT32, DType.UINT8)  # LiteRT blends uint8 in float32 too
+        interpolation, snap = Interpolation.LINEAR, Snap.HALF_UP if is_float else Snap.HALF_AWAY
     op = Resize(
-        size=layer.integers(1), interpolation=interpolation, coordinates=coordinates, snap=snap, tflite=not is_legacy
+        size=layer.integers(1), interpolation=interpolation, coordinates=coordinates, snap=snap, tflite=not is_float
     )
     return layer.as_declared(layer.add(op, x))

@@ -1,18 +1,16 @@
-"""Softmax, its logarithm, and other normalisations. In float, as converters sometimes leave them, they are steps."""
+"""Softmax, its logarithm, and other normalisations."""
 
 import functools
 
 from aotc.errors import InputError
-from aotc.frontend.tflite.converters.binary import limit, scalar
+from aotc.frontend.tflite.converters.binary import scalar
 from aotc.frontend.tflite.converters.slicing import take_along
 from aotc.frontend.tflite.layer import Layer, converts
 from aotc.ir import DType, Tensor
 from aotc.ops.movement import Pad
 from aotc.ops.plain import Arithmetic, Function, Operation, Unary
-from aotc.ops.reduction import ReduceMax, Sum
 from aotc.ops.softmax import L2Normalize, LogSoftmax, Softmax
 
-_LEAST_NORM = 1e-6
 _WIDEST_RADIUS = 64  # each neighbour takes layers of its own
 
 
@@ -20,8 +18,7 @@ _WIDEST_RADIUS = 64  # each neighbour takes layers of its own
 def softmax(layer: Layer) -> Tensor:
     x, beta = layer.input(), layer.option("beta")
     if x.type.dtype is DType.FLOAT32:
-        exponentials = _of(layer, Function.EXP, _with(layer, Operation.MUL, _below_greatest(layer, x), beta))
-        return _with(layer, Operation.DIV, exponentials, _total(layer, exponentials))
+        return layer.add(Softmax(beta=beta), x)
     if beta > 0 and x.type.is_per_tensor:  # the runtimes abort on a scale so small that all shares are equal
         beta = beta if beta * x.type.scale > 2**-26 else 2**-25 / x.type.scale
     return layer.add(Softmax(beta=beta, dtype=layer.output().dtype), x)
@@ -29,20 +26,12 @@ def softmax(layer: Layer) -> Tensor:
 
 @converts("LOG_SOFTMAX")
 def log_softmax(layer: Layer) -> Tensor:
-    x = layer.input()
-    if x.type.dtype is not DType.FLOAT32:
-        return layer.add(LogSoftmax(), x)
-    below = _below_greatest(layer, x)
-    return _with(layer, Operation.SUB, below, _of(layer, Function.LOG, _total(layer, _of(layer, Function.EXP, below))))
+    return layer.add(LogSoftmax(), layer.input())
 
 
 @converts("L2_NORMALIZATION")
 def l2_normalization(layer: Layer) -> Tensor:
-    x = layer.input()
-    if x.type.dtype is not DType.FLOAT32:
-        return layer.add(L2Normalize(), x)
-    norm = _of(layer, Function.SQRT, _total(layer, _of(layer, Function.SQUARE, x)))
-    return _with(layer, Operation.DIV, x, limit(layer, norm, _LEAST_NORM, float("inf")))
+    return layer.add(L2Normalize(), layer.input())
 
 
 @converts("LOCAL_RESPONSE_NORMALIZATION")
@@ -52,23 +41,11 @@ def local_response_normalization(layer: Layer) -> Tensor:
         raise InputError(f"It needs a float32 input with four axes, and a radius of at most {_WIDEST_RADIUS}.")
     channels = x.shape[3]
     radius = min(layer.option("radius"), channels - 1)
-    squares = layer.add(Pad(padding=(*[(0, 0)] * 3, (radius, radius))), _of(layer, Function.SQUARE, x))
+    squares = layer.add(Pad(padding=(*[(0, 0)] * 3, (radius, radius))), layer.add(Unary(function=Function.SQUARE), x))
     neighbours = (take_along(layer, squares, 3, slice(start, start + channels)) for start in range(2 * radius + 1))
     total = functools.reduce(functools.partial(_with, layer, Operation.ADD), neighbours)
     base = _with(layer, Operation.ADD, _with(layer, Operation.MUL, total, layer.option("alpha")), layer.option("bias"))
     return _with(layer, Operation.MUL, x, _with(layer, Operation.POW, base, -layer.option("beta")))
-
-
-def _below_greatest(layer: Layer, x: Tensor) -> Tensor:
-    return _with(layer, Operation.SUB, x, layer.add(ReduceMax(axes=(-1,), keep_dims=True), x))
-
-
-def _total(layer: Layer, x: Tensor) -> Tensor:
-    return layer.add(Sum(axes=(-1,), keep_dims=True), x)
-
-
-def _of(layer: Layer, function: Function, x: Tensor) -> Tensor:
-    return layer.add(Unary(function=function), x)
 
 
 def _with(layer: Layer, operation: Operation, a: Tensor, b: Tensor | float) -> Tensor:

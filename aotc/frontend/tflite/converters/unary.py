@@ -26,7 +26,8 @@ def quantize(layer: Layer) -> Tensor:
 
 @converts("DEQUANTIZE")
 def dequantize(layer: Layer) -> Tensor:
-    return layer.as_declared(layer.add(Dequantize(), layer.input()))
+    x = layer.input()  # float16 constants are widened when they are read
+    return layer.as_declared(x if x.is_constant and x.type.dtype is DType.FLOAT32 else layer.add(Dequantize(), x))
 
 
 @converts("CAST", ignoring=["in_data_type", "out_data_type"])  # the tensors' own types decide

@@ -9,7 +9,7 @@ import numpy as np
 
 from aotc.ir import Shape, Tensor, row_count
 from aotc.ir.rows import row_axes
-from aotc.kernels.code import C_FRAME_BYTES, Call, c_type, define
+from aotc.kernels.code import C_FRAME_BYTES, LIBM_STACK_BYTES, Call, c_type, define
 from aotc.kernels.contract import Job, Kernel, require
 from aotc.kernels.elementwise.formulas import Formula, Read
 from aotc.kernels.elementwise.formulas.formula import register_type
@@ -18,7 +18,6 @@ from aotc.ops.tail import BiasAdd
 
 HERE = Path(__file__).parent
 _HOT_ELEMENTS = 1024  # from which a layer is worth code of its own
-_LIBM_STACK_BYTES = 640  # the sine of a huge number takes the most
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ class Elementwise(Kernel):
         function = define(
             HERE / "chain.c.j2",
             "aotc_" + "_".join(stage.op.name for stage in self.job.stages[:3]),
-            frame_bytes=C_FRAME_BYTES + 8 * formula.parameter_words + _LIBM_STACK_BYTES * formula.calls_libm,
+            frame_bytes=C_FRAME_BYTES + 8 * formula.parameter_words + LIBM_STACK_BYTES * formula.calls_libm,
             is_specialised=True,
             Params=type(parameters),
             unrolling=self.unrolling,
