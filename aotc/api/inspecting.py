@@ -77,7 +77,7 @@ def inspect(model: Model, options: Options | None = None, **overrides: Any) -> I
         target=target.name if target else None,
         memory=memory,
         boards=tuple(_fit(each, options.optimize, memory_for) for each in boards if target in (None, each.target)),
-        notes=(*notes, *describe_misquantized_layers(imported), *describe_float_layers(graph)),
+        notes=(*notes, *describe_misquantized_layers(imported), *describe_float_layers(graph, target)),
     )
 
 

@@ -13,9 +13,7 @@ from aotc.device.protocol import Region
 from aotc.emit_c.program import Write
 from aotc.ir import Array, Tensor, Value
 from aotc.ops.reference import Reference, apply
-
-# For models in which a float layer calls the C library, whose functions are not correctly rounded.
-LIBM_STEPS, LIBM_RELATIVE = 1, 1e-4
+from aotc.ops.tolerance import Allowed
 
 
 @dataclass(frozen=True)
@@ -36,27 +34,16 @@ class Culprit:
     element: WrongElement | None  # None if the step wrote outside its memory
 
 
-def wrong_elements(got: Array, expected: Array, tensor: Tensor, is_exact: bool) -> Array:
-    """A mask. NaN equals NaN, since cores differ in which one they make."""
-    if got.dtype.kind == "f":
-        scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
-        tolerance = 0 if is_exact else LIBM_RELATIVE * scale
-        return np.asarray(~np.isclose(got, expected, rtol=0, atol=tolerance, equal_nan=True))
-    if is_exact or not tensor.type.quant:
-        return np.asarray(got != expected)
-    return np.asarray(np.abs(got.astype(np.int64) - expected) > LIBM_STEPS)
-
-
-def first_wrong(got: Array, expected: Array, tensor: Tensor, is_exact: bool, start: int = 0) -> WrongElement | None:
-    """Compares the flat elements of `tensor` from `start` on."""
-    positions = np.flatnonzero(wrong_elements(got, expected, tensor, is_exact))
+def first_wrong(is_wrong: Array, got: Array, expected: Array, tensor: Tensor, start: int = 0) -> WrongElement | None:
+    """The arrays hold the flat elements of `tensor` from `start` on."""
+    positions = np.flatnonzero(is_wrong)
     if not positions.size:
         return None
     index = tuple(map(int, np.unravel_index(start + positions[0], tensor.shape)))
     return WrongElement(tensor.name, index, got.item(positions[0]), expected.item(positions[0]))
 
 
-def trace(build: Build, agent: Agent, sequence: Sequence[Sequence[Array]], is_exact: bool) -> Culprit | None:
+def trace(build: Build, agent: Agent, sequence: Sequence[Sequence[Array]]) -> Culprit | None:
     """The first step that goes wrong. A model with state may do so in any case of the sequence that led here."""
     reference = Reference(build.program.graph)
     cases = [[array.tobytes() for array in inputs] for inputs in sequence]
@@ -66,7 +53,7 @@ def trace(build: Build, agent: Agent, sequence: Sequence[Sequence[Array]], is_ex
         def attempt(index: int = index, expected: Mapping[Tensor, Array] = expected) -> Culprit | None:
             agent.rewind(cases[:index])
             agent.load(cases[index])
-            return _step_through(build, agent, expected, is_exact)
+            return _step_through(build, agent, expected)
 
         if culprit := agent.uninterrupted(attempt):
             return culprit
@@ -82,20 +69,25 @@ def _with_parts(build: Build, values: dict[Tensor, Array]) -> dict[Tensor, Array
     return values
 
 
-def _step_through(build: Build, agent: Agent, expected: Mapping[Tensor, Array], is_exact: bool) -> Culprit | None:
+def _step_through(build: Build, agent: Agent, expected: Mapping[Tensor, Array]) -> Culprit | None:
     for index, step in enumerate(build.program.plan.steps):
         if agent.run(index, index + 1).overrun:
             return Culprit(layer_of(build, index), index, None)
-        for write in _merged(_lasting(build.program.writes(step))):
+        for write in final_writes(build.program.writes(step)):
             size = write.tensor.type.dtype.size
             start = write.tensor_offset // size
             wanted = expected[write.tensor].ravel()[start : start + write.nbytes // size]
             if agent.checksum(Region.ARENA, write.arena_offset, write.nbytes) == zlib.crc32(wanted.tobytes()):
                 continue
             got = np.frombuffer(agent.read(Region.ARENA, write.arena_offset, write.nbytes), wanted.dtype)
-            if element := first_wrong(got, wanted, write.tensor, is_exact, start):
+            if element := first_wrong(Allowed.exactly(wanted).rules_out(got), got, wanted, write.tensor, start):
                 return Culprit(layer_of(build, index), index, element)
     return None
+
+
+def final_writes(writes: Sequence[Write]) -> Iterator[Write]:
+    """Of a step's writes, what can be read back after it, in as few pieces as may be."""
+    return _merged(_lasting(writes))
 
 
 def _lasting(writes: Sequence[Write]) -> list[Write]:

@@ -9,16 +9,16 @@ import numpy as np
 
 from aotc.api.devices import Progress, case_bytes, open_device, output_arrays, report_progress
 from aotc.api.distances import Comparison, Distance
+from aotc.api.judging import Fault, Judge
 from aotc.api.report import write_report
 from aotc.api.running import reference_outputs
-from aotc.api.tracing import LIBM_RELATIVE, LIBM_STEPS, Culprit, WrongElement, first_wrong, trace
+from aotc.api.tracing import Culprit, WrongElement
 from aotc.compiler.pipeline import Build, Model, build
 from aotc.data import Cases, Data, generate_cases, read_cases
 from aotc.device.agent import Agent, RunReport
 from aotc.device.connect import Setup
 from aotc.errors import InputError
 from aotc.ir import Array, TensorType
-from aotc.ops import tolerance
 from aotc.options import Options
 from aotc.saving import save_arrays
 
@@ -56,7 +56,7 @@ class Verification:
     place: str
     compiler: str | None
     cases: int  # those whose outputs matched
-    is_exact: bool  # False if a float layer calls the C library, and so has a tolerance
+    is_exact: bool  # False if a layer has float sums or calls the C library, and so has a tolerance
     mismatch: Mismatch | None
     count: int | None  # for one inference, as the mean over the cases
     counter: str | None  # the unit of `count`
@@ -83,7 +83,7 @@ class Verification:
         }
         lines += [f"{label:9}{figure}" for label, figure in figures.items() if figure]
         lines += map(str, self.distances)
-        how = "bit for bit" if self.is_exact else f"within {LIBM_STEPS} step, or {LIBM_RELATIVE:g} for floats (libm)"
+        how = "bit for bit" if self.is_exact else "within the float tolerance"
         return "\n".join([*lines, f"PASSED: {self.cases} of {self.cases} cases match the reference {how}."])
 
 
@@ -154,35 +154,34 @@ def verify_build(
     """Runs the first `count` of the cases."""
     comparison, labels = Comparison(built.graph, cases), None if cases.labels is None else cases.labels[:count]
     cases = replace(cases, arrays=tuple(array[:count] for array in cases.arrays))
-    is_exact = tolerance.is_exact(*built.program.graph.nodes)
     is_sequence = bool(built.graph.states) and not independent
-    named = [replace(tensor, name=name) for name, tensor in built.graph.outputs.items()]
+    first_output = next(iter(built.graph.outputs.values()))
     reports, predictions, mismatch = list[RunReport](), list[int](), None
     with open_device(built) as (agent, setup):
         report_progress(agent, cases, progress)
+        judge = Judge(built, agent, cases, is_sequence)
         for index, expected in enumerate(reference_outputs(built.graph, cases, independent)):
             if independent:
                 agent.rewind([])
             inference = agent.infer(case_bytes(cases, index))
             got = output_arrays(built, inference.outputs)
-            differences = (first_wrong(*each, is_exact) for each in zip(got, expected, named, strict=True))
-            if (wrong := next(filter(None, differences), None)) or inference.report.overrun:
-                suspects = range(0 if is_sequence else index, index + 1)
-                saved = _save(cases, suspects, save_input)
-                mismatch = Mismatch(index, wrong, trace(built, agent, list(map(cases.case, suspects)), is_exact), saved)
+            fault = judge.fault(index, got, expected)
+            if fault or inference.report.overrun:
+                wrong, culprit = fault or Fault(None, judge.culprit(index))
+                mismatch = Mismatch(index, wrong, culprit, _save(cases, judge.leading_to(index), save_input))
                 break
             reports.append(inference.report)
             comparison.add(index, got)
-            predictions.append(_predicted_class(got[0], named[0].type))
+            predictions.append(_predicted_class(got[0], first_output.type))
         # A softmax or an argmax hides most small errors, such as one wrong weight.
-        if not mismatch and is_exact and every_layer and (culprit := trace(built, agent, [cases.case(0)], is_exact)):
+        if not mismatch and every_layer and (culprit := judge.culprit(0)):
             mismatch = Mismatch(0, None, culprit, _save(cases, range(1), save_input))
     stack_bytes = max((report.stack_bytes for report in reports), default=0)
     return Verification(
         place=setup.place,
         compiler=setup.compiler,
         cases=len(reports),
-        is_exact=is_exact,
+        is_exact=judge.is_exact,
         mismatch=mismatch,
         count=_mean_count(reports, setup),
         counter=setup.counter or None,

@@ -9,6 +9,7 @@ from aotc.frontend.text import format_graph
 from aotc.ir import DType, Graph, Node
 from aotc.ops.fused import unfuse
 from aotc.passes.layout import explain_layout
+from aotc.targets.cores import Target
 
 
 def dump_graphs(steps: Sequence[tuple[str, Graph]], folder: Path) -> None:
@@ -33,10 +34,24 @@ def _computes_in_float(node: Node) -> bool:
     return is_float and not node.op.avoids_arithmetic
 
 
-def describe_float_layers(graph: Graph) -> list[str]:
-    layers = float_layers(graph)
-    names = ", ".join(map(repr, layers))
-    return [f"These layers run in float, which is slow without an FPU: {names}."] if layers else []
+def describe_float_layers(graph: Graph, target: Target | None) -> list[str]:
+    """Without a target, it is not known whether there is an FPU."""
+    if not (layers := float_layers(graph)):
+        return []
+    products = [part for node in graph.nodes for part in unfuse(node) if part.op.multiplications(*part.input_types)]
+    in_float = list(filter(_computes_in_float, products))
+    is_all_float = bool(products) and len(in_float) == len(products)
+    subject = "The model runs in float" if is_all_float else "These layers run in float"
+    names = "." if is_all_float else f": {', '.join(map(repr, layers))}."
+    if target and target.has_fpu:
+        return [subject + names]
+    why = f"on a {target.name}, since it has no FPU" if target else "without an FPU"
+    weights = sum(x.type.nbytes for x in {x for part in in_float for x in part.inputs if x.is_constant})
+    cure = (
+        f" With typical inputs, --calibrate DATA quantizes to int8: about {weights // 4:,} bytes of weights in place "
+        f"of {weights:,}, and an integer multiplication in place of two calls to the float library."
+    )
+    return [f"{subject}, which is slow {why}{names}{cure * bool(weights)}"]
 
 
 def describe_transposes(graph: Graph) -> list[str]:

@@ -78,7 +78,7 @@ class Build:
         return (
             *self.import_notes,
             *describe_misquantized_layers(self.graph),
-            *describe_float_layers(self.program.graph),
+            *describe_float_layers(self.program.graph, self.target),
             *(describe_transposes(self.program.graph) if self.options.explain_layout else ()),
             *pruning_notes(self.history[fuse_tails.__name__], self.fit),
             *limit_notes(self.fit),

@@ -91,6 +91,7 @@ class Spread:
     """How far rounding can move a whole model's outputs, as seen by shaking each layer's results by their bounds.
 
     It is an estimate, where `allowed_results` is a bound. Bounds that are carried through many layers say nothing.
+    State is carried from one run to the next.
     """
 
     def __init__(self, graph: Graph) -> None:
@@ -102,14 +103,21 @@ class Spread:
         ]
 
     def run(self, inputs: Sequence[Array]) -> list[Allowed]:
-        """Each output gets one tolerance for all its elements. State is carried from one run to the next."""
-        results = []
-        for expected, *shaken in zip(*(each.run(inputs) for each in (self._reference, *self._shaken)), strict=True):
+        """Real numbers get one tolerance for each output. A label may be anything if shaking changes it."""
+        results, runs = [], [each.run(inputs) for each in (self._reference, *self._shaken)]
+        for tensor, expected, *shaken in zip(self._reference.graph.outputs.values(), *runs, strict=True):
+            if not tensor.type.quant and expected.dtype.kind != "f":
+                results.append(Allowed(expected, expected, expected, (np.array(shaken) != expected).any(0)))
+                continue
             samples = np.array([expected, *shaken], np.float64)
             is_finite = np.isfinite(samples).all(0)
             moves = np.abs(np.where(is_finite, samples, 0) - np.where(is_finite, expected, 0))
             results.append(Allowed.exactly(expected).widened(np.where(is_finite, 2 * moves.max(), np.nan)))
         return results
+
+
+def _noise(rng: np.random.Generator, x: Value) -> Array:
+    return np.asarray(rng.choice([-1, 1], x.type.shape) * rng.uniform(1, 2, x.type.shape))
 
 
 def _shaken(rng: np.random.Generator, sign: int, op: Op, *operands: Value) -> tuple[Value, ...]:
@@ -120,7 +128,7 @@ def _shaken(rng: np.random.Generator, sign: int, op: Op, *operands: Value) -> tu
         if not stage.is_exact(*(each.type for each in inputs)):
             with np.errstate(all="ignore"):
                 results = tuple(
-                    Value(x.type, np.asarray(x.data + sign * rng.choice([-1, 1], x.type.shape) * error, np.float32))
+                    Value(x.type, np.asarray(x.data + sign * _noise(rng, x) * error, np.float32))
                     for x, error in zip(results, _errors(stage, inputs), strict=True)
                 )
     return results

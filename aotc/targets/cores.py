@@ -60,6 +60,7 @@ class Target:
     objdump_flags: str = ""
     condition: str = "1"  # a preprocessor expression that holds when building for this core
     instruction_sets: tuple[str, ...] = ()  # the packages beside this module whose kernels it can run
+    has_fpu: bool = False  # for float32, with these flags
     pipeline: Pipeline | None = None
     stand_in: str = ""  # a board in QEMU that runs all its instructions, and has room for any model
     unicorn: str | None = None  # the same among unicorn's CPU models
@@ -161,6 +162,7 @@ _CORES = (
     ),
     Target(
         name="cortex-m4",
+        has_fpu=True,
         family=_CORTEX_M,
         cflags=f"-mcpu=cortex-m4 {_HARD_FLOAT} -mfpu=fpv4-sp-d16",
         zig_flags=f"{_ZIG_HARD} -mcpu=cortex_m4+vfp4d16sp",
@@ -185,6 +187,7 @@ _CORES = (
     ),
     Target(
         name="cortex-m7",
+        has_fpu=True,
         family=_CORTEX_M,
         cflags=f"-mcpu=cortex-m7 {_HARD_FLOAT} -mfpu=fpv5-sp-d16",
         zig_flags=f"{_ZIG_HARD} -mcpu=cortex_m7+fp_armv8d16sp",
@@ -196,6 +199,7 @@ _CORES = (
     ),
     Target(
         name="cortex-m33",
+        has_fpu=True,
         family=_CORTEX_M,
         cflags=f"-mcpu=cortex-m33 {_HARD_FLOAT} -mfpu=fpv5-sp-d16",
         zig_flags=f"{_ZIG_HARD} -mcpu=cortex_m33+dsp+fp_armv8d16sp",
@@ -217,6 +221,7 @@ _CORES = (
     ),
     Target(
         name="cortex-m55",
+        has_fpu=True,
         family=_CORTEX_M,
         cflags=f"-mcpu=cortex-m55 {_HARD_FLOAT}",
         zig_flags=f"{_ZIG_HARD} -mcpu=cortex_m55+mve_fp",
@@ -228,6 +233,7 @@ _CORES = (
     ),
     Target(
         name="cortex-m85",
+        has_fpu=True,
         family=_CORTEX_M,
         cflags=f"-march=armv8.1-m.main+mve.fp {_HARD_FLOAT}",
         zig_flags=f"{_ZIG_HARD} -mcpu=cortex_m85+mve_fp",
@@ -262,6 +268,7 @@ _CORES = (
     ),
     Target(
         name="rv32imafc",
+        has_fpu=True,
         family=_RV32,
         cflags="-march=rv32imafc -mabi=ilp32f",
         zig_flags=f"{_ZIG_RV32} -mcpu=generic_rv32+m+a+f+c",
@@ -282,7 +289,9 @@ _CORES = (
         pipeline=Pipeline.RV32,
         stand_in="virt-vector",
     ),
-    Target(name="host", family=Family(Architecture.HOST, gnu_packages="gcc libc6-dev"), arduino=("esp8266",)),
+    Target(
+        name="host", has_fpu=True, family=Family(Architecture.HOST, gnu_packages="gcc libc6-dev"), arduino=("esp8266",)
+    ),
 )
 TARGETS = {target.name: target for target in _CORES}
 

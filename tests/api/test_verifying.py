@@ -83,7 +83,7 @@ def test_stepping_a_sound_schedule_blames_no_layer(seed, stream_input):
     graph = branching_network(np.random.default_rng(seed), dead_share=0.2)
     built = build(graph, aotc.Options(target="host", optimize="ram", stream_input=stream_input))
     with open_device(built) as (agent, _):
-        assert trace(built, agent, [generate_cases(graph.inputs, 1).case(0)], is_exact=True) is None
+        assert trace(built, agent, [generate_cases(graph.inputs, 1).case(0)]) is None
 
 
 def test_a_fused_layer_that_is_computed_in_parts_is_traced():
