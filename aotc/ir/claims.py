@@ -103,10 +103,6 @@ class Claims:
         """From operand types, whether each index of the output's last axis comes from that of the operands' alone."""
         return self.elementwise
 
-    def filter_axis(self, rank: int) -> int | None:
-        """The axis of the output along which its filters' sums lie."""
-        return None
-
     def filters_last_axis(self) -> bool:
         """Whether its filters weigh groups of the input's last axis by their own, and give the output's last axis."""
         return False

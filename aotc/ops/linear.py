@@ -61,6 +61,7 @@ class Linear(Op):
         return sum_error(np.asarray(self.evaluate(magnitudes(x), magnitudes(weights))), weights.data[0].size)
 
     def filter_axis(self, rank: int) -> int:
+        """Of the output."""
         return rank - 1
 
     def _sums(self, shape: Shape, x: TensorType, weights: TensorType) -> TensorType:

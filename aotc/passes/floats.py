@@ -1,11 +1,12 @@
 """Brings float layers into the form that their kernels fuse: a sum of products, a bias, and clamps."""
 
 import math
+from typing import cast
 
 import numpy as np
 
 from aotc.ir import Array, DType, Graph, Node, Tensor
-from aotc.ops.linear import Dense
+from aotc.ops.linear import Dense, Linear
 from aotc.ops.matmul import MatMul
 from aotc.ops.plain import Arithmetic, Maximum, Minimum, Operation
 from aotc.ops.standardization import BatchNorm
@@ -77,10 +78,10 @@ def _layer_before(rewriter: Rewriter, x: Tensor) -> list[Node]:
 
 def _folded(rewriter: Rewriter, layer: list[Node], node: Node, operation: Operation, constant: Tensor) -> Tensor | None:
     (linear, *biases), rank = layer, node.output.type.rank
-    (x, weights), axis = linear.inputs, linear.op.filter_axis(rank)
+    (x, weights), axis = linear.inputs, cast(Linear, linear.op).filter_axis(rank)
     shape = (1,) * (rank - constant.type.rank) + constant.shape
     are_biases = all(not each.is_clamp and each.op.bias_axis(each.output.type) == axis for each in biases)
-    if axis is None or not are_biases or shape[axis] != constant.type.elements:
+    if not are_biases or shape[axis] != constant.type.elements:
         return None
     values = np.broadcast_to(constant.value.data.ravel().astype(np.float64), weights.shape[0])
     if (affine := _as_affine(operation, values, constant is node.inputs[0])) is None:
