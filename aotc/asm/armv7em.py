@@ -137,7 +137,7 @@ class Armv7EM(Thumb):
     files = {CORE: (*LOW[:4], "r12", *CALLEE_SAVED, "lr")}  # noqa: RUF012
     misaligned_cycles = 1.5
     products_per_cycle = 2
-    cycles_per_instruction = 1.4
+    cycles_per_instruction = 1.65
 
     def frame(self, written: Set[str], slot_bytes: int) -> Frame:
         """A leaf function needs the stack aligned only to a word."""

@@ -76,7 +76,7 @@ class PixelList(Windows):
         cycles = whole * micro.cycles(self.listed) + micro.cycles(rest + -rest % self.grain)
         cycles += self.tile.in_c(25 * lists + 35 * spans + 6 * pixels)
         if self.strip:
-            cycles += spans * self.strip.cycles(round(pixels / spans))
+            cycles += spans * (self.tile.in_c(45) + self.strip.cycles(round(pixels / spans)))
         return self.tile.in_c(25) + len(self.passes) * cycles
 
     def call(self, micro: WindowMicroKernel) -> Call:
