@@ -108,7 +108,7 @@ def scalar_rows(load: Timing, store: Timing, multiple: Callable[[Instruction], f
 
 
 def _dsp_rows() -> Iterator[Opcode]:
-    yield from rows("smuad smmul smmulr", "wrr", _ALU)
+    yield from rows("smulbb smulbt smultb smultt smuad smmul smmulr", "wrr", _ALU)
     yield from rows("smlad smmla smlabb smlabt smlatb smlatt smlawb smlawt", "wrrr", _ALU)
     yield from rows("smlald", "mmrr", _ALU)
     yield from rows("sxtb16", "wr wri", _ALU)

@@ -145,7 +145,7 @@ class Function(Allocator):
         self.add_constant(pointer, pointer, nbytes)
         self._moved[pointer] += nbytes
 
-    def stream(self, mnemonic: str, data: Register, pointer: Register, prefix: str = "") -> None:
+    def stream(self, mnemonic: str, data: Register, pointer: Register, prefix: str = "", misaligned: float = 0) -> None:
         """A load or a store that moves its pointer past what it accessed, as late and as cheaply as can be.
 
         `prefix` is an instruction that must come just before it.
@@ -156,7 +156,7 @@ class Function(Allocator):
         self._settle(data)
         block = self._blocks[-1].instructions
         block += [self._instruction(prefix, ())] if prefix else []
-        block.append(self._instruction(mnemonic, (data, at(pointer, self._owed[pointer]))))
+        block.append(self._instruction(mnemonic, (data, at(pointer, self._owed[pointer], misaligned))))
         self._last_access[pointer] = len(block) - 1
         self.skip(pointer, opcode.access_bytes)
 

@@ -63,8 +63,8 @@ def at(base: Register, offset: int | Register | CallerSlot = 0, misaligned: floa
     return Address(base, offset, Indexing.OFFSET, misaligned)
 
 
-def post_increment(base: Register, offset: int) -> Address:
-    return Address(base, offset, Indexing.POST_INCREMENT)
+def post_increment(base: Register, offset: int, misaligned: float = 0) -> Address:
+    return Address(base, offset, Indexing.POST_INCREMENT, misaligned)
 
 
 def writeback(base: Register) -> Address:

@@ -25,6 +25,10 @@ class Tensor:
         data = np.asarray(data)
         if dtype is None and data.dtype.name not in list(DType):
             raise InputError(f"The constant {name!r} is {data.dtype}. Convert it to one of: {', '.join(DType)}.")
+        if dtype and data.dtype != dtype.numpy:
+            given, data = data, data.astype(dtype.numpy)
+            if dtype is not DType.FLOAT32 and not np.array_equal(given, data):
+                raise InputError(f"The constant {name!r} has values that {dtype} cannot hold. Give it a wider type.")
         return cls(name, TensorType(data.shape, dtype or DType(data.dtype.name), quant), data)
 
     @property

@@ -81,3 +81,9 @@ def test_a_wrong_operand_count_names_the_operands():
 def test_impossible_types_are_refused(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+def test_a_constant_is_stored_in_its_own_type_or_refused():
+    assert Tensor.constant("c", np.array([1, -128]), dtype=DType.INT8).data.tobytes() == b"\x01\x80"
+    with pytest.raises(InputError, match="int8 cannot hold"):
+        Tensor.constant("c", np.array([128]), dtype=DType.INT8)

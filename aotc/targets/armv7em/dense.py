@@ -11,9 +11,9 @@ from aotc.kernels.gemm.tiles import GemmTile
 from aotc.kernels.linear_tiles import LinearTile, WeightFormat
 from aotc.kernels.windows import InPlace
 from aotc.targets.armv7em.gemm import DspProduct
+from aotc.targets.armv7em.gemm_products import FILTERS, Block
+from aotc.targets.armv7em.gemm_routine import Multiply
 from aotc.targets.armv7em.linear import ACTIVATIONS
-from aotc.targets.armv7em.multiply import Multiply
-from aotc.targets.armv7em.products import FILTERS, Block
 from aotc.targets.armv7em.widen import in_extended_order
 
 _BLOCK_VALUES = 4

@@ -17,7 +17,7 @@ from aotc.kernels.packing import joined, pad_to_multiple
 from aotc.kernels.windows import Indirection
 from aotc.targets.armv7em.linear import ACTIVATIONS, ALL_BUT_NIBBLES, DspLinear, as_words, starting_sums
 from aotc.targets.armv7em.loads import load_words, misaligned_share
-from aotc.targets.armv7em.requantize import EpilogueShape, cheapest_epilogue
+from aotc.targets.armv7em.requantize import Form, cheapest_epilogue
 
 _SCALE_BITS = 1  # the weights are doubled, as double rounding wants the sums
 _UNROLLED_TAPS = 26  # stay under 1 KB of code
@@ -40,7 +40,7 @@ class Taps:
     """
 
     count: int
-    epilogue: EpilogueShape
+    epilogue: Form
     out_step: int  # in bytes, from one channel's output to the next
     has_tiles: bool
     loose_channels: int

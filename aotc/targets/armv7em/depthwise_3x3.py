@@ -11,9 +11,9 @@ from aotc.kernels.contract import Job, require, required
 from aotc.kernels.depthwise.tiles import DepthwiseTile
 from aotc.kernels.linear_tiles import LinearTile, WeightFormat
 from aotc.kernels.windows import RowList
+from aotc.targets.armv7em.gemm_products import Packing
 from aotc.targets.armv7em.linear import ACTIVATIONS, DspLinear, as_words, starting_sums
 from aotc.targets.armv7em.mover import MOVER
-from aotc.targets.armv7em.products import Packing
 from aotc.targets.armv7em.requantize import cheapest_epilogue, fixed_epilogue
 from aotc.targets.armv7em.sliding import SIZE, Sliding, scale_bits, slide
 

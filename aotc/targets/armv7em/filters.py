@@ -10,8 +10,8 @@ from aotc.kernels.contract import Job, required
 from aotc.kernels.linear import LinearLayer, linear_layer
 from aotc.kernels.linear_tiles import WeightFormat, weight_format, weight_offsets
 from aotc.kernels.packing import pad_to_multiple
+from aotc.targets.armv7em.gemm_products import FILTERS, Block, Packing
 from aotc.targets.armv7em.linear import as_words, starting_sums
-from aotc.targets.armv7em.products import FILTERS, Block, Packing
 from aotc.targets.armv7em.requantize import Epilogue, cheapest_epilogue, shared_epilogue, wide_epilogue
 
 _SLIMMEST = 2  # so many filters of 16 bits take no more flash than a tile of bytes

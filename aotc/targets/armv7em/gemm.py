@@ -14,9 +14,9 @@ from aotc.kernels.linear_tiles import LinearTile, WeightFormat
 from aotc.kernels.packing import joined
 from aotc.kernels.windows import Windows
 from aotc.targets.armv7em.filters import cheapest_filters, offset_filters
+from aotc.targets.armv7em.gemm_products import FILTERS, Block, Packing, block_code_bytes, unrolled_blocks
+from aotc.targets.armv7em.gemm_routine import Header, Multiply, multiply
 from aotc.targets.armv7em.linear import ACTIVATIONS, DspLinear
-from aotc.targets.armv7em.multiply import Header, Multiply, multiply
-from aotc.targets.armv7em.products import FILTERS, Block, Packing, block_code_bytes, unrolled_blocks
 from aotc.targets.armv7em.widen import WIDENER
 
 # Code of its own saves a layer the entry into the loop, on each tile of outputs. That is worth a byte.

@@ -24,7 +24,7 @@ _TWO_ROUNDINGS = {
 
 
 @dataclass(frozen=True)
-class EpilogueShape:
+class Form:
     """All that the code depends on."""
 
     rung: Rung
@@ -92,7 +92,7 @@ class EpilogueShape:
 class Epilogue:
     """A channel's accumulator holds `sign * ((sum << scale_bits) + offset)`, with the bias in the sum."""
 
-    shape: EpilogueShape
+    shape: Form
     scale_bits: Array
     offsets: Array
     multipliers: Array
@@ -117,7 +117,7 @@ def is_rectified(stairs: Staircase) -> bool:
 def cheapest_epilogue(stairs: Staircase, scale_bits: Array) -> Epilogue | None:
     """For sums of 32 bits."""
     if lines := fitted_lines(stairs, scale_bits, _SHIFT_BITS):
-        return _of_lines(EpilogueShape.of(Rung.LINE, stairs), lines)
+        return _of_lines(Form.of(Rung.LINE, stairs), lines)
     return _literal_epilogue(stairs, scale_bits)
 
 
@@ -135,10 +135,10 @@ def wide_epilogue(stairs: Staircase, scale_bits: Array) -> Epilogue | None:
 def fixed_epilogue(stairs: Staircase, most_bits: int, low_halves: Array) -> Epilogue | None:
     """One whose shift is an immediate. See `fixed_lines`."""
     lines = fixed_lines(stairs, most_bits, low_halves)
-    return _of_lines(EpilogueShape.of(Rung.FIXED_LINE, stairs, int(lines.shift[0])), lines) if lines else None
+    return _of_lines(Form.of(Rung.FIXED_LINE, stairs, int(lines.shift[0])), lines) if lines else None
 
 
-def _of_lines(shape: EpilogueShape, lines: Lines) -> Epilogue:
+def _of_lines(shape: Form, lines: Lines) -> Epilogue:
     return Epilogue(shape, lines.scale_bits, lines.offset, lines.multiplier, lines.addend)
 
 
@@ -155,12 +155,12 @@ def _literal_epilogue(stairs: Staircase, scale_bits: Array) -> Epilogue | None:
         controls = (2 * found.zero_point + 1 << 16) + (found.left + 1 << 8) + found.right
     else:
         return None
-    shape = EpilogueShape.of(found.rung, stairs)
+    shape = Form.of(found.rung, stairs)
     return Epilogue(shape, scale_bits, np.zeros_like(controls), found.multiplier, controls)
 
 
 def _reduced_epilogue(stairs: Staircase, scale_bits: Array, sum_bits: int) -> Epilogue | None:
     if not (found := reduced_product(stairs, scale_bits, sum_bits)):
         return None
-    shape, controls = EpilogueShape.of(Rung.REDUCED, stairs), control_word(stairs.zero_point, found.shift)
+    shape, controls = Form.of(Rung.REDUCED, stairs), control_word(stairs.zero_point, found.shift)
     return Epilogue(shape, scale_bits, np.zeros_like(controls), found.multiplier, controls)

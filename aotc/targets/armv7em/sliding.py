@@ -11,9 +11,9 @@ from aotc.asm.armv7em import ARMV7EM
 from aotc.asm.thumb import SUFFIXES
 from aotc.kernels.requantize.rungs import Rung
 from aotc.kernels.windows import RowList
+from aotc.targets.armv7em.gemm_products import NIBBLE_BITS, extend_nibbles
 from aotc.targets.armv7em.loads import load_words
-from aotc.targets.armv7em.products import NIBBLE_BITS, extend_nibbles
-from aotc.targets.armv7em.requantize import EpilogueShape
+from aotc.targets.armv7em.requantize import Form
 
 SIZE = 3
 _UNROLLED_COLUMNS = 13
@@ -38,7 +38,7 @@ class Sliding:
     stride: int
     pad_left: int
     padding: int  # the value
-    epilogue: EpilogueShape
+    epilogue: Form
     has_nibbles: bool
 
     @property

@@ -15,7 +15,7 @@ from aotc.kernels.tiles import Tile
 from aotc.ops.binary import Add
 from aotc.ops.fixed_point import Rounding
 from aotc.targets.armv7em.linear import ACTIVATIONS
-from aotc.targets.armv7em.requantize import EpilogueShape, control_word
+from aotc.targets.armv7em.requantize import Form, control_word
 from aotc.targets.armv7em.runs import clamp_of, each_run, require_long_row
 
 
@@ -103,7 +103,7 @@ def _add_row(shape: _Shape) -> Routine:
 
 def _add_elements(asm: Function, shape: _Shape, constants: dict[str, Register], count: int) -> None:
     (_, a, b, out), dtype, bits = asm.arguments, shape.dtype, shape.headroom
-    epilogue = EpilogueShape(Rung.TWICE_AWAY, dtype, is_rectified=False)
+    epilogue = Form(Rung.TWICE_AWAY, dtype, is_rectified=False)
     pairs = [(asm.take("coarse_value"), asm.take("fine_value")) for _ in range(count)]
     for pair in pairs:
         for value, source in zip(pair, (a, b) if shape.is_a_coarse else (b, a), strict=True):

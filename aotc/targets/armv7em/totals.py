@@ -12,7 +12,7 @@ from aotc.kernels.pool.totals import FINISH_PARAMETERS, FOLD_PARAMETERS, TotalsM
 from aotc.kernels.tiles import Tile
 from aotc.targets.armv7em.clamp import clamp_lanes, keep_greater
 from aotc.targets.armv7em.loads import load_words, misaligned_share
-from aotc.targets.armv7em.requantize import EpilogueShape, cheapest_epilogue
+from aotc.targets.armv7em.requantize import Form, cheapest_epilogue
 
 _LANES = 4
 _BATCH = 4  # pixels that are loaded together
@@ -111,7 +111,7 @@ class _Folder:
 
 
 @cache
-def _finish(epilogue: EpilogueShape) -> Routine:
+def _finish(epilogue: Form) -> Routine:
     asm = Function(ARMV7EM, "aotc_finish_totals", FINISH_PARAMETERS, "Requantizes the totals.")
     constants, totals, out, left = asm.arguments
     offset, multiplier, control, low, high = loaded = [

@@ -13,8 +13,8 @@ from aotc.kernels.gemm.winograd import ABREAST, SCALE_BITS, WinogradBlocks, wino
 from aotc.kernels.linear_tiles import LinearTile
 from aotc.kernels.packing import pad_to_multiple
 from aotc.ops.linear import Conv2D
+from aotc.targets.armv7em.gemm_products import FILTERS
 from aotc.targets.armv7em.linear import ALL_BUT_NIBBLES, DspLinear, as_words, starting_sums
-from aotc.targets.armv7em.products import FILTERS
 from aotc.targets.armv7em.requantize import cheapest_epilogue
 from aotc.targets.armv7em.winograd_transforms import BLOCK, Multiply, in_record_order, multiply, transform
 

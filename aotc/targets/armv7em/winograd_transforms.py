@@ -9,9 +9,9 @@ from aotc.asm import Address, Function, Label, Register, Routine, at
 from aotc.asm.armv7em import ARMV7EM, REACH
 from aotc.ir import Array
 from aotc.kernels.gemm.winograd import ABREAST, POSITIONS, SCALE_BITS, TRANSFORM_PARAMETERS, Records, WinogradBlocks
+from aotc.targets.armv7em.gemm_products import FILTERS, Accumulation, Block, Packing, Start
 from aotc.targets.armv7em.loads import load_words, misaligned_share
-from aotc.targets.armv7em.products import FILTERS, Accumulation, Block, Packing, Start
-from aotc.targets.armv7em.requantize import EpilogueShape
+from aotc.targets.armv7em.requantize import Form
 
 BLOCK = Block(ABREAST, Packing.HALFWORDS)
 _ROUND_BLOCKS = 8
@@ -95,7 +95,7 @@ class Multiply:
 
     records: Records
     filters: int
-    epilogue: EpilogueShape
+    epilogue: Form
 
     @property
     def blocks(self) -> int:

@@ -10,7 +10,7 @@ from aotc.kernels.contract import NotApplicableError
 from aotc.kernels.requantize.rungs import Rung
 from aotc.ops.fixed_point import Rounding
 from aotc.targets.armv7em import dense, depthwise, depthwise_3x3, gemm, pool, winograd
-from aotc.targets.armv7em.products import Packing
+from aotc.targets.armv7em.gemm_products import Packing
 from aotc.targets.armv7em.widen import Layout
 from tests.support.graphs import Network, conv_layer, dense_layer, depthwise_layer, layers, pool_layer
 from tests.support.kernel_tester import check_kernels, job_of

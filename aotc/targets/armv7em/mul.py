@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aotc.asm import Address, Function, Register, Routine, at
+from aotc.asm import Function, Register, Routine, at, post_increment
 from aotc.asm.armv7em import ARMV7EM
 from aotc.asm.instruction_set import WORD
-from aotc.asm.operands import Indexing
 from aotc.ir import Array
 from aotc.kernels.code import Struct, load_fields
 from aotc.kernels.contract import Job, require, required
@@ -18,7 +17,7 @@ from aotc.kernels.packing import as_bytes, joined
 from aotc.kernels.tiles import Tile
 from aotc.ops.binary import Mul, Prelu
 from aotc.targets.armv7em.loads import misaligned_share
-from aotc.targets.armv7em.requantize import EpilogueShape, cheapest_epilogue
+from aotc.targets.armv7em.requantize import Form, cheapest_epilogue
 from aotc.targets.armv7em.runs import clamp_of, each_run
 
 _ROUND = 8  # elements in a round of the loop
@@ -43,7 +42,7 @@ class _Row(NamedTuple):
     has_rounds: bool
     rest: int
     repeats: tuple[bool, bool]
-    epilogue: EpilogueShape
+    epilogue: Form
     misaligned: float  # the share of the words of an operand that does not repeat
 
 
@@ -132,7 +131,7 @@ class _Writer:
         asm = self.asm
         (a_even, a_odd), (b_even, b_odd), b_word = asm.take_many("a", 2), asm.take_many("b", 2), asm.take("b_word")
         for word, source, repeats in zip((a_odd, b_word), self.sources, self.row.repeats, strict=True):
-            asm("ldr", word, Address(source, WORD, Indexing.POST_INCREMENT, 0 if repeats else self.row.misaligned))
+            asm("ldr", word, post_increment(source, WORD, 0 if repeats else self.row.misaligned))
         for a, b, rotation in ((a_even, b_even, ()), (a_odd, b_odd, ("ror #8",))):
             asm("sxtab16", a, self.a_centring, a_odd, *rotation)
             asm("sxtab16", b, self.b_centring, b_word, *rotation)

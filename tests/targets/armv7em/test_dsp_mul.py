@@ -5,7 +5,7 @@ from aotc.ir import DType, Quant, Tensor, TensorType
 from aotc.kernels.catalogue import kernels_of
 from aotc.kernels.requantize.rungs import Rung
 from aotc.ops.binary import Mul, Prelu
-from aotc.targets.armv7em import elementwise_products
+from aotc.targets.armv7em import mul
 from tests.support.binary_layers import EVERY_REPETITION, binary_layer, repetitions
 from tests.support.graphs import Network
 from tests.support.kernel_tester import check_kernels
@@ -23,7 +23,7 @@ def signed_layer(kind, scale):
 def test_the_tile_equals_the_reference(index, kind):
     rng = np.random.default_rng(index)
     graphs = [signed_layer(kind, scale) for scale in (0.043, 0.0037)] + [binary_layer(rng, [kind]) for _ in range(80)]
-    kernels = check_kernels([kernels_of(elementwise_products)[index]], "cortex-m4", graphs, cases_per_kernel=50)
+    kernels = check_kernels([kernels_of(mul)[index]], "cortex-m4", graphs, cases_per_kernel=50)
     assert repetitions(kernels) == EVERY_REPETITION
     assert {each.micro.row.epilogue.rung for each in kernels} == {Rung.LINE, Rung.TWICE_AWAY, Rung.DOUBLE}
     assert {each.micro.row.has_rounds for each in kernels} == {False, True}

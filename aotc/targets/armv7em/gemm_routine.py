@@ -9,8 +9,7 @@ from aotc.asm.thumb import PC
 from aotc.kernels.code import Struct, load_fields
 from aotc.kernels.gemm.widened import Widened
 from aotc.kernels.windows import InPlace
-from aotc.targets.armv7em.loads import load_words
-from aotc.targets.armv7em.products import (
+from aotc.targets.armv7em.gemm_products import (
     FILTERS,
     Accumulation,
     Block,
@@ -19,7 +18,8 @@ from aotc.targets.armv7em.products import (
     block_code_bytes,
     unrolled_blocks,
 )
-from aotc.targets.armv7em.requantize import EpilogueShape
+from aotc.targets.armv7em.loads import load_words
+from aotc.targets.armv7em.requantize import Form
 
 _SLIM_ROUND = 4  # blocks
 
@@ -35,7 +35,7 @@ class Multiply:
     """After a `Header`, each tile of filters has: biases, any offsets, blocks, then multipliers and controls."""
 
     block: Block | None  # of the tiles of four filters, if there are any
-    epilogue: EpilogueShape
+    epilogue: Form
     shares_epilogue: bool  # one multiplier and control, before the first tile, serve all filters
     last_filters: int  # that are wanted of the last tile of four
     slim: Block | None = None  # of a tile of one or two filters after those
