@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from aotc.emit_c.text import identifier
-from aotc.ir import DType, Graph, Node, Shape, Tensor
+from aotc.ir import DType, Graph, Labels, Node, Shape, Tensor
 from aotc.ops.fused import stages_of
 from aotc.ops.window import Layout
 
@@ -21,6 +21,7 @@ class Port:
     nbytes: int
     scale: float | None
     zero_point: int | None
+    labels: Labels | None = None
 
     @property
     def elements(self) -> int:
@@ -38,8 +39,10 @@ def input_ports(graph: Graph) -> tuple[Port, ...]:
 
 
 def output_ports(graph: Graph) -> tuple[Port, ...]:
-    outputs = graph.outputs.items()
-    return tuple(_port(name, each, _layout(each, graph.producers.get, forwards=False)) for name, each in outputs)
+    return tuple(
+        _port(name, each, _layout(each, graph.producers.get, forwards=False), graph.labels.get(name))
+        for name, each in graph.outputs.items()
+    )
 
 
 def aliases(ports: Sequence[Port]) -> list[str]:
@@ -49,10 +52,10 @@ def aliases(ports: Sequence[Port]) -> list[str]:
     return [name if counts[name] == 1 else "" for name in names]
 
 
-def _port(name: str, tensor: Tensor, layout: Layout | None) -> Port:
+def _port(name: str, tensor: Tensor, layout: Layout | None, labels: Labels | None = None) -> Port:
     type = tensor.type
     quantization = (type.scale, type.zero_point) if type.is_per_tensor else (None, None)
-    return Port(name, type.dtype, type.shape, layout, type.nbytes, *quantization)
+    return Port(name, type.dtype, type.shape, layout, type.nbytes, *quantization, labels)
 
 
 def _layout(tensor: Tensor, neighbour: Callable[[Tensor], Node | None], forwards: bool) -> Layout | None:

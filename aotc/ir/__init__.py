@@ -1,7 +1,7 @@
 """The intermediate representation: typed tensors, immutable graphs, and the interface of an operator."""
 
 from aotc.ir.claims import ElementCost, Permutation, Relayout
-from aotc.ir.graph import Graph, GraphBuilder, Node, State, Tensor
+from aotc.ir.graph import Graph, GraphBuilder, Labels, Node, State, Tensor
 from aotc.ir.op import InvalidOperandsError, Op, operators, requires
 from aotc.ir.rows import RowSpans, row_count
 from aotc.ir.types import Array, DType, Quant, Range, Shape, TensorType, Value
@@ -15,6 +15,7 @@ __all__ = [
     "GraphBuilder",
     "InvalidGraphError",
     "InvalidOperandsError",
+    "Labels",
     "Node",
     "Op",
     "Permutation",

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,8 @@ import numpy as np
 from aotc.errors import InputError
 from aotc.ir.op import Op
 from aotc.ir.types import Array, DType, Quant, Shape, TensorType, Value
+
+Labels = tuple[str, ...]  # the names of the classes that an output gives the index or the scores of
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +102,7 @@ class Graph:
     nodes: tuple[Node, ...]
     outputs: Mapping[str, Tensor]  # by public name, which passes keep whatever becomes of the tensor
     states: tuple[State, ...] = ()
+    labels: Mapping[str, Labels] = field(default_factory=dict)  # by the output's name
 
     @property
     def sources(self) -> tuple[Tensor, ...]:
@@ -160,5 +163,7 @@ class GraphBuilder:
         self.producers.update(dict.fromkeys(node.outputs, node))
         return node
 
-    def finish(self, outputs: Mapping[str, Tensor], states: Iterable[State] = ()) -> Graph:
-        return Graph(tuple(self.inputs), tuple(self.nodes), dict(outputs), tuple(states))
+    def finish(
+        self, outputs: Mapping[str, Tensor], states: Iterable[State] = (), labels: Mapping[str, Labels] | None = None
+    ) -> Graph:
+        return Graph(tuple(self.inputs), tuple(self.nodes), dict(outputs), tuple(states), labels or {})

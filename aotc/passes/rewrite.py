@@ -47,4 +47,4 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
             rewriter.uses[new] += graph.uses[old]
     outputs = {name: current(tensor) for name, tensor in graph.outputs.items()}
     states = [replace(state, next=current(state.next)) for state in graph.states]
-    return rewriter.finish(outputs, states).without_dead_nodes()
+    return rewriter.finish(outputs, states, graph.labels).without_dead_nodes()

@@ -62,7 +62,7 @@ class _Folder:
         problems.raise_any()
         outputs = {name: self._tensor(x) for name, x in self.graph.outputs.items()}
         states = [replace(state, next=self._tensor(state.next)) for state in self.graph.states]
-        return self.builder.finish(outputs, states).without_dead_nodes()
+        return self.builder.finish(outputs, states, self.graph.labels).without_dead_nodes()
 
     def _results(self, node: Node) -> Sequence[Operand]:
         emitter = Emitter(self.builder, node.outputs[0].name, node.origins)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from aotc.frontend.onnx.importer import import_model
-from aotc.frontend.onnx.model import opset_warnings, read_model
+from aotc.frontend.onnx.model import opset_warnings, read_model, widening_notes
 from aotc.ir import Graph, Shape
 from aotc.problems import Warn, ignore
 
@@ -17,6 +17,6 @@ def read(
 ) -> Graph:
     """`input_shapes` are by input name, or under "" for the only input."""
     model = read_model(contents, path)
-    for warning in opset_warnings(model):
+    for warning in opset_warnings(model) + widening_notes(model):
         warn(warning)
     return import_model(model, input_shapes or {})

@@ -14,16 +14,32 @@ from aotc.frontend.budget import BudgetedBuilder
 from aotc.frontend.onnx import converters as _registered  # noqa: F401
 from aotc.frontend.onnx.folding import FOLDABLE, fold
 from aotc.frontend.onnx.functions import DEFINED_BY_OTHERS, definition
-from aotc.frontend.onnx.layer import Layer, Operand, array_of, attributes_of, code_of, converter_for, name_of
+from aotc.frontend.onnx.layer import (
+    ML,
+    Layer,
+    Operand,
+    array_of,
+    attributes_of,
+    code_of,
+    converter_for,
+    is_text,
+    name_of,
+    widened,
+)
 from aotc.frontend.onnx.model import input_types, opset_of, running_order
-from aotc.ir import Graph, Shape, Tensor, TensorType
+from aotc.ir import Graph, Labels, Shape, Tensor, TensorType
 from aotc.ops.movement import Reinterpret
 from aotc.problems import Problems
 
-_DYNAMIC = "Dynamic quantization keeps activations in float. Use quantize_static, or --calibrate on the float model."
+_TREES = (
+    "Decision trees, forests and boosting are not supported. Train an MLP or a linear model in its place, "
+    "or compile the trees with a tool for them, such as emlearn."
+)
+_SVMS = "Support vector machines are not supported. Train LinearSVC, LinearSVR or an MLP in its place."
 _POSTPROCESSING = "Export the model without its post-processing, and do that in the firmware or with --plugin."
 _ADVICE = {
-    **dict.fromkeys(["DynamicQuantizeLinear", "ConvInteger", "MatMulInteger"], _DYNAMIC),
+    **dict.fromkeys([f"{ML}.TreeEnsemble{kind}" for kind in ("", "Classifier", "Regressor")], _TREES),
+    **dict.fromkeys([f"{ML}.SVMClassifier", f"{ML}.SVMRegressor"], _SVMS),
     **dict.fromkeys(["NonMaxSuppression", "NonZero", "TopK"], _POSTPROCESSING),
     **dict.fromkeys(["Loop", "Scan"], "Control flow is not supported. Export the model with its loops unrolled."),
 }
@@ -32,17 +48,12 @@ _QONNX = (
     "This is QONNX, whose quantizers are no part of ONNX. From Brevitas, export with "
     "brevitas.export.export_onnx_qcdq in place of export_qonnx; or convert the file with qonnx-convert."
 )
-_WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "LSTM", "GRU", "RNN")
+_KEEPING_LABELS = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _UNSUPPORTED = "The operator is not supported. Build the layer from others, or define it with --plugin."
 
 
 def import_model(model: ModelProto, input_shapes: Mapping[str, Shape]) -> Graph:
     check_is_not_qonnx(model)
-    if not is_quantized(model) and any(node.op_type in _WEIGHTED for node in model.graph.node):
-        raise InputError(
-            "This model is not quantized. Add --calibrate DATA.npz, with a hundred or so typical inputs, "
-            "or quantize it in PyTorch or with onnxruntime's quantize_static."
-        )
     types = input_types(model, input_shapes)
     graph = Importer(model, types).graph()
     # An integer input's scale stands only where it is dequantized, but belongs in the model's interface.
@@ -82,6 +93,7 @@ class Importer:
         self.builder, self.problems = BudgetedBuilder(), Problems()
         self.values: dict[str, Operand] = {name: self.builder.input(name, type) for name, type in types.items()}
         self.failed: set[str] = set()  # tensors that are missing for a reason already noted
+        self.labels: dict[str, Labels] = {}
 
     def graph(self) -> Graph:
         try:
@@ -90,14 +102,18 @@ class Importer:
             outputs = {str(output.name): self._output(output.name) for output in self.model.graph.output}
         except RecursionError:
             raise InputError("Its constants are computed in hundreds of steps. Export it with them folded.") from None
-        return self.builder.finish(outputs).without_dead_nodes()
+        labels = {name: self.labels[name] for name in outputs if name in self.labels}
+        return self.builder.finish(outputs, labels=labels).without_dead_nodes()
 
     def _output(self, name: str) -> Tensor:
         value = _lookup(self.values, name)
+        if isinstance(value, np.ndarray) and is_text(value):
+            self.labels[name] = tuple(map(str, value.flat))
+            value = np.arange(value.size, dtype=np.int64).reshape(value.shape)
         return value if isinstance(value, Tensor) else Tensor.constant(name, value)
 
     def _convert_graph(self, graph: GraphProto) -> None:
-        self.values.update({tensor.name: array_of(tensor) for tensor in graph.initializer})
+        self.values.update({tensor.name: widened(array_of(tensor)) for tensor in graph.initializer})
         for node in _needed(graph):
             code, name = code_of(node.domain, node.op_type), name_of(node)
             try:
@@ -126,6 +142,15 @@ class Importer:
             else:
                 results = self._results(node, layer)
         values.update(zip(node.output, map(_simplest, results), strict=False))
+        self._note_labels(node, layer)
+
+    def _note_labels(self, node: NodeProto, layer: Layer) -> None:
+        """An index stands for a string only as long as nothing computes with it."""
+        if not self.labels.keys().isdisjoint(node.input):
+            if layer.code not in _KEEPING_LABELS or node.input[0] not in self.labels:
+                raise InputError("It computes with labels that are strings. Number the classes before training.")
+            layer.labels[0] = self.labels[node.input[0]]
+        self.labels.update({node.output[index]: names for index, names in layer.labels.items()})
 
     def _results(self, node: NodeProto, layer: Layer) -> Sequence[Operand]:
         if converter := converter_for(layer.code):
@@ -169,7 +194,8 @@ def _type_of(x: Operand | None) -> TypeProto:
 
 def _simplest(value: Operand) -> Operand:
     """Plain constants are arrays, whichever way they came about."""
-    return value.data if isinstance(value, Tensor) and value.data is not None else value
+    data = value.data if isinstance(value, Tensor) else value
+    return value if data is None else widened(data)
 
 
 def _needed(graph: GraphProto) -> list[NodeProto]:

@@ -10,7 +10,7 @@ from onnx import NodeProto, TensorProto
 
 from aotc.errors import InputError
 from aotc.frontend.budget import BudgetedBuilder
-from aotc.ir import Array, DType, Op, Shape, Tensor
+from aotc.ir import Array, DType, Labels, Op, Shape, Tensor
 from aotc.ops.movement import Reshape
 from aotc.ops.plain import Arithmetic, Operation
 
@@ -21,10 +21,12 @@ Convert = Callable[["Layer"], Operand | Sequence[Operand]]
 _Convert = TypeVar("_Convert", bound=Convert)
 _T = TypeVar("_T")
 
-MICROSOFT = "com.microsoft"
+MICROSOFT, ML = "com.microsoft", "ai.onnx.ml"
+HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)  # which are read as float32
 _DTYPES: dict[int, DType] = {
     onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in DType if dtype is not DType.INT4
-}
+} | dict.fromkeys(HALVES, DType.FLOAT32)
+_NAMES = dict.fromkeys(_DTYPES.values())
 
 
 @dataclass(frozen=True)
@@ -64,9 +66,14 @@ def name_of(node: NodeProto) -> str:
 
 
 def dtype_of(element_type: int, name: str) -> DType:
+    if element_type == TensorProto.DOUBLE:
+        raise InputError(
+            f"The tensor {name!r} is float64, and aotc computes in float32. Export with a float32 example, "
+            "as in skl2onnx.to_onnx(model, X[:1].astype(numpy.float32))."
+        )
     if element_type not in _DTYPES:
         known = TensorProto.DataType.Name(element_type).lower() if element_type in TensorProto.DataType.values() else ""
-        raise InputError(f"The tensor {name!r} is {known or 'of an unknown type'}. Use {', '.join(_DTYPES.values())}.")
+        raise InputError(f"The tensor {name!r} is {known or 'of an unknown type'}. Use {', '.join(_NAMES)}.")
     return _DTYPES[element_type]
 
 
@@ -75,6 +82,14 @@ def array_of(tensor: TensorProto) -> Array:
         return onnx.numpy_helper.to_array(tensor)
     except (ValueError, TypeError, KeyError):
         raise InputError(f"The constant {tensor.name!r} is damaged. Export the model again.") from None
+
+
+def widened(data: Array) -> Array:
+    return data.astype(np.float32) if data.dtype.name in ("float16", "bfloat16") else data
+
+
+def is_text(data: Array) -> bool:
+    return data.dtype.kind == "O"
 
 
 def attributes_of(node: NodeProto) -> dict[str, Any]:
@@ -100,6 +115,7 @@ class Layer:
     attributes: dict[str, Any]
     output_count: int
     attributes_read: set[str] = field(default_factory=set)
+    labels: dict[int, Labels] = field(default_factory=dict)  # by output, for a converter to fill in
 
     def add(self, op: Op, *inputs: Tensor) -> Tensor:
         (only,) = self.builder.emit(op, *inputs, layer=self.name)

@@ -11,10 +11,10 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, 
 from aotc.errors import InputError, unknown
 from aotc.frontend.limits import MAX_FILE_BYTES, MAX_RECORDS, check_count, check_operation_count
 from aotc.frontend.onnx.functions import every_node, inline_functions
-from aotc.frontend.onnx.layer import MICROSOFT, dtype_of
+from aotc.frontend.onnx.layer import HALVES, MICROSOFT, ML, dtype_of
 from aotc.ir import Shape, TensorType
 
-OLDEST_OPSET = 10
+OLDEST_OPSET = 9
 NEWEST_OPSET = 29  # that the converters were checked against, whichever `onnx` is installed
 _NO_OPERATIONS = {"Constant", "Identity", "QuantizeLinear", "DequantizeLinear"}  # as a rule, they fold away
 
@@ -26,8 +26,9 @@ def read_model(contents: bytes, path: Path | None) -> ModelProto:
         model = ModelProto()
     if not model.graph.output or not model.opset_import:
         raise InputError("This ONNX file is truncated or damaged. Export or download it again.")
-    if opset_of(model) < OLDEST_OPSET:
-        raise InputError(f"Opset {opset_of(model)} has no quantization. Export with opset {OLDEST_OPSET} or later.")
+    # skl2onnx declares the oldest opset that has its nodes.
+    if opset_of(model) < OLDEST_OPSET and any(n.domain != ML and n.op_type != "Identity" for n in model.graph.node):
+        raise InputError(f"Opset {opset_of(model)} is too old. Export with opset {OLDEST_OPSET} or later.")
     graph = model.graph
     for what, records in {"nodes": graph.node, "constants": graph.initializer, "functions": model.functions}.items():
         check_count(what, len(records), MAX_RECORDS)
@@ -49,7 +50,7 @@ def opset_of(model: ModelProto | FunctionProto) -> int:
 
 
 def opset_warnings(model: ModelProto) -> list[str]:
-    known = {"": NEWEST_OPSET, "ai.onnx": NEWEST_OPSET, MICROSOFT: 1}
+    known = {"": NEWEST_OPSET, "ai.onnx": NEWEST_OPSET, MICROSOFT: 1, ML: 5}
     return [
         f"Warning: the model has {entry.domain or 'ONNX'} opset {entry.version}, and aotc knows only up to {newest}. "
         f"Its operators are read as those of opset {newest}, which may mean something else. "
@@ -57,6 +58,13 @@ def opset_warnings(model: ModelProto) -> list[str]:
         for entry in model.opset_import
         if entry.version > (newest := known.get(entry.domain, entry.version))
     ]
+
+
+def widening_notes(model: ModelProto) -> list[str]:
+    constants = {tensor.name for tensor in model.graph.initializer}
+    ports = [each for each in (*model.graph.input, *model.graph.output) if each.name not in constants]
+    halves = [repr(each.name) for each in ports if each.type.tensor_type.elem_type in HALVES]
+    return [f"The file has 16-bit floats in {', '.join(halves)}. The C has float32 there."] if halves else []
 
 
 def running_order(graph: GraphProto) -> list[NodeProto]:

@@ -11,8 +11,8 @@ from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from aotc.errors import InputError
 from aotc.frontend.budget import BudgetedBuilder
-from aotc.frontend.onnx.importer import Importer, is_quantized
-from aotc.frontend.onnx.layer import array_of, code_of, converter_for, name_of
+from aotc.frontend.onnx.importer import Importer
+from aotc.frontend.onnx.layer import array_of, code_of, name_of
 from aotc.frontend.onnx.model import input_types, read_model, running_order
 from aotc.frontend.outline import LayerSummary, Outline, TensorSummary, WeightCounter
 from aotc.ir import Shape
@@ -51,14 +51,14 @@ def outline(contents: bytes, path: Path | None, input_shapes: Mapping[str, Shape
         return replace(summary(name), dtype=summary(stored.get(name, name)).dtype)
 
     layers, weights = [], WeightCounter()
-    is_float = not is_quantized(model)  # which --calibrate cures, and is no one layer's fault
     for node in nodes:
         code, name = code_of(node.domain, node.op_type), name_of(node)
-        problem = None if is_float and converter_for(code) else problems.get(name)
+        problem = problems.get(name)
         if problem or not (node.op_type in _CONVERSIONS or node.output[0] in sources):
             inputs = tuple(as_stored(each) for each in node.input if each and each not in sources)
             macs = _macs(node, list(map(summary, node.input)), summary(node.output[0]))
             read = {each: _weight_bytes(constants[each]) for name in node.input for each in sources.get(name, ())}
+            read[f"{node.output[0]} attributes"] = 4 * sum(len(each.floats) for each in node.attribute)
             outputs = tuple(as_stored(each) for each in node.output if each)
             layers.append(LayerSummary(name, code, inputs, outputs, macs, weights.new_bytes(read), problem))
     return Outline(
@@ -119,6 +119,9 @@ def _weight_bytes(constant: TensorProto) -> int:
 
 
 def _macs(node: NodeProto, operands: Sequence[TensorSummary], output: TensorSummary) -> int:
+    if node.op_type in ("LinearClassifier", "LinearRegressor") and operands:
+        count = sum(len(each.floats) for each in node.attribute if each.name == "coefficients")
+        return operands[0].product(slice(-1)) * count
     weights_index = 3 if str(node.op_type).startswith("Q") else 1
     if len(operands) <= weights_index:
         return 0

@@ -9,7 +9,7 @@ from aotc.frontend.limits import check_operation_count
 from aotc.frontend.text.attributes import read_record
 from aotc.frontend.text.tensors import format_type, read_contents, read_type
 from aotc.frontend.text.tokens import VERSION, Cursor, Token, count_operations
-from aotc.ir import Array, Graph, Node, Op, State, Tensor, TensorType, operators, verify
+from aotc.ir import Array, Graph, Labels, Node, Op, State, Tensor, TensorType, operators, verify
 from aotc.ops.fused import Fused
 
 
@@ -31,6 +31,7 @@ class _Parser:
         self.builder = BudgetedBuilder()
         self.tensors: dict[tuple[str, str], Tensor] = {}
         self.outputs: dict[str, Tensor] = {}
+        self.labels: dict[str, Labels] = {}
         self.states: dict[Tensor, State] = {}
 
     def graph(self) -> Graph:
@@ -50,7 +51,7 @@ class _Parser:
                 statements[cursor.advance().text]()
             else:
                 raise cursor.expected(f"{', '.join(statements)} or a %name")
-        graph = self.builder.finish(self.outputs, self.states.values())
+        graph = self.builder.finish(self.outputs, self.states.values(), self.labels)
         with cursor.blaming(cursor.next):
             verify(graph)
         return graph
@@ -94,6 +95,8 @@ class _Parser:
         if name in self.outputs:
             raise self.cursor.error(f'There is already an output called {name!r}. Add: as "another name".', token)
         self.outputs[name] = tensor
+        if self.cursor.accept("labels"):
+            self.labels[name] = tuple(self.cursor.series(self.cursor.string))
 
     def _node(self) -> None:
         cursor = self.cursor

@@ -19,6 +19,10 @@ def format_graph(graph: Graph, *, types: bool = True) -> str:
     def declaration(keyword: str, tensor: Tensor) -> str:
         return f"{keyword} {names[tensor]}: {format_type(tensor.type)}"
 
+    def output(name: str, tensor: Tensor) -> str:
+        line = f"output {names[tensor]}" + (f" as {format_value(name)}" if name != tensor.name else "")
+        return f"{line} labels {', '.join(map(format_value, labels))}" if (labels := graph.labels.get(name)) else line
+
     operands = dict.fromkeys((*(tensor for node in graph.nodes for tensor in node.inputs), *graph.results))
     paragraphs = [
         [f"aotc {VERSION}"],
@@ -30,10 +34,7 @@ def format_graph(graph: Graph, *, types: bool = True) -> str:
         [_format_node(node, names, types) for node in graph.nodes],
         [
             *(f"next {names[state.current]} = {names[state.next]}" for state in graph.states),
-            *(
-                f"output {names[tensor]}" + (f" as {format_value(name)}" if name != tensor.name else "")
-                for name, tensor in graph.outputs.items()
-            ),
+            *(output(name, tensor) for name, tensor in graph.outputs.items()),
         ],
     ]
     return "\n\n".join("\n".join(lines) for lines in paragraphs if lines) + "\n"

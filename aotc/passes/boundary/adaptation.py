@@ -63,7 +63,8 @@ def adapt_boundary(graph: Graph, inputs: Wishes, outputs: Wishes, assumed: Layou
         old = find_layout(graph, tensor, assumed)
         new = _new_layout("output", name, old, outputs)
         results[name] = _transposed(builder, result, old, new)
-    adapted = builder.finish(results, [replace(state, next=current(state.next)) for state in graph.states])
+    states = [replace(state, next=current(state.next)) for state in graph.states]
+    adapted = builder.finish(results, states, graph.labels)
     _check_something_is_integer("input", inputs, adapted.inputs)
     _check_something_is_integer("output", outputs, tuple(adapted.outputs.values()))
     return adapted.without_dead_nodes()

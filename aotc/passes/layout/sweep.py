@@ -51,7 +51,7 @@ class Sweep:
             self._views.update(zip(node.outputs, self._convert(node), strict=True))
         outputs = {name: self._result(graph, tensor) for name, tensor in graph.outputs.items()}
         states = [replace(state, next=self._result(graph, state.next)) for state in graph.states]
-        self.graph = self._builder.finish(outputs, states).without_dead_nodes()
+        self.graph = self._builder.finish(outputs, states, graph.labels).without_dead_nodes()
 
     def _convert(self, node: Node) -> list[View]:
         op = node.op

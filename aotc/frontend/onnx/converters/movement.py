@@ -81,9 +81,9 @@ def _sliced(layer: Layer, x: Tensor, ranges: dict[int, range]) -> Tensor:
 
 @converts("Slice")
 def strided_slice(layer: Layer) -> Operand:
-    x, starts = layer.tensor(), layer.integers(1)
-    axes = [axis_within(axis, len(x.shape)) for axis in layer.integers(3) or range(len(starts))]
-    slices = map(slice, starts, layer.integers(2), layer.integers(4) or (1,) * len(starts))
+    x, starts = layer.tensor(), layer.integers(1, "starts")
+    axes = [axis_within(axis, len(x.shape)) for axis in layer.integers(3, "axes") or range(len(starts))]
+    slices = map(slice, starts, layer.integers(2, "ends"), layer.integers(4) or (1,) * len(starts))
     ranges = {axis: range(x.shape[axis])[each] for axis, each in zip(axes, slices, strict=True)}
     if not all(ranges.values()):
         return np.zeros([len(ranges.get(axis, range(length))) for axis, length in enumerate(x.shape)], np.float32)

@@ -54,10 +54,12 @@ def dequantize(layer: Layer) -> Tensor:
 
 def _dequantized(layer: Layer, index: int, axis: int = 1) -> Tensor:
     """The input at `index`, with the scale and the zero point that follow it."""
+    if block := layer.attribute("block_size", 0):
+        return _dequantized_blocks(layer, axis, block)
     x, scales = layer.operand(index), layer.constant(index + 1).ravel()
     points = layer.constant(index + 2).astype(np.int64).ravel() if layer.has(index + 2) else np.zeros(1, np.int64)
-    if scales.dtype != np.float32 or layer.attribute("block_size", 0):
-        raise InputError("Only float32 scales, for a whole tensor or for each channel, are supported.")
+    if scales.dtype != np.float32:
+        raise InputError("Only float32 and float16 scales are supported.")
     scales, points = np.broadcast_arrays(scales, points)
     quant = Quant.per_axis(scales, points, axis_within(axis, len(x.shape)) if len(scales) > 1 else 0)
     if isinstance(x, np.ndarray):
@@ -70,6 +72,14 @@ def _dequantized(layer: Layer, index: int, axis: int = 1) -> Tensor:
     if x.type.quant != quant:
         x = layer.add(Reinterpret(scale=quant.scale, zero_point=quant.zero_point), x)
     return layer.add(Dequantize(), x)
+
+
+def _dequantized_blocks(layer: Layer, axis: int, block: int) -> Tensor:
+    """Weights whose scale changes along a filter. No integer kernel takes those, so they become floats."""
+    stored = layer.constant(0).astype(np.float32)
+    blocks = np.arange(stored.shape[axis]) // block
+    points = layer.constant(2).astype(np.float32).take(blocks, axis) if layer.has(2) else 0
+    return Tensor.constant(layer.operand_name(0), (stored - points) * layer.constant(1).take(blocks, axis))
 
 
 @converts("Cast", "CastLike", ignoring=["saturate", "round_mode"])

@@ -18,7 +18,7 @@ _SNAPS = {
 }
 
 
-@converts("Resize", ignoring=["extrapolation_value"])
+@converts("Resize", "Upsample", ignoring=["extrapolation_value"])
 def resize(layer: Layer) -> Tensor:
     x = layer.tensor()
     sizes, factors = _sizes_and_factors(layer, x.shape)
@@ -28,7 +28,7 @@ def resize(layer: Layer) -> Tensor:
     interpolation = layer.choice("mode", {str(each): each for each in Interpolation})
     coordinates = layer.choice("coordinate_transformation_mode", {str(each): each for each in Coordinates})
     snap = layer.choice("nearest_mode", _SNAPS)
-    if layer.opset == 10:
+    if layer.opset <= 10:
         coordinates, snap = Coordinates.ASYMMETRIC, Snap.FLOOR if min(factors) >= 1 else Snap.CEIL
     op = Resize(
         size=layout.spatial(sizes),
@@ -53,7 +53,7 @@ def _sizes_and_factors(layer: Layer, shape: Shape) -> tuple[Shape, tuple[float, 
     lengths, factors = np.array(shape, np.float32), np.ones(len(shape), np.float32)
     common = layer.choice("keep_aspect_ratio_policy", {"stretch": None, "not_larger": np.min, "not_smaller": np.max})
     if not layer.has(3):
-        factors[axes] = layer.constant(1 if layer.opset == 10 else 2)
+        factors[axes] = layer.constant(1 if layer.opset <= 10 else 2)
         return tuple(map(int, lengths * factors)), tuple(factors.tolist())
     if common is None:
         given = dict(zip(axes, layer.integers(3), strict=True))
