@@ -16,10 +16,6 @@ _ONE, _ZERO = np.ones(()), np.zeros(())
 _MOST_FRACTION_BITS = 8  # which leaves about the error that float32 has in the same sum
 
 
-def add_constant(emitter: Emitter, x: Real, offsets: Array) -> Real:
-    return affine(emitter, x, _ONE, offsets)
-
-
 def affine(
     emitter: Emitter, x: Real, gains: Array, offsets: Array, in_float: Callable[[], Tensor] | None = None
 ) -> Real:

@@ -8,6 +8,7 @@ from aotc.ir import Array, GraphBuilder, Tensor, Value
 from aotc.ops.conversion import Dequantize
 from aotc.ops.movement import Movement, Pad, Transpose
 from aotc.ops.plain import Arithmetic, Extremum, Operation
+from aotc.ops.pool import MaxPool
 from aotc.ops.reduction import ExtremeValue, Mean
 from aotc.ops.reference import apply
 from aotc.ops.rescaling import is_narrow
@@ -54,7 +55,7 @@ class Samples:
         values, sources = [each for _, each in found], {source for source, each in found if source or each.size > 1}
         if op.elementwise and len(sources) == 1 and (None not in sources or len(values) == 1):
             return sources.pop(), apply(op, *map(_vector, node.inputs, values))[0].data
-        if isinstance(op, Movement | Transpose | Mean | ExtremeValue):
+        if isinstance(op, Movement | Transpose | Mean | ExtremeValue | MaxPool):
             return None, _spread(np.concatenate([*values, [op.fill(x.type)] if isinstance(op, Pad) else []]))
         if isinstance(op, Extremum) or (isinstance(op, Arithmetic) and op.operation in _GREATEST_AT_CORNERS):
             corners = np.array(list(itertools.product(*((each.min(), each.max()) for each in values))))

@@ -7,6 +7,7 @@ import numpy as np
 
 from aotc.errors import InputError
 from aotc.ir import DType, Graph, GraphBuilder, Node, Op, Tensor, TensorType
+from aotc.ops.conversion import Dequantize, Quantize
 from aotc.ops.linear import Linear
 from aotc.ops.pool import Pool
 from aotc.ops.resample import GridSample, Interpolation, Resize
@@ -27,7 +28,7 @@ def fold_pairs(graph: Graph, builder: GraphBuilder | None = None) -> Graph:
         with np.errstate(all="ignore"):  # what is not finite is refused where it matters
             return folder.folded()
     except RecursionError:
-        raise InputError("Hundreds of layers in a row are not quantized. Quantize the whole model.") from None
+        raise InputError("Hundreds of layers in a row only move or limit values. Simplify the model.") from None
 
 
 def needs_folding(op: Op, *operands: TensorType) -> bool:
@@ -45,10 +46,18 @@ def check_is_folded(graph: Graph) -> None:
     problems.raise_any()
 
 
+def _is_integer_layer(graph: Graph, node: Node) -> bool:
+    """A quantize, or a product of two dequantized tensors. Without one, a model is float, whatever it is stored as."""
+    producers = [graph.producers.get(x) for x in node.inputs]
+    are_dequantized = all(each and type(each.op) is Dequantize for each in producers)
+    return type(node.op) is Quantize or (are_dequantized and node.op.multiplications(*node.input_types) > 0)
+
+
 class _Folder:
     def __init__(self, graph: Graph, builder: GraphBuilder) -> None:
         self.graph, self.builder = graph, builder
-        self.values = {x: operand_of(Emitter(builder, x.name, (x.name,)), x) for x in graph.sources}
+        self.is_quantized = any(_is_integer_layer(graph, node) for node in graph.nodes)
+        self.values = {x: operand_of(self._emitter(x.name, (x.name,)), x) for x in graph.sources}
         builder.inputs = list(graph.inputs)
 
     def folded(self) -> Graph:
@@ -64,11 +73,15 @@ class _Folder:
         states = [replace(state, next=self._tensor(state.next)) for state in self.graph.states]
         return self.builder.finish(outputs, states, self.graph.labels).without_dead_nodes()
 
+    def _emitter(self, name: str, origins: tuple[str, ...]) -> Emitter:
+        return Emitter(self.builder, name, origins, may_round=self.is_quantized)
+
     def _results(self, node: Node) -> Sequence[Operand]:
-        emitter = Emitter(self.builder, node.outputs[0].name, node.origins)
+        emitter = self._emitter(node.outputs[0].name, node.origins)
         operands = [operand_of(emitter, x) if x.is_constant else self.values[x] for x in node.inputs]
         has_floats = any(x.type.dtype is DType.FLOAT32 for x in (*node.inputs, *node.outputs))
-        result = (rule_for(node.op) if has_floats else as_it_is)(emitter, node.op, *operands)
+        follows_rule = has_floats and (self.is_quantized or type(node.op) is not Dequantize)
+        result = (rule_for(node.op) if follows_rule else as_it_is)(emitter, node.op, *operands)
         return result if isinstance(result, Sequence) else [result]
 
     def _tensor(self, x: Tensor) -> Tensor:

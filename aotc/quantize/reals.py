@@ -11,7 +11,6 @@ from typing import Self
 
 import numpy as np
 
-from aotc.errors import InputError
 from aotc.ir import Array, DType, GraphBuilder, Op, Quant, Shape, Tensor, TensorType
 from aotc.ops.conversion import Dequantize, Quantize
 from aotc.ops.fixed_point import Rounding
@@ -63,6 +62,7 @@ class Emitter:
     builder: GraphBuilder
     name: str
     origins: tuple[str, ...]
+    may_round: bool = True  # a tensor that has no pair, to 16 bits
 
     def add(self, op: Op, *inputs: Tensor) -> Tensor:
         (only,) = self.add_node(op, *inputs)
@@ -160,7 +160,7 @@ class Real:
 
     def narrow_or_finer(self) -> Tensor | None:
         """`narrow`; or where a quantizer has left a result in float and its range is known, that in 16 bits."""
-        if self.stored:
+        if self.stored or not self.emitter.may_round:
             return self.narrow
         greatest = Samples(self.emitter.builder).greatest_magnitude(self.floats)
         if not 1e-30 < greatest < 1e30:
@@ -178,11 +178,8 @@ def rearranged(emitter: Emitter, x: Real, move: Callable[[Tensor], Tensor]) -> R
     return Real(emitter, floats.shape, lambda: floats, lambda target: move(x.quantized(target)))
 
 
-def blended(emitter: Emitter, x: Real, blend: Callable[[Tensor, Target], Tensor]) -> Real:
-    """Applies a weighted mean that exists only in integers, and keeps their type. In float, it is taken in 16 bits."""
-    source = x.narrow_or_finer()
-    if source is None:
-        raise InputError("Its input is not quantized. Quantize it, or move the layer out of the model.")
+def blended(emitter: Emitter, source: Tensor, blend: Callable[[Tensor, Target], Tensor]) -> Real:
+    """Applies a weighted mean of integers, which keeps their type. If it is wanted in float, it is taken in 16 bits."""
     # Room for a zero point at either end of the range, and for a cubic's overshoot.
     fine = Target(DType.INT16, source.type.scale * (1 / 64 if source.type.dtype in BYTES else 2))
     finely = blend(emitter.in_16_bits(source), fine)

@@ -27,6 +27,11 @@ def relu(emitter: Emitter, op: Relu, x: Real) -> Real:
     return _limited(emitter, x, 0, np.inf, op)
 
 
+@folds(Clamp)
+def clip(emitter: Emitter, op: Clamp, x: Real) -> Real:
+    return _limited(emitter, x, op.low, op.high, op)
+
+
 @folds(Maximum, Minimum)
 def extremum(emitter: Emitter, op: Op, a: Real, b: Real) -> Real:
     bound = None if b.stored else b.constant

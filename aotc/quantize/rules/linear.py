@@ -1,55 +1,32 @@
 """Convolutions and matrix products. They give exact sums, which a later quantize turns into a requantization."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from aotc.errors import InputError
-from aotc.ir import DType, Quant, Tensor
+from aotc.ir import DType, Tensor
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.linear import Conv1D, Conv2D, Dense, Linear
 from aotc.ops.matmul import MatMul
 from aotc.ops.movement import Transpose
-from aotc.ops.plain import Operation
 from aotc.ops.rescaling import BYTES
 from aotc.ops.tail import BiasAdd
 from aotc.ops.transposed import ConvTranspose
-from aotc.quantize.affine import add_constant
+from aotc.quantize.affine import affine
 from aotc.quantize.reals import Emitter, Real, Target, accepts
 from aotc.quantize.rule import folds
 from aotc.quantize.rules.movement import reshape
 
-_WEIGHTS = (DType.INT4, *BYTES)
-
 
 @folds(Conv1D, Conv2D, ConvTranspose)
 def convolution(emitter: Emitter, op: Linear, x: Real, weights: Real) -> Real:
-    source = x.narrow_or_finer()
-    stored = weights.stored if weights.stored and weights.stored.type.dtype in _WEIGHTS else None
-    if source is None or (stored is None and weights.constant is None):
-        raise InputError(
-            f"Its {'weights are' if source else 'input is'} not quantized. Quantize every convolution; "
-            "with onnxruntime, use the QDQ format."
-        )
-    if stored and stored.type.quant and stored.type.quant.axis:
-        raise InputError("Its weights have several scales in one filter. Quantize them per output channel.")
+    """In float, unless both its weights and its input have an integer form."""
+    stored = weights.stored
     if stored and (stored.is_constant or not isinstance(op, ConvTranspose)):
-        return _sums(emitter, op, source, stored)
-    if weights.constant is None:
-        raise InputError("Its weights are computed at run time, and must be constants.")
-    parts = [_sums(emitter, op, source, part).floats for part in _two_bytes_of(weights.floats)]
-    return Real.of_floats(emitter, emitter.arithmetic(Operation.ADD, *parts))
-
-
-def _two_bytes_of(weights: Tensor) -> Iterator[Tensor]:
-    """Weights that the quantizer passed over, as the sum of two int8 tensors, which is exact to about 16 bits."""
-    rest = weights.value.data.astype(np.float64)
-    for _ in range(2):
-        scales = np.maximum(np.abs(rest).max(tuple(range(1, rest.ndim)), keepdims=True) / 127, 1e-20)
-        stored = np.rint(rest / scales)
-        rest = rest - stored * scales
-        yield Tensor.constant(weights.name, stored.astype(np.int8), Quant.per_axis(scales.ravel(), 0, 0))
+        source = x.narrow_or_finer()
+        if source and accepts(op, source, stored):
+            return _sums(emitter, op, source, stored)
+    return Real.of_floats(emitter, emitter.add(op, x.floats, weights.floats))
 
 
 def _sums(emitter: Emitter, op: Linear, x: Tensor, weights: Tensor) -> Real:
@@ -62,13 +39,16 @@ def _sums(emitter: Emitter, op: Linear, x: Tensor, weights: Tensor) -> Real:
 
 @folds(BiasAdd)
 def bias_add(emitter: Emitter, op: BiasAdd, x: Real, bias: Real) -> Real:
+    def in_float() -> Tensor:
+        return emitter.add(op, x.floats, bias.floats)
+
     if (values := bias.exact_constant) is not None:
         trailing_axes = len(x.shape) - 1 - op.axis % len(x.shape)
-        return add_constant(emitter, x, values.reshape(-1, *[1] * trailing_axes))
+        return affine(emitter, x, np.ones(()), values.reshape(-1, *[1] * trailing_axes), in_float)
     sums, whole = x.stored, bias.stored
     if sums and whole and accepts(op, sums, whole) and np.allclose(whole.type.scale, sums.type.scales, 1e-6, 0):
         return Real.of_stored(emitter, emitter.add(op, sums, whole))
-    return Real.of_floats(emitter, emitter.add(op, x.floats, bias.floats))
+    return Real.of_floats(emitter, in_float())
 
 
 @folds(Dense)
@@ -80,11 +60,14 @@ def dense(emitter: Emitter, op: Dense, x: Real, weights: Real) -> Real:
 
 @folds(MatMul)
 def matmul(emitter: Emitter, op: MatMul, a: Real, b: Real) -> Real:
-    a, b = (_flipped(emitter, x) if flips else x for x, flips in ((a, op.transpose_a), (b, op.transpose_b)))
+    a, weights = _flipped(emitter, a) if op.transpose_a else a, None
     if len(b.shape) == 2 and b.constant is not None:
-        weights = _flipped(emitter, b).stored
-        if weights and (x := a.narrow_or_finer()) and accepts(Dense(), x, weights):
-            return _sums(emitter, Dense(), x, weights)
+        weights = b if op.transpose_b else _flipped(emitter, b)
+        if weights.stored and (x := a.narrow_or_finer()) and accepts(Dense(), x, weights.stored):
+            return _sums(emitter, Dense(), x, weights.stored)
+        if not weights.narrow:
+            return Real.of_floats(emitter, emitter.add(Dense(), a.floats, weights.floats))
+    b = _flipped(emitter, b) if op.transpose_b else b
 
     def in_integers(target: Target) -> Tensor | None:
         left, right = (x.narrow_or_finer() if x.constant is None else x.narrow for x in (a, b))
@@ -97,7 +80,7 @@ def matmul(emitter: Emitter, op: MatMul, a: Real, b: Real) -> Real:
         left, right = map(emitter.in_16_bits, (left, right))
         return emitter.requantize(emitter.add(op, left, right), target) if accepts(op, left, right) else None
 
-    floats = emitter.add(MatMul(), a.floats, b.floats)
+    floats = emitter.add(Dense(), a.floats, weights.floats) if weights else emitter.add(MatMul(), a.floats, b.floats)
     return Real(emitter, floats.shape, lambda: floats, in_integers)
 
 

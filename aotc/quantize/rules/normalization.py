@@ -2,17 +2,13 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from aotc.errors import InputError
 from aotc.ir import DType, Tensor
 from aotc.ops.conversion import Dequantize
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.movement import Reshape
-from aotc.ops.plain import Function, Operation, Unary
-from aotc.ops.reduction import Mean, ReduceMax, Sum
 from aotc.ops.rescaling import BYTES
-from aotc.ops.softmax import LogSoftmax, Softmax
+from aotc.ops.softmax import Softmax
 from aotc.ops.standardization import BatchNorm, Standardize
 from aotc.quantize.affine import affine
 from aotc.quantize.reals import Emitter, Real, Target, accepts
@@ -31,16 +27,9 @@ def batch_norm(emitter: Emitter, op: BatchNorm, x: Real, *parameters: Real) -> R
 
 @folds(Standardize)
 def standardize(emitter: Emitter, op: Standardize, x: Real) -> Real:
-    if x.narrow and accepts(op, x.narrow):
-        whole_groups, source = _before_flattening(emitter, op, x.narrow)
-        return Real.of_stored(emitter, emitter.reshape(emitter.add(whole_groups, source), x.shape))
-    mean, floats = Mean(axes=op.axes, keep_dims=True), x.floats
-    if op.centered:
-        floats = emitter.arithmetic(Operation.SUB, floats, emitter.add(mean, floats))
-    variance = emitter.add(mean, emitter.add(Unary(function=Function.SQUARE), floats))
-    epsilon = Tensor.constant("epsilon", np.array(op.epsilon, np.float32))
-    inverse = emitter.add(Unary(function=Function.RSQRT), emitter.arithmetic(Operation.ADD, variance, epsilon))
-    return Real.of_floats(emitter, emitter.arithmetic(Operation.MUL, floats, inverse))
+    whole_groups, source = _before_flattening(emitter, op, x.narrow if x.narrow and accepts(op, x.narrow) else x.floats)
+    result = emitter.reshape(emitter.add(whole_groups, source), x.shape)
+    return Real.of_stored(emitter, result) if result.type.quant else Real.of_floats(emitter, result)
 
 
 def _before_flattening(emitter: Emitter, op: Standardize, x: Tensor) -> tuple[Standardize, Tensor]:
@@ -68,23 +57,6 @@ def softmax(emitter: Emitter, op: Softmax, x: Real) -> Real:
     def in_float() -> Tensor:
         if finely := in_integers(_FINE_PROBABILITY):
             return emitter.add(Dequantize(), finely)
-        beta = Tensor.constant("beta", np.array(op.beta, np.float32))
-        scores = x.floats if op.beta == 1 else emitter.arithmetic(Operation.MUL, x.floats, beta)
-        _, exponentials, total = _exponentials(emitter, scores, op.axis)
-        return emitter.arithmetic(Operation.DIV, exponentials, total)
+        return emitter.add(op, x.floats)
 
     return Real(emitter, x.shape, in_float, in_integers)
-
-
-@folds(LogSoftmax)
-def log_softmax(emitter: Emitter, op: LogSoftmax, x: Real) -> Real:
-    below, _, total = _exponentials(emitter, x.floats, op.axis)
-    logarithm = emitter.add(Unary(function=Function.LOG), total)
-    return Real.of_floats(emitter, emitter.arithmetic(Operation.SUB, below, logarithm))
-
-
-def _exponentials(emitter: Emitter, x: Tensor, axis: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Each element less the greatest, the exponential of that, and their total."""
-    below = emitter.arithmetic(Operation.SUB, x, emitter.add(ReduceMax(axes=(axis,), keep_dims=True), x))
-    exponentials = emitter.add(Unary(function=Function.EXP), below)
-    return below, exponentials, emitter.add(Sum(axes=(axis,), keep_dims=True), exponentials)

@@ -5,8 +5,6 @@ import itertools
 import math
 from dataclasses import replace
 
-import numpy as np
-
 from aotc.errors import InputError
 from aotc.ir import DType, Tensor
 from aotc.ops.fixed_point import Rounding
@@ -15,7 +13,6 @@ from aotc.ops.plain import Maximum
 from aotc.ops.pool import AveragePool, MaxPool
 from aotc.ops.resample import GridSample, Interpolation, Resize, Snap
 from aotc.ops.window import Layout
-from aotc.quantize.bounds import Samples
 from aotc.quantize.reals import Emitter, Real, Target, blended, rearranged
 from aotc.quantize.rule import Operand, folds
 from aotc.quantize.rules.movement import pick
@@ -26,9 +23,9 @@ _MOST_TAPS = 4096
 @folds(MaxPool)
 def max_pool(emitter: Emitter, op: MaxPool, x: Real) -> Real:
     def pool(tensor: Tensor) -> Tensor:
-        if tensor.type.dtype is DType.FLOAT32 or max(op.window.dilations) > 1:
-            return _greatest_of_taps(emitter, op, tensor)
-        return emitter.add(replace(op, dilations=()), tensor)
+        if max(op.window.dilations) == 1:
+            return emitter.add(replace(op, dilations=()), tensor)
+        return emitter.add(op, tensor) if tensor.type.dtype is DType.FLOAT32 else _greatest_of_taps(emitter, op, tensor)
 
     return rearranged(emitter, x, pool)
 
@@ -36,22 +33,15 @@ def max_pool(emitter: Emitter, op: MaxPool, x: Real) -> Real:
 def _greatest_of_taps(emitter: Emitter, op: MaxPool, x: Tensor) -> Tensor:
     window, layout = op.window, op.layout
     if math.prod(window.size) > _MOST_TAPS:
-        raise InputError(f"A max pool that is dilated or in float has a limit of {_MOST_TAPS} positions. Shrink it.")
+        raise InputError(f"A dilated max pool of integers has a limit of {_MOST_TAPS} positions. Shrink it.")
     shape = layout.shape(x.shape[0], window.positions(layout.spatial(x.shape)), layout.channels(x.shape))
     if any(map(any, window.padding)):
-        least = _float_below(emitter, x) if x.type.dtype is DType.FLOAT32 else x.type.dtype.limits[0]
         padding = ((0, 0), *window.padding, (0, 0)) if layout is Layout.NHWC else ((0, 0), (0, 0), *window.padding)
-        x = emitter.add(Pad(padding=padding, value=least), x)
+        x = emitter.add(Pad(padding=padding, value=x.type.dtype.limits[0]), x)
     starts = itertools.product(*map(range, [0] * len(window.size), window.extent, window.dilations))
     steps = layout.shape(1, window.strides, 1)
     taps = (emitter.add(Slice(starts=layout.shape(0, start, 0), shape=shape, steps=steps), x) for start in starts)
     return functools.reduce(functools.partial(emitter.add, Maximum()), taps)
-
-
-def _float_below(emitter: Emitter, x: Tensor) -> float:
-    """Finite if possible, so that the pool's range stays known."""
-    reach = 2 * Samples(emitter.builder).greatest_magnitude(x)
-    return -float(np.float32(reach)) if reach < 1e30 else -np.inf
 
 
 @folds(AveragePool)
@@ -76,4 +66,6 @@ def _blended(emitter: Emitter, op: AveragePool | Resize | GridSample, x: Real, *
         rescaling = replace(op, scale=target.scale, zero_point=target.zero_point)
         return emitter.add(rescaling, image, *(each.floats for each in grid))
 
-    return blended(emitter, x, blend)
+    if source := x.narrow_or_finer():
+        return blended(emitter, source, blend)
+    return Real.of_floats(emitter, emitter.add(op, x.floats, *(each.floats for each in grid)))

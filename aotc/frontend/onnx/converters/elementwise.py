@@ -54,11 +54,9 @@ def clip(layer: Layer) -> Tensor:
         least, greatest = limits = x.type.dtype.limits
         low, high = (int(max(least, min(bound, greatest))) for bound in (low, high))
         return x if (low, high) == limits else layer.add(Clamp(low=low, high=high), x)
-    x = layer.add(Relu(), x) if low == 0 else x
-    for op, bound in ((Maximum(), low or -np.inf), (Minimum(), high)):
-        if np.isfinite(bound):
-            x = layer.add(op, x, Tensor.constant(layer.name, np.array(bound, np.float32)))
-    return x
+    if high == np.inf and low in (0, -np.inf):
+        return x if low else layer.add(Relu(), x)
+    return layer.add(Clamp(low=low, high=high), x)
 
 
 @converts("Add", "Sub", "Mul", "Div", "PRelu")
