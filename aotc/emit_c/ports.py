@@ -54,8 +54,8 @@ def aliases(ports: Sequence[Port]) -> list[str]:
 
 def _port(name: str, tensor: Tensor, layout: Layout | None, labels: Labels | None = None) -> Port:
     type = tensor.type
-    quantization = (type.scale, type.zero_point) if type.is_per_tensor else (None, None)
-    return Port(name, type.dtype, type.shape, layout, type.nbytes, *quantization, labels)
+    scale, zero_point = (type.scale, type.zero_point) if type.is_per_tensor else (None, None)
+    return Port(name, type.dtype, type.shape, layout, type.nbytes, scale, zero_point, labels)
 
 
 def _layout(tensor: Tensor, neighbour: Callable[[Tensor], Node | None], forwards: bool) -> Layout | None:

@@ -91,7 +91,7 @@ def test_macs_are_those_of_the_imported_graph(name):
 
 @pytest.mark.parametrize(
     ("is_quantized", "last", "problem"),
-    [(True, "Relu", ""), (True, "Atan", "Atan in 'y'"), (False, "Relu", "--calibrate"), (False, "Atan", "--calibrate")],
+    [(True, "Relu", ""), (True, "Atan", "Atan in 'y'"), (False, "Relu", ""), (False, "Atan", "Atan in 'y'")],
 )
 def test_onnx(tmp_path, is_quantized, last, problem):
     inspection = aotc.inspect(onnx_model(tmp_path / "m.onnx", is_quantized, last), target="host")

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from aotc import builder as b
-from aotc.errors import InputError
 from aotc.ir import DType, Quant, Tensor, verify
 from aotc.ops.reference import evaluate
 from aotc.quantize import fold_pairs
@@ -104,11 +103,12 @@ def test_a_quantize_that_rounds_otherwise_is_kept():
     assert [node.op for node in fold_pairs(graph).nodes] == [node.op for node in graph.nodes]
 
 
-def test_every_layer_that_lacks_its_pairs_is_named():
-    x = b.input("x", SHAPE, "float32")
-    graph = b.model([conv(x), b.average_pool(x, size=(2, 2))])
-    with pytest.raises(InputError, match=r"(?s)conv2d in .*input is not quantized.*average_pool in"):
-        fold_pairs(graph)
+@pytest.mark.parametrize("layer", [conv, lambda x: b.average_pool(x, size=(2, 2)), b.softmax])
+def test_a_layer_whose_input_has_no_known_range_stays_float(layer):
+    graph = unfolded(lambda x: layer(b.conv2d(x, floats(4, 1, 1, 4))))
+    folded = fold_pairs(graph)
+    assert [node.output.type.dtype for node in folded.nodes[1:-2]] == [DType.FLOAT32] * 3
+    assert not steps_apart(graph, folded).any()
 
 
 def interpolated(x):

@@ -7,8 +7,8 @@ from tests.support.onnx_models import Net
 MS = "com.microsoft"
 
 
-def conv(n, x=None, **attributes):
-    return n.node("Conv", x or n.image(), n.weights(5, 4, 3, 3, axis=0), n.floats(5), **attributes)
+def conv(n, x=None, filters=5, **attributes):
+    return n.node("Conv", x or n.image(), n.weights(filters, 4, 3, 3, axis=0), n.floats(filters), **attributes)
 
 
 def batch_norm(n, x, channels):
@@ -38,8 +38,8 @@ def silu(n, x):
     return n.node("Mul", x, n.node("Sigmoid", x))
 
 
-def group_norm(n):
-    groups = n.node("InstanceNormalization", n.node("Reshape", n.image(), [1, 2, -1]), np.ones(2), np.zeros(2))
+def group_norm(n, x=None):
+    groups = n.node("InstanceNormalization", n.node("Reshape", x or n.image(), [1, 2, -1]), np.ones(2), np.zeros(2))
     return n.node("Mul", n.node("Reshape", groups, [1, 4, 7, 6]), n.floats(4, 1, 1))
 
 
@@ -146,6 +146,7 @@ INTEGER_LAYERS = {
     "pad edge": on_image("Pad", [0, 0, 2, 1, 0, 0, 1, 1], mode="edge"),
     "pad wrap": on_image("Pad", [0, 0, 2, 1, 0, 0, 0, 3], mode="wrap"),
     "scatter nd": lambda n: n.node("ScatterND", n.image(), [[0, 3], [0, 1]], n.image(2, 7, 6)),
+    "product": on_image("ReduceProd", [1], keepdims=0),
     "l1 norm": on_image("ReduceL1", [1]),
     "expand": lambda n: n.node("Expand", n.image(4, 1, 3), [2, 1, 5, 1]),
     "tile": on_image("Tile", [1, 2, 1, 3]),
@@ -179,6 +180,8 @@ FLOAT_LAYERS = {
     "run-time bias": lambda n: n.node("Conv", n.image(), n.weights(3, 4, 1, 1), n.input(3)),
     "where": lambda n: n.node("Where", n.node("Not", n.node("Less", n.image(), n.image())), n.image(), 0.5),
     "mean of tensors": lambda n: n.node("Mean", n.image(), n.image(6)),
+    "log sum exp": on_image("ReduceLogSumExp", [1, 3], keepdims=0),
+    "running total": on_image("CumSum", -2, exclusive=1, reverse=1),
     "l2 norm": on_image("ReduceL2", [1]),
     "not a number": lambda n: n.node("Where", n.node("IsNaN", n.node("Sqrt", n.input(4, 7, 6))), 2.0, n.image()),
     "divide": lambda n: n.node("Div", n.image(), n.node("Exp", n.image())),

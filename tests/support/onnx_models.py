@@ -101,3 +101,13 @@ class Net:
             assert steps.max() <= 1.001
             assert (steps > 0.5).sum() <= 1 + steps.size // 20
         return graph
+
+
+class FloatNet(Net):
+    """The same layers with no pairs, and with their weights in float."""
+
+    def qdq(self, x, dtype=None):
+        return x
+
+    def weights(self, *shape, **options):
+        return self.constant(self.floats(*shape) / 4)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
-from onnx import GraphProto, ModelProto, NodeProto, TypeProto
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto
 
 from aotc.errors import InputError
 from aotc.frontend.budget import BudgetedBuilder
@@ -22,6 +22,7 @@ from aotc.frontend.onnx.layer import (
     attributes_of,
     code_of,
     converter_for,
+    is_float,
     is_text,
     name_of,
     widened,
@@ -48,6 +49,7 @@ _QONNX = (
     "This is QONNX, whose quantizers are no part of ONNX. From Brevitas, export with "
     "brevitas.export.export_onnx_qcdq in place of export_qonnx; or convert the file with qonnx-convert."
 )
+_DYNAMIC_TYPES = (TensorProto.UINT8, TensorProto.INT32)
 _KEEPING_LABELS = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _UNSUPPORTED = "The operator is not supported. Build the layer from others, or define it with --plugin."
 
@@ -99,14 +101,19 @@ class Importer:
         try:
             self._convert_graph(self.model.graph)
             self.problems.raise_any()
-            outputs = {str(output.name): self._output(output.name) for output in self.model.graph.output}
+            outputs = {str(output.name): self._output(output) for output in self.model.graph.output}
         except RecursionError:
             raise InputError("Its constants are computed in hundreds of steps. Export it with them folded.") from None
         labels = {name: self.labels[name] for name in outputs if name in self.labels}
         return self.builder.finish(outputs, labels=labels).without_dead_nodes()
 
-    def _output(self, name: str) -> Tensor:
-        value = _lookup(self.values, name)
+    def _output(self, declared: ValueInfoProto) -> Tensor:
+        value = _lookup(self.values, name := declared.name)
+        if isinstance(value, Tensor) and is_float(value) and declared.type.tensor_type.elem_type in _DYNAMIC_TYPES:
+            raise InputError(
+                f"The output {name!r} is declared as integers, and aotc computes it in float, as it does after a "
+                "dynamic quantize. End the model with floats, or use quantize_static."
+            )
         if isinstance(value, np.ndarray) and is_text(value):
             self.labels[name] = tuple(map(str, value.flat))
             value = np.arange(value.size, dtype=np.int64).reshape(value.shape)

@@ -60,14 +60,11 @@ def dense(emitter: Emitter, op: Dense, x: Real, weights: Real) -> Real:
 
 @folds(MatMul)
 def matmul(emitter: Emitter, op: MatMul, a: Real, b: Real) -> Real:
-    a, weights = _flipped(emitter, a) if op.transpose_a else a, None
+    a, b = (_flipped(emitter, x) if flips else x for x, flips in ((a, op.transpose_a), (b, op.transpose_b)))
     if len(b.shape) == 2 and b.constant is not None:
-        weights = b if op.transpose_b else _flipped(emitter, b)
-        if weights.stored and (x := a.narrow_or_finer()) and accepts(Dense(), x, weights.stored):
-            return _sums(emitter, Dense(), x, weights.stored)
-        if not weights.narrow:
-            return Real.of_floats(emitter, emitter.add(Dense(), a.floats, weights.floats))
-    b = _flipped(emitter, b) if op.transpose_b else b
+        weights = _flipped(emitter, b).stored
+        if weights and (x := a.narrow_or_finer()) and accepts(Dense(), x, weights):
+            return _sums(emitter, Dense(), x, weights)
 
     def in_integers(target: Target) -> Tensor | None:
         left, right = (x.narrow_or_finer() if x.constant is None else x.narrow for x in (a, b))
@@ -80,7 +77,7 @@ def matmul(emitter: Emitter, op: MatMul, a: Real, b: Real) -> Real:
         left, right = map(emitter.in_16_bits, (left, right))
         return emitter.requantize(emitter.add(op, left, right), target) if accepts(op, left, right) else None
 
-    floats = emitter.add(Dense(), a.floats, weights.floats) if weights else emitter.add(MatMul(), a.floats, b.floats)
+    floats = emitter.add(MatMul(), a.floats, b.floats)
     return Real(emitter, floats.shape, lambda: floats, in_integers)
 
 

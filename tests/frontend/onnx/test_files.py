@@ -126,16 +126,10 @@ def test_all_problems_are_listed_at_once():
     assert all(words in line and " in '" in line for words, line in zip(expected, lines, strict=True))
 
 
-def test_a_float_model_is_told_about_calibration():
+def test_a_product_of_raw_integers_is_told_the_cure():
     net = Net()
-    with pytest.raises(InputError, match=r"not quantized\. Add --calibrate"):
-        net.graph(net.node("Conv", net.input(1, 4, 3, 3), net.floats(2, 4, 1, 1)))
-
-
-def test_dynamic_quantization_is_told_the_cure():
-    net = Net()
-    with pytest.raises(InputError, match="quantize_static"):
-        net.graph(net.node("DynamicQuantizeLinear", net.input(3), outputs=3)[0])
+    with pytest.raises(InputError, match="only after a DynamicQuantizeLinear"):
+        net.graph(net.node("MatMulInteger", net.input(data=np.ones((1, 3), np.uint8)), np.ones((3, 2), np.uint8)))
 
 
 def test_a_damaged_file_never_gives_a_traceback():

@@ -101,11 +101,13 @@ def one_hot_encoder(layer: Layer) -> Tensor:
 @converts(f"{ML}.LabelEncoder", ignoring=["default_string"])
 def label_encoder(layer: Layer) -> Array:
     """Of constants, as where a model gives the list of its classes."""
-    names = dict(zip(layer.attribute("keys_int64s", ()), layer.attribute("values_strings", ()), strict=False))
+    names: dict[int, str] = dict(
+        zip(layer.attribute("keys_int64s", ()), layer.attribute("values_strings", ()), strict=False)
+    )
     keys = layer.operand()
     if isinstance(keys, Tensor) or not names.keys() >= set(keys.flat):
         raise InputError("It is supported only for a constant list of classes. Encode categories in the firmware.")
-    return np.array([names[key] for key in keys.flat], object).reshape(keys.shape)
+    return np.array([names[key] for key in keys.flat], np.object_).reshape(keys.shape)
 
 
 @converts(f"{ML}.ArrayFeatureExtractor")
@@ -131,7 +133,7 @@ def _label(layer: Layer, classes: Array, index: Tensor) -> Tensor:
 
 def _classes(layer: Layer, of_integers: str) -> Array:
     names, numbers = layer.attribute("classlabels_strings", ()), layer.attribute(of_integers, ())
-    return np.array(names, object) if names else np.array(numbers, np.int64)
+    return np.array(names, np.object_) if names else np.array(numbers, np.int64)
 
 
 @converts(f"{ML}.ZipMap")
@@ -178,7 +180,7 @@ def _scores(layer: Layer, count: int) -> Tensor:
         raise InputError(f"It takes rows of {weights.shape[1]} features, and gets {x.type}. Check --input-shape.")
     rows = layer.reshape(x, (-1, x.shape[-1]))
     products = layer.add(MatMul(transpose_b=True), rows, Tensor.constant("coefficients", weights))
-    intercepts = np.array(layer.attribute("intercepts", ()))
+    intercepts: Array = np.array(layer.attribute("intercepts", ()))
     return layer.arithmetic(Operation.ADD, products, intercepts.reshape(count)) if intercepts.any() else products
 
 

@@ -78,7 +78,7 @@ def matmul_of_blocks(layer: Layer) -> Tensor:
 
     def unpacked(data: Array) -> Array:
         layer.builder.allow_constant(data.size * 8 // bits, 4, data.size * 8 // bits)
-        fields = data.reshape(filters, -1, 1) >> np.arange(0, 8, bits, np.uint8) & 2**bits - 1
+        fields = data.reshape(filters, -1, 1) >> np.arange(0, 8, bits, dtype=np.uint8) & 2**bits - 1
         return np.asarray(fields.reshape(filters, -1), np.float32)
 
     stored, scales = unpacked(layer.constant(1)).reshape(filters, -1, block), layer.constant(2).reshape(filters, -1, 1)

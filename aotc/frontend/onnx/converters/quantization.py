@@ -66,6 +66,8 @@ def _dequantized(layer: Layer, index: int, axis: int = 1) -> Tensor:
         numpy_type, dtype = _HALF_BYTES.get(x.dtype.name, (x.dtype, None))
         return layer.add(Dequantize(), Tensor.constant(layer.operand_name(index), x.astype(numpy_type), quant, dtype))
     if is_float(x):
+        if quant == Quant.per_tensor(1):  # as after a dynamic quantize
+            return x
         raise InputError("Its input is already float. Export the model again.")
     if quant.axis is not None:
         raise InputError("Activations with a scale for each channel are not supported. Quantize them per tensor.")

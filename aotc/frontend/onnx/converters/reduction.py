@@ -8,6 +8,7 @@ from aotc.ir import DType, Shape, Tensor
 from aotc.ops.movement import Slice
 from aotc.ops.plain import Operation
 from aotc.ops.reduction import ArgMax, ArgMin, Mean, ReduceMax, ReduceMin, Sum
+from aotc.ops.scan import CumSum
 from aotc.ops.softmax import LogSoftmax, Softmax
 
 _MOST_FACTORS = 64
@@ -69,6 +70,13 @@ def extreme(layer: Layer) -> Tensor:
     axes, keep_dims = _axes(layer, len(x.shape))
     op = (ReduceMin if layer.code == "ReduceMin" else ReduceMax)(axes=axes, keep_dims=keep_dims)
     return layer.add(op, x) if axes else x
+
+
+@converts("CumSum")
+def running_total(layer: Layer) -> Tensor:
+    x, (axis,) = layer.floats(), layer.integers(1)
+    exclusive, reverse = (bool(layer.attribute(name, 0)) for name in ("exclusive", "reverse"))
+    return layer.add(CumSum(axis=axis_within(axis, x.type.rank), exclusive=exclusive, reverse=reverse), x)
 
 
 @converts("ArgMax", "ArgMin")
