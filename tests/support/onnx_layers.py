@@ -1,10 +1,11 @@
 """One small ONNX layer of each kind. Each takes a `Net`, and gives its result's name."""
 
 import numpy as np
+from onnx import TensorProto
 
 from tests.support.onnx_models import Net
 
-MS = "com.microsoft"
+MS, ML = "com.microsoft", "ai.onnx.ml"
 
 
 def conv(n, x=None, filters=5, **attributes):
@@ -51,6 +52,14 @@ def recurrent(code, gates, result=0, **attributes):
         return n.node(code, *inputs, hidden_size=5, outputs=2 + (code == "LSTM"), **attributes)[result]
 
     return layer
+
+
+def pipeline(n):
+    x = n.node(f"{ML}.Imputer", n.image(2, 4), imputed_value_floats=[0.5], replaced_value_float=0.0)
+    x = n.node(f"{ML}.Scaler", n.node(f"{ML}.ArrayFeatureExtractor", x, [3, 0]), offset=[1.0, 2.0], scale=[2.0, 0.5])
+    weights = {"coefficients": n.floats(6).tolist(), "intercepts": n.floats(3).tolist()}
+    _, scores = n.node(f"{ML}.LinearClassifier", x, outputs=2, classlabels_strings=list("abc"), **weights)
+    return n.node(f"{ML}.Normalizer", scores, norm="L2")
 
 
 INTEGER_LAYERS = {
@@ -182,6 +191,7 @@ FLOAT_LAYERS = {
     "mean of tensors": lambda n: n.node("Mean", n.image(), n.image(6)),
     "log sum exp": on_image("ReduceLogSumExp", [1, 3], keepdims=0),
     "running total": on_image("CumSum", -2, exclusive=1, reverse=1),
+    "scikit-learn": pipeline,
     "l2 norm": on_image("ReduceL2", [1]),
     "not a number": lambda n: n.node("Where", n.node("IsNaN", n.node("Sqrt", n.input(4, 7, 6))), 2.0, n.image()),
     "divide": lambda n: n.node("Div", n.image(), n.node("Exp", n.image())),
@@ -233,6 +243,66 @@ QOPERATORS = {
 }
 
 
+def whole_numbers(n, *shape):
+    """Spanning 0 to 255 from a zero point of 100, which a dynamic quantize keeps exactly."""
+    data = n.rng.integers(0, 256, shape)
+    data.flat[:2] = 0, 255
+    return n.input(data=np.float32(data - 100) / 64)
+
+
+def dynamic(n, code, x, weights, **attributes):
+    (data, scales, points), (stored, scale, point) = weights, n.node("DynamicQuantizeLinear", x, outputs=3)
+    sums = n.node("Cast", n.node(code, stored, data, point, points, **attributes), to=TensorProto.FLOAT)
+    return n.node("Mul", sums, n.node("Mul", scale, scales))
+
+
+def scaled_matmul(n):
+    stored, scale, point = n.node("DynamicQuantizeLinear", whole_numbers(n, 3, 6), outputs=3)
+    data, scales, points = n.stored_weights(6, 5, axis=1)
+    return n.node(f"{MS}.MatMulIntegerToFloat", stored, data, scale, scales, point, points, n.floats(5))
+
+
+def in_blocks(n, *points):
+    weights = n.rng.integers(0, 256, (5, 3, 8), np.uint8), n.floats(15), *points
+    return n.node(f"{MS}.MatMulNBits", n.input(2, 40), *weights, K=40, N=5, bits=4, block_size=16)
+
+
+def dequantized_blocks(n):
+    stored, points = (n.rng.integers(-99, 99, (rows, 5), np.int8) for rows in (7, 2))
+    weights = n.node("DequantizeLinear", stored, n.floats(2, 5), points, axis=0, block_size=4)
+    return n.node("MatMul", n.input(2, 7), weights)
+
+
+def half(n, *shape):
+    return n.node("Cast", n.floats(*shape).astype(np.float16), to=TensorProto.FLOAT)
+
+
+UNSIGNED = {"dtype": np.uint8, "asymmetric": True}
+NARROW_WEIGHTS = {
+    "dynamic matmul": lambda n: dynamic(
+        n, "MatMulInteger", whole_numbers(n, 3, 6), n.stored_weights(6, 5, axis=1, **UNSIGNED)
+    ),
+    "dynamic conv": lambda n: dynamic(
+        n, "ConvInteger", whole_numbers(n, 1, 2, 5, 5), n.stored_weights(3, 2, 3, 3, **UNSIGNED), pads=[1] * 4
+    ),
+    "fused dynamic matmul": lambda n: n.node(
+        f"{MS}.DynamicQuantizeMatMul", whole_numbers(n, 3, 6), *n.stored_weights(6, 5, axis=1, **UNSIGNED), n.floats(5)
+    ),
+    "dynamic pair": lambda n: n.node(
+        "DequantizeLinear", *n.node("DynamicQuantizeLinear", whole_numbers(n, 9), outputs=3)
+    ),
+    "scaled matmul": scaled_matmul,
+    "weights only": lambda n: conv(n, n.node("Tanh", conv(n, n.input(1, 4, 7, 6), filters=4))),
+    "embedding": lambda n: n.node(
+        "MatMul", n.node("Tanh", n.node("Gather", n.weights(9, 6), n.input(data=np.arange(4)))), n.weights(6, 5)
+    ),
+    "blocks of 4 bits": in_blocks,
+    "blocks with zero points": lambda n: in_blocks(n, n.rng.integers(0, 256, 10, np.uint8)),
+    "dequantized blocks": dequantized_blocks,
+    "float16": lambda n: n.node("Conv", n.input(1, 4, 7, 6), half(n, 5, 4, 3, 3), half(n, 5)),
+}
+
+
 def seed_models():
     """Each layer as a file."""
 
@@ -242,4 +312,4 @@ def seed_models():
 
     layers = [lambda n, each=each: n.qdq(each(n)) for each in (INTEGER_LAYERS | FLOAT_LAYERS).values()]
     layers += [lambda n, each=each: each(n, np.float32(0.021), np.uint8(100)) for each in QOPERATORS.values()]
-    return list(map(file, layers))
+    return list(map(file, [*layers, *NARROW_WEIGHTS.values()]))

@@ -14,7 +14,7 @@ from aotc.ir import DType
 from aotc.ops.reference import evaluate
 from aotc.passes.layout import explain_layout
 from tests.support.fuzz import is_soaking
-from tests.support.onnx_layers import FLOAT_LAYERS, INTEGER_LAYERS, MS, batch_norm, conv, group_norm
+from tests.support.onnx_layers import FLOAT_LAYERS, INTEGER_LAYERS, MS, NARROW_WEIGHTS, batch_norm, conv, group_norm
 from tests.support.onnx_models import FloatNet, Net, run_onnx
 from tests.support.running import assert_compiles_exactly
 
@@ -68,66 +68,6 @@ def test_only_the_edges_are_transposed():
     graph = net.graph(net.node("Gemm", x, net.weights(3, 60), net.floats(3), transB=1))
     (only,) = explain_layout(run_passes(graph, PASSES, aotc.Options()))
     assert "input 'in0'" in only
-
-
-def whole_numbers(n, *shape):
-    """Spanning 0 to 255 from a zero point of 100, which a dynamic quantize keeps exactly."""
-    data = n.rng.integers(0, 256, shape)
-    data.flat[:2] = 0, 255
-    return n.input(data=np.float32(data - 100) / 64)
-
-
-def dynamic(n, code, x, weights, **attributes):
-    (data, scales, points), (stored, scale, point) = weights, n.node("DynamicQuantizeLinear", x, outputs=3)
-    sums = n.node("Cast", n.node(code, stored, data, point, points, **attributes), to=TensorProto.FLOAT)
-    return n.node("Mul", sums, n.node("Mul", scale, scales))
-
-
-def scaled_matmul(n):
-    stored, scale, point = n.node("DynamicQuantizeLinear", whole_numbers(n, 3, 6), outputs=3)
-    data, scales, points = n.stored_weights(6, 5, axis=1)
-    return n.node(f"{MS}.MatMulIntegerToFloat", stored, data, scale, scales, point, points, n.floats(5))
-
-
-def in_blocks(n, *points):
-    weights = n.rng.integers(0, 256, (5, 3, 8), np.uint8), n.floats(15), *points
-    return n.node(f"{MS}.MatMulNBits", n.input(2, 40), *weights, K=40, N=5, bits=4, block_size=16)
-
-
-def dequantized_blocks(n):
-    stored, points = (n.rng.integers(-99, 99, (rows, 5), np.int8) for rows in (7, 2))
-    weights = n.node("DequantizeLinear", stored, n.floats(2, 5), points, axis=0, block_size=4)
-    return n.node("MatMul", n.input(2, 7), weights)
-
-
-def half(n, *shape):
-    return n.node("Cast", n.floats(*shape).astype(np.float16), to=TensorProto.FLOAT)
-
-
-UNSIGNED = {"dtype": np.uint8, "asymmetric": True}
-NARROW_WEIGHTS = {
-    "dynamic matmul": lambda n: dynamic(
-        n, "MatMulInteger", whole_numbers(n, 3, 6), n.stored_weights(6, 5, axis=1, **UNSIGNED)
-    ),
-    "dynamic conv": lambda n: dynamic(
-        n, "ConvInteger", whole_numbers(n, 1, 2, 5, 5), n.stored_weights(3, 2, 3, 3, **UNSIGNED), pads=[1] * 4
-    ),
-    "fused dynamic matmul": lambda n: n.node(
-        f"{MS}.DynamicQuantizeMatMul", whole_numbers(n, 3, 6), *n.stored_weights(6, 5, axis=1, **UNSIGNED), n.floats(5)
-    ),
-    "dynamic pair": lambda n: n.node(
-        "DequantizeLinear", *n.node("DynamicQuantizeLinear", whole_numbers(n, 9), outputs=3)
-    ),
-    "scaled matmul": scaled_matmul,
-    "weights only": lambda n: conv(n, n.node("Tanh", conv(n, n.input(1, 4, 7, 6), filters=4))),
-    "embedding": lambda n: n.node(
-        "MatMul", n.node("Tanh", n.node("Gather", n.weights(9, 6), n.input(data=np.arange(4)))), n.weights(6, 5)
-    ),
-    "blocks of 4 bits": in_blocks,
-    "blocks with zero points": lambda n: in_blocks(n, n.rng.integers(0, 256, 10, np.uint8)),
-    "dequantized blocks": dequantized_blocks,
-    "float16": lambda n: n.node("Conv", n.input(1, 4, 7, 6), half(n, 5, 4, 3, 3), half(n, 5)),
-}
 
 
 @pytest.mark.parametrize("name", NARROW_WEIGHTS)

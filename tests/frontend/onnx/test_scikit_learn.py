@@ -12,12 +12,12 @@ from aotc.errors import InputError
 from aotc.frontend import load, load_outline
 from aotc.frontend.text import format_graph, parse
 from aotc.ops.reference import evaluate
+from tests.support.onnx_layers import ML
 from tests.support.onnx_models import Net, run_onnx
 from tests.support.running import assert_compiles_exactly
 
 FOLDER = Path(__file__).with_name("pipelines")
 NAMES = sorted(path.stem for path in FOLDER.glob("*.onnx"))
-ML = "ai.onnx.ml"
 ROWS = np.float32([[0.3, -0.4, 2], [0, 0, 0], [-1, -3, -0.5], [0.2, 0.1, 0.4]])
 
 

@@ -72,7 +72,8 @@ def dynamic_lstm(layer: Layer) -> list[Tensor]:
 @converts(f"{MICROSOFT}.MatMulNBits", ignoring=["accuracy_level"])
 def matmul_of_blocks(layer: Layer) -> Tensor:
     """Each filter is cut into blocks with a scale and a zero point each. Values fill bytes from the lowest bit."""
-    depth, filters, bits, block = (layer.attribute(name, 4) for name in ("K", "N", "bits", "block_size"))
+    depth, filters, block = (layer.attribute(name, 0) for name in ("K", "N", "block_size"))
+    bits = layer.attribute("bits", 4)
     if bits not in (2, 4, 8) or block < 1 or layer.has(4):
         raise InputError("Only 2, 4 or 8 bits and blocks in order are supported. Quantize to the QDQ format instead.")
 
