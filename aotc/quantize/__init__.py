@@ -4,6 +4,6 @@ Quantized ONNX and PyTorch spell an integer layer as a float one between a dequa
 finds the integer operators that such a graph means, by a rule for each float operator.
 """
 
-from aotc.quantize.pairs import check_is_folded, fold_pairs, needs_folding
+from aotc.quantize.pairs import fold_pairs
 
-__all__ = ["check_is_folded", "fold_pairs", "needs_folding"]
+__all__ = ["fold_pairs"]

@@ -6,19 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from aotc.errors import InputError
-from aotc.ir import DType, Graph, GraphBuilder, Node, Op, Tensor, TensorType
+from aotc.ir import DType, Graph, GraphBuilder, Node, Tensor
 from aotc.ops.conversion import Dequantize, Quantize
-from aotc.ops.linear import Linear
-from aotc.ops.pool import Pool
-from aotc.ops.resample import GridSample, Interpolation, Resize
-from aotc.ops.softmax import Normalizing
-from aotc.ops.standardization import BatchNorm, Standardize
 from aotc.problems import Problems
 from aotc.quantize import rules as _registered  # noqa: F401
 from aotc.quantize.reals import Emitter, Real
 from aotc.quantize.rule import Operand, as_it_is, operand_of, rule_for
-
-NO_FLOAT_KERNEL = "It has no kernel for float32. Quantize its input."
 
 
 def fold_pairs(graph: Graph, builder: GraphBuilder | None = None) -> Graph:
@@ -29,21 +22,6 @@ def fold_pairs(graph: Graph, builder: GraphBuilder | None = None) -> Graph:
             return folder.folded()
     except RecursionError:
         raise InputError("Hundreds of layers in a row only move or limit values. Simplify the model.") from None
-
-
-def needs_folding(op: Op, *operands: TensorType) -> bool:
-    """Whether this is a float layer that only the reference computes. Folding leaves none."""
-    blends = isinstance(op, Resize) and op.interpolation is not Interpolation.NEAREST
-    is_layer = blends or isinstance(op, Linear | Pool | GridSample | Normalizing | Standardize | BatchNorm)
-    return is_layer and operands[0].dtype is DType.FLOAT32
-
-
-def check_is_folded(graph: Graph) -> None:
-    problems = Problems()
-    for node in graph.nodes:
-        if needs_folding(node.op, *node.input_types):
-            problems.add(node.op.name, node.label, NO_FLOAT_KERNEL)
-    problems.raise_any()
 
 
 def _is_integer_layer(graph: Graph, node: Node) -> bool:
