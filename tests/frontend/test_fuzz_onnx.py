@@ -42,6 +42,8 @@ def edit_attribute(rng, model):
 
 
 def edit_constant(rng, model):
+    if not model.graph.initializer:
+        return
     tensor = pick(rng, model.graph.initializer)
     array = numpy_helper.to_array(tensor)
     values = np.array(edited(rng, array.ravel().tolist()))
