@@ -4,7 +4,6 @@ import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,8 @@ from aotc.compiler.pipeline import Build, Model, build
 from aotc.emit_c.text import Draft
 from aotc.errors import InputError, unknown
 from aotc.ir import Graph, Node, Tensor
-from aotc.kernels.catalogue import PORTABLE, kernels_in
-from aotc.kernels.contract import Kernel, KernelFactory, NotApplicableError, OtherOperatorError
+from aotc.kernels.catalogue import PORTABLE, kernels_in, name_of
+from aotc.kernels.contract import Kernel, NotApplicableError, OtherOperatorError
 from aotc.kernels.rows import row_bytes
 from aotc.kernels.selection import Choice, describe, total_cycles
 from aotc.ops.fused import stages_of
@@ -123,14 +122,14 @@ def _not_chosen(built: Build, choice: Choice) -> Iterator[str]:
         except NotApplicableError as refusal:
             reason = f"this does not hold: {refusal}"
         if reason:
-            reasons.setdefault(reason, []).append(_factory_name(factory))
-    return (f"{', '.join(names)}: {reason}" for reason, names in reasons.items())
+            reasons.setdefault(reason, []).append(name_of(factory))
+    return (f"{', '.join(dict.fromkeys(names))}: {reason}" for reason, names in reasons.items())
 
 
 def _why_not(other: Kernel, choice: Choice, is_tuned: bool) -> str | None:
     """None for the chosen kernel itself."""
     best, cycles = choice.best, total_cycles(other)
-    if type(other) is type(best) and cycles == total_cycles(best):
+    if other.name == best.name and cycles == total_cycles(best):
         return None
     if choice.is_tuned and not is_tuned:
         return "portable C is used only where no tuned kernel applies"
@@ -139,12 +138,6 @@ def _why_not(other: Kernel, choice: Choice, is_tuned: bool) -> str | None:
     if other.extra_flash_bytes > best.extra_flash_bytes:
         return f"faster ({cycles:,.0f} cycles), but its {other.extra_flash_bytes:,} more bytes of flash are over budget"
     return f"faster ({cycles:,.0f} cycles) with {other.scratch_bytes:,} bytes of scratch, but ruled out to save memory"
-
-
-def _factory_name(factory: KernelFactory) -> str:
-    if not isinstance(factory, partial):
-        return factory.__name__
-    return f"{factory.func.__name__}({', '.join(f'{key}={value}' for key, value in factory.keywords.items())})"
 
 
 def _buffers(built: Build, index: int, choice: Choice) -> Iterator[str]:

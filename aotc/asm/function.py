@@ -165,6 +165,11 @@ class Function(Allocator):
         self._owed[pointer] += nbytes
         self._moved[pointer] += nbytes
 
+    def forget(self, *pointers: Register) -> None:
+        """They will not be read again, so they need not take the steps that were put off."""
+        for pointer in pointers:
+            self._owed.pop(pointer, None)
+
     @contextmanager
     def stepping(self, pointer: Register, nbytes: int) -> Iterator[None]:
         """Leaves the pointer `nbytes` further on, however `stream`, `skip` and `advance` move it inside."""

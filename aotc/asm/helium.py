@@ -107,7 +107,19 @@ class Helium(Armv7EM):
         return Frame([("vpush", doubles)], [("vpop", doubles)], 8 * (end - 8)) if end > 8 else Frame([], [], 0)
 
 
-HELIUM = Helium()
+class HeliumFloat(Helium):
+    """All float arithmetic shares the multiplier's pipe."""
+
+    name = "helium_float"
+    table = Table(
+        Helium.table,
+        rows("vfma.f32", "mrr", _MULTIPLY),
+        rows("vcmpgt.f32", "rr", _MULTIPLY, writes=_PREDICATE, spelling="vcmp.f32 gt,"),
+        rows("vpsel", "wrr", _ALU, reads=_PREDICATE),
+    )
+
+
+HELIUM, HELIUM_FLOAT = Helium(), HeliumFloat()
 
 
 def vector(asm: Function, role: str) -> Register:

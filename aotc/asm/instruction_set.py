@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 from aotc.asm.instructions import Instruction, Table
 from aotc.asm.operands import Address, Label, Operand, Register
 
-CORE, VECTOR = "core", "vector"  # files of registers. An instruction set may have others.
+CORE, FLOAT, VECTOR = "core", "float", "vector"  # files of registers. An instruction set may have others.
 SP = Register("sp", "stack")
 WORD = 4
 

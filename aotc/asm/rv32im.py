@@ -12,7 +12,9 @@ LOADS, STORES = {1: "lb", 2: "lh", 4: "lw"}, {1: "sb", 2: "sh", 4: "sw"}  # by t
 _STACK_ALIGNMENT = 16
 _ARGUMENTS = tuple(f"a{number}" for number in range(8))
 _CALLEE_SAVED = (*(f"s{number}" for number in range(12)), "ra")
-_POPULAR = ("s0", "s1", *_ARGUMENTS[:6])  # all that most compressed instructions reach
+_POPULAR = tuple(
+    prefix + each for prefix in ("", "f") for each in ("s0", "s1", *_ARGUMENTS[:6])
+)  # all that most compressed instructions reach
 _SMALL = range(-32, 32)
 _ALU, _LOAD = Timing(Pipe.ALU), Timing(Pipe.LOAD, latency=2)
 
@@ -54,7 +56,7 @@ def _is_narrow_addi(instruction: Instruction) -> bool:
     )
 
 
-def _is_narrow_access(instruction: Instruction) -> bool:
+def is_narrow_access(instruction: Instruction) -> bool:
     data, address = instruction.operands
     assert isinstance(address, Address)
     if address.base == SP:
@@ -84,7 +86,7 @@ def scalar_rows() -> Iterator[Opcode]:
         access = {
             "access_bytes": nbytes,
             "offsets": IMMEDIATES,
-            "is_narrow": _is_narrow_access if nbytes == 4 else None,
+            "is_narrow": is_narrow_access if nbytes == 4 else None,
         }
         yield from rows(load if nbytes == WORD else f"{load} {load}u", "wa", _LOAD, reads=(MEMORY,), **access)
         yield from rows(STORES[nbytes], "ra", Timing(Pipe.STORE), writes=(MEMORY,), **access)
@@ -103,6 +105,7 @@ class Rv32im(InstructionSet):
     name, table = "rv32im", Table(scalar_rows())
     files = {CORE: (*_ARGUMENTS, *(f"t{number}" for number in range(7)), *_CALLEE_SAVED)}  # noqa: RUF012
     arguments = _ARGUMENTS
+    saves = dict.fromkeys(_CALLEE_SAVED, ("sw", "lw"))  # how each register of the caller's is kept, and brought back
     load_word, store_word, jump = "lw", "sw", "j"
     products_per_cycle = 0.75
     cycles_per_instruction = 1.3
@@ -111,12 +114,18 @@ class Rv32im(InstructionSet):
         return f"{address.offset or ''}({address.base.physical})"
 
     def frame(self, written: Set[str], slot_bytes: int) -> Frame:
-        saved = [Register(each) for each in _CALLEE_SAVED if each in written]
+        saved = [Register(each) for each in self.saves if each in written]
         nbytes = slot_bytes + WORD * len(saved)
         nbytes += -nbytes % _STACK_ALIGNMENT
         slots = [(register, at(SP, nbytes - WORD * (index + 1))) for index, register in enumerate(saved)]
-        entry: list[Line] = [("addi", SP, SP, -nbytes), *(("sw", *slot) for slot in slots)]
-        exit: list[Line] = [*(("lw", *slot) for slot in slots), ("addi", SP, SP, nbytes)]
+        entry: list[Line] = [
+            ("addi", SP, SP, -nbytes),
+            *((self.saves[each.physical][0], each, slot) for each, slot in slots),
+        ]
+        exit: list[Line] = [
+            *((self.saves[each.physical][1], each, slot) for each, slot in slots),
+            ("addi", SP, SP, nbytes),
+        ]
         return Frame(entry if nbytes else [], [*(exit if nbytes else []), ("ret",)], nbytes)
 
     def move(self, to: Register, source: Register) -> list[Line]:

@@ -21,7 +21,7 @@ from aotc.kernels.code import Definition, c_type, templates_in
 from aotc.kernels.literals import literal
 from aotc.kernels.rows import row_bytes
 from aotc.plan import ARENA_ALIGNMENT
-from aotc.targets.cores import Target
+from aotc.targets.cores import Target, assumptions
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _BUILD_ID = "\1"  # holds its place until the text has been hashed
@@ -110,7 +110,7 @@ class Emitter:
         }
 
     def _render(self, template: str, **context: Any) -> Draft:
-        draft = Draft()
+        draft, used = Draft(), {choice.best.instruction_set for choice in self.program.lowered.choices}
         writer = self._writer
         draft.text = (
             templates_in(_TEMPLATES)
@@ -122,9 +122,7 @@ class Emitter:
                 outputs=self._outputs,
                 aliases=[aliases(self._inputs), aliases(self._outputs)],
                 has_state=bool(self.program.graph.states),
-                has_tuned_kernels=any(
-                    "AOTC_ASSEMBLY" in each.source for each in writer.definitions.used_in(Builds.TUNED)
-                ),
+                assumptions=assumptions(each for each in self.settings.target.instruction_sets if each in used),
                 layers=writer.layers,
                 definitions=writer.definitions,
                 constants=writer.constants,

@@ -2,7 +2,7 @@
 
 import importlib
 import pkgutil
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from aotc.kernels.contract import KernelFactory, Operators
@@ -23,7 +23,22 @@ def kernels_of(module: object) -> list[KernelFactory]:
     return [*getattr(module, "KERNELS", ()), *tiled]
 
 
-def origin(factory: Any) -> tuple[type, Operators]:
+def origin(factory: KernelFactory) -> tuple[type, Operators]:
     """The class that writes a kernel's code, and what its nodes start with."""
-    kind, tile = getattr(factory, "func", factory), getattr(factory, "keywords", {}).get("tile")
-    return (tile.source, tile.computes) if tile else (kind, kind.computes)
+    kind, settings = _unwrapped(factory)
+    return (tile.source, tile.computes) if (tile := settings.get("tile")) else (kind, kind.computes)
+
+
+def name_of(factory: KernelFactory) -> str:
+    kind, settings = _unwrapped(factory)
+    if tile := settings.get("tile"):
+        return (
+            f"{tile.name} on {_unwrapped(settings['strategy'])[0].__name__}"
+            if "strategy" in settings
+            else f"{tile.name}"
+        )
+    return f"{kind.__name__}({', '.join(f'{key}={value}' for key, value in settings.items())})".removesuffix("()")
+
+
+def _unwrapped(factory: Any) -> tuple[Any, dict[str, Any]]:
+    return (factory.func, factory.keywords) if isinstance(factory, partial) else (factory, {})

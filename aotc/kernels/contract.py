@@ -146,6 +146,7 @@ class Kernel:
     lead: int | None = None
     in_place: tuple[Tensor, ...] = ()  # inputs that may have the same addresses as the output. Needs a lead of 0.
     row_multiple: int = 1  # bands of a multiple of this many rows waste no work. Any band must still be right.
+    instruction_set: str = ""  # of its assembly, if it has any
     least_cycles: float = 0  # a bound below those of all its rows, which is quick to know
     extra_flash_bytes: int = 0  # flash that it spends to gain speed, beyond the plain weights and small tables
 

@@ -24,11 +24,14 @@ class WeightFormat(StrEnum):
     BYTES = "8 bits"
     OFFSET_BYTES = "8 bits with a zero point"  # each filter's span 256 values, but not those of int8
     HALFWORDS = "16 bits"
+    FLOATS = "32-bit floats"
 
 
 def weight_format(job: Job) -> WeightFormat:
     """For `Job.shared`."""
     layer = job.shared(linear_layer)
+    if layer.is_float:
+        return WeightFormat.FLOATS
     if layer.weight_dtype is DType.INT4 and layer.weights.min() >= -8 and layer.weights.max() < 8:
         return WeightFormat.NIBBLES
     if layer.has_int8_weights:

@@ -1,6 +1,6 @@
 """The cores that aotc compiles for. Every fact about one is in its record here."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 
@@ -70,10 +70,10 @@ class Target:
     def architecture(self) -> Architecture:
         return self.family.architecture
 
-    @property
-    def assumptions(self) -> tuple[Guard, ...]:
-        """What its kernels need beyond the right core. A build that lacks one gets the portable C."""
-        return tuple(dict.fromkeys(guard for name in self.instruction_sets for guard in _ASSUMPTIONS[name]))
+
+def assumptions(instruction_sets: Iterable[str]) -> tuple[Guard, ...]:
+    """What their tiles need beyond the right core. A build that lacks one gets the portable C."""
+    return tuple(dict.fromkeys(guard for name in instruction_sets for guard in _ASSUMPTIONS[name]))
 
 
 _LITTLE_ENDIAN = Guard("little-endian data", "!defined(__BYTE_ORDER__) || __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__")
@@ -87,6 +87,9 @@ _ASSUMPTIONS: Mapping[str, tuple[Guard, ...]] = {
     "armv6m": (_LITTLE_ENDIAN, _FREE_R9),
     "armv7em": (_LITTLE_ENDIAN, _FREE_R9, _UNALIGNED),
     "helium": (_LITTLE_ENDIAN, _FREE_R9, _UNALIGNED),
+    "helium_float": (_LITTLE_ENDIAN, _FREE_R9, Guard("Helium's float instructions", "__ARM_FEATURE_MVE & 2")),
+    "vfp": (_LITTLE_ENDIAN, _FREE_R9, Guard("a floating-point unit", "defined(__ARM_FP) && (__ARM_FP & 4)")),
+    "rv32f": (_LITTLE_ENDIAN, _FULL_ABI, Guard("float registers of 32 bits", "__riscv_flen == 32")),
     "rv32im": (_LITTLE_ENDIAN, _FULL_ABI),
     "zve32x": (_LITTLE_ENDIAN, _FULL_ABI, _VLEN_128),
 }
@@ -167,7 +170,7 @@ _CORES = (
         cflags=f"-mcpu=cortex-m4 {_HARD_FLOAT} -mfpu=fpv4-sp-d16",
         zig_flags=f"{_ZIG_HARD} -mcpu=cortex_m4+vfp4d16sp",
         condition=f"{_ARMV7} && {_DSP}",
-        instruction_sets=("armv7em",),
+        instruction_sets=("armv7em", "vfp"),
         pipeline=Pipeline.CORTEX_M4,
         stand_in="mps2-an386",
         unicorn="UC_CPU_ARM_CORTEX_M4",
@@ -192,7 +195,7 @@ _CORES = (
         cflags=f"-mcpu=cortex-m7 {_HARD_FLOAT} -mfpu=fpv5-sp-d16",
         zig_flags=f"{_ZIG_HARD} -mcpu=cortex_m7+fp_armv8d16sp",
         condition=f"{_ARMV7} && {_DSP}",
-        instruction_sets=("armv7em",),
+        instruction_sets=("armv7em", "vfp"),
         stand_in="mps2-an500",
         unicorn="UC_CPU_ARM_CORTEX_M7",
         arduino=("mbed", "mbed_portenta", "mbed_giga", "mbed_nicla", "mbed_opta", "stm32"),
@@ -204,7 +207,7 @@ _CORES = (
         cflags=f"-mcpu=cortex-m33 {_HARD_FLOAT} -mfpu=fpv5-sp-d16",
         zig_flags=f"{_ZIG_HARD} -mcpu=cortex_m33+dsp+fp_armv8d16sp",
         condition=f"{_ARMV8} && {_DSP} && !{_HELIUM}",
-        instruction_sets=("armv7em",),
+        instruction_sets=("armv7em", "vfp"),
         stand_in="mps2-an505",
         unicorn="UC_CPU_ARM_CORTEX_M33",
         arduino=("rp2040", "renesas_portenta", "silabs", "stm32"),
@@ -227,7 +230,7 @@ _CORES = (
         zig_flags=f"{_ZIG_HARD} -mcpu=cortex_m55+mve_fp",
         objdump_flags="-marmv8.1-m.main",
         condition=_HELIUM,
-        instruction_sets=("helium", "armv7em"),
+        instruction_sets=("helium", "helium_float", "armv7em"),
         pipeline=Pipeline.CORTEX_M55,
         stand_in="mps3-an547",
     ),
@@ -239,7 +242,7 @@ _CORES = (
         zig_flags=f"{_ZIG_HARD} -mcpu=cortex_m85+mve_fp",
         objdump_flags="-marmv8.1-m.main",
         condition=_HELIUM,
-        instruction_sets=("helium", "armv7em"),
+        instruction_sets=("helium", "helium_float", "armv7em"),
         stand_in="mps3-an547",
     ),
     Target(
@@ -273,7 +276,7 @@ _CORES = (
         cflags="-march=rv32imafc -mabi=ilp32f",
         zig_flags=f"{_ZIG_RV32} -mcpu=generic_rv32+m+a+f+c",
         condition=f"{_RV32IM} && defined(__riscv_atomic) && defined(__riscv_flen)",
-        instruction_sets=("rv32im",),
+        instruction_sets=("rv32im", "rv32f"),
         pipeline=Pipeline.RV32,
         stand_in="virt",
         unicorn="UC_CPU_RISCV32_ANY",

@@ -9,7 +9,7 @@ import aotc
 from aotc.device.process import run_tool
 from aotc.device.toolchain import find_toolchain
 from aotc.targets.boards import shipped_boards
-from aotc.targets.cores import TARGETS
+from aotc.targets.cores import TARGETS, assumptions
 from tests.support.commands import three_convolutions
 from tests.support.handwritten import require_tools_for
 from tests.support.tools import require
@@ -37,11 +37,19 @@ def conditions_that_hold(core, compiler, conditions, folder):
 def test_a_cores_own_flags_meet_its_guard_and_every_assumption(tmp_path, core, compiler):
     require(*["clang-19"] * (compiler == "clang"))
     target = TARGETS[core]
-    conditions = {"core": target.condition} | {f"a{i}": each.condition for i, each in enumerate(target.assumptions)}
+    conditions = {"core": target.condition} | {
+        f"a{i}": each.condition for i, each in enumerate(assumptions(target.instruction_sets))
+    }
     assert conditions_that_hold(core, compiler, conditions, tmp_path) == conditions.keys()
 
 
 @pytest.mark.parametrize("core", CORES)
 def test_no_guard_lets_kernels_onto_a_core_that_lacks_their_instructions(tmp_path, core):
-    accepted = conditions_that_hold(core, "gcc", {name: TARGETS[name].condition for name in CORES}, tmp_path)
-    assert all(set(TARGETS[name].instruction_sets) <= set(TARGETS[core].instruction_sets) for name in accepted)
+    guards = {
+        f"{name}:{each}": " && ".join(f"({guard})" for guard in [target.condition, *conditions])
+        for name, target in TARGETS.items()
+        for each in target.instruction_sets
+        for conditions in [[guard.condition for guard in assumptions([each])]]
+    }
+    accepted = {each.partition(":")[2] for each in conditions_that_hold(core, "gcc", guards, tmp_path)}
+    assert accepted == set(TARGETS[core].instruction_sets)

@@ -7,6 +7,7 @@ They exist so that a load-multiple, a wide vector or a taken branch is not count
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 from aotc.targets.cores import Pipeline
 
@@ -33,12 +34,21 @@ def _is_multiple(insn: Instruction) -> bool:
     return insn.mnemonic.startswith(("ldm", "stm", "push", "pop", "ldrd", "strd", "vpush", "vpop", "vldm", "vstm"))
 
 
+def _waits_for_float(before: Instruction, insn: Instruction) -> bool:
+    """The M4's float arithmetic has its result a cycle late."""
+    if not re.match(r"v(add|sub|n?mul|div|sqrt|n?ml[as]|fn?m[as]|cvt)", before.mnemonic):
+        return False
+    reads_first = re.match(r"v(str|cmp|n?ml[as]|fn?m[as])", insn.mnemonic)
+    return before.operands.split(",")[0] in _registers(insn.operands)[0 if reads_first else 1 :]
+
+
 def _cortex_m0plus(block: list[Instruction], _: int) -> float:
     return sum(1 + insn.accesses + (insn.mnemonic == "bl") for insn in block)
 
 
 def _cortex_m4(block: list[Instruction], _: int) -> float:
-    cycles, loaded = 0.0, None  # `loaded`: the register that the previous single load wrote
+    cycles = float(sum(_waits_for_float(*pair) for pair in pairwise(block)))
+    loaded = None  # the register that the previous single load wrote
     for insn in block:
         address = insn.operands.partition("[")[2]
         pipelined = loaded is not None and loaded not in _registers(address)
@@ -68,7 +78,7 @@ def _helium_pipe(insn: Instruction) -> str | None:
         return None
     if insn.mnemonic.startswith(("vld", "vst")):
         return "memory"
-    return "multiply" if re.match(r"v\w*(mul|mla|mls|fma|addv|addlv)", insn.mnemonic) else "alu"
+    return "multiply" if re.match(r"v\w*(mul|mla|mls|addv|addlv|\.f(16|32))", insn.mnemonic) else "alu"
 
 
 def _cortex_m55(block: list[Instruction], _: int) -> float:
@@ -91,6 +101,8 @@ def _helium_time(block: list[Instruction]) -> float:
             now = max(now, free["memory"]) + max(1, insn.accesses / 2) + insn.misaligned
         elif insn.mnemonic.startswith(("sdiv", "udiv")):
             now += 7
+        elif re.match(r"v(add|sub|n?mul|div|sqrt|n?ml[as]|fn?m[as]).*f64", insn.mnemonic):
+            now += 15 if insn.mnemonic.startswith(("vadd", "vsub")) else 24
         elif insn.mnemonic.startswith(("vdiv", "vsqrt")):
             now += 14
         elif insn.mnemonic not in ("le", "letp"):

@@ -3,13 +3,12 @@
 import math
 from functools import cache
 
-from aotc.asm import Function, Register, Routine, at
+from aotc.asm import Function, Routine, at
 from aotc.asm.rv32im import LOADS, RV32IM, STORES
-from aotc.kernels.windows import COPY_PARAMETERS, FILL_PARAMETERS, Cells, Mover
+from aotc.kernels.windows import FILL_PARAMETERS, Cells, Mover
+from aotc.kernels.windows.movers import scalar_copy
 
 _FILLED = 16  # bytes in a loop's body
-_UNROLLED = 16  # loads in one
-_IN_FLIGHT = 4  # loads before their stores
 
 
 @cache
@@ -26,28 +25,9 @@ def _fill() -> Routine:
     return asm.finish()
 
 
-@cache
 def _copy(cells: Cells) -> Routine:
-    assert cells.repeats == 1
-    asm = Function(RV32IM, "aotc_copy", COPY_PARAMETERS, f"Copies cells of {cells.nbytes} bytes.")
-    source, to, count = asm.arguments
     unit = math.gcd(4, cells.nbytes, cells.from_step, cells.to_step)
-    turns = (cells.nbytes // unit - 1) // _UNROLLED
-    with asm.counted(count, "cells"), asm.stepping(source, cells.from_step), asm.stepping(to, cells.to_step):
-        if turns:
-            with asm.repeated(turns):
-                _move(asm, to, source, _UNROLLED, unit)
-        _move(asm, to, source, cells.nbytes // unit - turns * _UNROLLED, unit)
-    return asm.finish()
-
-
-def _move(asm: Function, to: Register, source: Register, count: int, unit: int) -> None:
-    for start in range(0, count, _IN_FLIGHT):
-        with asm.scope():
-            values = asm.take_many("value", min(_IN_FLIGHT, count - start))
-            for mnemonic, pointer in ((LOADS[unit], source), (STORES[unit], to)):
-                for value in values:
-                    asm.stream(mnemonic, value, pointer)
+    return scalar_copy(RV32IM, LOADS[unit], STORES[unit], cells)
 
 
 MOVER = Mover(_fill, _copy, overrun=_FILLED)

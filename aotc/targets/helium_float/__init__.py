@@ -1,0 +1,1 @@
+"""Float tiles for Helium, whose float instructions a chip may lack."""

@@ -1,0 +1,44 @@
+"""A lane for each filter. A pixel's value stays in a general register, from which `vfma` multiplies all lanes."""
+
+from collections.abc import Sequence
+
+from aotc.asm import Address, Function, Register
+from aotc.asm.helium import HELIUM_FLOAT, LOAD_WORDS, STORE_WORDS, mask, stream, vector
+from aotc.kernels.depthwise.floats import depthwise_tile
+from aotc.kernels.floats import FloatUnit, Product
+from aotc.kernels.gemm.floats import gemm_tiles
+from aotc.targets.helium.mover import MOVER
+
+
+class _Unit(FloatUnit):
+    isa, lanes, load, store = HELIUM_FLOAT, 4, LOAD_WORDS, STORE_WORDS
+
+    def take(self, asm: Function, role: str) -> Register:
+        return vector(asm, role)
+
+    def load_value(self, asm: Function, pointer: Register) -> Register:
+        asm.stream("ldr", value := asm.take("value"), pointer)
+        return value
+
+    def load_bound(self, asm: Function, address: Address) -> Register:
+        bounds = vector(asm, "bound")
+        with asm.scope():
+            asm("vdup.32", bounds, asm.load("bound", address))
+        return bounds
+
+    def transfer(self, asm: Function, mnemonic: str, data: Register, pointer: Register, lanes: int) -> None:
+        if lanes < self.lanes:
+            with asm.scope():
+                mask(asm, self.lanes, asm.constant("lanes", lanes))
+        stream(asm, mnemonic, data, pointer, is_masked=lanes < self.lanes)
+
+    def multiply_add(self, asm: Function, products: Sequence[Product]) -> None:
+        for product in products:
+            asm("vfma.f32", *product)
+
+    def replace_if_greater(self, asm: Function, total: Register, bound: Register, a: Register, b: Register) -> None:
+        asm.emit([("vcmpgt.f32", a, b), ("vpsel", total, bound, total)])
+
+
+_UNIT = _Unit()
+TILES = [*gemm_tiles(_UNIT, MOVER, (3, 8), (4, 4), (1, 16)), depthwise_tile(_UNIT, 8)]

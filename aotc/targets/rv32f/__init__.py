@@ -1,0 +1,1 @@
+"""Float tiles for RISC-V's single-precision extension."""

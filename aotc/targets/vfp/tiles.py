@@ -1,0 +1,31 @@
+"""A multiplication and an addition take a cycle each if they are interleaved, where a fused one takes three."""
+
+from collections.abc import Sequence
+from itertools import cycle
+
+from aotc.asm import Function, Register
+from aotc.asm.vfp import VFP
+from aotc.kernels.depthwise.floats import depthwise_tile
+from aotc.kernels.floats import FloatUnit, Product
+from aotc.kernels.gemm.floats import gemm_tiles
+from aotc.kernels.windows.movers import word_mover
+
+
+class _Unit(FloatUnit):
+    isa, load, store = VFP, "vldr", "vstr"
+
+    def multiply_add(self, asm: Function, products: Sequence[Product]) -> None:
+        with asm.scope():
+            spare, pending = cycle([self.take(asm, "product"), self.take(asm, "product")]), []
+            for total, weights, values in products:
+                asm("vmul.f32", product := next(spare), weights, values)
+                pending.append(("vadd.f32", total, total, product))
+                asm.emit([pending.pop(0)] if len(pending) > 1 else [])
+            asm.emit(pending)
+
+    def replace_if_greater(self, asm: Function, total: Register, bound: Register, a: Register, b: Register) -> None:
+        asm.emit([("vcmp.f32", a, b), ("vmrs",), ("it", "gt"), ("vmovgt.f32", total, bound)])
+
+
+_UNIT = _Unit()
+TILES = [*gemm_tiles(_UNIT, word_mover(VFP), (4, 4), (3, 6), (1, 8)), depthwise_tile(_UNIT, 8)]

@@ -1,0 +1,35 @@
+"""The float tiles of every unit, in QEMU."""
+
+import numpy as np
+import pytest
+
+from aotc.compiler.pipeline import build
+from aotc.ir import DType
+from aotc.kernels.catalogue import kernels_in
+from aotc.ops.reference import evaluate
+from aotc.options import Options
+from tests.support.graphs import Network, conv_layer, dense_layer, depthwise_layer, layers
+from tests.support.kernel_tester import check_kernels
+from tests.support.running import run_emitted
+
+UNITS = [("vfp", "cortex-m4"), ("helium_float", "cortex-m55"), ("rv32f", "rv32imafc")]
+
+
+@pytest.mark.parametrize(("package", "core"), UNITS)
+def test_tiles_are_within_the_bound_of_the_reference(package, core):
+    graphs = layers(1, 90, (conv_layer, conv_layer, depthwise_layer, dense_layer), dtype=DType.FLOAT32)
+    ran = check_kernels(kernels_in(f"aotc.targets.{package}"), core, graphs, 14)
+    blocks = [kernel.micro.blocks for kernel in ran]
+    assert {(bool(each.filters), bool(each.last)) for each in blocks} == {(True, True), (True, False), (False, True)}
+    assert {(each.has_low, each.has_high) for each in blocks} >= {(False, False), (True, False), (True, True)}
+    assert {bool(kernel.micro.rounds) for kernel in ran} == {False, True}
+
+
+@pytest.mark.parametrize(("package", "core"), UNITS)
+def test_a_clamp_lets_no_nan_pass_for_a_number(package, core):
+    net = Network(np.random.default_rng(0))
+    graph = net.finish(net.dense(net.input((2, 3), DType.FLOAT32), 5, activation="clamp"))
+    built, x = build(graph, Options(target=core)), np.array([[1, np.nan, 2], [1, 0, 2]], np.float32)
+    assert {choice.best.instruction_set for choice in built.program.lowered.choices} == {package}
+    got = np.frombuffer(run_emitted(built.fit.emitter, [[x]]).outputs[0][0], np.float32)
+    assert np.isnan(got).tolist() == np.isnan(evaluate(graph, [x])[0]).ravel().tolist() == [True] * 5 + [False] * 5
