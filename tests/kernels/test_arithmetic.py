@@ -3,8 +3,9 @@ import pytest
 
 from aotc.kernels.catalogue import PORTABLE, kernels_in
 from aotc.kernels.elementwise.portable import chain, table
+from aotc.kernels.pool import floats as float_pool
 from aotc.kernels.pool import portable as pool
-from aotc.kernels.portable import matmul, reduction, resample, scan, softmax, standardize
+from aotc.kernels.portable import float_resample, matmul, reduction, resample, scan, softmax, standardize
 from aotc.kernels.selection import applicable
 from tests.support import arithmetic_cases as cases
 from tests.support.kernel_tester import check_kernels, job_of
@@ -14,10 +15,12 @@ FAMILIES = {
     "table": (table, [cases.lookup, cases.activation, cases.flip], 1),
     "reduction": (reduction, [cases.reduce, cases.reduce, cases.reduce, cases.global_mean, cases.pool], 2),
     "pool": (pool, [cases.pool], 1),
+    "float pool": (float_pool, [cases.pool], 1),
     "softmax": (softmax, [cases.normalize], 1),
     "standardize": (standardize, [cases.standardize], 2),
     "scan": (scan, [cases.running_total], 1),
     "resample": (resample, [cases.resize, cases.resize, cases.grid_sample], 1),
+    "float resample": (float_resample, [cases.resize, cases.grid_sample], 1),
     "matmul": (matmul, [cases.matmul], 1),
 }
 
@@ -32,7 +35,7 @@ def graphs(families, count, seed):
 def test_kernels_equal_the_reference(family, target, count, seed, **batch_options):
     module, makers, weight = FAMILIES[family]
     check_kernels(
-        module.KERNELS, target, graphs(makers, count * weight + 30, seed), count * weight, seed, **batch_options
+        module.KERNELS, target, graphs(makers, count * weight + 150, seed), count * weight, seed, **batch_options
     )
 
 

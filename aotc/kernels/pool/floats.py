@@ -36,7 +36,9 @@ class FloatPool(Kernel):
         require(self.input.dtype is DType.FLOAT32 and not node.inputs[0].is_constant, "The input is run-time floats.")
         self.bounds = stages.take_float_clamps(node.output)
         stages.expect_end()
-        self.geometry = Geometry.of_window(self.op.window, self.op.layout, self.input.shape, node.output.shape)
+        self.geometry = Geometry.of_window(
+            self.op.window, self.op.layout, (1, *self.input.shape[1:]), node.output.shape
+        )
 
     def cycles(self, rows: int) -> float:
         g = self.geometry
