@@ -101,7 +101,7 @@ def test_attributes_are_read_by_their_type_hints():
         ("%y = relu(%x) : int8[2] {scale=2}", "is int8[2] {scale=1.0}, not int8[2] {scale=2.0}."),
         ("%y, %z = relu(%x)", "column 1: relu needs 1 name(s)"),
         ("%y = clamp(%x, low=1)", "column 11: clamp needs a value for high."),
-        ("%y = clamp(%x, low=1.5)", "column 20: Expected an integer, but found '1.5'."),
+        ("%y = concat(%x, axis=1.5)", "column 22: Expected an integer, but found '1.5'."),
         ("%y = clamp(%x, low=1, low=2)", "column 23: low is given twice."),
         ("%y = clamp(%x, low=2, high=1)", "column 6: clamp of int8[2] breaks a rule"),
         ("%y = pad(%x, padding=((1, 2, 3)))", "column 23: Expected 2 values, but found 3."),
