@@ -13,6 +13,7 @@ from aotc.options import Options
 if TYPE_CHECKING:
     from aotc import builder, plugin
     from aotc.api.boards import boards
+    from aotc.api.calibrating import calibrate
     from aotc.api.checking import check
     from aotc.api.compiling import compile
     from aotc.api.explaining import explain
@@ -32,6 +33,7 @@ __all__ = [
     "ToolError",
     "boards",
     "builder",
+    "calibrate",
     "check",
     "compile",
     "explain",
@@ -47,6 +49,7 @@ __all__ = [
 # Imported on first use, so that `aotc --help` does not wait for numpy.
 _MODULES = {
     "boards": "aotc.api.boards",
+    "calibrate": "aotc.api.calibrating",
     "check": "aotc.api.checking",
     "compile": "aotc.api.compiling",
     "explain": "aotc.api.explaining",

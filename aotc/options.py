@@ -15,7 +15,14 @@ Several = tuple[str, ...]  # of a flag that may be repeated
 
 CONFIG_NAME = "aotc.toml"
 GOALS = ("balanced", "speed", "ram", "size")
-_KINDS = {Several: "a list of strings", bool: "true or false", int | None: "a whole number", int | str | None: "a size"}
+_KINDS = {
+    Several: "a list of strings",
+    bool: "true or false",
+    int | None: "a whole number",
+    float | None: "a number",
+    int | str | None: "a size",
+}
+_MOST_DECIBELS = 120  # about what float32 itself keeps
 # NAME.h goes on the include path, where it would hide a standard header.
 _RESERVED_NAMES = re.compile(
     "aotc(_.*)?|assert|complex|ctype|errno|features|fenv|float|inttypes|limits|locale|math|memory|setjmp|signal|"
@@ -53,7 +60,9 @@ class Options:
     input_mean: tuple[str, ...] = _repeatable("Take pixels of 0 to 255, and subtract this from them.", "[NAME=]R,G,B")
     input_std: tuple[str, ...] = _repeatable("Take pixels of 0 to 255, and divide them by this.", "[NAME=]R,G,B")
     plugin: tuple[str, ...] = _repeatable("A Python file that defines custom operators.", "FILE")
-    calibrate: str | None = _option(Group.MODEL, "Quantize a float ONNX model on these typical inputs.", "FILE")
+    calibrate: str | None = _option(Group.MODEL, "Quantize a float model on these typical inputs.", "FILE")
+    min_snr: float | None = _option(Group.MODEL, "The signal-to-noise ratio that quantizing must keep (20).", "DB")
+    precision: tuple[str, ...] = _repeatable("Quantize to int4, int8, int16 or float32.", "[LAYER=]TYPE")
 
     target: str | None = _option(Group.CODE, "The core to compile for, such as cortex-m4.", "CORE", short="-t")
     board: str | None = _option(Group.CODE, "A board's name or TOML file, which implies the target.", "BOARD")
@@ -106,6 +115,8 @@ class Options:
                 raise InputError(f"The section name {section!r} may hold only letters, digits, dots and underscores.")
         for limit in (self.ram_limit, self.flash_limit):
             parse_bytes(limit)
+        if self.min_snr is not None and not 0 <= self.min_snr <= _MOST_DECIBELS:
+            raise InputError(f"--min-snr takes from 0 to {_MOST_DECIBELS} decibels, such as 30, not {self.min_snr:g}.")
 
     @classmethod
     def load(cls, path: Path | str | None = None, *, model: Path | str | None = None) -> Self:
@@ -171,6 +182,8 @@ def _as_flag_text(value: Any, hint: Any) -> Any:
     """Python and TOML have more natural forms than a command line: paths, lists of numbers, and tables by name."""
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
+    if hint == float | None and type(value) is int and abs(value) < 2**63:
+        return float(value)
     if hint != Several or isinstance(value, bool):
         return value
     if isinstance(value, Mapping):

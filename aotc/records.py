@@ -14,6 +14,7 @@ from aotc.encoding import decode
 from aotc.errors import InputError, naming, unknown
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=(1 << 63) - 1)]
+Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 _Record = TypeVar("_Record")
 _MAX_BYTES = 16 << 20
@@ -80,6 +81,8 @@ def convert(value: object, kind: type[_Record], key: str = "") -> _Record:
         raise InputError(f"The key {f'{key}.{missing[1]}'.lstrip('.')!r} is missing. Add it.")
     if re.match(r"Expected `int` [<>]=", problem):
         raise InputError(f"{key} is negative or far too large.")
+    if re.match(r"Expected `float` [<>]=", problem):
+        raise InputError(f"{key} must be from 0 to 1.")
     problem = re.sub(r"`(\w+)[^`]*`", lambda name: _KINDS.get(name[1], name[1]), problem)
     raise InputError(f"{key} {problem.replace('Expected', 'must be').replace(', got', ', not')}.")
 

@@ -16,7 +16,8 @@ _VERSION = 1
 # The flags of each command that are not fields of `Options`.
 COMMAND_KEYS = {
     "boards": "json",
-    "check": "input cases max_flash max_ram max_cycles baseline max_growth save_baseline junit json",
+    "check": "input labels cases max_flash max_ram max_cycles min_accuracy baseline max_growth save_baseline "
+    "junit json",
     "compile": "output format agent report json",
     "explain": "json",
     "hook": "output",
@@ -25,6 +26,7 @@ COMMAND_KEYS = {
     "opt": "passes layout output",
     "profile": "input report json",
     "project": "output format json",
+    "quantize": "output report json",
     "run": "input output dequantize independent json",
     "verify": "input labels cases independent every_layer save_input junit report json",
 }

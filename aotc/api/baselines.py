@@ -7,7 +7,7 @@ from pathlib import Path
 
 from aotc.api.profiling import LayerCost
 from aotc.errors import InputError
-from aotc.records import Count, read_versioned, to_record
+from aotc.records import Count, Share, read_versioned, to_record
 from aotc.saving import save_bytes
 
 _VERSION = 2
@@ -27,6 +27,7 @@ class Measurement:
     # Of each input and output. Version 1 has neither.
     input_elements: tuple[Count, ...] = ()
     output_elements: tuple[Count, ...] = ()
+    accuracy: Share | None = None  # if the data had labels
 
 
 def read_baseline(path: Path) -> Measurement:
@@ -45,6 +46,8 @@ def require_comparable(earlier: Measurement, now: Measurement, path: Path | str)
             f"{path} holds {earlier.unit} on {earlier.board}, and this check measured {now.unit} on {now.board}. "
             "Keep a baseline for each, with --save-baseline."
         )
+    if earlier.accuracy is not None and now.accuracy is None:
+        raise InputError(f"{path} holds an accuracy, and this check has no labels. Give its cases with --input.")
     if difference := _why_another_model(earlier, now):
         raise InputError(
             f"{path} is the baseline of another model: {difference}. Give this model's own, or make it with "

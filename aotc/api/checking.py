@@ -1,4 +1,4 @@
-"""The gate for a change to a model: right outputs, within limits, and no worse than a saved baseline."""
+"""The gate for a change to a model: right outputs, accurate, within limits, and no worse than a saved baseline."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -15,6 +15,7 @@ from aotc.device import connect
 from aotc.device.image import Image
 from aotc.device.process import scratch_directory
 from aotc.errors import InputError
+from aotc.ir import Array
 from aotc.options import Options, parse_bytes
 from aotc.targets.boards import stand_in
 
@@ -28,7 +29,9 @@ class Check:
     verification: Verification
     measurement: Measurement | None  # None after a mismatch
     baseline: Measurement | None
-    failures: dict[str, str]  # why, for each of flash, ram and cycles that is too large
+    failures: dict[
+        str, str
+    ]  # why, for each of flash, ram and cycles that is too large, and for an accuracy that is too low
 
     def __bool__(self) -> bool:
         return bool(self.verification) and not self.failures
@@ -39,23 +42,34 @@ def check(
     data: Data | None = None,
     options: Options | None = None,
     *,
+    labels: Path | str | Array | None = None,
     cases: int | None = None,
     max_flash: int | str | None = None,
     max_ram: int | str | None = None,
     max_cycles: int | None = None,
+    min_accuracy: float | None = None,
     baseline: Path | str | None = None,
     max_growth: float = DEFAULT_GROWTH,
     save_baseline: Path | str | None = None,
     progress: Progress | None = None,
     **overrides: Any,
 ) -> Check:
-    """Builds, verifies and measures. `max_growth` is a share of the baseline. Only a model that passes is saved."""
+    """Builds, verifies and measures. Only a model that passes is saved.
+
+    `min_accuracy` is a share of the labelled cases. `max_growth` is a share of the baseline's figures, and also how
+    much of its accuracy may be lost.
+    """
     limits = {"flash": parse_bytes(max_flash), "ram": parse_bytes(max_ram), "cycles": max_cycles}
     if not max_growth >= 0:
         raise InputError(f"The allowed growth must not be negative, and is {max_growth}.")
+    if min_accuracy is not None and not 0 <= min_accuracy <= 1:
+        raise InputError(f"The least accuracy must be from 0% to 100%, and is {100 * min_accuracy:g}%.")
     earlier = None if baseline is None else read_baseline(Path(baseline))
-    built = build(model, (options or Options()).updated(overrides))
-    chosen = choose_cases(built, data, None, cases)
+    built = build(model, (options or Options()).updated(overrides), progress)
+    chosen = choose_cases(built, data, labels, cases)
+    if min_accuracy is not None and chosen.labels is None:
+        cure = "Give --input an .npz file with an array named labels, or add --labels."
+        raise InputError(" ".join(["--min-accuracy needs labelled cases.", *chosen.warnings, cure]))
     verification = verify_build(built, chosen, count=cases, progress=progress)
     if not verification:
         return Check(verification, None, earlier, {})
@@ -70,6 +84,8 @@ def check(
     if earlier and baseline:
         require_comparable(earlier, now, baseline)
     failures = dict(_failures(now, limits, earlier, max_growth))
+    if shortfall := _shortfall(now, min_accuracy, earlier, max_growth):
+        failures["accuracy"] = shortfall
     if save_baseline is not None and not failures:
         write_baseline(Path(save_baseline), now)
     return Check(verification, now, earlier, failures)
@@ -86,6 +102,7 @@ def _measured(built: Build, verification: Verification, profile: Profile) -> Mea
         layers=profile.layers,
         input_elements=tuple(port.elements for port in built.signature.inputs),
         output_elements=tuple(port.elements for port in built.signature.outputs),
+        accuracy=verification.accuracy,
     )
 
 
@@ -110,3 +127,13 @@ def _failures(
             yield metric, f"{value:,} {unit} is over the limit of {limit:,}."
         elif earlier and value > (before := getattr(earlier, metric)) * (1 + max_growth):
             yield metric, f"{value:,} {unit} is more than {100 * max_growth:g}% over the baseline's {before:,}."
+
+
+def _shortfall(now: Measurement, least: float | None, earlier: Measurement | None, max_loss: float) -> str | None:
+    if now.accuracy is None:
+        return None
+    if least is not None and now.accuracy < least:
+        return f"An accuracy of {now.accuracy:.2%} is under the limit of {100 * least:g}%."
+    if earlier and (before := earlier.accuracy) and now.accuracy < before * (1 - max_loss):
+        return f"An accuracy of {now.accuracy:.2%} is more than {100 * max_loss:g}% under the baseline's {before:.2%}."
+    return None

@@ -15,10 +15,11 @@ from aotc.api.running import reference_outputs
 from aotc.api.tracing import Culprit, WrongElement
 from aotc.compiler.pipeline import Build, Model, build
 from aotc.data import Cases, Data, generate_cases, read_cases
+from aotc.data.labels import class_numbers, predicted_class
 from aotc.device.agent import Agent, RunReport
 from aotc.device.connect import Setup
 from aotc.errors import InputError
-from aotc.ir import Array, TensorType
+from aotc.ir import Array
 from aotc.options import Options
 from aotc.saving import save_arrays
 
@@ -129,7 +130,7 @@ def choose_cases(built: Build, data: Data | None, labels: Path | str | Array | N
             raise InputError("Labels need the data that they describe. Give it with --input.")
         return generate_cases(built.graph.inputs, count or DEFAULT_CASES)
     cases = read_cases(data, built.graph.inputs, labels)
-    classes = None if cases.labels is None else _classes(cases.labels, len(cases))
+    classes = None if cases.labels is None else class_numbers(cases.labels, len(cases))
     if cases.labels is not None and classes is None:
         problem = (
             f"There are {len(cases)} cases, and the labels are {cases.labels.dtype}{list(cases.labels.shape)}. "
@@ -172,7 +173,7 @@ def verify_build(
                 break
             reports.append(inference.report)
             comparison.add(index, got)
-            predictions.append(_predicted_class(got[0], first_output.type))
+            predictions.append(predicted_class(got[0], first_output.type))
         # A softmax or an argmax hides most small errors, such as one wrong weight.
         if not mismatch and every_layer and (culprit := judge.culprit(0)):
             mismatch = Mismatch(0, None, culprit, _save(cases, range(1), save_input))
@@ -208,23 +209,3 @@ def _mean_count(reports: Sequence[RunReport], setup: Setup) -> int | None:
 
 def _link_notes(agent: Agent) -> list[str]:
     return [f"The device was reset {agent.resets} time(s) along the way. Check its power."] if agent.resets else []
-
-
-def _classes(labels: Array, count: int) -> Array | None:
-    """A class number for each case, if the labels are those or one-hot rows."""
-    if labels.dtype.kind not in "biuf" or not labels.size or (labels.size != count and labels.shape[:1] != (count,)):
-        return None
-    rows = labels.reshape(count, -1).astype(np.float64)
-    if rows.shape[1] == 1:
-        return rows[:, 0] if (rows == np.rint(rows)).all() else None
-    is_one_hot = np.isin(rows, (0, 1)).all() and (rows.sum(1) == 1).all()
-    return np.asarray(rows.argmax(1)) if is_one_hot else None
-
-
-def _predicted_class(output: Array, type: TensorType) -> int:
-    """The highest score. A lone output is a class number if it is a plain integer, and otherwise a probability."""
-    if output.size > 1:
-        return int(output.argmax())
-    if type.dtype.is_integer and not type.quant:
-        return int(output.item())
-    return int((output.item() - type.zero_point) * type.scale >= 0.5)

@@ -25,17 +25,19 @@ def command(
     model: ModelArgument,
     options: Options,
     inputs: InputFiles = None,
+    labels: Annotated[Path | None, typer.Option(metavar="FILE", help="The class of each case.")] = None,
     cases: CaseCount = None,
     max_flash: Annotated[str | None, typer.Option(metavar="BYTES", help="The limit on the linked image.")] = None,
     max_ram: Annotated[str | None, typer.Option(metavar="BYTES", help="The limit on its data and stack.")] = None,
     max_cycles: Annotated[int | None, typer.Option(metavar="N", help="The limit on one inference.")] = None,
+    min_accuracy: Annotated[str | None, typer.Option(metavar="PERCENT", help="The least on labelled cases.")] = None,
     baseline: Annotated[Path | None, typer.Option(metavar="FILE", help="Compare with these saved figures.")] = None,
-    max_growth: Annotated[str, typer.Option(metavar="PERCENT", help="How far over the baseline may pass.")] = "2%",
+    max_growth: Annotated[str, typer.Option(metavar="PERCENT", help="How much worse than the baseline.")] = "2%",
     save_baseline: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the figures, on a pass.")] = None,
     junit: JunitFile = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Gate a change to a model: verify it, and fail if flash, RAM or cycles pass a limit or grow.
+    """Gate a change to a model: verify it, and fail if flash, RAM or cycles pass a limit or grow, or accuracy falls.
 
     Example: aotc check model.tflite --board nucleo-f401re --baseline model.baseline.json --max-ram 48K
     """
@@ -44,10 +46,12 @@ def command(
             model,
             inputs or None,
             options,
+            labels=labels,
             cases=cases,
             max_flash=max_flash,
             max_ram=max_ram,
             max_cycles=max_cycles,
+            min_accuracy=None if min_accuracy is None else _accuracy(min_accuracy),
             baseline=baseline,
             max_growth=_share(max_growth),
             save_baseline=save_baseline,
@@ -55,8 +59,9 @@ def command(
         )
         mismatch = result.verification.mismatch
         report.add("outputs", str(result.verification), failure=mismatch)
-        for metric in _METRICS if result.measurement else ():
-            report.add(metric, str(getattr(result.measurement, metric)), failure=result.failures.get(metric))
+        for metric in (*_METRICS, "accuracy"):
+            if (value := getattr(result.measurement, metric, None)) is not None:
+                report.add(metric, str(value), failure=result.failures.get(metric))
     if as_json:
         say_json({"passed": bool(result), **asdict(result)})
     else:
@@ -75,6 +80,15 @@ def _share(percent: str) -> float:
     raise InputError(f"--max-growth takes a percentage with its sign, such as 5%, not {percent!r}.")
 
 
+def _accuracy(text: str) -> float:
+    """Nobody asks for less than 1%, so 0.95 and 95 are both 95%."""
+    try:
+        number = float(text.strip().removesuffix("%"))
+    except ValueError:
+        raise InputError(f"--min-accuracy takes a percentage, such as 95%, not {text!r}.") from None
+    return round(number / 100, 12) if "%" in text or number > 1 else number
+
+
 def _change(before: int, after: int) -> str:
     return f"{after - before:+,}" + (f" ({after / before - 1:+.1%})" if before and after != before else "")
 
@@ -91,6 +105,10 @@ def _describe(result: "Check") -> None:
     for metric, label in zip(_METRICS, ("Flash, bytes", "RAM, bytes", now.unit.capitalize()), strict=True):
         value, before = getattr(now, metric), getattr(earlier, metric, None)
         rows.append([label, f"{value:,}", *([] if before is None else [f"{before:,}", _change(before, value)])])
+    if now.accuracy is not None:
+        was = earlier.accuracy if earlier else None
+        compared = ["none", ""] if was is None else [f"{was:.2%}", f"{100 * (now.accuracy - was):+.2f} points"]
+        rows.append(["Accuracy", f"{now.accuracy:.2%}", *(compared if earlier else [])])
     say_table([now.board, "Now", *(["Baseline", "Change"] if earlier else [])], rows, [0])
     if earlier and (changes := _layer_changes(earlier, now)):
         say("")

@@ -120,7 +120,7 @@ def _optional(name: str, annotation: Any) -> inspect.Parameter:
 def _flag(field: Field[Any]) -> Any:
     """A flag that is not given is None, so that the file's value stands."""
     name, details = field.name.replace("_", "-"), field.metadata
-    kinds: dict[Any, Any] = {bool: bool, int | None: int, tuple[str, ...]: list[str]}
+    kinds: dict[Any, Any] = {bool: bool, int | None: int, float | None: float, tuple[str, ...]: list[str]}
     flag = typer.Option(
         f"--{name}/--no-{name}" if field.type is bool else f"--{name}",
         *filter(None, [details["short"]]),

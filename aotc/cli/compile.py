@@ -29,8 +29,8 @@ def command(
 
     Example: aotc compile model.tflite --target cortex-m4 --name net -o generated
     """
-    with progress_bar("Compiling"):
-        compiled = aotc.compile(model, output, options, format=format, agent=agent, report=report)
+    with progress_bar("Compiling") as progress:
+        compiled = aotc.compile(model, output, options, format=format, agent=agent, report=report, progress=progress)
     if as_json:
         say_json(asdict(compiled))
         return

@@ -3,25 +3,48 @@
 import math
 import re
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from aotc.data import Data, read_cases
 from aotc.errors import InputError, naming, unknown
 from aotc.frontend import load, load_outline, read_file
 from aotc.frontend.formats import Format, identify
+from aotc.frontend.limits import check_limits
 from aotc.frontend.outline import Outline, outline_graph
 from aotc.frontend.plugins import load_plugins
 from aotc.ir import DType, Graph, Shape, verify
+from aotc.ops.rescaling import BYTES
 from aotc.ops.window import Layout
 from aotc.options import Options, Several, by_name
 from aotc.passes.boundary import Wishes, adapt_boundary
+from aotc.quantize.calibration import Account, Precision, Request, calibrate, check_is_float
 
 Model = Path | str | Graph
+Progress = Callable[[float], None]  # is told what share of the work is done
 _T = TypeVar("_T")
+_PRECISION_ALIASES = {"16x8": "int16", "float": "float32"}
+
+
+@dataclass(frozen=True)
+class Imported:
+    graph: Graph
+    notes: tuple[str, ...]  # on how it came about
+    quantization: Account | None  # if it was calibrated
 
 
 def read_model(model: Model, options: Options) -> tuple[Graph, list[str]]:
     """The graph, and notes on how it came about."""
+    imported = import_fully(model, options)
+    return imported.graph, list(imported.notes)
+
+
+def import_fully(
+    model: Model, options: Options, progress: Progress | None = None, data: Data | None = None
+) -> Imported:
+    """`data` is to calibrate on, in place of the file that the options name."""
     shapes = _parsed(options.input_shape, _shape)
     inputs = Wishes(
         _parsed(options.input_layout, parse_layout),
@@ -30,21 +53,31 @@ def read_model(model: Model, options: Options) -> tuple[Graph, list[str]]:
         _parsed(options.input_std, _numbers),
     )
     outputs = Wishes(_parsed(options.output_layout, parse_layout), _parsed(options.output_type, _dtype))
+    precisions, data = _parsed(options.precision, _precision), options.calibrate or None if data is None else data
+    if data is None and (precisions or options.min_snr is not None):
+        raise InputError("--precision and --min-snr say how to quantize. Add --calibrate, with typical inputs.")
     load_plugins(options.plugin)
-    notes: list[str] = []
-    if isinstance(model, Graph):
-        if shapes or options.calibrate:
-            raise InputError("A model from the builder has its shapes and its quantization. Leave those options out.")
-        graph = model
-    elif options.calibrate:
-        graph, notes = _calibrated(Path(model), shapes, options.calibrate)
-    else:
+    notes, account = list[str](), None
+    if not isinstance(model, Graph):
         graph = load(model, shapes, warn=notes.append)
+    elif shapes:
+        raise InputError("A model from the builder has its shapes. Leave --input-shape out.")
+    else:
+        graph = model
+    if data is not None:
+        names = [x.name for x in graph.inputs]
+        request = Request(options.min_snr, precisions, _in_bytes(names, inputs), _in_bytes(graph.outputs, outputs))
+        with nullcontext() if isinstance(model, Graph) else naming(model):
+            check_is_float(graph)
+        cases = read_cases(data, graph.inputs)
+        graph, account = calibrate(graph, cases, request, progress)
+        check_limits(graph)
+        notes += [*cases.warnings, *account.notes]
     if (inputs, outputs) != (Wishes(), Wishes()):
         is_onnx = not isinstance(model, Graph) and identify(read_file(Path(model)))[0] is Format.ONNX
         graph = adapt_boundary(graph, inputs, outputs, Layout.NCHW if is_onnx else Layout.NHWC)
     verify(graph)
-    return graph, notes
+    return Imported(graph, tuple(notes), account)
 
 
 def read_outline(model: Model, options: Options) -> Outline:
@@ -54,14 +87,12 @@ def read_outline(model: Model, options: Options) -> Outline:
     return load_outline(Path(model), _parsed(options.input_shape, _shape))
 
 
-def _calibrated(path: Path, shapes: dict[str, Shape], data: str) -> tuple[Graph, list[str]]:
-    from aotc.frontend.onnx.calibration import calibrate  # loading onnx takes a noticeable time
-
-    with naming(path):
-        format, contents = identify(read_file(path))
-        if format is not Format.ONNX:
-            raise InputError("--calibrate takes a float ONNX model. Quantize TFLite with its converter.")
-        return calibrate(contents, path, shapes, data)
+def _in_bytes(names: Iterable[str], wishes: Wishes) -> set[str]:
+    """Those that are to be 8 bits of the model's own numbers, and not pixels."""
+    pixels = {*wishes.means, *wishes.deviations}
+    return {
+        name for name in names if wishes.dtypes.get(name, wishes.dtypes.get("")) in BYTES and not pixels & {name, ""}
+    }
 
 
 def _parsed(settings: Several, parse: Callable[[str], _T]) -> dict[str, _T]:
@@ -81,6 +112,10 @@ def parse_layout(text: str) -> Layout:
 
 def _dtype(text: str) -> DType:
     return _choice("type", text, (DType.INT8, DType.UINT8, DType.FLOAT32))
+
+
+def _precision(text: str) -> Precision:
+    return _choice("precision", _PRECISION_ALIASES.get(text.lower(), text), Precision)
 
 
 def _words(text: str) -> list[str]:

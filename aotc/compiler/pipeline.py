@@ -7,7 +7,7 @@ from pathlib import Path
 
 import aotc
 from aotc.compiler.fitting import Fit, fit
-from aotc.compiler.importing import Model, read_model
+from aotc.compiler.importing import Model, Progress, import_fully
 from aotc.compiler.insight import describe_float_layers, describe_transposes, dump_graphs
 from aotc.compiler.provenance import source_sha256
 from aotc.compiler.savings import limit_notes, pruning_notes
@@ -31,6 +31,7 @@ from aotc.passes.sequences import unwrap_sequences
 from aotc.passes.signed import make_signed
 from aotc.passes.tables import tabulate
 from aotc.passes.transposed import expand_transposed_convs
+from aotc.quantize.calibration import Account
 from aotc.targets.boards import find_board, shipped_names
 from aotc.targets.cores import TARGETS, Target, find_target
 
@@ -66,6 +67,7 @@ class Build:
     source_sha256: str | None
     fit: Fit
     import_notes: tuple[str, ...]
+    quantization: Account | None = None
 
     @property
     def graph(self) -> Graph:
@@ -119,7 +121,7 @@ def resolve_target(options: Options) -> Target:
 
 def import_model(model: Model, options: Options) -> Graph:
     """The graph that defines the model's meaning under these options."""
-    return read_model(model, options)[0]
+    return import_fully(model, options).graph
 
 
 def run_passes(graph: Graph, passes: Sequence[Pass], options: Options) -> Graph:
@@ -141,10 +143,11 @@ def _history(graph: Graph, passes: Sequence[Pass], options: Options) -> list[tup
     return history
 
 
-def build(model: Model, options: Options) -> Build:
+def build(model: Model, options: Options, progress: Progress | None = None) -> Build:
     target = resolve_target(options)
-    imported, notes = read_model(model, options)
-    history = dict(_history(imported, PASSES, options))
+    imported = import_fully(model, options, progress)
+    history = dict(_history(imported.graph, PASSES, options))
     settings = Settings(options.name, target, options.weights_section, options.kernels_section)
     digest = None if isinstance(model, Graph) else source_sha256(Path(model))
-    return Build(options, target, history, digest, fit([*history.values()][-1], settings, options), tuple(notes))
+    fitted = fit([*history.values()][-1], settings, options)
+    return Build(options, target, history, digest, fitted, imported.notes, imported.quantization)

@@ -130,6 +130,10 @@ def _stack(array: Array, tensor: Tensor) -> Array:
     is_flat = array.ndim <= 2 and array.shape[-1:] == (tensor.type.elements,)
     if array.size and (wanted in present or is_flat):
         return array.reshape(-1, *tensor.shape)
+    if not array.size:
+        raise InputError(
+            f"The data for {tensor.name!r} has no cases: its shape is {list(array.shape)}. Give at least one."
+        )
     permuted = sorted(wanted) in map(sorted, present)
     raise InputError(
         f"The input {tensor.name!r} has the shape {list(tensor.shape)}, and the data has {list(array.shape)}. "

@@ -74,7 +74,7 @@ def sample(command, flag):
         return not default, (flag.secondary_opts if default else flag.opts)[:1]
     if inspect.isclass(hint) and issubclass(hint, enum.Enum):
         value = [*hint][-1].value
-    elif int in typing.get_args(hint):
+    elif {int, float} & set(typing.get_args(hint)):
         value = 7
     elif flag.metavar in ("FILE", "DIR"):
         return "a.b", [flag.opts[0], str(Path.cwd() / "a.b")]

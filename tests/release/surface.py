@@ -21,6 +21,7 @@ import typer
 import aotc
 from aotc import pytest_plugin
 from aotc.cli import application
+from aotc.ir import Graph
 from tests.support.commands import aotc_command
 
 _PROTOCOLS = ("__bool__", "__len__", "__iter__", "__array__")
@@ -88,7 +89,7 @@ def _result(path, hint):
     elif origin in (tuple, list, dict):
         yield f"{path} is {origin.__name__}"
         yield from _result(f"{path}[]", parts[-1])
-    elif dataclasses.is_dataclass(hint):
+    elif dataclasses.is_dataclass(hint) and hint is not Graph:  # which is only to be passed on
         yield from _members(path, hint)
         for name, each in typing.get_type_hints(hint).items():
             yield from _result(f"{path}.{name}", each)

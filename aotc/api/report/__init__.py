@@ -1,4 +1,4 @@
-"""One self-contained HTML page on a compiled model."""
+"""One self-contained HTML page on a compiled or a quantized model."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -12,7 +12,10 @@ from aotc.compiler.pipeline import Build
 from aotc.ir import Graph
 from aotc.kernels.selection import Choice, describe
 from aotc.passes.fusion import fuse_padding
+from aotc.quantize.calibration import Account
 from aotc.saving import save_bytes
+
+_ROW_HEIGHT = 40  # of a node in a graph, in pixels
 
 
 @dataclass(frozen=True)
@@ -34,15 +37,11 @@ def write_report(
 ) -> None:
     """`counts` are measurements in `unit`, by the name of a layer. Without them it shows the kernels' own estimates."""
     passes = list(built.history)
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["n"] = "{:,}".format
-    page = environment.get_template("page.html.j2").render(
+    _write(
+        "page.html.j2",
+        path,
+        title=f"{built.signature.name} on {built.signature.target}",
+        quantization=built.quantization,
         signature=built.signature,
         notes=built.notes,
         verdict=verdict,
@@ -52,6 +51,22 @@ def write_report(
         before=_graph_rows(built.history[passes[passes.index(fuse_padding.__name__) - 1]]),
         after=_graph_rows(built.program.graph),
     )
+
+
+def write_quantization_report(account: Account, title: str, path: Path | str) -> None:
+    _write("quantized.html.j2", path, title=title, quantization=account)
+
+
+def _write(template: str, path: Path | str, **values: object) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["n"] = "{:,}".format
+    page = environment.get_template(template).render(row_height=_ROW_HEIGHT, **values)
     save_bytes(Path(path), page.encode(errors="xmlcharrefreplace"))
 
 

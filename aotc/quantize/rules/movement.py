@@ -83,7 +83,7 @@ def quantization_behind(producers: Mapping[Tensor, Node], x: Tensor) -> Target |
         node = producers.get(waiting.pop())
         if node and isinstance(node.op, Dequantize) and is_narrow(node.inputs[0].type):
             targets.add(Target.of(node.inputs[0]))
-        elif node and _only_picks(node.op):
+        elif node and only_picks(node.op):
             sources = {each for each in node.inputs if each.type.dtype is DType.FLOAT32} - seen
             seen |= sources
             waiting += sources
@@ -92,7 +92,7 @@ def quantization_behind(producers: Mapping[Tensor, Node], x: Tensor) -> Target |
     return targets.pop() if len(targets) == 1 else None
 
 
-def _only_picks(op: Op) -> bool:
+def only_picks(op: Op) -> bool:
     return (
         isinstance(op, (*_RESHAPING, *_PICKING, Concat, Select, Maximum, Minimum, MaxPool, Relu))
         or (isinstance(op, Pad) and not op.value)

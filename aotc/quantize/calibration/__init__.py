@@ -1,0 +1,117 @@
+"""aotc's own quantizer: chooses a float graph's pairs from typical inputs, for `fold_pairs` to fold.
+
+The steps are those of `calibrate`, and docs/quantizing.md describes them.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from aotc.data import Cases
+from aotc.errors import BudgetError, InputError
+from aotc.ir import Graph
+from aotc.quantize.calibration.account import Account
+from aotc.quantize.calibration.batches import Sweep
+from aotc.quantize.calibration.channels import spans
+from aotc.quantize.calibration.equalizing import equalized
+from aotc.quantize.calibration.judging import Verdict, coarse_inputs, doubts, layer_accounts, shortfall
+from aotc.quantize.calibration.layers import Layer, Network, Precision
+from aotc.quantize.calibration.normal_form import normal_form
+from aotc.quantize.calibration.observing import check_cases, histograms, survey
+from aotc.quantize.calibration.pairing import Pairing
+from aotc.quantize.calibration.quality import decibels, worst_noise
+from aotc.quantize.calibration.search import Goal, Search
+
+__all__ = ["Account", "Precision", "Request", "calibrate", "check_is_float"]
+
+DEFAULT_GOAL = Goal(noise=0.01, upsets=0.01)
+_ATTEMPTS = 3  # at a goal that the sample meets and the whole data does not
+_STAGES = 5
+
+
+@dataclass(frozen=True)
+class Request:
+    min_snr: float | None = None  # in decibels, in place of the default goal
+    precisions: Mapping[str, Precision] = field(default_factory=dict)  # by a layer's name, or under "" for all
+    byte_inputs: Collection[str] = ()  # the names of those that must have an 8-bit form
+    byte_outputs: Collection[str] = ()
+
+    @property
+    def goal(self) -> Goal:
+        return DEFAULT_GOAL if self.min_snr is None else Goal(10 ** (-self.min_snr / 10))
+
+
+def check_is_float(graph: Graph) -> None:
+    computed = (x for node in normal_form(graph).nodes for x in node.outputs)
+    if any(x.type.quant for x in (*graph.sources, *computed)):
+        raise InputError("This model is already quantized. Leave --calibrate out.")
+
+
+def calibrate(
+    graph: Graph, cases: Cases, request: Request, progress: Callable[[float], object] | None = None
+) -> tuple[Graph, Account]:
+    """The integer graph, whose inputs and outputs are still float."""
+
+    def stage(index: int) -> Callable[[float], object]:
+        return lambda share: progress and progress((index + share) / _STAGES)
+
+    check_cases(cases, graph.inputs)
+    floats = normal_form(graph)
+    _precisions(Network(floats, request.byte_inputs, request.byte_outputs), request)  # a wrong name is told at once
+    with np.errstate(all="ignore"):  # what is not finite is refused where it matters
+        everything, scalable = Sweep(cases, np.arange(len(cases)), stage(0)), list(spans(floats, request.byte_inputs))
+        found = survey(floats, scalable, everything)
+        typical = replace(everything, chosen=np.delete(everything.chosen, found.outliers))
+        spreads = survey(floats, scalable, typical).spreads if len(found.outliers) else found.spreads
+        balanced, rescaled = equalized(floats, scalable, spreads)
+
+        network = Network(balanced, request.byte_inputs, request.byte_outputs)
+        seen = histograms(network, replace(typical, progress=stage(1)))
+        sample = replace(typical, progress=stage(2)).sample(network.graph)
+        pairing = Pairing(network, {pool: each.targets() for pool, each in seen.items()}, sample)
+        search = Search(pairing)
+
+        (start, free), aim = _precisions(network, request), request.goal
+        for _ in range(_ATTEMPTS):
+            chosen = search.candidate(search.widened(start, free, aim))
+            verdict = Verdict.of(floats, chosen.graph, replace(typical, progress=stage(3)))
+            if (
+                verdict.meets(request.goal)
+                or not free
+                or not aim.is_met(on_sample := search.deviations(chosen.precisions))
+            ):
+                break
+            aim = replace(aim, noise=0.8 * worst_noise(on_sample) * min(request.goal.noise / verdict.noise, 1))
+        layers = layer_accounts(search, chosen, sample)
+    stage(4)(1)
+
+    misses = [] if verdict.meets(request.goal) else [shortfall(verdict, request.goal, layers)]
+    if misses and request.min_snr is not None:
+        raise BudgetError(misses[0])
+    floated = [layer for layer in free if chosen.precisions[layer] is Precision.FLOAT32 and layer.has_weights]
+    return chosen.graph, Account(
+        cases=len(cases),
+        outliers=tuple(found.outliers.tolist()),
+        goal_db=decibels(request.goal.noise),
+        reaches_goal=not misses,
+        outputs=verdict.outputs(),
+        float_accuracy=verdict.float_accuracy,
+        accuracy=verdict.accuracy,
+        layers=layers,
+        equalized=tuple(rescaled),
+        warnings=(*misses, *coarse_inputs(pairing), *doubts(verdict, len(typical.chosen), floated)),
+    )
+
+
+def _precisions(network: Network, request: Request) -> tuple[dict[Layer, Precision], list[Layer]]:
+    """Where each layer starts, and those that the search may widen. A precision for all holds unless a goal is set."""
+    everywhere = request.precisions.get("")
+    named = {layer: each for name, each in request.precisions.items() if name for layer in network.named(name)}
+    start, free = {}, []
+    for layer in network.layers:
+        precision = layer.fixed or named.get(layer) or everywhere or Precision.INT8
+        start[layer] = Precision.INT8 if precision is Precision.INT4 and not layer.has_weights else precision
+        if not (layer.fixed or layer in named or (everywhere and request.min_snr is None)):
+            free.append(layer)
+    return start, free

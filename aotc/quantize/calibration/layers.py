@@ -1,0 +1,242 @@
+"""Divides a float graph into layers, each of which has a precision, and finds the tensors that share a scale.
+
+A layer's precision is that of what it reads: its inputs and its weights. It writes whatever its readers take.
+"""
+
+import fnmatch
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+import numpy as np
+
+from aotc.errors import unknown
+from aotc.ir import DType, Graph, Node, Tensor
+from aotc.ops.linear import Linear
+from aotc.ops.movement import Movement, Reshape, Transpose
+from aotc.ops.plain import Arithmetic, Operation
+from aotc.ops.reduction import ExtremePosition
+from aotc.ops.softmax import Softmax
+from aotc.ops.standardization import Standardize
+from aotc.ops.tail import BiasAdd, Clamping
+from aotc.quantize.calibration.normal_form import affine_terms, has_float_weights, is_float
+from aotc.quantize.rule import as_it_is, rule_for
+from aotc.quantize.rules.movement import only_picks
+
+_MASK = -1e4  # the mildest that is in common use
+
+
+class Precision(StrEnum):
+    """From the cheapest to the finest."""
+
+    INT4 = "int4"  # weights, with activations of 8 bits
+    INT8 = "int8"
+    INT16 = "int16"  # activations, with weights of 8 bits
+    FLOAT32 = "float32"
+
+    @property
+    def activations(self) -> DType:
+        return DType.INT8 if self is Precision.INT4 else DType(self.value)
+
+    @property
+    def weights(self) -> DType:
+        return DType.INT8 if self is Precision.INT16 else DType(self.value)
+
+
+@dataclass(eq=False)
+class Layer:
+    nodes: list[Node]
+    reads: list[Tensor]  # its float inputs
+    fixed: Precision | None = None  # if it can have no other
+    edge: str = ""  # "input" or "output", if it computes nothing and stands for the rounding there
+    is_table: bool = False  # a function of one element
+
+    @property
+    def name(self) -> str:
+        return self.nodes[0].source_names[0]
+
+    @property
+    def operator(self) -> str:
+        op = self.nodes[0].op
+        return self.edge or str(getattr(op, "function", getattr(op, "operation", op.name)))
+
+    @property
+    def multiplications(self) -> int:
+        return sum(node.op.multiplications(*node.input_types) for node in self.nodes)
+
+    @property
+    def has_weights(self) -> bool:
+        return has_float_weights(self.nodes[0])
+
+    @property
+    def gives_floats(self) -> bool:
+        """Whether that costs it no more than giving integers."""
+        return self.is_table or self.edge == "input" or type(self.nodes[0].op) is Softmax
+
+
+Precisions = Mapping[Layer, Precision]
+
+
+@dataclass(eq=False)
+class Pool:
+    """Tensors that are moved or picked from each other, and so are quantized alike."""
+
+    tensors: list[Tensor]
+    writers: list[Layer] = field(default_factory=list)
+    readers: list[Layer] = field(default_factory=list)
+
+
+class Network:
+    """`graph` is in normal form. The inputs and outputs that are named must have an 8-bit form."""
+
+    def __init__(self, graph: Graph, byte_inputs: Collection[str] = (), byte_outputs: Collection[str] = ()) -> None:
+        self.layers: list[Layer] = []
+        self.owners: dict[Node, Layer] = {}
+        self.pools: dict[Tensor, Pool] = {}
+        self._edges: dict[Node, tuple[str, Precision | None]] = {}
+        self.graph = self._with_edges(graph, byte_inputs, byte_outputs)
+        self._masked = _masked(self.graph)
+        self._raw = set(self.graph.inputs)  # the inputs, as they are moved and normalised
+        self._roots: dict[Tensor, Tensor] = {}  # of the results of tables
+        self._tables: dict[Tensor, Layer] = {}  # by their root
+        for node in self.graph.nodes:
+            self._take(node)
+        for layer in self.layers:
+            for x in layer.reads:
+                self.pool(x).readers.append(layer)
+            for node in layer.nodes:
+                for x in node.outputs:
+                    self.pool(x).writers.append(layer)
+        self._drop_idle_outputs()
+
+    def pool(self, x: Tensor) -> Pool:
+        return self.pools.setdefault(x, Pool([x]))
+
+    def is_edge(self, node: Node) -> bool:
+        return node in self._edges
+
+    def named(self, pattern: str) -> list[Layer]:
+        """By any of the model's names for them, or else by a pattern with `*`."""
+        by_name = defaultdict(list)
+        for layer in self.layers:
+            for name in dict.fromkeys(name for node in layer.nodes for name in node.source_names):
+                by_name[name].append(layer)
+        names = [pattern] if pattern in by_name else [name for name in by_name if fnmatch.fnmatchcase(name, pattern)]
+        if not names:
+            raise unknown("layer", pattern, dict.fromkeys(layer.name for layer in self.layers))
+        return [layer for name in names for layer in by_name[name]]
+
+    def _with_edges(self, graph: Graph, byte_inputs: Collection[str], byte_outputs: Collection[str]) -> Graph:
+        def edge(kind: str, name: str, x: Tensor, precision: Precision | None) -> Node:
+            node = Node(Reshape(shape=x.shape), (x,), (replace(x),), (name,))
+            self._edges[node] = kind, precision
+            return node
+
+        first = {
+            x: edge("input", x.name, x, Precision.INT8) for x in graph.inputs if x.name in byte_inputs and is_float(x)
+        }
+
+        def current(x: Tensor) -> Tensor:
+            return first[x].output if x in first else x
+
+        last = {
+            name: edge("output", name, current(x), Precision.INT8 if name in byte_outputs else None)
+            for name, x in graph.outputs.items()
+            if is_float(x) and not x.is_constant
+        }
+        nodes = (replace(node, inputs=tuple(map(current, node.inputs))) for node in graph.nodes)
+        outputs = {**graph.outputs, **{name: node.output for name, node in last.items()}}
+        return replace(graph, nodes=(*first.values(), *nodes, *last.values()), outputs=outputs)
+
+    def _take(self, node: Node) -> None:
+        op, reads = node.op, [x for x in node.inputs if is_float(x) and not x.is_constant]
+        picks = only_picks(op) or isinstance(op, Movement | Clamping)
+        if not reads:
+            return
+        if node in self._edges:
+            kind, precision = self._edges[node]
+            self._add(Layer([], reads, precision, kind), node)
+            self._join(node.output, reads[0])
+        elif node.outputs[0] in self._masked or not self._masked.isdisjoint(reads):
+            if bounded := [x for x in reads if x not in self._masked]:  # the scores, for the layer that gives them
+                self._add(Layer([], bounded), node)
+        elif self._raw.issuperset(reads) and (picks or affine_terms(node)):
+            self._raw.add(node.output)
+            for x in reads if picks else ():
+                self._join(node.output, x)
+        elif layer := self._finished_by(node):
+            self._add(layer, node)
+        elif (root := self._root(node, reads)) and (not picks or reads[0] in self._roots):
+            if root not in self._tables:
+                self._tables[root] = Layer([], [root], is_table=True)
+            self._roots[node.output] = root
+            self._add(self._tables[root], node)
+        elif picks:
+            for x in reads:
+                self._join(node.output, x)
+        else:
+            self._add(Layer([], reads, None if self._has_integer_form(node) else Precision.FLOAT32), node)
+
+    def _add(self, layer: Layer, node: Node) -> None:
+        if not layer.nodes:
+            self.layers.append(layer)
+        layer.nodes.append(node)
+        self.owners[node] = layer
+
+    def _join(self, a: Tensor, b: Tensor) -> None:
+        small, large = sorted((self.pool(a), self.pool(b)), key=lambda pool: len(pool.tensors))
+        if small is not large:
+            large.tensors += small.tensors
+            self.pools.update(dict.fromkeys(small.tensors, large))
+
+    def _finished_by(self, node: Node) -> Layer | None:
+        """The layer that can take this scaling or shifting in its stride, with no rounding before it."""
+        terms = affine_terms(node)
+        before = self.graph.producers.get(terms[0]) if terms and self.graph.uses[terms[0]] == 1 else None
+        if not before or not (layer := self.owners.get(before)) or layer.is_table or layer.edge:
+            return None
+        is_bias = type(node.op) is BiasAdd and isinstance(before.op, Linear)
+        return layer if is_bias or type(layer.nodes[0].op) is Standardize or affine_terms(layer.nodes[0]) else None
+
+    def _root(self, node: Node, reads: list[Tensor]) -> Tensor | None:
+        """The tensor of which each element of the result is the same function."""
+        roots = {self._roots.get(x, x) for x in reads}
+        is_uniform = all(x in reads or (x.data is not None and (x.data == x.data.flat[0]).all()) for x in node.inputs)
+        if not (node.op.elementwise and len(node.outputs) == 1 and len(roots) == 1 and is_uniform):
+            return None
+        return roots.pop() if is_float(node.output) and node.output.shape == reads[0].shape else None
+
+    def _has_integer_form(self, node: Node) -> bool:
+        op, before = node.op, self.graph.producers.get(node.inputs[0])
+        if type(op) is Arithmetic and not affine_terms(node):
+            return op.operation in (Operation.ADD, Operation.SUB, Operation.MUL, Operation.PRELU)
+        if isinstance(op, ExtremePosition) and before and type(before.op) is Softmax:
+            return False
+        return rule_for(op) is not as_it_is and (not isinstance(op, Linear) or has_float_weights(node))
+
+    def _drop_idle_outputs(self) -> None:
+        """A result that comes as floats is not rounded on its way out."""
+        for layer in [each for each in self.layers if each.edge == "output" and not each.fixed]:
+            pool = self.pool(layer.reads[0])
+            if all(each.gives_floats or each.edge for each in pool.writers):
+                self.layers.remove(layer)
+                pool.readers.remove(layer)
+                del self.owners[layer.nodes[0]]
+
+
+def _masked(graph: Graph) -> set[Tensor]:
+    """The tensors from an attention mask to its softmax. No scale spans both the scores and the mask's infinities."""
+
+    def passes_on(node: Node) -> bool:
+        return node.op.elementwise or isinstance(node.op, Movement | Transpose)
+
+    ahead: set[Tensor] = set()
+    for node in reversed(graph.nodes):
+        if type(node.op) is Softmax or (passes_on(node) and node.outputs[0] in ahead):
+            ahead.update(filter(is_float, node.inputs))
+    masked = {x for x in ahead if x.data is not None and np.min(x.data) <= _MASK}
+    for node in graph.nodes:
+        if node.outputs[0] in ahead and passes_on(node) and not masked.isdisjoint(node.inputs):
+            masked.add(node.output)
+    return masked

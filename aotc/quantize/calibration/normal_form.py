@@ -1,0 +1,156 @@
+"""One spelling for each float layer, whichever frontend it came from.
+
+A product with constant weights is a `Linear` and then one `BiasAdd`, which hold whatever else scaled or shifted its
+filters. Any other scaling or shifting is `Arithmetic` with a constant.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from aotc.ir import Array, DType, Graph, Node, Op, Tensor
+from aotc.ops.linear import Dense, Linear
+from aotc.ops.matmul import MatMul
+from aotc.ops.movement import Reshape, Transpose
+from aotc.ops.plain import Arithmetic, Operation
+from aotc.ops.reference import apply
+from aotc.ops.standardization import BatchNorm
+from aotc.ops.tail import BiasAdd
+
+_ONE, _ZERO = np.ones(()), np.zeros(())
+
+
+def normal_form(graph: Graph) -> Graph:
+    form = _Form(graph)
+    for node in graph.nodes:
+        form.take(replace(node, inputs=tuple(map(form.current, node.inputs))))
+    return replace(
+        graph,
+        nodes=tuple(dict.fromkeys(form.producers.values())),
+        outputs={name: form.current(x) for name, x in graph.outputs.items()},
+        states=tuple(replace(state, next=form.current(state.next)) for state in graph.states),
+    ).without_dead_nodes()
+
+
+def has_float_weights(node: Node) -> bool:
+    return isinstance(node.op, Linear) and node.inputs[1].is_constant and is_float(node.inputs[1])
+
+
+def is_float(x: Tensor) -> bool:
+    return x.type.dtype is DType.FLOAT32
+
+
+def float_constant(name: str, data: Array) -> Tensor:
+    return Tensor.constant(name, np.asarray(data, np.float32))
+
+
+def affine_terms(node: Node) -> tuple[Tensor, Array, Array] | None:
+    """If it gives `x * gains + offsets` for constant gains and offsets, those three."""
+    op, variables = node.op, [x for x in node.inputs if not x.is_constant]
+    if len(variables) != 1 or not is_float(x := variables[0]) or x.shape != node.outputs[0].shape:
+        return None
+    constants, is_first = (
+        [each.data.astype(np.float64) for each in node.inputs if each.data is not None],
+        x is node.inputs[0],
+    )
+    if type(op) is BatchNorm and is_first:
+        return x, *op.as_affine(x.type.rank, *constants)
+    if type(op) is BiasAdd and is_first:
+        return x, _ONE, constants[0].reshape(-1, *[1] * (x.type.rank - 1 - op.bias_axis(x.type)))
+    if type(op) is not Arithmetic:
+        return None
+    (c,) = constants
+    if op.operation is Operation.DIV:
+        return (x, 1 / c, _ZERO) if is_first and c.all() else None
+    difference = (x, _ONE, -c) if is_first else (x, -_ONE, c)
+    return {Operation.ADD: (x, _ONE, c), Operation.SUB: difference, Operation.MUL: (x, c, _ZERO)}.get(op.operation)
+
+
+class _Form:
+    def __init__(self, graph: Graph) -> None:
+        self.producers: dict[Tensor, Node] = {}  # in running order
+        self._uses = graph.uses.copy()
+        self._replacements: dict[Tensor, Tensor] = {}
+        self._transposed: dict[Tensor, Tensor] = {}  # so that layers go on sharing their weights
+
+    def current(self, x: Tensor) -> Tensor:
+        return self._replacements.get(x, x)
+
+    def take(self, node: Node) -> None:
+        if all(x.is_constant for x in node.inputs):
+            for old, value in zip(node.outputs, apply(node.op, *(x.value for x in node.inputs)), strict=True):
+                self._replace(old, Tensor(node.inputs[0].name, value.type, value.data))
+        elif has_float_weights(linear := self._as_dense(node)):
+            self._add_with_bias(linear)
+        elif not (terms := affine_terms(node)):
+            self._set(node)
+        elif self._absorb(node.origins, *terms):
+            self._replace(node.output, terms[0])
+        elif type(node.op) is Arithmetic:
+            self._set(node)
+        else:
+            self._add_as_arithmetic(node, *terms)
+
+    def _set(self, node: Node) -> None:
+        self.producers.update(dict.fromkeys(node.outputs, node))
+
+    def _replace(self, old: Tensor, new: Tensor) -> None:
+        self._replacements[old], self._uses[new] = new, self._uses[old]
+
+    def _as_dense(self, node: Node) -> Node:
+        op = node.op
+        if type(op) is not MatMul or op.transpose_a or (b := node.inputs[1]).data is None or b.type.rank != 2:
+            return node
+        if not op.transpose_b and b not in self._transposed:
+            self._transposed[b] = Tensor.constant(b.name, b.data.T)
+            self._uses[self._transposed[b]] = self._uses[b]
+        return replace(node, op=Dense(), inputs=(node.inputs[0], b if op.transpose_b else self._transposed[b]))
+
+    def _add_with_bias(self, node: Node) -> None:
+        assert isinstance(node.op, Linear)
+        sums, bias = replace(node.output), float_constant("bias", np.zeros(node.inputs[1].shape[0]))
+        self._set(replace(node, outputs=(sums,)))
+        self._set(replace(node, op=BiasAdd(axis=node.op.filter_axis(sums.type.rank)), inputs=(sums, bias)))
+
+    def _add_as_arithmetic(self, node: Node, x: Tensor, gains: Array, offsets: Array) -> None:
+        def add(op: Op, operand: Tensor, constant: Array, result: Tensor) -> Tensor:
+            self._set(Node(op, (operand, float_constant(result.name, constant)), (result,), node.origins))
+            return result
+
+        if (gains != 1).any():
+            x = add(Arithmetic(operation=Operation.MUL), x, gains, replace(node.output))
+        add(Arithmetic(operation=Operation.ADD), x, offsets, node.output)
+
+    def _absorb(self, origins: tuple[str, ...], x: Tensor, gains: Array, offsets: Array) -> bool:
+        """Has an earlier layer give `x * gains + offsets` in place of `x`, if one can."""
+        if self._uses[x] != 1 or not (node := self.producers.get(x)) or not np.isfinite(gains * offsets).all():
+            return False
+        op, source = node.op, node.inputs[0]
+        if type(op) is Reshape:
+            return self._absorb(
+                origins, source, *(np.broadcast_to(c, x.shape).reshape(source.shape) for c in (gains, offsets))
+            )
+        if type(op) is Transpose:
+            back = np.argsort(op.permutation)
+            return self._absorb(
+                origins, source, *(np.broadcast_to(c, x.shape).transpose(back) for c in (gains, offsets))
+            )
+        if type(op) is MatMul and not offsets.any() and not np.ptp(gains):  # as attention scales its scores
+            return self._absorb(origins, source, np.asarray(gains.flat[0]), _ZERO)
+        if type(op) is not BiasAdd or not (linear := self.producers.get(source)) or not has_float_weights(linear):
+            return False
+        by_filter = [each for c in (gains, offsets) if (each := _by_filter(c, x, op.axis)) is not None]
+        if len(by_filter) < 2 or ((by_filter[0] != 1).any() and self._uses[linear.inputs[1]] > 1):
+            return False
+        (gains, offsets), weights, bias = by_filter, linear.inputs[1], node.inputs[1]
+        if (gains != 1).any():
+            scaled = float_constant(weights.name, (weights.value.data.T * gains).T)
+            self._set(replace(linear, inputs=(linear.inputs[0], scaled)))
+        shifted = float_constant(bias.name, bias.value.data * gains + offsets)
+        self._set(replace(node, inputs=(source, shifted), origins=tuple(dict.fromkeys(node.origins + origins))))
+        return True
+
+
+def _by_filter(constant: Array, x: Tensor, axis: int) -> Array | None:
+    rows = np.moveaxis(np.broadcast_to(constant, x.shape), axis, 0).reshape(x.shape[axis], -1)
+    return None if np.ptp(rows, axis=1).any() else rows[:, 0]

@@ -1,0 +1,92 @@
+"""Checks the calibration data, and gathers what the float model does on it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from aotc.data import Cases
+from aotc.errors import InputError
+from aotc.ir import Array, Graph, Tensor
+from aotc.quantize.calibration.batches import Sweep, Values
+from aotc.quantize.calibration.channels import Span
+from aotc.quantize.calibration.equalizing import Spread, watched
+from aotc.quantize.calibration.layers import Network, Pool
+from aotc.quantize.calibration.normal_form import has_float_weights, is_float
+from aotc.quantize.calibration.ranges import Histogram
+
+OUTLYING = 4  # times the peak of the other cases
+_MOST_OUTLIERS = 0.04  # any more are part of what the model must handle
+_LEAST_CASES = 5  # that say what is usual
+_LOOKOUTS = 8  # layers in which to look for outliers
+
+
+def check_cases(cases: Cases, inputs: Sequence[Tensor]) -> None:
+    for x, array in zip(inputs, cases.arrays, strict=True):
+        peaks = (
+            np.maximum(array.reshape(len(array), -1).max(1), -array.reshape(len(array), -1).min(1))
+            if is_float(x)
+            else np.zeros(1)
+        )
+        if len(bad := np.flatnonzero(~np.isfinite(peaks))):
+            raise InputError(
+                f"The calibration data for {x.name!r} holds NaN or infinity in {len(bad):,} of its {len(array):,} "
+                f"cases, first in case {bad[0]}. Leave those out."
+            )
+    if all(array.min() == array.max() for array in cases.arrays):
+        sameness = f"every value in it is {cases.arrays[0].flat[0]:g}"
+    elif len(cases) > 1 and all((array.min(0) == array.max(0)).all() for array in cases.arrays):
+        sameness = f"its {len(cases):,} cases are all the same"
+    else:
+        return
+    raise InputError(f"The calibration data is constant: {sameness}. Give a hundred or so typical inputs.")
+
+
+@dataclass(frozen=True)
+class Survey:
+    spreads: Mapping[Tensor, Spread]
+    outliers: Array  # their places in the sweep
+
+
+def survey(graph: Graph, spans: Sequence[Span], sweep: Sweep) -> Survey:
+    spreads = {x: Spread(channels) for span in spans for x, channels in watched(span)}
+    sums = [node.output for node in graph.nodes if has_float_weights(node)]
+    lookouts = [*filter(is_float, graph.inputs), *sums[:: -(-len(sums) // _LOOKOUTS) or 1]]
+    peaks = []
+    for values in _finite(graph, sweep, [*sums, *filter(is_float, graph.outputs.values())]):
+        peaks.append([np.abs(values[x]).reshape(len(values[x]), -1).max(1) for x in lookouts])
+        for x, spread in spreads.items():
+            spread.add(values[x])
+    return Survey(spreads, _outliers(np.concatenate(peaks, 1)) if lookouts else np.zeros(0, int))
+
+
+def histograms(network: Network, sweep: Sweep) -> dict[Pool, Histogram]:
+    """Of each pool's values as its layers read them."""
+    reads = dict.fromkeys(x for layer in network.layers for x in layer.reads)
+    found = {network.pool(x): Histogram() for x in reads}
+    for values in _finite(network.graph, sweep, list(reads)):
+        for x in reads:
+            found[network.pool(x)].add(values[x])
+    return found
+
+
+def _finite(graph: Graph, sweep: Sweep, tensors: Sequence[Tensor]) -> Iterable[Values]:
+    done = 0
+    for values in sweep.batches(graph):
+        for x in tensors:
+            if not (is_finite := np.isfinite(values[x]).reshape(len(values[x]), -1).all(1)).all():
+                raise InputError(
+                    f"On calibration case {sweep.chosen[done + is_finite.argmin()]}, the float model itself has NaN or "
+                    f"infinity in {x.name!r}. Check that the data is scaled as it was in training."
+                )
+        done += len(values[graph.inputs[0]])
+        yield values
+
+
+def _outliers(peaks: Array) -> Array:
+    """From a row for each tensor, the few cases that go far beyond all the others in any."""
+    count = peaks.shape[1]
+    if count < _LEAST_CASES:
+        return np.zeros(0, int)
+    usual = np.sort(peaks, 1)[:, -1 - max(1, int(_MOST_OUTLIERS * count)), None]
+    return np.flatnonzero(((peaks > OUTLYING * usual) & (usual > 0)).any(0))

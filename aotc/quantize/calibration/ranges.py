@@ -1,0 +1,74 @@
+"""From the values that a tensor takes, to the scale and zero point that lose the least of them."""
+
+import numpy as np
+
+from aotc.ir import Array, DType
+from aotc.quantize.reals import Target
+
+_DROPPED_BITS = 18  # of a float32, which leaves 32 bins in an octave
+_TAIL = 8  # the values at each end that say how quickly they thin out
+_UNSEEN = np.array([0.15, 0.5, 1.0, 2.4])  # the means of the quarters of an exponential distribution
+_FRACTIONS = np.concatenate([np.arange(128, 16, -1) / 128, np.arange(32, 0, -1) / 256])
+_HEADROOM = 2  # of int16, in which a bit costs little
+_LEAST_SCALE = 2.0**-60
+
+
+class Histogram:
+    """Its bins are floats of few digits, so it needs no range in advance."""
+
+    def __init__(self) -> None:
+        self._counts = np.zeros(1 << 32 - _DROPPED_BITS, np.int64)
+        self.low = self.high = 0.0
+
+    def add(self, values: Array) -> None:
+        bins = np.ascontiguousarray(values).view(np.uint32).ravel() >> _DROPPED_BITS
+        self._counts += np.bincount(bins, minlength=len(self._counts))
+        self.low, self.high = min(self.low, float(values.min())), max(self.high, float(values.max()))
+
+    def targets(self) -> dict[DType, Target]:
+        (bins,) = np.nonzero(self._counts)
+        middles = ((2 * bins + 1) << _DROPPED_BITS - 1).astype(np.uint32).view(np.float32).astype(np.float64)
+        below, above = (
+            _Side(sign * middles, self._counts[bins], sign * end) for sign, end in ((-1, self.low), (1, self.high))
+        )
+        lows, highs = below.ends, above.ends
+        steps = (lows[:, None] + highs) / 255
+        errors = below.clipping[:, None] + above.clipping + below.rounding(steps) + above.rounding(steps)
+        row, column = np.unravel_index(errors.argmin(), errors.shape)
+        step = _scale(float(steps[row, column]))
+        return {
+            DType.INT8: Target(DType.INT8, step, min(round(float(lows[row]) / step) - 128, 127)),
+            DType.INT16: Target(DType.INT16, _scale(_HEADROOM * max(lows.max(), highs.max()) / 32767)),
+        }
+
+
+class _Side:
+    """The magnitudes of the values of one sign, with one more beyond them, as other cases would bring."""
+
+    def __init__(self, values: Array, counts: Array, end: float) -> None:
+        kept = (values > 0) & (values > end * 2.0**-24) & (end > 0)
+        self.values, self.counts = np.minimum(values[kept], end), counts[kept].astype(np.float64)
+        self.ends = np.zeros(1)
+        if kept.any():
+            self.values[-1] = end
+            greatest = np.repeat(self.values[-_TAIL - 1 :], np.minimum(counts[kept][-_TAIL - 1 :], _TAIL + 1))[
+                -_TAIL - 1 :
+            ]
+            unseen = end + (greatest.mean() - greatest[0]) * _UNSEEN
+            self.values = np.concatenate([self.values, unseen])
+            self.counts = np.concatenate([self.counts, np.full(len(unseen), 1 / len(unseen))])
+            self.ends = np.concatenate([np.linspace(unseen[-1], end, 16, endpoint=False), end * _FRACTIONS])
+        self.clipping = (np.square(np.maximum(self.values - self.ends[:, None], 0)) * self.counts).sum(1)
+
+    def rounding(self, steps: Array) -> Array:
+        """A value far below a step is lost whole, and the others are off by an even share of one."""
+        small = np.searchsorted(self.values, steps / np.sqrt(12))
+        energies, counts = (
+            np.concatenate([[0], np.cumsum(x)]) for x in (np.square(self.values) * self.counts, self.counts)
+        )
+        return np.asarray(energies[small] + (counts[-1] - counts[small]) * np.square(steps) / 12)
+
+
+def _scale(step: float) -> float:
+    """A tensor that was only ever zero gets the range of a unit."""
+    return float(np.float32(max(step, _LEAST_SCALE) if step else 1 / 255))
