@@ -6,18 +6,31 @@ import pytest
 from aotc.compiler.pipeline import build
 from aotc.ir import DType
 from aotc.kernels.catalogue import kernels_in
+from aotc.ops.pool import AveragePool
 from aotc.ops.reference import evaluate
 from aotc.options import Options
-from tests.support.graphs import Network, conv_layer, dense_layer, depthwise_layer, layers
+from tests.support.graphs import Network, conv_layer, dense_layer, depthwise_layer, layers, pool_layer
 from tests.support.kernel_tester import check_kernels
 from tests.support.running import run_emitted
 
 UNITS = [("vfp", "cortex-m4"), ("helium_float", "cortex-m55"), ("rv32f", "rv32imafc")]
 
 
+def whole_average_layer(rng):
+    net = Network(rng)
+    x, op = (
+        net.input((1, 7, 9, net.pick(3, 8, 13)), DType.FLOAT32),
+        AveragePool(size=net.pick((2, 2), (3, 4)), strides=(2, 1)),
+    )
+    return net.finish(net.activate(net.builder.add(op, x)))
+
+
 @pytest.mark.parametrize(("package", "core"), UNITS)
 def test_tiles_are_within_the_bound_of_the_reference(package, core):
-    graphs = layers(1, 90, (conv_layer, conv_layer, depthwise_layer, dense_layer), dtype=DType.FLOAT32)
+    graphs = layers(
+        1, 150, (conv_layer, conv_layer, depthwise_layer, dense_layer, pool_layer, pool_layer), dtype=DType.FLOAT32
+    )
+    graphs = [*layers(1, 6, [whole_average_layer]), *graphs]
     ran = check_kernels(kernels_in(f"aotc.targets.{package}"), core, graphs, 14)
     blocks = [kernel.micro.blocks for kernel in ran]
     assert {(bool(each.filters), bool(each.last)) for each in blocks} == {(True, True), (True, False), (False, True)}

@@ -1,9 +1,10 @@
 """The tiles of maximum and average pools over a sliding window."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from aotc.ir import TensorType
+from aotc.ir import DType, TensorType
 from aotc.kernels.contract import Job, Stages, require
 from aotc.kernels.geometry import Geometry
 from aotc.kernels.requantize.averages import Average, pool_average
@@ -18,7 +19,8 @@ class PoolLayer:
     input: TensorType
     output: TensorType
     geometry: Geometry
-    clamp: Bounds
+    clamp: Bounds  # of integers
+    float_bounds: tuple[float, float]
 
     @cached_property
     def has_one_divisor(self) -> bool:
@@ -42,8 +44,10 @@ class PoolLayer:
         return pool_average(plain, self.input, self.output, self.geometry.taps, self.clamp)
 
     @property
-    def padding(self) -> int:
+    def padding(self) -> float:
         """A value that changes no result: for an average whose divisors differ, one that changes no sum."""
+        if self.input.dtype is DType.FLOAT32:
+            return 0 if self.op.is_average else -math.inf
         if not self.op.is_average:
             return self.input.dtype.limits[0]
         return self.average.origin if self.geometry.is_padded and self.has_one_divisor else 0
@@ -53,9 +57,11 @@ def pool_layer(job: Job) -> PoolLayer:
     """For `Job.shared`: a pool, and any clamps after it."""
     stages = Stages(job)
     op, node = stages.expect(MaxPool, AveragePool)
-    x, y, clamp = node.inputs[0].type, node.output.type, stages.take_clamps(node.output)
+    x, y, is_float = node.inputs[0].type, node.output.type, node.output.type.dtype is DType.FLOAT32
+    clamp = (0, 0) if is_float else stages.take_clamps(node.output)
+    float_bounds = stages.take_float_clamps(node.output) if is_float else (-math.inf, math.inf)
     stages.expect_end()
-    return PoolLayer(op, x, y, Geometry.of_window(op.window, op.layout, x.shape, y.shape), clamp)
+    return PoolLayer(op, x, y, Geometry.of_window(op.window, op.layout, x.shape, y.shape), clamp, float_bounds)
 
 
 class TiledPool(WindowKernel):

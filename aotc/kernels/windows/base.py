@@ -27,7 +27,7 @@ class Slide:
     geometry: Geometry
     dtype: DType
     out_dtype: DType
-    padding: int  # the value of an input outside the image
+    padding: Any  # the value of an input outside the image
     groups: int = 1  # of a convolution
     is_by_channel: bool = False  # whether each output reads one channel, as in a depthwise layer or a pool
 

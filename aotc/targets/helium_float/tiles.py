@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from aotc.asm import Address, Function, Register
 from aotc.asm.helium import HELIUM_FLOAT, LOAD_WORDS, STORE_WORDS, mask, stream, vector
-from aotc.kernels.depthwise.floats import depthwise_tile
-from aotc.kernels.floats import FloatUnit, Product
-from aotc.kernels.gemm.floats import gemm_tiles
+from aotc.kernels.depthwise.float_tiles import depthwise_tile
+from aotc.kernels.float_tiles import FloatUnit, Product
+from aotc.kernels.gemm.float_tiles import gemm_tiles
+from aotc.kernels.pool.float_tiles import pool_tiles
 from aotc.targets.helium.mover import MOVER
 
 
@@ -41,4 +42,4 @@ class _Unit(FloatUnit):
 
 
 _UNIT = _Unit()
-TILES = [*gemm_tiles(_UNIT, MOVER, (3, 8), (4, 4), (1, 16)), depthwise_tile(_UNIT, 8)]
+TILES = [*gemm_tiles(_UNIT, MOVER, (3, 8), (4, 4), (1, 16)), depthwise_tile(_UNIT, 8), *pool_tiles(_UNIT, 8)]

@@ -5,9 +5,10 @@ from itertools import cycle
 
 from aotc.asm import Function, Register
 from aotc.asm.vfp import VFP
-from aotc.kernels.depthwise.floats import depthwise_tile
-from aotc.kernels.floats import FloatUnit, Product
-from aotc.kernels.gemm.floats import gemm_tiles
+from aotc.kernels.depthwise.float_tiles import depthwise_tile
+from aotc.kernels.float_tiles import FloatUnit, Product
+from aotc.kernels.gemm.float_tiles import gemm_tiles
+from aotc.kernels.pool.float_tiles import pool_tiles
 from aotc.kernels.windows.movers import word_mover
 
 
@@ -28,4 +29,4 @@ class _Unit(FloatUnit):
 
 
 _UNIT = _Unit()
-TILES = [*gemm_tiles(_UNIT, word_mover(VFP), (4, 4), (3, 6), (1, 8)), depthwise_tile(_UNIT, 8)]
+TILES = [*gemm_tiles(_UNIT, word_mover(VFP), (4, 4), (3, 6), (1, 8)), depthwise_tile(_UNIT, 8), *pool_tiles(_UNIT, 8)]

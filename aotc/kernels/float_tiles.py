@@ -66,6 +66,7 @@ class FloatHeader(Struct):
     rounds: int  # of the loop over taps
     low: int  # the bits of a float
     high: int
+    share: int  # of each tap in an average
 
 
 @contextmanager
@@ -118,18 +119,26 @@ class FloatMicroKernel(WindowMicroKernel):
 
     def __init__(self, job: Job, tile: WindowTile, windows: Windows, unit: FloatUnit) -> None:
         super().__init__(job, tile, windows)
-        self.layer, self.filters = job.shared(linear_layer), int(windows.passes.shape[1])
-        (self.whole, last), (low, high) = divmod(self.filters, tile.channels), self.layer.float_bounds
+        (self.whole, last), (low, high) = divmod(int(windows.passes.shape[1]), tile.channels), self.bounds
         self.blocks = Blocks(unit, tile.channels * bool(self.whole), last, low > -math.inf, high < math.inf)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return self.job.shared(linear_layer).float_bounds
+
+    @property
+    def table(self) -> Array:
+        """`[filter, i]`: where each sum starts, and then its weights."""
+        layer = self.job.shared(linear_layer)
+        return np.column_stack([layer.bias, self.windows.in_tap_order(layer.weights).reshape(layer.filters, -1)])
 
     def counts(self, pixels: int) -> dict[str, float]:
         return super().counts(pixels) | {"blocks": self.whole, "rounds": self.rounds}
 
     def constants(self, filters: Array) -> Array:
-        layer, channels = self.layer, self.tile.channels
-        low, high = np.array(layer.float_bounds, np.float32).view(np.int32).tolist()
-        matrix = self.windows.in_tap_order(layer.weights).reshape(layer.filters, -1)
-        table = np.column_stack([layer.bias, matrix]).astype("<f4")[filters]
-        blocks = np.split(table, range(channels, len(filters), channels))
-        header = FloatHeader(blocks=self.whole, rounds=self.rounds, low=low, high=high)
+        low, high, share = np.array([*self.bounds, 1 / self.geometry.taps], np.float32).view(np.int32).tolist()
+        header = FloatHeader(blocks=self.whole, rounds=self.rounds, low=low, high=high, share=share)
+        blocks = np.split(
+            self.table.astype("<f4")[filters], range(self.tile.channels, len(filters), self.tile.channels)
+        )
         return joined(header.as_header(), *(pad_to_multiple(each, self.blocks.unit.lanes).T for each in blocks))
