@@ -1,7 +1,9 @@
 """Runs compiled models under the cycle meter, by the method of docs/performance.md."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from aotc import Options, ToolError
 from aotc.api.devices import case_bytes, interface_of
@@ -12,8 +14,9 @@ from aotc.device.model import Interface
 from aotc.device.process import scratch_directory
 from aotc.device.templates import write_files
 from aotc.device.toolchain import find_toolchain
-from aotc.ir import Graph
+from aotc.ir import Array, Graph
 from aotc.ops.reference import evaluate
+from aotc.ops.tolerance import Spread, is_exact
 from bench.c_diff import bare_code, is_c, without_build_id
 from bench.cache import digest, file_digest, folders_digest
 from bench.workloads import ROOT
@@ -29,6 +32,16 @@ def measurement_key(files: Mapping[str, str], model: Path, options: Options) -> 
     toolchain = find_toolchain(resolve_target(options), options.cc, options.cflags)
     linked = [file_digest(Path(each)) for each in options.link]
     return digest(code, file_digest(model), linked, toolchain.command, toolchain.description, _HARNESS)
+
+
+def _are_right(outputs: Sequence[bytes], graph: Graph, inputs: Sequence[Array]) -> bool:
+    if is_exact(*graph.nodes):
+        return list(outputs) == [array.tobytes() for array in evaluate(graph, inputs)]
+    pairs = (
+        (each, np.frombuffer(raw, each.expected.dtype))
+        for each, raw in zip(Spread(graph).run(inputs), outputs, strict=True)
+    )
+    return not any(each.rules_out(got.reshape(each.expected.shape)).any() for each, got in pairs)
 
 
 def meter(
@@ -50,7 +63,7 @@ def meter(
             stepped=stepped,
             seconds=3600,
         )
-    if list(result.outputs[0]) != [array.tobytes() for array in evaluate(graph, cases.case(0))]:
+    if not _are_right(result.outputs[0], graph, cases.case(0)):
         raise ToolError("The outputs differ from the reference.")
     return result
 

@@ -115,6 +115,7 @@ class HeliumFloat(Helium):
         Helium.table,
         rows("vfma.f32", "mrr", _MULTIPLY),
         rows("vcmpgt.f32", "rr", _MULTIPLY, writes=_PREDICATE, spelling="vcmp.f32 gt,"),
+        rows("vmaxnm.f32", "wrr", _MULTIPLY),
         rows("vpsel", "wrr", _ALU, reads=_PREDICATE),
     )
 

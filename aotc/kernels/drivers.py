@@ -11,6 +11,7 @@ from aotc.asm import Routine
 from aotc.ir import Array, Tensor
 from aotc.kernels.code import Call, Int8s, Struct, assembled, define
 from aotc.kernels.literals import literal
+from aotc.kernels.packing import joined
 from aotc.kernels.rows import row_bytes
 
 HERE = Path(__file__).parent
@@ -33,20 +34,26 @@ def drive(template: Path, parameters: Struct, frame_bytes: int, is_specialised: 
     driver = define(template, f"aotc_drive_{stem}", **shape, is_inline=is_specialised, Params=kind, **context)
     if not is_specialised:
         return Call(driver, parameters)
-    (constants,) = (value for value in parameters.leaves() if isinstance(value, np.ndarray))
-    context = {"Params": TileConstants, "Own": kind, "own": _fields(parameters), "routines": parameters.routines}
+    arrays: list[Array] = []
+    own = _fields(parameters, arrays)
+    context = {"Params": TileConstants, "Own": kind, "own": own, "routines": parameters.routines}
     shape["frame_bytes"] = frame_bytes
     function = define(HERE / "specialised.c.j2", f"aotc_{stem}", **shape, driver=driver, **context)
-    return Call(function, TileConstants(constants=constants))
+    return Call(function, TileConstants(constants=joined(*arrays)))
 
 
-def _fields(parameters: Struct) -> str:
+def _fields(parameters: Struct, arrays: list[Array]) -> str:
+    """Its arrays join the list, whose bytes will be the constants."""
+
     def text(value: Any) -> str:
         if isinstance(value, Struct):
-            return f"{{{_fields(value)}}}"
+            return f"{{{_fields(value, arrays)}}}"
         if isinstance(value, Routine):
             return assembled(value).name
-        return "p->constants" if isinstance(value, np.ndarray) else "NULL" if value is None else literal(value)
+        if isinstance(value, np.ndarray):
+            arrays.append(joined(value))
+            return f"p->constants + {sum(each.size for each in arrays[:-1])}".removesuffix(" + 0")
+        return "NULL" if value is None else literal(value)
 
     return ", ".join(f".{name} = {text(value)}" for name, value in parameters.values().items())
 

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -30,6 +30,7 @@ class FloatUnit(ABC):
 
     isa: ClassVar[InstructionSet]
     lanes: ClassVar[int] = 1
+    is_specialised: ClassVar[bool] = False  # as for a `WindowTile`
     load: ClassVar[str]
     store: ClassVar[str]
 
@@ -41,14 +42,17 @@ class FloatUnit(ABC):
         asm.stream(self.load, value := self.take(asm, "value"), pointer)
         return value
 
-    def load_bound(self, asm: Function, address: Address) -> Register:
+    def load_uniform(self, asm: Function, address: Address) -> Register:
         """One float, in all lanes of a new register."""
-        asm(self.load, bound := self.take(asm, "bound"), address)
-        return bound
+        asm(self.load, register := self.take(asm, "uniform"), address)
+        return register
 
     def transfer(self, asm: Function, mnemonic: str, data: Register, pointer: Register, lanes: int) -> None:
         """Loads or stores the first so many lanes, and moves the pointer past a whole register."""
         asm.stream(mnemonic, data, pointer)
+
+    def maximum(self, asm: Function, total: Register, values: Register) -> None:
+        self.replace_if_greater(asm, total, values, values, total)
 
     @abstractmethod
     def multiply_add(self, asm: Function, products: Sequence[Product]) -> None: ...
@@ -66,7 +70,11 @@ class FloatHeader(Struct):
     rounds: int  # of the loop over taps
     low: int  # the bits of a float
     high: int
-    share: int  # of each tap in an average
+
+    @classmethod
+    def of(cls, bounds: tuple[float, float], blocks: int = 0, rounds: int = 0) -> Self:
+        low, high = np.array(bounds, np.float32).view(np.int32).tolist()
+        return cls(blocks=blocks, rounds=rounds, low=low, high=high)
 
 
 @contextmanager
@@ -85,6 +93,10 @@ class Blocks:
     has_low: bool
     has_high: bool
 
+    @classmethod
+    def of(cls, unit: FloatUnit, filters: int, block: int, bounds: tuple[float, float]) -> Self:
+        return cls(unit, block * (filters >= block), filters % block, bounds[0] > -math.inf, bounds[1] < math.inf)
+
     def lanes(self, filters: int) -> list[int]:
         """Of each register of a block."""
         return [min(self.unit.lanes, filters - first) for first in range(0, filters, self.unit.lanes)]
@@ -102,7 +114,7 @@ class Blocks:
     def clamp(self, asm: Function, header: Register, sums: Sequence[Register]) -> None:
         for name in ["low"] * self.has_low + ["high"] * self.has_high:
             with asm.scope():
-                bound = self.unit.load_bound(asm, at(header, FloatHeader.offset_of(name)))
+                bound = self.unit.load_uniform(asm, at(header, FloatHeader.offset_of(name)))
                 for total in sums:
                     self.unit.replace_if_greater(
                         asm, total, bound, *((bound, total) if name == "low" else (total, bound))
@@ -115,30 +127,25 @@ class Blocks:
 
 
 class FloatMicroKernel(WindowMicroKernel):
+    """Of a layer with weights."""
+
     rounds = 0
 
     def __init__(self, job: Job, tile: WindowTile, windows: Windows, unit: FloatUnit) -> None:
         super().__init__(job, tile, windows)
-        (self.whole, last), (low, high) = divmod(int(windows.passes.shape[1]), tile.channels), self.bounds
-        self.blocks = Blocks(unit, tile.channels * bool(self.whole), last, low > -math.inf, high < math.inf)
-
-    @property
-    def bounds(self) -> tuple[float, float]:
-        return self.job.shared(linear_layer).float_bounds
-
-    @property
-    def table(self) -> Array:
-        """`[filter, i]`: where each sum starts, and then its weights."""
-        layer = self.job.shared(linear_layer)
-        return np.column_stack([layer.bias, self.windows.in_tap_order(layer.weights).reshape(layer.filters, -1)])
+        self.layer, filters = job.shared(linear_layer), int(windows.passes.shape[1])
+        self.whole, self.blocks = (
+            filters // tile.channels,
+            Blocks.of(unit, filters, tile.channels, self.layer.float_bounds),
+        )
 
     def counts(self, pixels: int) -> dict[str, float]:
         return super().counts(pixels) | {"blocks": self.whole, "rounds": self.rounds}
 
     def constants(self, filters: Array) -> Array:
-        low, high, share = np.array([*self.bounds, 1 / self.geometry.taps], np.float32).view(np.int32).tolist()
-        header = FloatHeader(blocks=self.whole, rounds=self.rounds, low=low, high=high, share=share)
-        blocks = np.split(
-            self.table.astype("<f4")[filters], range(self.tile.channels, len(filters), self.tile.channels)
-        )
+        layer, channels = self.layer, self.tile.channels
+        matrix = self.windows.in_tap_order(layer.weights).reshape(layer.filters, -1)
+        table = np.column_stack([layer.bias, matrix]).astype("<f4")[filters]
+        blocks = np.split(table, range(channels, len(filters), channels))
+        header = FloatHeader.of(layer.float_bounds, self.whole, self.rounds)
         return joined(header.as_header(), *(pad_to_multiple(each, self.blocks.unit.lanes).T for each in blocks))

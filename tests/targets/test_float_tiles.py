@@ -30,12 +30,14 @@ def test_tiles_are_within_the_bound_of_the_reference(package, core):
     graphs = layers(
         1, 150, (conv_layer, conv_layer, depthwise_layer, dense_layer, pool_layer, pool_layer), dtype=DType.FLOAT32
     )
-    graphs = [*layers(1, 6, [whole_average_layer]), *graphs]
-    ran = check_kernels(kernels_in(f"aotc.targets.{package}"), core, graphs, 14)
+    graphs = [*layers(1, 3, [whole_average_layer]), *graphs]
+    ran = check_kernels(kernels_in(f"aotc.targets.{package}"), core, graphs, 18)
+    pools = [kernel for kernel in ran if kernel.name.startswith("FloatPool")]
     blocks = [kernel.micro.blocks for kernel in ran]
     assert {(bool(each.filters), bool(each.last)) for each in blocks} == {(True, True), (True, False), (False, True)}
     assert {(each.has_low, each.has_high) for each in blocks} >= {(False, False), (True, False), (True, True)}
-    assert {bool(kernel.micro.rounds) for kernel in ran} == {False, True}
+    assert {bool(kernel.micro.rounds) for kernel in ran if kernel not in pools} == {False, True}
+    assert {(each.micro.layer.op.is_average, each.micro.is_cut) for each in pools} == {(0, 0), (1, 0), (1, 1)}
 
 
 @pytest.mark.parametrize(("package", "core"), UNITS)

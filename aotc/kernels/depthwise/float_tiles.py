@@ -1,14 +1,10 @@
-"""The float tile of depthwise convolutions: a block of one pixel's channels, with the taps found through a list.
-
-Pools are the same loops with another fold.
-"""
+"""The float tile of depthwise convolutions: a block of one pixel's channels, with the taps found through a list."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 from functools import cache, partial
 
-from aotc.asm import Function, Register, Routine, at
+from aotc.asm import Function, Register, Routine
 from aotc.asm.instruction_set import WORD
 from aotc.ir import DType
 from aotc.kernels.contract import Job, require
@@ -20,17 +16,8 @@ from aotc.kernels.windows import Indirection, WindowTile
 _UNROLLED = 3  # taps
 
 
-class Fold(StrEnum):
-    """How a tap joins its channel's total."""
-
-    WEIGHTED = "depthwise"
-    AVERAGE = "average"
-    MAXIMUM = "max"
-
-
 @dataclass(frozen=True)
 class _Shape:
-    fold: Fold
     blocks: Blocks
     has_loop: bool
     last_taps: int
@@ -38,15 +25,11 @@ class _Shape:
 
 
 class FloatDepthwise(FloatMicroKernel):
-    fold = Fold.WEIGHTED
-
     def __init__(self, job: Job, tile: WindowTile, windows: Indirection, unit: FloatUnit) -> None:
         super().__init__(job, tile, windows, unit)
         require(windows.slide.multiplier == 1, "Each channel has one filter.")
         self.rounds, last_taps = divmod(self.geometry.taps, _UNROLLED)
-        self.shape = _Shape(
-            self.fold, self.blocks, self.rounds > 0, last_taps, windows.turn_step - windows.slide.pixel_bytes
-        )
+        self.shape = _Shape(self.blocks, self.rounds > 0, last_taps, windows.turn_step - windows.slide.pixel_bytes)
 
     def generate(self) -> Routine:
         return _routine(self.shape)
@@ -55,8 +38,10 @@ class FloatDepthwise(FloatMicroKernel):
 @cache
 def _routine(shape: _Shape) -> Routine:
     blocks = shape.blocks
-    summary = f"A run of pixels, {blocks.filters or blocks.last} channels at a time."
-    asm = Function(blocks.unit.isa, f"aotc_float_{shape.fold}", Indirection.PARAMETERS, summary)
+    summary = (
+        f"A run of a depthwise convolution's pixels, {blocks.filters or blocks.last} channels at a time, in float."
+    )
+    asm = Function(blocks.unit.isa, "aotc_float_depthwise", Indirection.PARAMETERS, summary)
     header, _, _, turns = asm.arguments
     offset = asm.constant("offset", 0)
     with asm.counted(turns, "pixels"):
@@ -76,7 +61,7 @@ def _block(asm: Function, shape: _Shape, weights: Register, offset: Register, fi
     with asm.scope():
         (sums,) = blocks.start(asm, weights, filters, pixels=1)
         asm.move(tap := asm.take("tap"), taps)
-        multiply = partial(_taps, asm, shape, sums, blocks.lanes(filters), weights, tap, offset)
+        multiply = partial(_taps, asm, blocks, sums, blocks.lanes(filters), weights, tap, offset)
         if shape.has_loop:
             with counted_by_header(asm, "rounds"):
                 multiply(_UNROLLED)
@@ -89,7 +74,7 @@ def _block(asm: Function, shape: _Shape, weights: Register, offset: Register, fi
 
 def _taps(
     asm: Function,
-    shape: _Shape,
+    blocks: Blocks,
     sums: Sequence[Register],
     lanes: Sequence[int],
     weights: Register,
@@ -97,30 +82,21 @@ def _taps(
     offset: Register,
     count: int,
 ) -> None:
-    unit, is_weighted = shape.blocks.unit, shape.fold is Fold.WEIGHTED
+    unit = blocks.unit
     with asm.scope():
         inputs = asm.take_many("input", count)
         for pointer in inputs:
             asm.stream(asm.isa.load_word, pointer, tap)
-        share = at(asm.arguments[0], FloatHeader.offset_of("share"))
-        shares = unit.load_bound(asm, share) if count and shape.fold is Fold.AVERAGE else None
         for pointer in inputs:
             asm("add", pointer, pointer, offset)
         for pointer in inputs:
             with asm.scope():
-                products = []
-                for total, used in zip(sums, lanes, strict=True):
-                    factor = unit.take(asm, "weights") if is_weighted else shares or total
-                    if is_weighted:
-                        asm.stream(unit.load, factor, weights)
-                    unit.transfer(asm, unit.load, values := unit.take(asm, "values"), pointer, used)
-                    products.append(Product(total, factor, values))
+                products = [Product(total, unit.take(asm, "weights"), unit.take(asm, "values")) for total in sums]
+                for product, used in zip(products, lanes, strict=True):
+                    asm.stream(unit.load, product.weights, weights)
+                    unit.transfer(asm, unit.load, product.values, pointer, used)
                 asm.forget(pointer)
-                if shape.fold is Fold.MAXIMUM:
-                    for total, _, values in products:
-                        unit.replace_if_greater(asm, total, values, values, total)
-                else:
-                    unit.multiply_add(asm, products)
+                unit.multiply_add(asm, products)
 
 
 def depthwise_tile(unit: FloatUnit, channels: int) -> DepthwiseTile:
@@ -131,4 +107,5 @@ def depthwise_tile(unit: FloatUnit, channels: int) -> DepthwiseTile:
         activations=(DType.FLOAT32,),
         weights=(WeightFormat.FLOATS,),
         windows=(Indirection,),
+        is_specialised=unit.is_specialised,
     )

@@ -10,7 +10,6 @@ from aotc.kernels.contract import Job, require
 from aotc.kernels.float_tiles import Blocks, FloatHeader, FloatMicroKernel, FloatUnit, Product, counted_by_header
 from aotc.kernels.gemm.pixel_list import ENTRY_BYTES, OUT, PATCH, PixelList
 from aotc.kernels.gemm.tiles import GemmTile
-from aotc.kernels.linear import linear_layer
 from aotc.kernels.linear_tiles import WeightFormat
 from aotc.kernels.windows import Mover, Windows, WindowTile
 
@@ -30,7 +29,7 @@ class FloatProduct(FloatMicroKernel):
     def __init__(self, job: Job, tile: WindowTile, windows: Windows, unit: FloatUnit) -> None:
         super().__init__(job, tile, windows, unit)
         require(tile.pixels < 2 * self.geometry.out_height * self.geometry.out_width, "The pixels fill half a tile.")
-        length, products = job.shared(linear_layer).patch_length, tile.pixels * tile.channels // unit.lanes
+        length, products = self.layer.patch_length, tile.pixels * tile.channels // unit.lanes
         unrolled = min(1 << (_MOST_PRODUCTS // products).bit_length() - 1, _MOST_UNROLLED)
         self.rounds = length // unrolled if length >= 2 * unrolled else 0
         self.shape = _Shape(self.blocks, tile.pixels, unrolled * bool(self.rounds), length - self.rounds * unrolled)
@@ -108,4 +107,5 @@ def gemm_tiles(unit: FloatUnit, mover: Mover, *shapes: tuple[int, int]) -> Itera
             activations=(DType.FLOAT32,),
             weights=(WeightFormat.FLOATS,),
             windows=(partial(PixelList, mover=mover),),
+            is_specialised=unit.is_specialised,
         )

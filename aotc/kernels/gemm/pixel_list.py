@@ -74,9 +74,11 @@ class PixelList(Windows):
         lists, (whole, rest) = -(-pixels // self.listed), divmod(pixels, self.listed)
         spans = pixels if self.longest_span == 1 else lists + rows - max(rows // rows_per_list_start, 1)
         cycles = whole * micro.cycles(self.listed) + micro.cycles(rest + -rest % self.grain)
-        cycles += self.tile.in_c(25 * lists + 35 * spans + 6 * pixels)
+        cycles += self.tile.in_shared_c(25 * lists + 35 * spans + 6 * pixels)
         if self.strip:
-            cycles += spans * (self.tile.in_c(45) + self.strip.cycles(round(pixels / spans)))
+            cycles += spans * (
+                self.tile.in_c(0 if self.tile.is_specialised else 45) + self.strip.cycles(round(pixels / spans))
+            )
         return self.tile.in_c(25) + len(self.passes) * cycles
 
     def call(self, micro: WindowMicroKernel) -> Call:

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from aotc.ir import DType, TensorType
 from aotc.kernels.contract import Job, Stages, require
 from aotc.kernels.geometry import Geometry
@@ -28,6 +30,10 @@ class PoolLayer:
         op = self.op
         assert isinstance(op, AveragePool)
         return all((count == size).all() for count, size in zip(op.counts(self.input), op.size, strict=True))
+
+    @property
+    def counts_padding(self) -> bool:
+        return isinstance(self.op, AveragePool) and bool(np.any(self.op.counted_padding))
 
     @cached_property
     def average(self) -> Average:

@@ -18,6 +18,7 @@ from aotc.kernels.packing import joined
 from aotc.kernels.tiles import MicroKernel, Tile, TiledKernel
 
 HERE = Path(__file__).parent
+_SPECIALISED_SHARE = 0.55
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,10 @@ class WindowTile(Tile):
     windows: tuple[Callable[[Slide, "WindowTile"], Windows], ...]  # the strategies whose layout it can read
     is_specialised: bool = False  # whether it is so fast that each shape of layer should have a driver of its own
     family: ClassVar[type["WindowKernel"]]
+
+    def in_shared_c(self, instructions: float) -> float:
+        """`in_c`, for a count of those in the shared driver, of which specialising folds many away."""
+        return self.in_c(instructions * (_SPECIALISED_SHARE if self.is_specialised else 1))
 
     def kernels(self) -> Iterator[KernelFactory]:
         return (partial(self.family, tile=self, strategy=strategy) for strategy in self.windows)

@@ -65,7 +65,7 @@ class Indirection(Windows):
         listing = self.slide.groups * pixels * (44 + 15 * g.kernel_height + 5.5 * g.taps)
         each_turn = micro.cycles(2 * pixels) - micro.cycles(pixels)
         tile = calls * micro.cycles(pixels) + (turns - calls) * each_turn
-        cycles = self.tile.in_c(calls * (25 + listing + 15 * len(self.passes))) + len(self.passes) * tile
+        cycles = self.tile.in_shared_c(calls * (25 + listing + 15 * len(self.passes))) + len(self.passes) * tile
         if add := micro.residual:
             cycles += rows * (self.tile.in_c(2 * ROW_INSTRUCTIONS) + add.routine.cycles(**add.counts()))
         return cycles

@@ -8,7 +8,7 @@ from aotc.asm.vfp import VFP
 from aotc.kernels.depthwise.float_tiles import depthwise_tile
 from aotc.kernels.float_tiles import FloatUnit, Product
 from aotc.kernels.gemm.float_tiles import gemm_tiles
-from aotc.kernels.pool.float_tiles import pool_tiles
+from aotc.kernels.pool.float_tiles import pool_tile
 from aotc.kernels.windows.movers import word_mover
 
 
@@ -29,4 +29,8 @@ class _Unit(FloatUnit):
 
 
 _UNIT = _Unit()
-TILES = [*gemm_tiles(_UNIT, word_mover(VFP), (4, 4), (3, 6), (1, 8)), depthwise_tile(_UNIT, 8), *pool_tiles(_UNIT, 8)]
+TILES = [
+    *gemm_tiles(_UNIT, word_mover(VFP), (4, 4), (3, 6), (1, 8)),
+    depthwise_tile(_UNIT, 8),
+    pool_tile(_UNIT, word_mover(VFP), 8),
+]

@@ -42,6 +42,7 @@ def test_layers_with_weights(code, shape, axis, options, stored, atol):
         ("AVERAGE_POOL_2D", {**WINDOW, "filter_height": 3, "filter_width": 4, "fused_activation_function": RELU}),
         ("AVERAGE_POOL_2D", {**WINDOW, "filter_height": 6, "filter_width": 7, "padding": VALID}),
         ("SOFTMAX", {"beta": 0.7}),
+        ("SOFTMAX", {"beta": -0.7}),
         ("LOG_SOFTMAX", {}),
         ("L2_NORMALIZATION", {}),
         *(

@@ -18,7 +18,7 @@ _WIDEST_RADIUS = 64  # each neighbour takes layers of its own
 def softmax(layer: Layer) -> Tensor:
     x, beta = layer.input(), layer.option("beta")
     if x.type.dtype is DType.FLOAT32:
-        return layer.add(Softmax(beta=beta), x)
+        return layer.add(Softmax(beta=abs(beta)), _with(layer, Operation.MUL, x, -1) if beta < 0 else x)
     if beta > 0 and x.type.is_per_tensor:  # the runtimes abort on a scale so small that all shares are equal
         beta = beta if beta * x.type.scale > 2**-26 else 2**-25 / x.type.scale
     return layer.add(Softmax(beta=beta, dtype=layer.output().dtype), x)
