@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from aotc.configuration import Configuration
 
 ModelArgument = Annotated[
-    Path, typer.Argument(metavar="MODEL", help=f"A .tflite, .onnx or .aotc file, or a model's name in {CONFIG_NAME}.")
+    Path,
+    typer.Argument(metavar="MODEL", help=f"A .tflite, .onnx, .pt2 or .aotc file, or a model's name in {CONFIG_NAME}."),
 ]
 JsonFlag = Annotated[bool, typer.Option("--json/--no-json", show_default=False, help="Print the result as JSON.")]
 ReportFile = Annotated[

@@ -74,8 +74,8 @@ def import_fully(
         check_limits(graph)
         notes += [*cases.warnings, *account.notes]
     if (inputs, outputs) != (Wishes(), Wishes()):
-        is_onnx = not isinstance(model, Graph) and identify(read_file(Path(model)))[0] is Format.ONNX
-        graph = adapt_boundary(graph, inputs, outputs, Layout.NCHW if is_onnx else Layout.NHWC)
+        format = Format.TEXT if isinstance(model, Graph) else identify(read_file(Path(model)))[0]
+        graph = adapt_boundary(graph, inputs, outputs, format.layout)
     verify(graph)
     return Imported(graph, tuple(notes), account)
 

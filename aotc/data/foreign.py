@@ -38,6 +38,7 @@ _BY_SUFFIX = {
     ".pkl .pickle": _PICKLE,
     ".pb .tfrecord .msgpack .mat": f"This is a container of arrays. {_LOAD}",
     ".onnx": _MODEL,
+    ".pt2": _MODEL,
 }
 _END_BYTES = 1024
 _TRIAL_BYTES = 1 << 16

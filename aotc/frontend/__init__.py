@@ -26,7 +26,7 @@ def load(path: str | os.PathLike[str], input_shapes: Mapping[str, Shape] | None 
     with naming(path):
         format, contents = identify(read_file(path))
         graph = _read(format, contents, path, input_shapes, warn)
-        if format is Format.ONNX:  # which spells its integer layers as float ones between pairs
+        if format.has_pairs:
             graph = fold_pairs(graph, BudgetedBuilder())
         check_limits(graph)
         verify(graph)

@@ -14,3 +14,8 @@ QUANTIZE = lines(
     'pathlib.Path("model.tflite").write_bytes(converter.convert())',
 )
 UNROLL = lines("keras.layers.LSTM(units, unroll=True)  # likewise GRU and SimpleRNN")
+EXPORT = lines('torch.export.save(torch.export.export(model.eval(), (example_input,)), "model.pt2")')
+PYTORCH_CHECKPOINT = (
+    "This is a PyTorch checkpoint, TorchScript or another Python pickle, which aotc never opens. "
+    f"Load it in PyTorch, and export the model:{EXPORT}"
+)

@@ -9,14 +9,14 @@ from aotc.errors import InputError
 from aotc.frontend import cures
 from aotc.frontend.c_array import embedded_model, is_tflite
 from aotc.frontend.text import looks_like_text
+from aotc.ops.window import Layout
 
 _ONNX_FIRST_FIELD = b"\x08"  # the protobuf tag of ModelProto.ir_version
 
+# A name of a file in PyTorch's zip. The weights come first, so that one which is cut short is known too.
+_PT2 = rb"PK\x03\x04.{26}([^/]{0,255}/(data/(weights|constants)/|archive_format)|serialized_exported_program)"
+
 _KERAS = "Load it with `model = keras.models.load_model(path)`, then convert and quantize it:" + cures.QUANTIZE
-_PYTORCH = (
-    "This is a PyTorch checkpoint or another Python pickle, which aotc never opens. Export the model to ONNX:"
-    + cures.lines('torch.onnx.export(model.eval(), (example_input,), "model.onnx")')
-)
 SAVED_MODEL = "This is a TensorFlow SavedModel. Convert and quantize it:" + cures.QUANTIZE.replace(
     "from_keras_model(model)", "from_saved_model(folder)"
 )
@@ -25,9 +25,9 @@ SAVED_MODEL = "This is a TensorFlow SavedModel. Convert and quantize it:" + cure
 _UNCONVERTED = {
     rb"PK\x03\x04.{26}(metadata\.json|config\.json|model\.weights\.h5)": f"This is a Keras archive. {_KERAS}",
     rb"\x89HDF": f"This is an HDF5 file, as Keras saves. {_KERAS}",
-    rb"PK\x03\x04.{26}[^/]*/(data\.pkl|archive_format|data/|version)|\x80[\x02-\x05]": _PYTORCH,
+    rb"PK\x03\x04.{26}[^/]*/(data\.pkl|data/|version)|\x80[\x02-\x05]": cures.PYTORCH_CHECKPOINT,
     rb"\x08\x01\x12[\x80-\xff]{0,4}.\x0a": SAVED_MODEL,
-    rb"....ET\d\d": "This is an ExecuTorch program. Export the PyTorch model to ONNX instead, with torch.onnx.export.",
+    rb"....ET\d\d": "This is an ExecuTorch program. Save the model as it was before to_edge:" + cures.EXPORT,
 }
 _NO_MODEL = {
     rb"\x93NUMPY|PK\x03\x04.{26}[^\x00]{1,200}\.npy": "This is NumPy data, not a model. Give the model first.",
@@ -44,7 +44,18 @@ class Format(StrEnum):
 
     TFLITE = "tflite"
     ONNX = "onnx"
+    PT2 = "pt2"
     TEXT = "text"
+
+    @property
+    def has_pairs(self) -> bool:
+        """Whether it spells an integer layer as a float one between a dequantize and a quantize."""
+        return self in (Format.ONNX, Format.PT2)
+
+    @property
+    def layout(self) -> Layout:
+        """Of its images, as a rule."""
+        return Layout.NCHW if self in (Format.ONNX, Format.PT2) else Layout.NHWC
 
 
 def identify(contents: bytes) -> tuple[Format, bytes]:
@@ -53,6 +64,8 @@ def identify(contents: bytes) -> tuple[Format, bytes]:
         raise InputError("The file is empty. Export or download the model again.")
     if is_tflite(contents):
         return Format.TFLITE, contents
+    if contents.startswith(b"PK\x03\x04") and re.search(_PT2, contents, re.DOTALL):
+        return Format.PT2, contents
     if looks_like_text(contents):
         return Format.TEXT, contents
     refuse_stand_in(contents, "model")
@@ -64,5 +77,6 @@ def identify(contents: bytes) -> tuple[Format, bytes]:
     if model := embedded_model(decode(contents)):
         return Format.TFLITE, model
     raise InputError(
-        "This is not a model. aotc reads TFLite (as a .tflite file or a C array), ONNX, and its own .aotc text."
+        "This is not a model. aotc reads TFLite (as a .tflite file or a C array), ONNX, PyTorch's .pt2, "
+        "and its own .aotc text."
     )

@@ -85,7 +85,7 @@ def test_wrong_exports_get_their_cause_and_cure(name, words):
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n", "git lfs pull"),
         (b"\n\n<!DOCTYPE html>\n<html>", "web page"),
         (b"\x89HDF\r\n\x1a\n", "load_model"),
-        (zipped("model/data.pkl"), "torch.onnx.export"),
+        (zipped("model/data.pkl"), "torch.export.save"),
         (pickle.dumps({}), "never opens"),
         (zipped("in0.npy"), "NumPy data"),
         (zipped("model.tflite"), "Unpack"),
