@@ -28,6 +28,7 @@ from aotc.ir import Array, DType
 from aotc.ops.reference import evaluate
 
 METHODS = ("MinMax", "Entropy", "Percentile", "Distribution")
+PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 FOLDS = 4
 TOLERATED_DECIBELS = 0.5
 
@@ -60,13 +61,20 @@ def scores_of_runtime(model: Path, output: int, cases: Array) -> Array:
 
 def quantized_by_runtime(model: Path, method: str, cases: Array, folder: Path) -> Path:
     source, result = folder / "float.onnx", folder / "quantized.onnx"
-    name = session(model, source).get_inputs()[0].name
+    typed = onnx.load(model)
+    (first, *_), scaled = typed.graph.input, [node.output[0] for node in typed.graph.node if node.op_type == "Scaler"]
+    # ONNX infers no type past a scaler, and its quantizer would then pass over every layer.
+    typed.graph.value_info.extend(onnx.ValueInfoProto(name=each, type=first.type) for each in scaled)
+    onnx.save(typed, result)
+    name = session(result, source).get_inputs()[0].name
     simplified = onnx.load(source)
     biases = {node.input[2] for node in simplified.graph.node if node.op_type == "Gemm" and node.input[2:]}
     for each in simplified.graph.initializer:  # its quantizer takes a bias to be a vector
         if each.name in biases and each.dims[:-1] == [1]:
             del each.dims[0]
-    del simplified.graph.value_info[:]
+    kept = [each for each in simplified.graph.value_info if each.name not in biases]
+    simplified.graph.ClearField("value_info")
+    simplified.graph.value_info.extend(kept)
     onnx.save(simplified, source)
     feeds = iter({name: case} for case in cases)
 
@@ -84,6 +92,10 @@ def quantized_by_runtime(model: Path, method: str, cases: Array, folder: Path) -
             # aotc does not round probabilities to 8 bits on their way out.
             nodes_to_exclude=[node.name for node in simplified.graph.node if node.op_type == "Softmax"],
         )
+    nodes = onnx.load(result).graph.node
+    paired = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
+    missed = [node.name for node in nodes if node.op_type in PRODUCTS and not paired.issuperset(node.input[:2])]
+    assert not missed, f"ONNX Runtime left {missed} of {model.name} in float"
     return result
 
 

@@ -68,6 +68,15 @@ def plain(net):
 
 
 @_model
+def late_batch_norm(net):
+    x = net.node("LeakyRelu", net.conv(net.input(1, 3, 6, 6), 3, 8))
+    x = net.node("BatchNormalization", x, *net.floats(3, 8), net.floats(8) ** 2 + 1)
+    x = net.node("Tanh", net.conv(x, 8, 8, 1, groups=2))
+    x = net.node("BatchNormalization", x, *net.floats(3, 8), net.floats(8) ** 2 + 1)
+    return net.head(net.node("GlobalAveragePool", x), 8), np.asarray
+
+
+@_model
 def unequal_depthwise(net):
     first, second = net.unequal(16), net.unequal(16)
     x = net.node("Clip", net.conv(net.input(1, 3, 6, 6), 3, 16, gains=first), 0.0, 6.0)

@@ -74,13 +74,9 @@ def calibrate(
 
         (start, free), aim = _precisions(network, request), request.goal
         for _ in range(_ATTEMPTS):
-            chosen = search.candidate(search.widened(start, free, aim))
+            chosen = search.candidate(precisions := search.widened(start, free, aim))
             verdict = Verdict.of(floats, chosen.graph, replace(typical, progress=stage(3)))
-            if (
-                verdict.meets(request.goal)
-                or not free
-                or not aim.is_met(on_sample := search.deviations(chosen.precisions))
-            ):
+            if verdict.meets(request.goal) or not free or not aim.is_met(on_sample := search.deviations(precisions)):
                 break
             aim = replace(aim, noise=0.8 * worst_noise(on_sample) * min(request.goal.noise / verdict.noise, 1))
         layers = layer_accounts(search, chosen, sample)

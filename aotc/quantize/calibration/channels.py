@@ -15,7 +15,7 @@ from aotc.ops.pool import Pool
 from aotc.ops.reduction import ExtremeValue, Summing
 from aotc.ops.resample import Resize
 from aotc.ops.tail import BiasAdd, Clamping
-from aotc.quantize.calibration.normal_form import affine_terms, has_float_weights, is_float
+from aotc.quantize.calibration.normal_form import affine_terms, has_float_weights, input_channels, is_float
 
 
 @dataclass(frozen=True)
@@ -87,12 +87,7 @@ def weighed_channels(node: Node, channels: Channels) -> Array | None:
     if type(op) is Dense:
         is_whole = x.shape[-1] % (channels.count * channels.stride) == 0
         return np.broadcast_to(channels.of(x.shape[-1]), weights.shape) if is_whole else None
-    assert isinstance(op, Linear)
-    if channels != Channels.along(x.shape, axis := op.filter_axis(x.type.rank)):
-        return None
-    filters, depth = weights.shape[0], weights.shape[axis]
-    numbers = np.indices(weights.shape, sparse=True)
-    return np.broadcast_to(numbers[0] // (filters * depth // channels.count) * depth + numbers[axis], weights.shape)
+    return input_channels(node) if channels == _filter_channels(node, x) else None
 
 
 def _filter_channels(node: Node, x: Tensor) -> Channels:

@@ -1,18 +1,20 @@
 """One spelling for each float layer, whichever frontend it came from.
 
 A product with constant weights is a `Linear` and then one `BiasAdd`, which hold whatever else scaled or shifted its
-filters. Any other scaling or shifting is `Arithmetic` with a constant.
+filters, or its input past the model's own normalisation. Any other scaling or shifting is `Arithmetic` with a constant.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from aotc.ir import Array, DType, Graph, Node, Op, Tensor
-from aotc.ops.linear import Dense, Linear
+from aotc.ops.linear import Conv, Dense, Linear
 from aotc.ops.matmul import MatMul
 from aotc.ops.movement import Reshape, Transpose
 from aotc.ops.plain import Arithmetic, Operation
+from aotc.ops.reduction import Mean
 from aotc.ops.reference import apply
 from aotc.ops.standardization import BatchNorm
 from aotc.ops.tail import BiasAdd
@@ -70,6 +72,7 @@ class _Form:
     def __init__(self, graph: Graph) -> None:
         self.producers: dict[Tensor, Node] = {}  # in running order
         self._uses = graph.uses.copy()
+        self._raw = set(graph.inputs)  # and what no layer with weights has touched
         self._replacements: dict[Tensor, Tensor] = {}
         self._transposed: dict[Tensor, Tensor] = {}  # so that layers go on sharing their weights
 
@@ -77,11 +80,15 @@ class _Form:
         return self._replacements.get(x, x)
 
     def take(self, node: Node) -> None:
+        if not has_float_weights(self._as_dense(node)) and not self._raw.isdisjoint(node.inputs):
+            self._raw.update(node.outputs)
         if all(x.is_constant for x in node.inputs):
             for old, value in zip(node.outputs, apply(node.op, *(x.value for x in node.inputs)), strict=True):
                 self._replace(old, Tensor(node.inputs[0].name, value.type, value.data))
         elif has_float_weights(linear := self._as_dense(node)):
             self._add_with_bias(linear)
+            while self._take_over(linear.output):
+                pass
         elif not (terms := affine_terms(node)):
             self._set(node)
         elif self._absorb(node.origins, *terms):
@@ -119,11 +126,12 @@ class _Form:
 
         if (gains != 1).any():
             x = add(Arithmetic(operation=Operation.MUL), x, gains, replace(node.output))
+            self._uses[x] = 1
         add(Arithmetic(operation=Operation.ADD), x, offsets, node.output)
 
     def _absorb(self, origins: tuple[str, ...], x: Tensor, gains: Array, offsets: Array) -> bool:
         """Has an earlier layer give `x * gains + offsets` in place of `x`, if one can."""
-        if self._uses[x] != 1 or not (node := self.producers.get(x)) or not np.isfinite(gains * offsets).all():
+        if not (node := self._private_producer(x)) or not np.isfinite(gains * offsets).all():
             return False
         op, source = node.op, node.inputs[0]
         if type(op) is Reshape:
@@ -145,10 +153,63 @@ class _Form:
         (gains, offsets), weights, bias = by_filter, linear.inputs[1], node.inputs[1]
         if (gains != 1).any():
             scaled = float_constant(weights.name, (weights.value.data.T * gains).T)
+            self._uses[scaled] = 1
             self._set(replace(linear, inputs=(linear.inputs[0], scaled)))
         shifted = float_constant(bias.name, bias.value.data * gains + offsets)
         self._set(replace(node, inputs=(source, shifted), origins=tuple(dict.fromkeys(node.origins + origins))))
         return True
+
+    def _take_over(self, result: Tensor) -> bool:
+        """Has the layer that gives `result` do the last scaling or shifting before it, if it can."""
+        bias = self.producers[result]
+        path = [linear := self.producers[bias.inputs[0]]]
+        while (node := self._private_producer(path[-1].inputs[0])) and type(node.op) in (Reshape, Transpose, Mean):
+            path.append(node)
+        op, (x, weights) = linear.op, linear.inputs
+        fits = isinstance(op, Dense | Conv) and not op.reads_padding() and self._uses[weights] == 1
+        is_own = node and type(node.op) is Arithmetic and node.output not in self._raw
+        if not (fits and node and is_own and (terms := affine_terms(node))):
+            return False
+        assert isinstance(op, Linear)
+        by_channel = [_carried(each, path[:0:-1], x, op.filter_axis(x.type.rank)) for each in terms[1:]]
+        if by_channel[0] is None or by_channel[1] is None:
+            return False
+        gains, offsets = (each[input_channels(linear)] for each in (by_channel[0], by_channel[1]))
+        added = (weights.value.data * offsets).reshape(weights.shape[0], -1).sum(1)
+        scaled = float_constant(weights.name, weights.value.data * gains)
+        self._uses[scaled] = 1
+        self._set(replace(linear, inputs=(x, scaled)))
+        self._set(replace(bias, inputs=(bias.inputs[0], float_constant("bias", bias.inputs[1].value.data + added))))
+        reader = self.producers[path[-1].output]
+        self._set(replace(reader, inputs=(terms[0], *reader.inputs[1:])))
+        return True
+
+    def _private_producer(self, x: Tensor) -> Node | None:
+        return self.producers.get(x) if self._uses[x] == 1 else None
+
+
+def input_channels(layer: Node) -> Array:
+    """The channel that each of a layer's weights multiplies."""
+    op, (x, weights) = layer.op, layer.inputs
+    assert isinstance(op, Linear)
+    axis, numbers = op.filter_axis(weights.type.rank), np.indices(weights.shape, sparse=True)
+    filters, depth = weights.shape[0], weights.shape[axis]
+    filters_in_group = filters * depth // x.shape[op.filter_axis(x.type.rank)]
+    return np.broadcast_to(numbers[0] // filters_in_group * depth + numbers[axis], weights.shape)
+
+
+def _carried(constant: Array, path: Sequence[Node], x: Tensor, axis: int) -> Array | None:
+    """What a gain or an offset is for each channel of `x`, which the path of moves and means leads to."""
+    for node in path:
+        constant, op = np.broadcast_to(constant, node.inputs[0].shape), node.op
+        if isinstance(op, Mean):
+            if np.ptp(constant, axis=op.axes).any():
+                return None
+            constant = constant.max(op.axes)
+        constant = (
+            constant.transpose(op.permutation) if isinstance(op, Transpose) else constant.reshape(node.output.shape)
+        )
+    return _by_filter(constant, x, axis) if np.isfinite(constant).all() else None
 
 
 def _by_filter(constant: Array, x: Tensor, axis: int) -> Array | None:

@@ -8,6 +8,7 @@ import numpy as np
 from aotc.data import Cases
 from aotc.errors import InputError
 from aotc.ir import Array, Graph, Tensor
+from aotc.ops.indexing import Gather
 from aotc.quantize.calibration.batches import Sweep, Values
 from aotc.quantize.calibration.channels import Span
 from aotc.quantize.calibration.equalizing import Spread, watched
@@ -65,8 +66,12 @@ def histograms(network: Network, sweep: Sweep) -> dict[Pool, Histogram]:
     reads = dict.fromkeys(x for layer in network.layers for x in layer.reads)
     found = {network.pool(x): Histogram() for x in reads}
     for values in _finite(network.graph, sweep, list(reads)):
-        for x in reads:
-            found[network.pool(x)].add(values[x])
+        for pool, histogram in found.items():
+            histogram.add([values[x] for x in pool.tensors if x in reads])
+    for node in network.graph.nodes:  # any row of a table may be looked up, and not just those that were
+        table = node.inputs[0]
+        if type(node.op) is Gather and table.data is not None and network.pool(node.output) in found:
+            found[network.pool(node.output)].add([table.data[None]])
     return found
 
 

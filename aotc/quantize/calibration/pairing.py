@@ -22,6 +22,7 @@ from aotc.quantize.reals import Target
 class Paired:
     graph: Graph
     values: Values  # on the sample, of the float graph's tensors as the pairs have changed them
+    unrounded: list[Layer]  # the outputs that come as floats, and so got no pair
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,9 @@ class _Builder:
             else:
                 self.nodes.append(replace(paired, inputs=operands))
         outputs = {name: self._past_edges.get(x, x) for name, x in graph.outputs.items()}
-        return Paired(replace(graph, nodes=tuple(self.nodes), outputs=outputs), self.values)
+        edges = (layer for layer in self.precisions if layer.edge == "output")
+        unrounded = [each for each in edges if self._past_edges[each.nodes[0].output] not in self._pairs.values()]
+        return Paired(replace(graph, nodes=tuple(self.nodes), outputs=outputs), self.values, unrounded)
 
     def _run(self, node: Node) -> None:
         known = replace(node, inputs=tuple(self._constants.get(x, x) for x in node.inputs))
@@ -111,7 +114,8 @@ class _Builder:
         is_stored = any(not each.gives_floats for each in writers)
         is_wide = any(self.precisions.get(each, Precision.INT8).activations.size > 1 for each in pool.readers)
         narrow, wide = (self._target(x, each) for each in (DType.INT8, DType.INT16))
-        if layer.edge == "output" and not layer.fixed and not writers:
+        is_probed_apart = any(each.edge == "input" and each not in self.precisions for each in pool.writers)
+        if not writers and (is_probed_apart or (layer.edge == "output" and not layer.fixed)):
             return x
         if dtype is DType.INT16 or (is_stored and is_wide):
             x = self._pair(x, wide, name)

@@ -1,13 +1,16 @@
 """From the values that a tensor takes, to the scale and zero point that lose the least of them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from aotc.ir import Array, DType
 from aotc.quantize.reals import Target
 
 _DROPPED_BITS = 18  # of a float32, which leaves 32 bins in an octave
-_TAIL = 8  # the values at each end that say how quickly they thin out
+_TAIL = 9  # cases, whose peaks say how quickly the values thin out
 _UNSEEN = np.array([0.15, 0.5, 1.0, 2.4])  # the means of the quarters of an exponential distribution
+_EXCEEDING = 2  # values, in a case that goes beyond all that were seen
 _FRACTIONS = np.concatenate([np.arange(128, 16, -1) / 128, np.arange(32, 0, -1) / 256])
 _HEADROOM = 2  # of int16, in which a bit costs little
 _LEAST_SCALE = 2.0**-60
@@ -18,19 +21,19 @@ class Histogram:
 
     def __init__(self) -> None:
         self._counts = np.zeros(1 << 32 - _DROPPED_BITS, np.int64)
-        self.low = self.high = 0.0
+        self._peaks = np.zeros((2, 0))  # below zero and above: those of the cases that reach furthest, in order
 
-    def add(self, values: Array) -> None:
-        bins = np.ascontiguousarray(values).view(np.uint32).ravel() >> _DROPPED_BITS
-        self._counts += np.bincount(bins, minlength=len(self._counts))
-        self.low, self.high = min(self.low, float(values.min())), max(self.high, float(values.max()))
+    def add(self, tensors: Sequence[Array]) -> None:
+        """Each holds the same cases."""
+        values = np.concatenate([each.reshape(len(each), -1) for each in tensors], 1)
+        self._counts += np.bincount(values.view(np.uint32).ravel() >> _DROPPED_BITS, minlength=len(self._counts))
+        peaks = np.maximum([-values.min(1), values.max(1)], 0)
+        self._peaks = np.sort(np.concatenate([self._peaks, peaks], 1))[:, -_TAIL:]
 
     def targets(self) -> dict[DType, Target]:
         (bins,) = np.nonzero(self._counts)
         middles = ((2 * bins + 1) << _DROPPED_BITS - 1).astype(np.uint32).view(np.float32).astype(np.float64)
-        below, above = (
-            _Side(sign * middles, self._counts[bins], sign * end) for sign, end in ((-1, self.low), (1, self.high))
-        )
+        below, above = (_Side(sign * middles, self._counts[bins], self._peaks[int(sign > 0)]) for sign in (-1, 1))
         lows, highs = below.ends, above.ends
         steps = (lows[:, None] + highs) / 255
         errors = below.clipping[:, None] + above.clipping + below.rounding(steps) + above.rounding(steps)
@@ -43,20 +46,18 @@ class Histogram:
 
 
 class _Side:
-    """The magnitudes of the values of one sign, with one more beyond them, as other cases would bring."""
+    """The magnitudes of the values of one sign, and beyond them what one more case might bring."""
 
-    def __init__(self, values: Array, counts: Array, end: float) -> None:
-        kept = (values > 0) & (values > end * 2.0**-24) & (end > 0)
+    def __init__(self, values: Array, counts: Array, peaks: Array) -> None:
+        end = peaks[-1]
+        kept = (values > end * 2.0**-24) & (end > 0)
         self.values, self.counts = np.minimum(values[kept], end), counts[kept].astype(np.float64)
         self.ends = np.zeros(1)
         if kept.any():
             self.values[-1] = end
-            greatest = np.repeat(self.values[-_TAIL - 1 :], np.minimum(counts[kept][-_TAIL - 1 :], _TAIL + 1))[
-                -_TAIL - 1 :
-            ]
-            unseen = end + (greatest.mean() - greatest[0]) * _UNSEEN
+            unseen = end + (float(np.mean(peaks[1:] - peaks[0])) if len(peaks) > 1 else end / 4) * _UNSEEN
             self.values = np.concatenate([self.values, unseen])
-            self.counts = np.concatenate([self.counts, np.full(len(unseen), 1 / len(unseen))])
+            self.counts = np.concatenate([self.counts, np.full(len(unseen), _EXCEEDING / len(unseen))])
             self.ends = np.concatenate([np.linspace(unseen[-1], end, 16, endpoint=False), end * _FRACTIONS])
         self.clipping = (np.square(np.maximum(self.values - self.ends[:, None], 0)) * self.counts).sum(1)
 

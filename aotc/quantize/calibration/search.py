@@ -63,7 +63,8 @@ class Search:
 
     def candidate(self, precisions: Precisions) -> Candidate:
         paired = self._pairing.paired(precisions)
-        return Candidate(paired, fold_pairs(paired.graph), precisions)
+        unrounded = dict.fromkeys(paired.unrounded, Precision.FLOAT32)
+        return Candidate(paired, fold_pairs(paired.graph), {**precisions, **unrounded})
 
     def deviations(self, precisions: Precisions) -> list[Deviation]:
         """Of the integer model itself, on the sample."""
