@@ -9,7 +9,7 @@ import aotc
 from aotc.api.baselines import Measurement, require_comparable
 from aotc.api.profiling import LayerCost
 from aotc.device.templates import verbatim
-from tests.support.commands import accumulator, three_convolutions
+from tests.support.commands import accumulator, aotc_command, saved, three_convolutions
 from tests.support.firmware import agent_image
 from tests.support.tools import require
 
@@ -109,3 +109,26 @@ def test_verify_says_how_far_the_outputs_are_from_the_data_s():
     assert result and "2 of 72 values differ, by up to 3 step(s)" in str(result)
     result = verified(stored[:2])
     assert result and not result.distances and "'out0' was not compared" in str(result)
+
+
+def test_accuracy_gates_a_retrained_model(tmp_path, monkeypatch):
+    require("arm-none-eabi-gcc", "qemu-system-arm")
+    monkeypatch.chdir(tmp_path)
+    cases = np.random.default_rng(0).integers(-128, 128, (4, *MODEL.inputs[0].shape), np.int8)
+    (scores,) = aotc.run(MODEL, cases).outputs.values()
+    right = scores.reshape(4, -1).argmax(1)
+    np.savez("good.npz", in0=cases, labels=right)
+    np.savez("bad.npz", in0=cases, labels=right + (np.arange(4) > 0))
+    check = ["check", saved(MODEL, tmp_path / "net.aotc"), "--target", "cortex-m4"]
+
+    assert aotc_command(*check, "-i", "good.npz", "--min-accuracy", "100%", "--save-baseline", "b.json").status == 0
+    assert json.loads((tmp_path / "b.json").read_text())["accuracy"] == 1
+    for gate, message in (
+        (["--min-accuracy", "0.9"], "25.00% is under the limit of 90%"),
+        (["--baseline", "b.json"], "25.00% is more than 2% under the baseline's 100.00%"),
+    ):
+        outcome = aotc_command(*check, "-i", "bad.npz", *gate)
+        assert outcome.status == 3 and message in outcome.stdout
+    for gate, message in ((["--min-accuracy", "90"], "needs labelled cases"), (["--baseline", "b.json"], "no labels")):
+        outcome = aotc_command(*check, "--cases", "1", *gate)
+        assert outcome.status == 2 and message in outcome.stderr

@@ -14,8 +14,10 @@ from aotc.compiler.pipeline import PASSES, run_passes
 from aotc.data import read_cases
 from aotc.frontend import load
 from aotc.frontend.text import format_graph
-from aotc.ir import DType
+from aotc.ir import DType, GraphBuilder, State, Tensor, TensorType
 from aotc.ops.fused import stages_of
+from aotc.ops.linear import Dense
+from aotc.ops.plain import Arithmetic, Operation
 from aotc.ops.reference import evaluate
 from aotc.quantize.calibration.batches import Sweep
 from aotc.quantize.calibration.channels import spans
@@ -245,3 +247,25 @@ def test_the_result_is_the_same_with_other_blas_kernels_and_needs_no_runtime(tmp
     command = [sys.executable, "-c", script, model.path, tmp_path / "typical.npy", tmp_path / "there.aotc"]
     subprocess.run(command, env=os.environ | older, check=True)
     assert (tmp_path / "there.aotc").read_text() == format_graph(aotc.calibrate(model.path, model.typical).model)
+
+
+def test_a_model_with_state_is_calibrated_on_the_sequence():
+    """Its total grows far beyond any one input."""
+    graph, vector = GraphBuilder(), TensorType((1, 4), DType.FLOAT32)
+    total, weights = Tensor("total", vector), Tensor.constant("weights", np.eye(4, dtype=np.float32))
+    updated = graph.add(Arithmetic(operation=Operation.ADD), graph.input("x", vector), total)
+    floats = graph.finish({"y": graph.add(Dense(), updated, weights)}, [State(total, updated, np.zeros((1, 4), "f"))])
+    cases = np.random.default_rng(0).uniform(0, 1, (40, 1, 4)).astype(np.float32)
+    result = aotc.calibrate(floats, cases, min_snr=35)
+    np.testing.assert_allclose(aotc.run(result.model, cases).outputs["y"], cases.cumsum(0), atol=0.4)
+
+
+def test_rows_of_an_embedding_that_no_case_used_are_not_clipped(tmp_path):
+    net = FloatNet()
+    table = net.floats(8, 16) * np.where(np.arange(8) == 7, 3, 1)[:, None]
+    rows = net.node("Gather", table, net.input(data=np.zeros((1, 4), np.int32)))
+    path = saved(net, net.node("Tanh", net.node("Mul", rows, 0.1)), tmp_path)
+    graph = aotc.calibrate(path, net.rng.integers(0, 7, (32, 1, 4), np.int32)).model
+    np.testing.assert_allclose(
+        evaluate(graph, [np.full((1, 4), 7, np.int32)])[0][0, 0], np.tanh(table[7] / 10), atol=0.02
+    )

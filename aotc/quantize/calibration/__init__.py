@@ -69,7 +69,7 @@ def calibrate(
         network = Network(balanced, request.byte_inputs, request.byte_outputs)
         seen = histograms(network, replace(typical, progress=stage(1)))
         sample = replace(typical, progress=stage(2)).sample(network.graph)
-        pairing = Pairing(network, {pool: each.targets() for pool, each in seen.items()}, sample)
+        pairing = Pairing(network, {pool: each.targets(network.response(pool)) for pool, each in seen.items()}, sample)
         search = Search(pairing)
 
         (start, free), aim = _precisions(network, request), request.goal

@@ -4,23 +4,24 @@ A layer's precision is that of what it reads: its inputs and its weights. It wri
 """
 
 import fnmatch
-from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 import numpy as np
 
 from aotc.errors import unknown
-from aotc.ir import DType, Graph, Node, Tensor
+from aotc.ir import Array, DType, Graph, Node, Tensor
 from aotc.ops.linear import Linear
 from aotc.ops.movement import Movement, Reshape, Transpose
 from aotc.ops.plain import Arithmetic, Operation
 from aotc.ops.reduction import ExtremePosition
+from aotc.ops.reference import apply
 from aotc.ops.softmax import Softmax
 from aotc.ops.standardization import Standardize
 from aotc.ops.tail import BiasAdd, Clamping
-from aotc.quantize.calibration.normal_form import affine_terms, has_float_weights, is_float
+from aotc.quantize.calibration.normal_form import affine_terms, float_constant, has_float_weights, is_float
 from aotc.quantize.rule import as_it_is, rule_for
 from aotc.quantize.rules.movement import only_picks
 
@@ -113,6 +114,27 @@ class Network:
     def pool(self, x: Tensor) -> Pool:
         return self.pools.setdefault(x, Pool([x]))
 
+    def response(self, pool: Pool) -> Callable[[Array], Array] | None:
+        """What a pool's only reader makes of each value, if that is a table with one result."""
+        layer, *others = dict.fromkeys(pool.readers)
+        inner = Counter(x for node in layer.nodes for x in node.inputs)
+        results = [
+            node.output for node in layer.nodes if layer.is_table and self.graph.uses[node.output] > inner[node.output]
+        ]
+        if others or len(results) != 1:
+            return None
+
+        def respond(data: Array) -> Array:
+            values = {layer.reads[0]: float_constant("", data).value}
+            for node in layer.nodes:
+                operands = (
+                    values[x] if x.data is None else float_constant("", x.data.flat[0]).value for x in node.inputs
+                )
+                (values[node.output],) = apply(node.op, *operands)
+            return values[results[0]].data.astype(np.float64)
+
+        return respond
+
     def is_edge(self, node: Node) -> bool:
         return node in self._edges
 
@@ -202,7 +224,9 @@ class Network:
     def _root(self, node: Node, reads: list[Tensor]) -> Tensor | None:
         """The tensor of which each element of the result is the same function."""
         roots = {self._roots.get(x, x) for x in reads}
-        is_uniform = all(x in reads or (x.data is not None and (x.data == x.data.flat[0]).all()) for x in node.inputs)
+        is_uniform = all(
+            x in reads or (is_float(x) and x.data is not None and (x.data == x.data.flat[0]).all()) for x in node.inputs
+        )
         if not (node.op.elementwise and len(node.outputs) == 1 and len(roots) == 1 and is_uniform):
             return None
         return roots.pop() if is_float(node.output) and node.output.shape == reads[0].shape else None

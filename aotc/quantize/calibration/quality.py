@@ -9,14 +9,14 @@ from aotc.ir import Array, Tensor
 
 _UNLIKE = 1000  # times the power of an element, at which a vector is taken to hold numbers in different units
 _MOST_UNITS = 64
-_CLEAR_LEAD = 0.1  # of the spread of a case's scores
+_CLEAR_LEAD = 0.2  # of the spread of a case's scores
 
 
 class Deviation:
     """Of one output, gathered a few cases at a time."""
 
     def __init__(self, output: Tensor) -> None:
-        self._type, self._cases = output.type, 0
+        self._type, self.cases = output.type, 0
         elements = output.type.elements
         self.is_float = not output.type.dtype.is_integer and output.type.dtype.size > 1
         self.is_vector = self.is_float and 1 < elements == max(output.shape)
@@ -29,7 +29,7 @@ class Deviation:
 
     def add(self, actual: Array, expected: Array) -> "Deviation":
         got, wanted = (each.reshape(len(each), -1).astype(np.float64) for each in (actual, expected))
-        self._cases += len(got)
+        self.cases += len(got)
         if self._origin is None:
             self._origin = wanted.reshape(-1, self._columns)[0]
         errors, values = (got - wanted).reshape(-1, self._columns), wanted.reshape(-1, self._columns) - self._origin
@@ -50,7 +50,7 @@ class Deviation:
     def noise(self) -> float:
         """The error's power over the output's variance; where its elements are in different units, the worst one's."""
         assert self._origin is not None
-        count = self._cases * self._type.elements / self._columns
+        count = self.cases * self._type.elements / self._columns
         means, errors = self._origin + self._sums / count, self._errors / count
         variances = np.maximum(self._squares / count - np.square(self._sums / count), 0)
         signal, varies = variances.mean() + means.var(), variances > 0
@@ -62,12 +62,12 @@ class Deviation:
     @property
     def agreement(self) -> float | None:
         """The share of cases with the same top class, or of whole numbers that are the same."""
-        return float(self._same / self._cases) if self.is_vector or not self.is_float else None
+        return float(self._same / self.cases) if self.is_vector or not self.is_float else None
 
     @property
     def upsets(self) -> float:
         """The share of cases whose top class changed although it had a clear lead."""
-        return float(self._upsets / self._cases)
+        return float(self._upsets / self.cases)
 
 
 def worst_noise(deviations: Sequence[Deviation]) -> float:

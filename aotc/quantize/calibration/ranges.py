@@ -1,11 +1,13 @@
 """From the values that a tensor takes, to the scale and zero point that lose the least of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from aotc.ir import Array, DType
 from aotc.quantize.reals import Target
+
+Response = Callable[[Array], Array]  # what the one reader makes of each value
 
 _DROPPED_BITS = 18  # of a float32, which leaves 32 bins in an octave
 _TAIL = 9  # cases, whose peaks say how quickly the values thin out
@@ -30,44 +32,58 @@ class Histogram:
         peaks = np.maximum([-values.min(1), values.max(1)], 0)
         self._peaks = np.sort(np.concatenate([self._peaks, peaks], 1))[:, -_TAIL:]
 
-    def targets(self) -> dict[DType, Target]:
+    def targets(self, response: Response | None = None) -> dict[DType, Target]:
+        """With a `response`, the error that counts is that in its results: a sigmoid has no use for a wide range."""
         (bins,) = np.nonzero(self._counts)
         middles = ((2 * bins + 1) << _DROPPED_BITS - 1).astype(np.uint32).view(np.float32).astype(np.float64)
-        below, above = (_Side(sign * middles, self._counts[bins], self._peaks[int(sign > 0)]) for sign in (-1, 1))
-        lows, highs = below.ends, above.ends
-        steps = (lows[:, None] + highs) / 255
-        errors = below.clipping[:, None] + above.clipping + below.rounding(steps) + above.rounding(steps)
+        below, above = (_Side(sign, sign * middles, self._counts[bins], self._peaks[int(sign > 0)]) for sign in (-1, 1))
+        steps = (below.ends[:, None] + above.ends) / 255
+
+        def errors_in(response: Response) -> Array:
+            clipping = below.clipping(response)[:, None] + above.clipping(response)
+            return np.asarray(clipping + below.rounding(response, steps) + above.rounding(response, steps))
+
+        if not response or not np.isfinite(errors := errors_in(response)).all():
+            errors = errors_in(np.asarray)
         row, column = np.unravel_index(errors.argmin(), errors.shape)
-        step = _scale(float(steps[row, column]))
+        step, reach = _scale(float(steps[row, column])), max(below.ends.max(), above.ends.max())
         return {
-            DType.INT8: Target(DType.INT8, step, min(round(float(lows[row]) / step) - 128, 127)),
-            DType.INT16: Target(DType.INT16, _scale(_HEADROOM * max(lows.max(), highs.max()) / 32767)),
+            DType.INT8: Target(DType.INT8, step, min(round(float(below.ends[row]) / step) - 128, 127)),
+            DType.INT16: Target(DType.INT16, _scale(_HEADROOM * reach / 32767)),
         }
 
 
 class _Side:
     """The magnitudes of the values of one sign, and beyond them what one more case might bring."""
 
-    def __init__(self, values: Array, counts: Array, peaks: Array) -> None:
-        end = peaks[-1]
+    def __init__(self, sign: int, values: Array, counts: Array, peaks: Array) -> None:
+        self._sign, end = sign, peaks[-1]
         kept = (values > end * 2.0**-24) & (end > 0)
-        self.values, self.counts = np.minimum(values[kept], end), counts[kept].astype(np.float64)
-        self.ends = np.zeros(1)
+        self._values, self._counts = np.minimum(values[kept], end), counts[kept].astype(np.float64)
+        self.ends = np.zeros(1)  # to try for the range
         if kept.any():
-            self.values[-1] = end
+            self._values[-1] = end
             unseen = end + (float(np.mean(peaks[1:] - peaks[0])) if len(peaks) > 1 else end / 4) * _UNSEEN
-            self.values = np.concatenate([self.values, unseen])
-            self.counts = np.concatenate([self.counts, np.full(len(unseen), _EXCEEDING / len(unseen))])
+            self._values = np.concatenate([self._values, unseen])
+            self._counts = np.concatenate([self._counts, np.full(len(unseen), _EXCEEDING / len(unseen))])
             self.ends = np.concatenate([np.linspace(unseen[-1], end, 16, endpoint=False), end * _FRACTIONS])
-        self.clipping = (np.square(np.maximum(self.values - self.ends[:, None], 0)) * self.counts).sum(1)
 
-    def rounding(self, steps: Array) -> Array:
-        """A value far below a step is lost whole, and the others are off by an even share of one."""
-        small = np.searchsorted(self.values, steps / np.sqrt(12))
-        energies, counts = (
-            np.concatenate([[0], np.cumsum(x)]) for x in (np.square(self.values) * self.counts, self.counts)
-        )
-        return np.asarray(energies[small] + (counts[-1] - counts[small]) * np.square(steps) / 12)
+    def clipping(self, response: Response) -> Array:
+        """The squared error for each end."""
+        losses = self._seen(response, self._values) - self._seen(response, self.ends)[:, None]
+        return np.asarray((np.square(losses) * (self._values > self.ends[:, None]) * self._counts).sum(1))
+
+    def rounding(self, response: Response, steps: Array) -> Array:
+        """Likewise for each step. A value far below one is lost whole, and the others are off by an even share."""
+        run = self.ends.max() / 256 or 1
+        slopes = (self._seen(response, self._values + run) - self._seen(response, self._values)) / run
+        weights = self._counts * np.square(slopes)
+        energies, totals = (np.concatenate([[0], np.cumsum(x)]) for x in (np.square(self._values) * weights, weights))
+        small = np.searchsorted(self._values, steps / np.sqrt(12))
+        return np.asarray(energies[small] + (totals[-1] - totals[small]) * np.square(steps) / 12)
+
+    def _seen(self, response: Response, magnitudes: Array) -> Array:
+        return response(self._sign * magnitudes) if len(magnitudes) else magnitudes
 
 
 def _scale(step: float) -> float:

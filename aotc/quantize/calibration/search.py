@@ -25,10 +25,11 @@ Step = tuple[Layer, Precision]
 @dataclass(frozen=True)
 class Goal:
     noise: float
-    upsets: float = 1
+    upsets: float = 1  # a single one is always let pass
 
     def is_met(self, deviations: Sequence[Deviation]) -> bool:
-        return worst_noise(deviations) <= self.noise and all(each.upsets <= self.upsets for each in deviations)
+        is_steady = all(each.upsets <= max(self.upsets, 1 / each.cases) for each in deviations)
+        return worst_noise(deviations) <= self.noise and is_steady
 
 
 @dataclass(frozen=True)
