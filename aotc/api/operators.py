@@ -14,6 +14,7 @@ from aotc.errors import InputError
 from aotc.frontend.attributes import describe, field_hints, is_required
 from aotc.frontend.onnx.functions import DEFINED_BY_OTHERS
 from aotc.frontend.onnx.layer import converters as onnx_converters
+from aotc.frontend.pt2.layer import converters as pytorch_converters
 from aotc.frontend.spellings import onnx_codes, tflite_codes
 from aotc.frontend.text.attributes import format_value
 from aotc.frontend.tflite.layer import converters as tflite_converters
@@ -32,7 +33,7 @@ _BARE_POWER = re.compile(r"(`[^`]*`)|\d+\*\*-?\w+")  # which Markdown would take
 
 _INTRODUCTION = """# Operators
 
-aotc takes these TFLite and ONNX operators. Each becomes operators of the IR, whose restrictions then apply.
+aotc takes these TFLite, ONNX and PyTorch operators. Each becomes operators of the IR, whose restrictions then apply.
 `aotc inspect MODEL` marks the layers that are not supported, and `aotc ops NAME` adds an operator's kernels.
 
 `aotc ops` writes this page from the operators' definitions. After changing one, run `aotc ops > docs/operators.md`."""
@@ -107,6 +108,8 @@ def find_operators(name: str | None = None) -> list[OperatorInfo]:
         )
     if name in DEFINED_BY_OTHERS:
         raise InputError(f"{name} is supported, as the operators by which the ONNX standard defines it.")
+    if convert := pytorch_converters().get(name.removeprefix("aten.")):
+        raise InputError(f"PyTorch's {name} is supported. See {_location(convert)} for what it becomes.")
     names = {each.lower(): each for codes in (*supported_codes().values(), known) for each in codes}
     closest = difflib.get_close_matches(name.lower(), names, n=1)
     hint = f" Did you mean {names[closest[0]]!r}?" if closest else ""
@@ -114,7 +117,11 @@ def find_operators(name: str | None = None) -> list[OperatorInfo]:
 
 
 def supported_codes() -> dict[str, list[str]]:
-    return {"tflite": sorted(tflite_converters()), "onnx": sorted({*onnx_converters(), *DEFINED_BY_OTHERS})}
+    return {
+        "tflite": sorted(tflite_converters()),
+        "onnx": sorted({*onnx_converters(), *DEFINED_BY_OTHERS}),
+        "pytorch": sorted(pytorch_converters()),
+    }
 
 
 def operator_page() -> str:
@@ -127,6 +134,8 @@ def operator_page() -> str:
             _listed(f"`{code}` ({newest_version(code)})" for code in codes["tflite"]),
             "## ONNX",
             _listed(f"`{code}`" for code in codes["onnx"]),
+            "## PyTorch\n\nIn `torch.ops.aten`, unless another namespace is given. Each may be in place, too.",
+            _listed(f"`{code}`" for code in codes["pytorch"]),
             "## The IR\n\n[ir.md](ir.md) describes the notation.",
             *map(_section, find_operators()),
         ]

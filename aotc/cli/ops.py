@@ -13,7 +13,7 @@ from aotc.options import Options
 @with_options("plugin")
 def command(
     options: Options,
-    name: Annotated[str | None, typer.Argument(help="An operator of the IR, of TFLite or of ONNX.")] = None,
+    name: Annotated[str | None, typer.Argument(help="An operator of the IR, of TFLite, of ONNX or of PyTorch.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """List the supported operators, or show one with its restrictions, its kernels and where each is defined.

@@ -3,7 +3,6 @@
 import itertools
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -11,6 +10,8 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, Valu
 
 from aotc.errors import InputError
 from aotc.frontend.budget import BudgetedBuilder
+from aotc.frontend.composing.composer import is_float
+from aotc.frontend.composing.quantization import quantized_inputs
 from aotc.frontend.onnx import converters as _registered  # noqa: F401
 from aotc.frontend.onnx.folding import FOLDABLE, fold
 from aotc.frontend.onnx.functions import DEFINED_BY_OTHERS, definition
@@ -22,14 +23,12 @@ from aotc.frontend.onnx.layer import (
     attributes_of,
     code_of,
     converter_for,
-    is_float,
     is_text,
     name_of,
     widened,
 )
 from aotc.frontend.onnx.model import input_types, opset_of, running_order
 from aotc.ir import Graph, Labels, Shape, Tensor, TensorType
-from aotc.ops.movement import Reinterpret
 from aotc.problems import Problems
 
 _TREES = (
@@ -58,8 +57,7 @@ def import_model(model: ModelProto, input_shapes: Mapping[str, Shape]) -> Graph:
     check_is_not_qonnx(model)
     types = input_types(model, input_shapes)
     graph = Importer(model, types).graph()
-    # An integer input's scale stands only where it is dequantized, but belongs in the model's interface.
-    quantized = _quantized_inputs(graph)
+    quantized = quantized_inputs(graph)
     return Importer(model, types | quantized).graph() if quantized else graph
 
 
@@ -75,18 +73,6 @@ def _is_qonnx(code: str) -> bool:
 
 def is_quantized(model: ModelProto) -> bool:
     return any(re.search("QuantizeLinear|DequantizeLinear|QLinear|QGemm", str(n.op_type)) for n in model.graph.node)
-
-
-def _quantized_inputs(graph: Graph) -> dict[str, TensorType]:
-    found = {}
-    for node in reversed(graph.nodes):
-        x = node.inputs[0]
-        if isinstance(node.op, Reinterpret) and x.type.quant is None:
-            while x in graph.producers and graph.producers[x].inputs[0].type.dtype is x.type.dtype:
-                x = graph.producers[x].inputs[0]
-            if x in graph.inputs and x.type.dtype.size <= 2:
-                found[x.name] = replace(x.type, quant=node.output.type.quant)
-    return found
 
 
 class Importer:

@@ -9,10 +9,8 @@ import onnx
 from onnx import NodeProto, TensorProto
 
 from aotc.errors import InputError
-from aotc.frontend.budget import BudgetedBuilder
-from aotc.ir import Array, DType, Labels, Op, Shape, Tensor
-from aotc.ops.movement import Reshape
-from aotc.ops.plain import Arithmetic, Operation
+from aotc.frontend.composing.composer import Composer, is_float
+from aotc.ir import Array, DType, Labels, Shape, Tensor
 
 # A constant of any ONNX type and shape, or a tensor. An integer one keeps the quantization that it was made with,
 # so that dequantizing it with the same costs nothing.
@@ -104,9 +102,7 @@ def attributes_of(node: NodeProto) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Layer:
-    builder: BudgetedBuilder
-    name: str
+class Layer(Composer):
     operator: str  # as in the file
     code: str  # what is being converted: that, or an operator that stands for part of it
     opset: int
@@ -116,19 +112,6 @@ class Layer:
     output_count: int
     attributes_read: set[str] = field(default_factory=set)
     labels: dict[int, Labels] = field(default_factory=dict)  # by output, for a converter to fill in
-
-    def add(self, op: Op, *inputs: Tensor) -> Tensor:
-        (only,) = self.builder.emit(op, *inputs, layer=self.name)
-        return only
-
-    def reshape(self, x: Tensor, shape: Shape) -> Tensor:
-        """One length may be -1."""
-        shape = np.broadcast_to(0, x.type.elements).reshape(shape).shape
-        return x if x.shape == shape else self.add(Reshape(shape=shape), x)
-
-    def arithmetic(self, operation: Operation, a: Tensor, b: Tensor | Array | float) -> Tensor:
-        b = b if isinstance(b, Tensor) else Tensor.constant(self.name, np.asarray(b, np.float32))
-        return self.add(Arithmetic(operation=operation), a, b)
 
     def standing_for(self, code: str, *operands: Operand | None) -> Tensor:
         """The result of another operator with the same attributes."""
@@ -189,13 +172,3 @@ class Layer:
         if value not in choices:
             raise InputError(f"Its {name} is {value!r}, which is not supported. Use one of: {', '.join(choices)}.")
         return choices[value]
-
-
-def is_float(x: Tensor) -> bool:
-    return x.type.dtype is DType.FLOAT32
-
-
-def axis_within(axis: int, rank: int) -> int:
-    if not -rank <= axis < rank:
-        raise InputError(f"A tensor of rank {rank} has no axis {axis}. Export the model again.")
-    return axis % rank

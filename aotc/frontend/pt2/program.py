@@ -156,7 +156,7 @@ def _read_calls(program: Program, graph: schema.Graph, scope: str, known: dict[s
         arguments = {
             "x" if each.name in _SUBJECTS else each.name: _value(each.arg, scope, known) for each in node.inputs
         }
-        layer = _layer_name(node, results[0].removeprefix(scope) if results else operator)
+        layer = _layer_name(node, node.name or (results[0].removeprefix(scope) if results else operator))
         call = Call(operator.removeprefix("aten."), overload, arguments, results, layer, _source_line(node))
         if call.is_conversion and call.subject in layers:  # it is part of the layer whose result it rounds
             call = Call(call.operator, overload, arguments, results, layers[call.subject], call.source)
@@ -203,13 +203,13 @@ def _names(value: Any) -> Iterator[str]:
             yield from _names(each)
 
 
-def _layer_name(node: schema.Node, result: str) -> str:
-    """The path of one of PyTorch's own layers. A call in any other `forward` adds the name of its result."""
+def _layer_name(node: schema.Node, own: str) -> str:
+    """The path of one of PyTorch's own layers. A call in any other `forward` adds its own name."""
     key, path, kind = ["", "", "", *node.metadata.get("nn_module_stack", "").split(";")[-1].split(",")][-3:]
     if not path:
-        return result
+        return own
     if not kind.startswith("torch.nn.") or ".container." in kind:
-        return f"{path}.{result}"
+        return f"{path}.{own}"
     return path + "".join(re.findall(r"@\d+$", key) * ("@" not in path))  # a module that is called again
 
 

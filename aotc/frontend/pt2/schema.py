@@ -68,6 +68,7 @@ class Node(Struct):
     inputs: list[NamedArgument]
     outputs: list[Choice]
     metadata: dict[str, str] = {}
+    name: str | None = None
 
 
 class Graph(Struct):

@@ -10,7 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from aotc.errors import InputError
-from aotc.frontend.onnx.layer import ML, Layer, Operand, converts, is_float, is_text
+from aotc.frontend.composing.composer import is_float
+from aotc.frontend.onnx.layer import ML, Layer, Operand, converts, is_text
 from aotc.ir import Array, DType, Tensor
 from aotc.ops.conversion import Cast
 from aotc.ops.indexing import Gather

@@ -3,7 +3,8 @@
 from functools import partial
 
 from aotc.frontend.attributes import field_hints, make_operator
-from aotc.frontend.onnx.layer import Layer, converts, is_float
+from aotc.frontend.composing.composer import is_float
+from aotc.frontend.onnx.layer import Layer, converts
 from aotc.ir import DType, InvalidOperandsError, Tensor
 from aotc.ops.conversion import Dequantize
 from aotc.ops.custom import CustomOp

@@ -5,11 +5,11 @@ import functools
 import numpy as np
 
 from aotc.errors import InputError
-from aotc.frontend.onnx.converters.movement import alike
-from aotc.frontend.onnx.layer import MICROSOFT, Layer, converts, is_float
+from aotc.frontend.composing.elementwise import chosen, clipped, negated
+from aotc.frontend.composing.movement import alike
+from aotc.frontend.onnx.layer import MICROSOFT, Layer, converts
 from aotc.ir import Tensor
-from aotc.ops.plain import Compare, Function, Maximum, Minimum, Operation, Relation, Select, Unary
-from aotc.ops.tail import Clamp, Relu
+from aotc.ops.plain import Compare, Function, Maximum, Minimum, Operation, Relation, Unary
 
 _FUNCTIONS = {
     **{code: Function(code.lower()) for code in ("Abs", "Neg", "Sign", "Reciprocal", "Floor", "Ceil", "Round", "Sqrt")},
@@ -48,15 +48,7 @@ def clip(layer: Layer) -> Tensor:
         float(layer.constant(index).item()) if layer.has(index) else layer.attribute(name, default)
         for index, name, default in ((1, "min", 0.0 if layer.code == "Relu" else -np.inf), (2, "max", np.inf))
     )
-    x, low = layer.tensor(), min(low, high)
-
-    if not is_float(x):
-        least, greatest = limits = x.type.dtype.limits
-        low, high = (int(max(least, min(bound, greatest))) for bound in (low, high))
-        return x if (low, high) == limits else layer.add(Clamp(low=low, high=high), x)
-    if high == np.inf and low in (0, -np.inf):
-        return x if low else layer.add(Relu(), x)
-    return layer.add(Clamp(low=low, high=high), x)
+    return clipped(layer, layer.tensor(), low, high)
 
 
 @converts("Add", "Sub", "Mul", "Div", "PRelu")
@@ -86,11 +78,7 @@ def extremum(layer: Layer) -> Tensor:
 
 @converts("Where")
 def where(layer: Layer) -> Tensor:
-    condition = layer.tensor(0).data
-    if condition is not None and (condition == condition.flat[0]).all():
-        shape = np.broadcast_shapes(*(layer.operand(index).shape for index in range(3)))
-        return layer.standing_for("Expand", layer.operand(1 if condition.flat[0] else 2), np.array(shape, np.int64))
-    return layer.add(Select(), layer.tensor(0), *alike(layer, [layer.tensor(1), layer.tensor(2)]))
+    return chosen(layer, *map(layer.tensor, range(3)))
 
 
 @converts(*_RELATIONS)
@@ -109,4 +97,4 @@ def is_not_a_number(layer: Layer) -> Tensor:
 
 @converts("Not")
 def negate(layer: Layer) -> Tensor:
-    return layer.add(Compare(relation=Relation.EQUAL), layer.tensor(), Tensor.constant("false", np.array(False)))
+    return negated(layer, layer.tensor())

@@ -2,15 +2,12 @@
 
 import numpy as np
 
-from aotc.errors import InputError
-from aotc.frontend.onnx.converters.movement import transposed
+from aotc.frontend.composing.linear import convolved, einsum, filters_first, matrix_product, with_bias
 from aotc.frontend.onnx.converters.window import read_window
 from aotc.frontend.onnx.layer import Layer, converts
 from aotc.ir import Tensor
-from aotc.ops.linear import Conv1D, Conv2D
 from aotc.ops.matmul import MatMul
 from aotc.ops.plain import Operation
-from aotc.ops.tail import BiasAdd
 from aotc.ops.transposed import ConvTranspose
 from aotc.ops.window import Layout
 
@@ -18,20 +15,14 @@ from aotc.ops.window import Layout
 @converts("Conv")
 def conv(layer: Layer) -> Tensor:
     x, weights = layer.floats(0), layer.floats(1)
-    if x.type.rank not in (3, 4):
-        raise InputError("Only convolutions over one or two spatial axes are supported.")
-    if layer.attribute("group", 1) * weights.shape[1] != x.shape[1]:
-        raise InputError(f"Its weights do not fit an input of {x.shape[1]} channels. Check --input-shape.")
     window = read_window(layer, x.shape[2:], weights.shape[2:])
-    kind = Conv1D if x.type.rank == 3 else Conv2D
-    op = kind(strides=window.strides, dilations=window.dilations, padding=window.padding, layout=Layout.NCHW)
-    return _with_bias(layer, layer.add(op, x, weights))
+    return _with_bias(layer, convolved(layer, x, weights, window, layer.attribute("group", 1)))
 
 
 @converts("ConvTranspose")
 def conv_transpose(layer: Layer) -> Tensor:
     x, weights = layer.floats(0), layer.floats(1)
-    weights = _filters_first(layer, weights, layer.attribute("group", 1))
+    weights = filters_first(layer, weights, layer.attribute("group", 1))
     spatial = x.shape[2:]
     window = read_window(layer, spatial, weights.shape[2:])
     extra = layer.attribute("output_padding", (0,) * len(spatial))
@@ -47,18 +38,8 @@ def conv_transpose(layer: Layer) -> Tensor:
     return _with_bias(layer, layer.add(op, x, weights))
 
 
-def _filters_first(layer: Layer, weights: Tensor, groups: int) -> Tensor:
-    """From ONNX's `[channels, filters in a group, ...]`."""
-    channels, filters, *size = weights.shape
-    if groups < 1 or channels % groups:
-        raise InputError(f"Its {channels} channels do not divide into {groups} groups. Export the model again.")
-    by_group = layer.reshape(weights, (groups, -1, filters, *size))
-    swapped = transposed(layer, by_group, (0, 2, 1, *range(3, by_group.type.rank)))
-    return layer.reshape(swapped, (groups * filters, -1, *size))
-
-
 def _with_bias(layer: Layer, x: Tensor) -> Tensor:
-    return layer.add(BiasAdd(axis=1), x, layer.reshape(layer.floats(2), (-1,))) if layer.has(2) else x
+    return with_bias(layer, x, layer.floats(2) if layer.has(2) else None)
 
 
 @converts("Gemm")
@@ -74,8 +55,9 @@ def gemm(layer: Layer) -> Tensor:
 
 @converts("MatMul")
 def matmul(layer: Layer) -> Tensor:
-    """A vector on the left is a row, and one on the right a column."""
-    a, b = layer.floats(0), layer.floats(1)
-    left, right = (layer.reshape(x, shape) if x.type.rank == 1 else x for x, shape in ((a, (1, -1)), (b, (-1, 1))))
-    product = layer.add(MatMul(), left, right)
-    return layer.reshape(product, product.shape[:-2] + a.shape[-2:-1] + b.shape[1:][-1:])
+    return matrix_product(layer, layer.floats(0), layer.floats(1))
+
+
+@converts("Einsum")
+def einstein_sum(layer: Layer) -> Tensor:
+    return einsum(layer, layer.attribute("equation", ""), list(map(layer.floats, range(len(layer.operands)))))

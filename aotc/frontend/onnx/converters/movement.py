@@ -5,26 +5,21 @@ import math
 import numpy as np
 
 from aotc.errors import InputError
-from aotc.frontend.limits import check_count
-from aotc.frontend.onnx.layer import Layer, Operand, axis_within, converts
-from aotc.ir import Array, Permutation, Shape, Tensor
-from aotc.ir.types import MAX_RANK
-from aotc.ops.indexing import DepthToSpace, Gather, Mirror, MirrorPad, SpaceToDepth, Tile
-from aotc.ops.movement import Concat, Pad, Reinterpret, Slice, Transpose
-from aotc.ops.window import Layout, Padding
-
-
-def transposed(layer: Layer, x: Tensor, permutation: Permutation) -> Tensor:
-    return layer.add(Transpose(permutation=permutation), x)
-
-
-def alike(layer: Layer, parts: list[Tensor]) -> list[Tensor]:
-    """Raw integers are combined as they are stored, whatever quantization each was made with."""
-    quant = next((part.type.quant for part in parts if part.type.quant), None)
-    if quant is None:
-        return parts
-    op = Reinterpret(scale=quant.scale, zero_point=quant.zero_point)
-    return [part if part.type.quant == quant else layer.add(op, part) for part in parts]
+from aotc.frontend.composing.composer import axis_within
+from aotc.frontend.composing.movement import (
+    broadcast,
+    gathered,
+    joined,
+    padded,
+    scattered,
+    shuffled,
+    sliced,
+    tiled,
+    transposed,
+)
+from aotc.frontend.onnx.layer import Layer, Operand, converts
+from aotc.ir import Array, Shape, Tensor
+from aotc.ops.indexing import DepthToSpace, SpaceToDepth
 
 
 @converts("Identity", "Dropout", ignoring=["ratio", "seed"])
@@ -63,20 +58,7 @@ def transpose(layer: Layer) -> Tensor:
 
 @converts("Concat")
 def concat(layer: Layer) -> Tensor:
-    return _joined(layer, layer.tensors(), layer.attribute("axis", 0))
-
-
-def _joined(layer: Layer, parts: list[Tensor], axis: int) -> Tensor:
-    return layer.add(Concat(axis=axis), *alike(layer, parts)) if parts[1:] else parts[0]
-
-
-def _sliced(layer: Layer, x: Tensor, ranges: dict[int, range]) -> Tensor:
-    picks = [ranges.get(axis, range(length)) for axis, length in enumerate(x.shape)]
-    if picks == [range(length) for length in x.shape]:
-        return x
-    steps = tuple(pick.step if len(pick) > 1 else 1 for pick in picks)
-    op = Slice(starts=tuple(p.start for p in picks), shape=tuple(map(len, picks)), steps=steps * (set(steps) != {1}))
-    return layer.add(op, x)
+    return joined(layer, layer.tensors(), layer.attribute("axis", 0))
 
 
 @converts("Slice")
@@ -87,7 +69,7 @@ def strided_slice(layer: Layer) -> Operand:
     ranges = {axis: range(x.shape[axis])[each] for axis, each in zip(axes, slices, strict=True)}
     if not all(ranges.values()):
         return np.zeros([len(ranges.get(axis, range(length))) for axis, length in enumerate(x.shape)], np.float32)
-    return _sliced(layer, x, ranges)
+    return sliced(layer, x, ranges)
 
 
 @converts("Split", ignoring=["num_outputs"])
@@ -96,18 +78,13 @@ def split(layer: Layer) -> list[Operand]:
     axis = axis_within(layer.attribute("axis", 0), len(x.shape))
     lengths = layer.integers(1, "split") or (-(-x.shape[axis] // layer.output_count),) * layer.output_count
     ends = np.cumsum(lengths).tolist()
-    return [_sliced(layer, x, {axis: range(x.shape[axis])[a:b]}) for a, b in zip([0, *ends], ends, strict=False)]
+    return [sliced(layer, x, {axis: range(x.shape[axis])[a:b]}) for a, b in zip([0, *ends], ends, strict=False)]
 
 
 @converts("Gather")
 def gather(layer: Layer) -> Tensor:
-    x, indices = layer.tensor(0), layer.tensor(1)
-    axis = axis_within(layer.attribute("axis", 0), len(x.shape))
-    if indices.data is not None and indices.data.size == 1:
-        index = range(x.shape[axis])[indices.data.item()]
-        shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
-        return layer.reshape(_sliced(layer, x, {axis: range(index, index + 1)}), shape)
-    return layer.add(Gather(axis=axis), x, indices)
+    x = layer.tensor(0)
+    return gathered(layer, x, layer.tensor(1), axis_within(layer.attribute("axis", 0), len(x.shape)))
 
 
 @converts("GatherND")
@@ -123,11 +100,7 @@ def scatter_nd(layer: Layer) -> Tensor:
     """With constant indices, as PyTorch exports an assignment to a slice: a choice among old and new elements."""
     x, indices = layer.tensor(0), layer.constant(1)
     old, new = (layer.reshape(each, (-1, *x.shape[indices.shape[-1] :])) for each in (x, layer.tensor(2)))
-    layer.builder.allow_constant(old.shape[0], 4)
-    sources = np.arange(old.shape[0], dtype=np.int32)
-    sources[_flat(indices, x.shape).ravel()] = old.shape[0] + np.arange(new.shape[0])
-    chosen = layer.standing_for("Gather", _joined(layer, [old, new], 0), sources)
-    return layer.standing_for("Reshape", chosen, np.array(x.shape))
+    return layer.reshape(scattered(layer, old, new, _flat(indices, x.shape).ravel()), x.shape)
 
 
 def _flat(indices: Array, shape: Shape) -> Array:
@@ -140,48 +113,17 @@ def pad(layer: Layer) -> Tensor:
     x, pads = layer.tensor(), layer.integers(1, "pads")
     axes = [axis_within(axis, len(x.shape)) for axis in layer.integers(3) or range(len(x.shape))]
     given = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
-    x = _sliced(layer, x, {axis: range(max(-a, 0), x.shape[axis] + min(b, 0)) for axis, (a, b) in given.items()})
-    padding = tuple((max(a, 0), max(b, 0)) for a, b in (given.get(axis, (0, 0)) for axis in range(len(x.shape))))
     mode = layer.choice("mode", {name: name for name in ("constant", "reflect", "edge", "wrap")})
     value = float(layer.constant(2).item()) if layer.has(2) else layer.attribute("value", 0.0)
-    if not any(map(any, padding)):
-        return x
-    if mode == "wrap":
-        return _wrapped(layer, x, padding)
-    if mode != "constant":
-        return layer.add(MirrorPad(padding=padding, mode=Mirror(mode)), x)
-    return layer.add(Pad(padding=padding, value=None if value == x.type.zero_point else value), x)
-
-
-def _wrapped(layer: Layer, x: Tensor, padding: Padding) -> Tensor:
-    for axis, (length, (before, after)) in enumerate(zip(x.shape, padding, strict=True)):
-        if max(before, after) > length:
-            raise InputError("It wraps around more than once, which is not supported.")
-        ranges = filter(None, (range(length - before, length), range(length), range(after)))
-        x = _joined(layer, [_sliced(layer, x, {axis: each}) for each in ranges], axis)
-    return x
+    return padded(layer, x, given, mode, value)
 
 
 @converts("Tile", "Expand")
 def tile(layer: Layer) -> Tensor:
-    x, repeats = layer.tensor(), layer.integers(1)
-    check_count("axes in a tensor", len(repeats), MAX_RANK)
-    if layer.code == "Expand":
-        shape = np.broadcast_shapes(x.shape, repeats)
-        x = layer.reshape(x, (1,) * (len(shape) - len(x.shape)) + x.shape)
-        repeats = tuple(new // old for new, old in zip(shape, x.shape, strict=True))
-    return layer.add(Tile(repeats=repeats), x) if set(repeats) - {1} else x
+    return (tiled if layer.code == "Tile" else broadcast)(layer, layer.tensor(), layer.integers(1))
 
 
 @converts("DepthToSpace", "SpaceToDepth")
 def shuffle_blocks(layer: Layer) -> Tensor:
-    block = layer.attribute("blocksize", 0)
-    x = transposed(layer, layer.tensor(), Layout.NCHW.permutation_to(Layout.NHWC, 4))
-    if layer.code == "SpaceToDepth":
-        x = layer.add(SpaceToDepth(block=block), x)
-    else:
-        if layer.choice("mode", {"DCR": False, "CRD": True}):  # as PyTorch's pixel shuffle has its channels
-            by_channel = layer.reshape(x, (*x.shape[:-1], -1, block * block))
-            x = layer.reshape(transposed(layer, by_channel, (0, 1, 2, 4, 3)), x.shape)
-        x = layer.add(DepthToSpace(block=block), x)
-    return transposed(layer, x, Layout.NHWC.permutation_to(Layout.NCHW, 4))
+    op = (DepthToSpace if layer.code == "DepthToSpace" else SpaceToDepth)(block=layer.attribute("blocksize", 0))
+    return shuffled(layer, layer.tensor(), op, layer.choice("mode", {"DCR": False, "CRD": True}))

@@ -3,7 +3,9 @@
 import math
 
 from aotc.errors import InputError
-from aotc.frontend.onnx.layer import Layer, axis_within, converts
+from aotc.frontend.composing.composer import axis_within
+from aotc.frontend.composing.normalization import group_normalized, scaled_and_shifted
+from aotc.frontend.onnx.layer import Layer, converts
 from aotc.ir import Tensor
 from aotc.ops.plain import Operation
 from aotc.ops.standardization import BatchNorm, Standardize
@@ -19,21 +21,14 @@ def layer_normalization(layer: Layer) -> Tensor:
     x = layer.floats()
     axes = tuple(range(axis_within(layer.attribute("axis", -1), x.type.rank), x.type.rank))
     op = Standardize(axes=axes, epsilon=layer.attribute("epsilon", 1e-5), centered=layer.code == "LayerNormalization")
-    result = layer.arithmetic(Operation.MUL, layer.add(op, x), layer.constant(1))
-    return layer.arithmetic(Operation.ADD, result, layer.constant(2)) if layer.has(2) else result
+    return scaled_and_shifted(layer, layer.add(op, x), layer.constant(1), layer.constant(2) if layer.has(2) else None)
 
 
 @converts("InstanceNormalization", "GroupNormalization", ignoring=["stash_type"])
 def group_normalization(layer: Layer) -> Tensor:
     x = layer.floats()
-    batch, channels, *spatial = x.shape
-    grouped = layer.reshape(x, (batch, layer.attribute("num_groups", channels), -1, *spatial))
-    op = Standardize(axes=tuple(range(2, grouped.type.rank)), epsilon=layer.attribute("epsilon", 1e-5))
-    result = layer.reshape(layer.add(op, grouped), x.shape)
-    for operation, constant in (Operation.MUL, layer.constant(1)), (Operation.ADD, layer.constant(2)):
-        by_channel = constant.repeat(channels // constant.size).reshape(-1, *[1] * len(spatial))
-        result = layer.arithmetic(operation, result, by_channel)
-    return result
+    groups, epsilon = layer.attribute("num_groups", x.shape[1]), layer.attribute("epsilon", 1e-5)
+    return group_normalized(layer, x, groups, epsilon, layer.constant(1), layer.constant(2))
 
 
 @converts("LpNormalization")

@@ -6,10 +6,13 @@ import numpy as np
 from onnx import TensorProto
 
 from aotc.errors import InputError
-from aotc.frontend.onnx.converters.movement import transposed
-from aotc.frontend.onnx.layer import MICROSOFT, Layer, Operand, axis_within, converts, dtype_of, is_float
+from aotc.frontend.composing.composer import axis_within, is_float
+from aotc.frontend.composing.elementwise import cast
+from aotc.frontend.composing.movement import transposed
+from aotc.frontend.composing.quantization import PER_CHANNEL_ACTIVATIONS, dequantized_activations
+from aotc.frontend.onnx.layer import MICROSOFT, Layer, Operand, converts, dtype_of
 from aotc.ir import Array, DType, Quant, Tensor
-from aotc.ops.conversion import Cast, Dequantize, Quantize
+from aotc.ops.conversion import Dequantize, Quantize
 from aotc.ops.movement import Reinterpret
 from aotc.ops.rescaling import NARROW
 from aotc.ops.window import Layout
@@ -41,7 +44,7 @@ def _quantizer(layer: Layer, index: int, default: DType) -> Quantize:
     scale = layer.constant(index)
     point = layer.constant(index + 1) if layer.has(index + 1) else np.zeros((), default.numpy)
     if scale.size != 1 or point.size != 1:
-        raise InputError("Activations with a scale for each channel are not supported. Quantize them per tensor.")
+        raise InputError(PER_CHANNEL_ACTIVATIONS)
     if point.dtype.name not in NARROW:
         raise InputError(f"Activations of type {point.dtype} are not supported. Use {', '.join(NARROW)}.")
     return Target(DType(point.dtype.name), float(scale.item()), int(point.item())).quantize
@@ -69,11 +72,7 @@ def _dequantized(layer: Layer, index: int, axis: int = 1) -> Tensor:
         if quant == Quant.per_tensor(1):  # as after a dynamic quantize
             return x
         raise InputError("Its input is already float. Export the model again.")
-    if quant.axis is not None:
-        raise InputError("Activations with a scale for each channel are not supported. Quantize them per tensor.")
-    if x.type.quant != quant:
-        x = layer.add(Reinterpret(scale=quant.scale, zero_point=quant.zero_point), x)
-    return layer.add(Dequantize(), x)
+    return dequantized_activations(layer, x, quant)
 
 
 def _dequantized_blocks(layer: Layer, axis: int, block: int) -> Tensor:
@@ -85,14 +84,10 @@ def _dequantized_blocks(layer: Layer, axis: int, block: int) -> Tensor:
 
 
 @converts("Cast", "CastLike", ignoring=["saturate", "round_mode"])
-def cast(layer: Layer) -> Tensor:
+def convert_type(layer: Layer) -> Tensor:
     x = layer.tensor()
     dtype = dtype_of(layer.attribute("to", 0), layer.name) if layer.code == "Cast" else layer.tensor(1).type.dtype
-    if dtype is x.type.dtype:
-        return x
-    if dtype is DType.FLOAT32 and x.type.dtype in NARROW:
-        return layer.add(Dequantize(), layer.add(Reinterpret(scale=1.0), x))
-    return layer.add(Cast(dtype=dtype), x)
+    return cast(layer, x, dtype)
 
 
 def _quantized(layer: Layer, result: Tensor, index: int, like: int = 0) -> Tensor:

@@ -1,17 +1,12 @@
 """Reductions, and softmax."""
 
-import functools
-
-from aotc.frontend.limits import check_count
-from aotc.frontend.onnx.layer import Layer, axis_within, converts
+from aotc.frontend.composing.composer import axis_within
+from aotc.frontend.composing.reduction import log_sum_exp, product_over
+from aotc.frontend.onnx.layer import Layer, converts
 from aotc.ir import DType, Shape, Tensor
-from aotc.ops.movement import Slice
-from aotc.ops.plain import Operation
 from aotc.ops.reduction import ArgMax, ArgMin, Mean, ReduceMax, ReduceMin, Sum
 from aotc.ops.scan import CumSum
 from aotc.ops.softmax import LogSoftmax, Softmax
-
-_MOST_FACTORS = 64
 
 
 def _axes(layer: Layer, rank: int) -> tuple[Shape, bool]:
@@ -45,23 +40,13 @@ def log_of_sum(layer: Layer) -> Tensor:
     x, axes = layer.floats(), layer.operands[1:]
     if layer.code == "ReduceLogSum":
         return layer.standing_for("Log", layer.standing_for("ReduceSum", x, *axes))
-    greatest = layer.add(ReduceMax(axes=_axes(layer, x.type.rank)[0], keep_dims=True), x)
-    rest = layer.standing_for("ReduceLogSum", layer.standing_for("Exp", layer.standing_for("Sub", x, greatest)), *axes)
-    return layer.standing_for("Add", rest, layer.reshape(greatest, rest.shape))
+    return log_sum_exp(layer, x, *_axes(layer, x.type.rank))
 
 
 @converts("ReduceProd")
 def product(layer: Layer) -> Tensor:
-    """One multiplication for each factor, which suits the few of polynomial features."""
     x = layer.tensor()
-    axes, keep_dims = _axes(layer, x.type.rank)
-    for axis in axes:
-        check_count("factors in a product", x.shape[axis], _MOST_FACTORS)
-        shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
-        starts = [tuple(index * (each == axis) for each in range(len(shape))) for index in range(x.shape[axis])]
-        factors = [layer.add(Slice(starts=each, shape=shape), x) for each in starts]
-        x = functools.reduce(functools.partial(layer.arithmetic, Operation.MUL), factors)
-    return x if keep_dims else layer.reshape(x, tuple(n for axis, n in enumerate(x.shape) if axis not in axes))
+    return product_over(layer, x, *_axes(layer, x.type.rank))
 
 
 @converts("ReduceMax", "ReduceMin", "GlobalMaxPool")

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from aotc.errors import InputError
-from aotc.frontend.onnx.layer import MICROSOFT, Layer, axis_within, converts, is_float
+from aotc.frontend.composing.composer import axis_within, is_float
+from aotc.frontend.onnx.layer import MICROSOFT, Layer, converts
 from aotc.ir import DType, Shape, Tensor
 from aotc.ops.resample import Coordinates, GridSample, Interpolation, Outside, Resize, Snap
 from aotc.ops.window import Layout

@@ -52,6 +52,11 @@ def assertion(layer: Layer, x: bool, assert_msg: str) -> None:
         raise InputError(f"The model was not exported for this shape: {assert_msg!r}. Check --input-shape.")
 
 
+@converts("_assert_async")
+def assertion_on_values(layer: Layer, x: Tensor, assert_msg: str = "") -> None:
+    """Firmware has nobody to tell."""
+
+
 @converts("_assert_tensor_metadata", "sym_constrain_range", "sym_constrain_range_for_size")
 def hint(layer: Layer, a: Any = None, size: Any = None, stride: Any = None, low: Any = None, high: Any = None) -> None:
     """It tells PyTorch's tracer what aotc sees for itself."""

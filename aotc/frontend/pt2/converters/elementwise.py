@@ -168,6 +168,13 @@ def divide(layer: Layer, x: Tensor, other: Operand, rounding_mode: str | None = 
     return layer.arithmetic(Operation.MUL, apply(layer, "sign", result), whole)
 
 
+@converts("fmod")
+def truncated_remainder(layer: Layer, x: Tensor, other: Operand) -> Tensor:
+    a, b = layer.promoted(x, other, least=DType.INT32)
+    rest = layer.arithmetic(Operation.FLOOR_MOD, apply(layer, "abs", a), apply(layer, "abs", b))
+    return layer.arithmetic(Operation.MUL, apply(layer, "sign", a), rest)
+
+
 @converts("pow")
 def power(layer: Layer, x: Operand, exponent: Operand) -> Tensor:
     if isinstance(x, Tensor) and not isinstance(exponent, Tensor):
