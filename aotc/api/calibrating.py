@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from aotc.api.report import write_quantization_report
-from aotc.compiler.importing import Model, Progress, import_fully
+from aotc.compiler.importing import Model, import_fully
 from aotc.data import Data
 from aotc.errors import InputError
 from aotc.frontend.text import format_graph
 from aotc.ir import Graph
 from aotc.options import Options
+from aotc.progress import Progress
 from aotc.quantize.calibration import Account
 from aotc.saving import save_bytes
 

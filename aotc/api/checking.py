@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from aotc.api.baselines import Measurement, read_baseline, require_comparable, write_baseline
-from aotc.api.devices import Progress, board_of, case_bytes, firmware_of
+from aotc.api.devices import board_of, case_bytes, firmware_of
 from aotc.api.profiling import Profile, profile_build, standing_counter
 from aotc.api.verifying import Verification, choose_cases, verify_build
 from aotc.compiler.pipeline import Build, Model, build
@@ -17,6 +17,7 @@ from aotc.device.process import scratch_directory
 from aotc.errors import InputError
 from aotc.ir import Array
 from aotc.options import Options, parse_bytes
+from aotc.progress import Progress
 from aotc.targets.boards import stand_in
 
 DEFAULT_GROWTH = 0.02

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from aotc.api.devices import Progress, board_of, interface_of, require_fit
+from aotc.api.devices import board_of, interface_of, require_fit
 from aotc.api.report import write_report
 from aotc.compiler.generated import write_generated
 from aotc.compiler.pipeline import Model, build
@@ -12,6 +12,7 @@ from aotc.device.library import library_files
 from aotc.emit_c.signature import Signature
 from aotc.formats import LibraryFormat, find_format
 from aotc.options import Options
+from aotc.progress import Progress
 from aotc.quantize.calibration import Account
 
 

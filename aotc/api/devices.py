@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Protocol
 
 import numpy as np
 
@@ -19,14 +18,11 @@ from aotc.device.rig import DEFAULT_TIMEOUT, Rig
 from aotc.errors import ToolError
 from aotc.ir import Array
 from aotc.options import Options
+from aotc.progress import Progress
 from aotc.targets.boards import Board, find_board, stand_in
 
 # The agent's own data, its guard bytes, and the stack beneath a step.
 _AGENT_RAM_BYTES = 768
-
-
-class Progress(Protocol):
-    def __call__(self, share_done: float, /) -> None: ...
 
 
 def board_of(options: Options) -> Board:

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from aotc.api.devices import Progress, case_bytes, open_device, output_arrays, report_progress
+from aotc.api.devices import case_bytes, open_device, output_arrays, report_progress
 from aotc.compiler.importing import read_model
 from aotc.compiler.pipeline import Model, build
 from aotc.data import Cases, Data, read_cases
 from aotc.ir import Array, Graph
 from aotc.ops.reference import Reference
 from aotc.options import Options
+from aotc.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def run(
     """
     options = (options or Options()).updated(overrides)
     if options.target or options.board or options.port or options.elf:
-        built = build(model, options)
+        built = build(model, options, progress)
         graph, results = built.graph, []
         cases = read_cases(data, graph.inputs)
         with open_device(built) as (agent, setup):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from aotc.api.devices import Progress, case_bytes, open_device, output_arrays, report_progress
+from aotc.api.devices import case_bytes, open_device, output_arrays, report_progress
 from aotc.api.distances import Comparison, Distance
 from aotc.api.judging import Fault, Judge
 from aotc.api.report import write_report
@@ -21,6 +21,7 @@ from aotc.device.connect import Setup
 from aotc.errors import InputError
 from aotc.ir import Array
 from aotc.options import Options
+from aotc.progress import Progress
 from aotc.saving import save_arrays
 
 DEFAULT_CASES = 3
@@ -106,7 +107,7 @@ def verify(
 
     With `every_layer`, the first case is also compared after each step of the schedule.
     """
-    built = build(model, (options or Options()).updated(overrides))
+    built = build(model, (options or Options()).updated(overrides), progress)
     chosen = choose_cases(built, data, labels, cases)
     result = verify_build(
         built,

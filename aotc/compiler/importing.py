@@ -20,10 +20,10 @@ from aotc.ops.rescaling import BYTES
 from aotc.ops.window import Layout
 from aotc.options import Options, Several, by_name
 from aotc.passes.boundary import Wishes, adapt_boundary
+from aotc.progress import Progress
 from aotc.quantize.calibration import Account, Precision, Request, calibrate, check_is_float
 
 Model = Path | str | Graph
-Progress = Callable[[float], None]  # is told what share of the work is done
 _T = TypeVar("_T")
 _PRECISION_ALIASES = {"16x8": "int16", "float": "float32"}
 

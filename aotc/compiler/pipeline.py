@@ -7,7 +7,7 @@ from pathlib import Path
 
 import aotc
 from aotc.compiler.fitting import Fit, fit
-from aotc.compiler.importing import Model, Progress, import_fully
+from aotc.compiler.importing import Model, import_fully
 from aotc.compiler.insight import describe_float_layers, describe_transposes, dump_graphs
 from aotc.compiler.provenance import source_sha256
 from aotc.compiler.savings import limit_notes, pruning_notes
@@ -31,6 +31,7 @@ from aotc.passes.sequences import unwrap_sequences
 from aotc.passes.signed import make_signed
 from aotc.passes.tables import tabulate
 from aotc.passes.transposed import expand_transposed_convs
+from aotc.progress import Progress
 from aotc.quantize.calibration import Account
 from aotc.targets.boards import find_board, shipped_names
 from aotc.targets.cores import TARGETS, Target, find_target

@@ -24,6 +24,7 @@ from aotc.quantize.calibration.channels import spans
 from aotc.quantize.calibration.equalizing import equalized
 from aotc.quantize.calibration.normal_form import normal_form
 from aotc.quantize.calibration.observing import survey
+from tests.support.differential.networks import random_network
 from tests.support.float_models import MODELS, FloatNet, build
 from tests.support.onnx_models import run_onnx
 from tests.support.running import assert_compiles_exactly
@@ -269,3 +270,16 @@ def test_rows_of_an_embedding_that_no_case_used_are_not_clipped(tmp_path):
     np.testing.assert_allclose(
         evaluate(graph, [np.full((1, 4), 7, np.int32)])[0][0, 0], np.tanh(table[7] / 10), atol=0.02
     )
+
+
+@pytest.mark.parametrize("precision", ["int4", "int8", "int16"])
+def test_generated_float_graphs_quantize_and_compile(precision):
+    rng, done = np.random.default_rng(len(precision) + int(precision[-1])), 0
+    while done < 6:
+        graph = random_network(rng, 0.4)
+        if all(x.type.dtype is DType.FLOAT32 for x in (*graph.sources, *graph.producers)):
+            result = aotc.calibrate(graph, [rng.normal(size=(8, *x.shape)) for x in graph.inputs], precision=precision)
+            assert all(node.inputs[1].type.quant for node in weighted(result.model))
+            assert precision == "int4" or min(each.snr_db for each in result.quantization.outputs) > 15
+            run_passes(result.model, PASSES, aotc.Options())
+            done += 1

@@ -3,7 +3,7 @@
 The steps are those of `calibrate`, and docs/quantizing.md describes them.
 """
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from aotc.data import Cases
 from aotc.errors import BudgetError, InputError
 from aotc.ir import Graph
+from aotc.progress import Progress
 from aotc.quantize.calibration.account import Account
 from aotc.quantize.calibration.batches import Sweep
 from aotc.quantize.calibration.channels import spans
@@ -48,13 +49,11 @@ def check_is_float(graph: Graph) -> None:
         raise InputError("This model is already quantized. Leave --calibrate out.")
 
 
-def calibrate(
-    graph: Graph, cases: Cases, request: Request, progress: Callable[[float], object] | None = None
-) -> tuple[Graph, Account]:
+def calibrate(graph: Graph, cases: Cases, request: Request, progress: Progress | None = None) -> tuple[Graph, Account]:
     """The integer graph, whose inputs and outputs are still float."""
 
-    def stage(index: int) -> Callable[[float], object]:
-        return lambda share: progress and progress((index + share) / _STAGES)
+    def stage(index: int) -> Progress:
+        return lambda share: progress((index + share) / _STAGES) if progress else None
 
     check_cases(cases, graph.inputs)
     floats = normal_form(graph)
@@ -69,7 +68,9 @@ def calibrate(
         network = Network(balanced, request.byte_inputs, request.byte_outputs)
         seen = histograms(network, replace(typical, progress=stage(1)))
         sample = replace(typical, progress=stage(2)).sample(network.graph)
-        pairing = Pairing(network, {pool: each.targets(network.response(pool)) for pool, each in seen.items()}, sample)
+        pairing = Pairing(
+            network, {group: each.targets(network.response(group)) for group, each in seen.items()}, sample
+        )
         search = Search(pairing)
 
         (start, free), aim = _precisions(network, request), request.goal

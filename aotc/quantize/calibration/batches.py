@@ -1,6 +1,6 @@
 """Runs a graph on many cases at once, with the same result whatever order a machine adds in."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,9 +8,11 @@ import numpy as np
 from aotc.data import Cases
 from aotc.ir import Array, Graph, Node, Op, Shape, Tensor, Value
 from aotc.ops.linear import Dense, Linear
+from aotc.ops.matmul import MatMul
 from aotc.ops.movement import Reshape
 from aotc.ops.reference import apply
-from aotc.quantize.calibration.normal_form import has_float_weights
+from aotc.progress import Progress
+from aotc.quantize.calibration.floats import has_float_weights, is_float
 
 Values = dict[Tensor, Array]  # each with a leading axis of cases
 
@@ -26,7 +28,7 @@ class Sweep:
 
     cases: Cases
     chosen: Array  # their numbers, in order
-    progress: Callable[[float], object] = lambda share: None
+    progress: Progress | None = None
 
     def size_for(self, graph: Graph) -> int:
         return max(1, _BATCH_ELEMENTS // _elements(graph))
@@ -45,7 +47,8 @@ class Sweep:
                 yield _joined(steps)
             else:
                 yield run(graph, inputs)
-            self.progress((start + len(numbers)) / len(self.chosen))
+            if self.progress:
+                self.progress((start + len(numbers)) / len(self.chosen))
 
     def sample(self, graph: Graph) -> Values:
         """Every tensor of as many cases as can be held, from all over the data."""
@@ -69,6 +72,9 @@ def evaluate(node: Node, values: Values) -> Sequence[Array]:
     operands = [values[x] if x.data is None else x.data for x in node.inputs]
     if has_float_weights(node):
         operands = _on_grids(node, *operands)
+    elif type(op := node.op) is MatMul and is_float(node.output):
+        bits, depths = _exact_bits(op.depth(node.inputs[0].type)), (-1 - op.transpose_a, op.transpose_b - 2)
+        operands = [_rounded(data, (axis,), bits) for data, axis in zip(operands, depths, strict=True)]
     given = list(zip(node.inputs, operands, strict=True))
     if type(node.op) is Reshape and not node.inputs[0].is_constant:
         return [operands[0].reshape(count, *node.op.shape)]
@@ -106,7 +112,7 @@ def _on_grids(node: Node, cases: Array, weights: Array) -> list[Array]:
     Powers of two first move from the weights to the input, so that the bits are those of the greatest products.
     """
     assert isinstance(node.op, Linear)
-    bits = (_EXACT_BITS - weights[0].size.bit_length()) // 2
+    bits = _exact_bits(weights[0].size)
     x_axis, weights_axis = node.op.filter_axis(cases.ndim - 1) + 1, node.op.filter_axis(weights.ndim)
     x, weights = np.moveaxis(cases, x_axis, -1), np.moveaxis(weights, weights_axis, -1)
     depth = weights.shape[-1]
@@ -115,6 +121,11 @@ def _on_grids(node: Node, cases: Array, weights: Array) -> list[Array]:
     groups, filters = x.reshape(len(x), -1, x.shape[-1] // depth, depth) * powers, weights / (powers + (powers == 0))
     rounded = _rounded(groups, (1, 3), bits).reshape(x.shape), _rounded(filters, tuple(range(1, filters.ndim)), bits)
     return [np.moveaxis(rounded[0], -1, x_axis), np.moveaxis(rounded[1], -1, weights_axis)]
+
+
+def _exact_bits(depth: int) -> int:
+    """Of each factor, for a sum of so many products."""
+    return (_EXACT_BITS - depth.bit_length()) // 2
 
 
 def _rounded(data: Array, axes: Shape, bits: int) -> Array:

@@ -15,7 +15,7 @@ from aotc.ops.pool import Pool
 from aotc.ops.reduction import ExtremeValue, Summing
 from aotc.ops.resample import Resize
 from aotc.ops.tail import BiasAdd, Clamping
-from aotc.quantize.calibration.normal_form import affine_terms, has_float_weights, input_channels, is_float
+from aotc.quantize.calibration.floats import affine_terms, has_float_weights, input_channels, is_float
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from aotc.data.labels import class_numbers, predicted_class
 from aotc.ir import DType, Graph
 from aotc.quantize.calibration.account import LayerAccount, OutputAccount, some
 from aotc.quantize.calibration.batches import Sweep, Values
+from aotc.quantize.calibration.floats import is_float
 from aotc.quantize.calibration.layers import Layer, Precision
-from aotc.quantize.calibration.normal_form import is_float
 from aotc.quantize.calibration.pairing import Pairing
 from aotc.quantize.calibration.quality import Deviation, decibels, worst_noise
 from aotc.quantize.calibration.search import Candidate, Goal, Search
@@ -94,7 +94,9 @@ def _cure(search: Search, layer: Layer, precision: Precision) -> str:
 
 
 def shortfall(verdict: Verdict, goal: Goal, layers: Sequence[LayerAccount]) -> str:
-    if verdict.noise > goal.noise:
+    if not any(each.is_float for each in verdict.deviations.values()):
+        fault = f"changes {max(1 - (each.agreement or 0) for each in verdict.deviations.values()):.1%} of the labels"
+    elif verdict.noise > goal.noise:
         fault = f"has a signal-to-noise ratio of {decibels(verdict.noise)} dB, "
         fault += f"short of the goal of {decibels(goal.noise):g} dB"
     else:
@@ -111,7 +113,7 @@ def coarse_inputs(pairing: Pairing) -> Iterator[str]:
     network, sample = pairing.network, pairing.sample
     for layer in (each for each in network.layers if each.edge == "input"):
         x, reader = layer.nodes[0].output, f"--input-type {shlex.quote(f'{layer.name}=float32')}"
-        step = pairing.targets[network.pool(x)][DType.INT8].scale
+        step = pairing.targets[network.group(x)][DType.INT8].scale
         by_axis = [np.moveaxis(sample[x], axis + 1, 0).reshape(n, -1) for axis, n in enumerate(x.shape) if n > 1]
         extents = [np.ptp(rows, axis=1) for rows in by_axis if len(rows) <= _MOST_AXES]
         narrowest = min((each[each > 0].min() for each in extents if each.any()), default=np.inf)

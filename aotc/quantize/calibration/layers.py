@@ -21,7 +21,7 @@ from aotc.ops.reference import apply
 from aotc.ops.softmax import Softmax
 from aotc.ops.standardization import Standardize
 from aotc.ops.tail import BiasAdd, Clamping
-from aotc.quantize.calibration.normal_form import affine_terms, float_constant, has_float_weights, is_float
+from aotc.quantize.calibration.floats import affine_terms, float_constant, has_float_weights, is_float
 from aotc.quantize.rule import as_it_is, rule_for
 from aotc.quantize.rules.movement import only_picks
 
@@ -80,7 +80,7 @@ Precisions = Mapping[Layer, Precision]
 
 
 @dataclass(eq=False)
-class Pool:
+class Group:
     """Tensors that are moved or picked from each other, and so are quantized alike."""
 
     tensors: list[Tensor]
@@ -94,7 +94,7 @@ class Network:
     def __init__(self, graph: Graph, byte_inputs: Collection[str] = (), byte_outputs: Collection[str] = ()) -> None:
         self.layers: list[Layer] = []
         self.owners: dict[Node, Layer] = {}
-        self.pools: dict[Tensor, Pool] = {}
+        self.groups: dict[Tensor, Group] = {}
         self._edges: dict[Node, tuple[str, Precision | None]] = {}
         self.graph = self._with_edges(graph, byte_inputs, byte_outputs)
         self._masked = _masked(self.graph)
@@ -105,18 +105,18 @@ class Network:
             self._take(node)
         for layer in self.layers:
             for x in layer.reads:
-                self.pool(x).readers.append(layer)
+                self.group(x).readers.append(layer)
             for node in layer.nodes:
                 for x in node.outputs:
-                    self.pool(x).writers.append(layer)
+                    self.group(x).writers.append(layer)
         self._drop_idle_outputs()
 
-    def pool(self, x: Tensor) -> Pool:
-        return self.pools.setdefault(x, Pool([x]))
+    def group(self, x: Tensor) -> Group:
+        return self.groups.setdefault(x, Group([x]))
 
-    def response(self, pool: Pool) -> Callable[[Array], Array] | None:
-        """What a pool's only reader makes of each value, if that is a table with one result."""
-        layer, *others = dict.fromkeys(pool.readers)
+    def response(self, group: Group) -> Callable[[Array], Array] | None:
+        """What a group's only reader makes of each value, if that is a table with one result."""
+        layer, *others = dict.fromkeys(group.readers)
         inner = Counter(x for node in layer.nodes for x in node.inputs)
         results = [
             node.output for node in layer.nodes if layer.is_table and self.graph.uses[node.output] > inner[node.output]
@@ -167,9 +167,18 @@ class Network:
             for name, x in graph.outputs.items()
             if is_float(x) and not x.is_constant
         }
+        kept = {
+            each: edge("output", each.current.name, current(each.next), None)
+            for each in graph.states
+            if is_float(each.next) and not each.next.is_constant
+        }
         nodes = (replace(node, inputs=tuple(map(current, node.inputs))) for node in graph.nodes)
-        outputs = {**graph.outputs, **{name: node.output for name, node in last.items()}}
-        return replace(graph, nodes=(*first.values(), *nodes, *last.values()), outputs=outputs)
+        return replace(
+            graph,
+            nodes=(*first.values(), *nodes, *last.values(), *kept.values()),
+            outputs={**graph.outputs, **{name: node.output for name, node in last.items()}},
+            states=tuple(replace(each, next=kept[each].output) if each in kept else each for each in graph.states),
+        )
 
     def _take(self, node: Node) -> None:
         op, reads = node.op, [x for x in node.inputs if is_float(x) and not x.is_constant]
@@ -207,10 +216,10 @@ class Network:
         self.owners[node] = layer
 
     def _join(self, a: Tensor, b: Tensor) -> None:
-        small, large = sorted((self.pool(a), self.pool(b)), key=lambda pool: len(pool.tensors))
+        small, large = sorted((self.group(a), self.group(b)), key=lambda group: len(group.tensors))
         if small is not large:
             large.tensors += small.tensors
-            self.pools.update(dict.fromkeys(small.tensors, large))
+            self.groups.update(dict.fromkeys(small.tensors, large))
 
     def _finished_by(self, node: Node) -> Layer | None:
         """The layer that can take this scaling or shifting in its stride, with no rounding before it."""
@@ -242,10 +251,10 @@ class Network:
     def _drop_idle_outputs(self) -> None:
         """A result that comes as floats is not rounded on its way out."""
         for layer in [each for each in self.layers if each.edge == "output" and not each.fixed]:
-            pool = self.pool(layer.reads[0])
-            if all(each.gives_floats or each.edge for each in pool.writers):
+            group = self.group(layer.reads[0])
+            if all(each.gives_floats or each.edge for each in group.writers):
                 self.layers.remove(layer)
-                pool.readers.remove(layer)
+                group.readers.remove(layer)
                 del self.owners[layer.nodes[0]]
 
 

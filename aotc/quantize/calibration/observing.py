@@ -12,8 +12,8 @@ from aotc.ops.indexing import Gather
 from aotc.quantize.calibration.batches import Sweep, Values
 from aotc.quantize.calibration.channels import Span
 from aotc.quantize.calibration.equalizing import Spread, watched
-from aotc.quantize.calibration.layers import Network, Pool
-from aotc.quantize.calibration.normal_form import has_float_weights, is_float
+from aotc.quantize.calibration.floats import has_float_weights, is_float
+from aotc.quantize.calibration.layers import Group, Network
 from aotc.quantize.calibration.ranges import Histogram
 
 OUTLYING = 4  # times the peak of the other cases
@@ -61,17 +61,17 @@ def survey(graph: Graph, spans: Sequence[Span], sweep: Sweep) -> Survey:
     return Survey(spreads, _outliers(np.concatenate(peaks, 1)) if lookouts else np.zeros(0, int))
 
 
-def histograms(network: Network, sweep: Sweep) -> dict[Pool, Histogram]:
-    """Of each pool's values as its layers read them."""
+def histograms(network: Network, sweep: Sweep) -> dict[Group, Histogram]:
+    """Of each group's values as its layers read them."""
     reads = dict.fromkeys(x for layer in network.layers for x in layer.reads)
-    found = {network.pool(x): Histogram() for x in reads}
+    found = {network.group(x): Histogram() for x in reads}
     for values in _finite(network.graph, sweep, list(reads)):
-        for pool, histogram in found.items():
-            histogram.add([values[x] for x in pool.tensors if x in reads])
+        for group, histogram in found.items():
+            histogram.add([values[x] for x in group.tensors if x in reads])
     for node in network.graph.nodes:  # any row of a table may be looked up, and not just those that were
         table = node.inputs[0]
-        if type(node.op) is Gather and table.data is not None and network.pool(node.output) in found:
-            found[network.pool(node.output)].add([table.data[None]])
+        if type(node.op) is Gather and table.data is not None and network.group(node.output) in found:
+            found[network.group(node.output)].add([table.data[None]])
     return found
 
 

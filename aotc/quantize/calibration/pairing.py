@@ -12,8 +12,8 @@ from aotc.ops.plain import Arithmetic, Operation
 from aotc.ops.reference import apply
 from aotc.ops.tail import BiasAdd
 from aotc.quantize.calibration.batches import Values, evaluate
-from aotc.quantize.calibration.layers import Layer, Network, Pool, Precision, Precisions
-from aotc.quantize.calibration.normal_form import float_constant, is_float
+from aotc.quantize.calibration.floats import float_constant, is_float
+from aotc.quantize.calibration.layers import Group, Layer, Network, Precision, Precisions
 from aotc.quantize.calibration.weights import rounded_bias, rounded_operand, rounded_weights, scales_that_hold
 from aotc.quantize.reals import Target
 
@@ -28,7 +28,7 @@ class Paired:
 @dataclass(frozen=True)
 class Pairing:
     network: Network
-    targets: Mapping[Pool, Mapping[DType, Target]]
+    targets: Mapping[Group, Mapping[DType, Target]]
     sample: Values
     _weights: dict[tuple[Tensor, DType], Tensor] = field(default_factory=dict)
 
@@ -74,9 +74,10 @@ class _Builder:
             else:
                 self.nodes.append(replace(paired, inputs=operands))
         outputs = {name: self._past_edges.get(x, x) for name, x in graph.outputs.items()}
+        states = tuple(replace(each, next=self._past_edges.get(each.next, each.next)) for each in graph.states)
         edges = (layer for layer in self.precisions if layer.edge == "output")
         unrounded = [each for each in edges if self._past_edges[each.nodes[0].output] not in self._pairs.values()]
-        return Paired(replace(graph, nodes=tuple(self.nodes), outputs=outputs), self.values, unrounded)
+        return Paired(replace(graph, nodes=tuple(self.nodes), outputs=outputs, states=states), self.values, unrounded)
 
     def _run(self, node: Node) -> None:
         known = replace(node, inputs=tuple(self._constants.get(x, x) for x in node.inputs))
@@ -103,18 +104,18 @@ class _Builder:
         return replace(node, inputs=tuple(inputs))
 
     def _target(self, x: Tensor, dtype: DType) -> Target:
-        return self.pairing.targets[self.network.pool(x)][dtype]
+        return self.pairing.targets[self.network.group(x)][dtype]
 
     def _read(self, x: Tensor, layer: Layer) -> Tensor:
         """An integer layer stores its result once, in 16 bits if any reader takes more than 8."""
-        pool, dtype, name = self.network.pool(x), self.precisions[layer].activations, layer.nodes[0].origins
+        group, dtype, name = self.network.group(x), self.precisions[layer].activations, layer.nodes[0].origins
         writers = [
-            each for each in pool.writers if not each.edge and self.precisions.get(each) is not Precision.FLOAT32
+            each for each in group.writers if not each.edge and self.precisions.get(each) is not Precision.FLOAT32
         ]
         is_stored = any(not each.gives_floats for each in writers)
-        is_wide = any(self.precisions.get(each, Precision.INT8).activations.size > 1 for each in pool.readers)
+        is_wide = any(self.precisions.get(each, Precision.INT8).activations.size > 1 for each in group.readers)
         narrow, wide = (self._target(x, each) for each in (DType.INT8, DType.INT16))
-        is_probed_apart = any(each.edge == "input" and each not in self.precisions for each in pool.writers)
+        is_probed_apart = any(each.edge == "input" and each not in self.precisions for each in group.writers)
         if not writers and (is_probed_apart or (layer.edge == "output" and not layer.fixed)):
             return x
         if dtype is DType.INT16 or (is_stored and is_wide):

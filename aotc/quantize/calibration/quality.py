@@ -71,9 +71,9 @@ class Deviation:
 
 
 def worst_noise(deviations: Sequence[Deviation]) -> float:
-    """Labels follow from scores, and count only where there are none: each wrong one as an error of its own size."""
+    """Labels follow from scores, and count only where there are none: 3% of them wrong are as bad as 20 dB."""
     of_floats = [each.noise for each in deviations if each.is_float]
-    return max(of_floats or [1 - (each.agreement or 0) for each in deviations])
+    return max(of_floats or [(1 - (each.agreement or 0)) / 3 for each in deviations])
 
 
 def decibels(noise: float) -> float:

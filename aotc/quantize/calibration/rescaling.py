@@ -8,7 +8,7 @@ from aotc.ir import Array, Graph, Node, Tensor
 from aotc.ops.plain import Arithmetic, Operation
 from aotc.ops.tail import BiasAdd
 from aotc.quantize.calibration.channels import Span, weighed_channels
-from aotc.quantize.calibration.normal_form import float_constant
+from aotc.quantize.calibration.floats import float_constant
 
 
 class Rescaler:

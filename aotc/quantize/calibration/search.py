@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from aotc.ir import Graph, Tensor
 from aotc.quantize.calibration.batches import run
+from aotc.quantize.calibration.floats import is_float
 from aotc.quantize.calibration.layers import Layer, Precision, Precisions
-from aotc.quantize.calibration.normal_form import is_float
 from aotc.quantize.calibration.pairing import Paired, Pairing
 from aotc.quantize.calibration.quality import Deviation, worst_noise
 from aotc.quantize.pairs import fold_pairs
