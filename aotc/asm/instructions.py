@@ -62,6 +62,7 @@ class Opcode:
     offsets: range = range(0)  # that its address may have
     stack_offsets: range = range(0)  # the same from the stack pointer, if they are others
     steps: range = range(0)  # that it can add to its base afterwards
+    takes_index: bool = True  # false where an assembler would take a register for the offset, and drop it
     spelling: str = ""  # if that is not its mnemonic
 
     def offsets_from(self, base: Register) -> range:
@@ -117,6 +118,8 @@ class Instruction:
         reach = self.opcode.steps if is_step else self.opcode.offsets_from(address.base)
         if isinstance(address.offset, int) and address.offset and address.offset not in reach:
             raise UndeclaredError(f"{self.opcode.mnemonic} does not reach {address.offset} from {address.base.role}")
+        if not self.opcode.takes_index and isinstance(address.offset, Register):
+            raise UndeclaredError(f"{self.opcode.mnemonic} cannot add {address.offset.role} to {address.base.role}")
         if address.indexing is not Indexing.OFFSET:
             self.writes.add(address.base.physical)
 

@@ -12,7 +12,7 @@ _STATUS = ("fpscr",)  # its flags
 
 def _float_rows() -> Iterator[Opcode]:
     load, plain = ARMV7EM.table.find("ldr", 2).timing, Timing(Pipe.ALU)
-    access = {"access_bytes": WORD, "offsets": range(-1020, 1024, WORD)}
+    access = {"access_bytes": WORD, "offsets": range(-1020, 1024, WORD), "takes_index": False}
     yield from rows("vldr", "wa", load, reads=(MEMORY,), **access)
     yield from rows("vstr", "ra", Timing(Pipe.STORE), writes=(MEMORY,), **access)
     yield from rows("vadd.f32 vmul.f32", "wrr", Timing(Pipe.ALU, latency=2))

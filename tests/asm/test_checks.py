@@ -48,6 +48,25 @@ MUTANTS = {
         ("add", 3, {"signature": "wrw"}, "reads more"),
         ("lw", 2, {"signature": "ra"}, "writes"),
     ],
+    ("vfp", wrong_effects): [
+        ("vadd.f32", 3, {"signature": "rrr"}, "writes s1"),
+        ("vcmp.f32", 2, {"writes": ()}, "writes fpscr"),
+        ("vmrs", 0, {"reads": ()}, "reads more than it says, for flags"),
+        ("vmovgt.f32", 2, {"signature": "wr"}, "reads more"),
+        ("vldr", 2, {"access_bytes": 8}, "loads fewer"),
+        ("vldr", 2, {"takes_index": True}, "r6] reads more"),
+        ("vpop", 1, {"writes": ()}, "writes sp"),
+    ],
+    ("helium_float", wrong_effects): [
+        ("vfma.f32", 3, {"signature": "wrr"}, "reads more"),
+        ("vcmpgt.f32", 2, {"writes": ()}, "writes p0"),
+        ("vpsel", 3, {"reads": ()}, "reads more"),
+    ],
+    ("rv32f", wrong_effects): [
+        ("fmadd.s", 4, {"signature": "wrrw"}, "reads more"),
+        ("flt.s", 3, {"signature": "rrr"}, "writes a1"),
+        ("flw", 2, {"signature": "ra"}, "writes fa1"),
+    ],
     ("zve32x", wrong_effects): [
         ("vwmacc.vx", 3, {"signature": "wrr"}, "reads more"),
         ("vsmul.vv", 3, {"reads": ("vl", "vtype")}, "reads more"),
@@ -64,6 +83,8 @@ MUTANTS = {
         ("itt", 1, {"governs": 1}, "does not assemble"),
         ("itt", 1, {"governs": 3}, "does not assemble"),
     ],
+    ("rv32f", wrong_sizes): [("flw", 2, {"is_narrow": lambda _: True}, "flw fa6, 4(a2) takes 4 bytes")],
+    ("vfp", wrong_reaches): [("vstr", 2, {"offsets": range(-1020, 1028, 4)}, "#1024] does not assemble")],
     ("helium", wrong_reaches): [
         ("vldrw.u32", 2, {"offsets": range(-508, 516, 4)}, "#512] does not assemble"),
         ("vldrw.u32", 2, {"offsets": range(-508, 509)}, "#507] does not assemble"),
@@ -75,6 +96,7 @@ MUTANTS = {
         ("mulh", 3, {"timing": Timing(Pipe.ALU)}, "takes"),
         ("bne", 3, {"timing": Timing(Pipe.BRANCH, taken=1)}, "takes"),
     ],
+    ("vfp", wrong_timings): [("vmul.f32", 3, {"timing": Timing(Pipe.ALU)}, "takes")],
     ("helium", wrong_timings): [
         ("vmul.i8", 3, {"timing": Timing(Pipe.VECTOR_ALU, holds=(Pipe.VECTOR_ALU,), hold=2)}, "takes"),
     ],

@@ -8,6 +8,7 @@ from unittest import mock
 
 import numpy as np
 
+from aotc import builder as b
 from aotc.cli import main
 from aotc.frontend.text import format_graph
 from aotc.ir import State, Tensor
@@ -24,6 +25,15 @@ def three_convolutions(middle_filters=8, size=6):
     for filters in (8, middle_filters, 4):
         x = net.conv(x, filters, (3, 3), **_PLAIN)
     return net.finish(x)
+
+
+def float_classifier(filters=22):
+    """Has a layer for each family of float tiles, and enough filters for them to need the caller's registers."""
+    rng, padding = np.random.default_rng(0), ((1, 1), (1, 1))
+    x = b.conv2d(b.input("x", (1, 6, 5, 3), "float32"), rng.normal(0, 0.3, (filters, 3, 3, 3)), padding=padding)
+    x = b.conv2d(b.clamp(x, low=0, high=2), rng.normal(0, 0.3, (filters, 3, 3, 1)), padding=padding)
+    x = b.reshape(b.max_pool(x, size=(2, 2)), shape=(1, 6 * filters))
+    return b.model(b.dense(x, rng.normal(0, 0.2, (5, 6 * filters))))
 
 
 def accumulator():

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from aotc.asm.instruction_set import FLOAT, VECTOR
 from aotc.asm.instructions import MEMORY
 from aotc.device.process import run_tool
 from aotc.device.qemu import machine_command
@@ -13,11 +14,15 @@ from tests.support.tools import require
 
 PASSED, TAKEN, TRAPPED = range(3)  # what "pc" holds after a run. Before it, it holds where to start.
 MEMORY_BYTES = 256
-_ARM_WORDS = "r0 r1 r2 r3 r4 r5 r6 - r8 r9 r10 r11 r12 sp lr pc flags ge p0"
+_ARM_WORDS = "r0 r1 r2 r3 r4 r5 r6 - r8 r9 r10 r11 r12 sp lr pc flags ge p0 fpscr"
 _RISCV_WORDS = "- ra sp gp - t0 t1 t2 s0 s1 a0 a1 a2 a3 a4 a5 a6 a7 s2 s3 s4 s5 s6 s7 s8 s9 s10 s11 t3 t4 t5 t6"
-_VECTORS = 144  # where they start, after all the words
-# The bits that count. Saturation's sticky flags do not, for nothing reads them.
-_BITS = {"flags": 0xF000_0000, "ge": 0xF_0000, "p0": 0xFFFF, "vxrm": 3}
+_RISCV_FLOATS = (
+    "ft0 ft1 ft2 ft3 ft4 ft5 ft6 ft7 fs0 fs1 fa0 fa1 fa2 fa3 fa4 fa5 "
+    "fa6 fa7 fs2 fs3 fs4 fs5 fs6 fs7 fs8 fs9 fs10 fs11 ft8 ft9 ft10 ft11"
+)
+_UNIT = 144  # where the vector or float registers start, after all the words
+# The bits that count. The sticky flags of saturation and of float exceptions do not, for nothing reads them.
+_BITS = {"flags": 0xF000_0000, "ge": 0xF_0000, "p0": 0xFFFF, "vxrm": 3, "fpscr": 0xF000_0000}
 _SEMIHOSTING = {"SYS_OPEN": 1, "SYS_WRITE": 5, "SYS_READ": 6, "SYS_EXIT": 0x18, "APPLICATION_EXIT": 0x20026}
 
 
@@ -28,12 +33,16 @@ class Emulator:
         require(machine.tool("ld"), machine.target.family.qemu)
         self._machine, self._samples, self._work = machine, samples, work
         words = (_ARM_WORDS if machine.is_arm else f"{_RISCV_WORDS} pc vl vtype vxrm").split()
-        vectors = machine.isa.files.get("vector", ())
+        vectors, floats = (machine.isa.files.get(file, ()) for file in (VECTOR, FLOAT))
+        if floats and not machine.is_arm:
+            floats = _RISCV_FLOATS.split()
         has_ge = machine.core != "cortex-m0plus"
         absent = {"-", *([] if vectors else ["p0", "vl", "vtype", "vxrm"]), *([] if has_ge else ["ge"])}
+        absent |= set() if floats else {"fpscr"}
         self.places = {name: slice(4 * n, 4 * n + 4) for n, name in enumerate(words) if name not in absent}
-        self.places |= {name: slice(_VECTORS + 16 * n, _VECTORS + 16 * n + 16) for n, name in enumerate(vectors)}
-        self.state_bytes = _VECTORS + 16 * len(vectors) + MEMORY_BYTES
+        unit, width = (vectors, 16) if vectors else (floats, 4)
+        self.places |= {name: slice(_UNIT + width * n, _UNIT + width * (n + 1)) for n, name in enumerate(unit)}
+        self.state_bytes = _UNIT + width * len(unit) + MEMORY_BYTES
         self.places[MEMORY] = slice(self.state_bytes - MEMORY_BYTES, self.state_bytes)
         self._mask = np.zeros((1, self.state_bytes), np.uint8)
         for name, place in self.places.items():
@@ -43,7 +52,8 @@ class Emulator:
 
         names = {name.upper(): 4 * words.index(name) for name in ("pc", "vl", "vtype", *_BITS) if name in words}
         names |= {"PASSED": PASSED, "TAKEN": TAKEN, "TRAPPED": TRAPPED, "READING": 1, "WRITING": 5, **_SEMIHOSTING}
-        names |= {"VECTORS": _VECTORS, "STATE_BYTES": self.state_bytes, "HAS_VECTORS": bool(vectors), "HAS_GE": has_ge}
+        names |= {"UNIT": _UNIT, "STATE_BYTES": self.state_bytes}
+        names |= {"HAS_VECTORS": bool(vectors), "HAS_FLOATS": bool(floats), "HAS_GE": has_ge}
         symbols = self._link(names)
         self.memory = symbols["state"] + self.places[MEMORY].start  # its address
         self.taken = symbols["taken"] | machine.is_arm

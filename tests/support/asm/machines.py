@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from aotc.asm import InstructionSet, Register
 from aotc.asm.armv6m import ARMV6M
 from aotc.asm.armv7em import ARMV7EM
-from aotc.asm.helium import HELIUM
+from aotc.asm.helium import HELIUM, HELIUM_FLOAT
+from aotc.asm.rv32f import RV32F
 from aotc.asm.rv32im import RV32IM
+from aotc.asm.vfp import VFP
 from aotc.asm.zve32x import ZVE32X, VectorType
 from aotc.targets.cores import Architecture, find_target
 
@@ -28,6 +30,14 @@ class Machine:
     vectors: tuple[Register, ...] = ()
     lists: tuple[tuple[Register, ...], ...] = ()
     prefixes: tuple[str, ...] = ()  # that make the next instruction conditional
+    floats: tuple[Register, ...] = ()  # as `plain`
+    other_floats: tuple[Register, ...] = ()  # as `others`
+    extends: "Machine | None" = None  # which has the rest of its rows checked
+
+    @property
+    def rows(self):
+        inherited = set(self.extends.isa.table if self.extends else ())
+        return [each for each in self.isa.table if each not in inherited]
 
     @property
     def target(self):
@@ -78,4 +88,21 @@ _ZVE32X = replace(
     words=(str(VECTOR_TYPES[1]), "vxrm"),
     vectors=registers("v8 v16 v24 v4 v12"),
 )
-MACHINES = {str(each): each for each in (_ARMV6M, _ARMV7EM, _HELIUM, _RV32IM, _ZVE32X)}
+_VFP = replace(
+    _ARMV7EM,
+    isa=VFP,
+    extends=_ARMV7EM,
+    floats=registers("s1 s2 s3 s4"),
+    other_floats=registers("s0 s15 s16 s31"),
+    lists=(registers("s16"), registers("s16 s17 s18")),
+)
+_HELIUM_FLOAT = replace(_HELIUM, isa=HELIUM_FLOAT, extends=_HELIUM)
+_RV32F = replace(
+    _RV32IM,
+    isa=RV32F,
+    core="rv32imafc",
+    extends=_RV32IM,
+    floats=registers("fa1 fa2 fa3 fa4"),
+    other_floats=registers("fs0 fs1 fa0 fa5 fa6 ft0 ft7 fs2"),
+)
+MACHINES = {str(each): each for each in (_ARMV6M, _ARMV7EM, _VFP, _HELIUM, _HELIUM_FLOAT, _RV32IM, _RV32F, _ZVE32X)}

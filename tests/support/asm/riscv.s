@@ -25,8 +25,14 @@
 
 .macro each_vector access
     .irp n, 0, 8, 16, 24
-    addi a0, tp, VECTORS + 16 * \n
+    addi a0, tp, UNIT + 16 * \n
     \access v\n, (a0)
+    .endr
+.endm
+
+.macro each_float access
+    .irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31
+    \access f\n, UNIT + 4 * \n(tp)
     .endr
 .endm
 
@@ -39,7 +45,7 @@
 
     la a0, trapped
     csrw mtvec, a0
-    li a0, HAS_VECTORS << 9
+    li a0, (HAS_VECTORS << 9) | (HAS_FLOATS << 13)
     csrs mstatus, a0
     la s0, files
     la a2, before
@@ -60,6 +66,9 @@ next:
     lw a0, VXRM(tp)
     csrw vxrm, a0
     each_vector vl8re8.v
+.endif
+.if HAS_FLOATS
+    each_float flw
 .endif
     each_register lw
     lw tp, PC(tp)
@@ -95,6 +104,9 @@ save:
     csrr a0, vxrm
     sw a0, VXRM(tp)
     each_vector vs8r.v
+.endif
+.if HAS_FLOATS
+    each_float fsw
 .endif
     lw a2, files + 4
     host SYS_WRITE, a2, "la a0, state", STATE_BYTES

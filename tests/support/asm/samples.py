@@ -75,7 +75,7 @@ def _is_declared(sample):
 
 @cache
 def table_forms(machine):
-    return forms(machine, list(machine.isa.table))
+    return forms(machine, machine.rows)
 
 
 def forms(machine, opcodes):
@@ -101,7 +101,7 @@ def _prefix(prefix, opcode):
 def _choices(machine, opcode, place, is_wide):
     letter, own = opcode.signature[place], machine.plain[place]
     vector = machine.vectors[place : place + 1]
-    names = [own, *vector]
+    names = [own, *vector, *machine.floats[place : place + 1]]
     if is_wide:
         names += [machine.plain[0], SP, *registers("lr" if machine.is_arm else "v0")]
     lanes = [Lane(each, index) for each in machine.vectors[:1] for index in (2, 0) if machine.is_arm]
@@ -126,7 +126,9 @@ def _choices(machine, opcode, place, is_wide):
 def _kind(machine, operand):
     if isinstance(operand, Address):
         return operand.indexing, _kind(machine, operand.offset)
-    return "vector" if operand in machine.vectors else operand if isinstance(operand, Label) else type(operand)
+    if operand in (*machine.vectors, *machine.floats):
+        return "vector or float"
+    return operand if isinstance(operand, Label) else type(operand)
 
 
 def _meant(machine, samples):
@@ -166,6 +168,8 @@ def _alternatives(sample, place):
         case Register() if operand in machine.plain:
             takes_zero = not machine.is_arm and opcode.timing.pipe is Pipe.STORE
             return [*machine.others, *([ZERO] if takes_zero else [])]
+        case Register() if operand in machine.floats:
+            return machine.other_floats
         case RegisterList():
             return [register_list(*each) for each in machine.lists]
         case Address(base, int(), Indexing.OFFSET | Indexing.POST_INCREMENT):

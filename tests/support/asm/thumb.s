@@ -52,7 +52,7 @@
 .endm
 
 reset:
-.if HAS_VECTORS
+.if HAS_VECTORS || HAS_FLOATS
     ldr r0, =0xe000ed88  @ CPACR
     ldr r1, =0xf << 20
     str r1, [r0]
@@ -71,9 +71,15 @@ next:
     cmp r0, #0
     bne finish
     ldr r7, =state
-.if HAS_VECTORS
-    add r0, r7, #VECTORS
+.if HAS_VECTORS || HAS_FLOATS
+    add r0, r7, #UNIT
     vldm r0, {d0-d15}
+.endif
+.if HAS_FLOATS
+    ldr r0, [r7, #FPSCR]
+    vmsr fpscr, r0
+.endif
+.if HAS_VECTORS
     mov r0, #4 << 16  @ outside any loop that masks lanes
     vmsr fpscr, r0
     ldr r0, [r7, #P0]
@@ -107,7 +113,13 @@ save:
 .if HAS_VECTORS
     vmrs r0, p0
     str r0, [r7, #P0]
-    add r0, r7, #VECTORS
+.endif
+.if HAS_FLOATS
+    vmrs r0, fpscr
+    str r0, [r7, #FPSCR]
+.endif
+.if HAS_VECTORS || HAS_FLOATS
+    add r0, r7, #UNIT
     vstm r0, {d0-d15}
 .endif
     ldr r3, =files

@@ -14,14 +14,20 @@ _MODES = (VectorType(4, 8), VectorType(32, 16))
 
 def wrong_timings(machine, forms):
     """Times loops of each form: alone, twice, and before an instruction of each pipe, which may wait for it."""
-    by_pipe = {each.opcode.timing.pipe: each for samples in table_forms(machine).values() for each in samples[:1]}
+    known = table_forms(machine.extends or machine)
+    by_pipe = {each.opcode.timing.pipe: each for samples in known.values() for each in samples[:1]}
     vector_followers = [
         by_pipe[pipe].instruction for pipe in (Pipe.VECTOR_ALU, Pipe.VECTOR_MULTIPLY) if pipe in by_pipe
     ]
     for sample in (each for samples in forms.values() for each in samples):
         first = sample.instruction
         if sample.opcode.timing.pipe is not Pipe.BRANCH:
-            followers = [first, *_scalar_followers(machine, first), *vector_followers]
+            followers = [
+                first,
+                *_scalar_followers(machine, first),
+                *vector_followers,
+                *_float_followers(machine, first),
+            ]
             loops = [[first, *rest, *_closing(machine)] for rest in ([], *([each] for each in followers))]
         else:
             loops = [[first]] if first.target == BEHIND else []
@@ -43,6 +49,15 @@ def _scalar_followers(machine, instruction):
         yield isa.instruction(*isa.move(other, source)[0])
         yield isa.instruction(isa.load_word, other, at(source))
         yield isa.instruction(isa.store_word, source, at(other))
+
+
+def _float_followers(machine, instruction):
+    """Each row of the unit, with the result in each place for a float in turn."""
+    results = [each for each in instruction.registers if each in machine.floats and each.physical in instruction.writes]
+    for form in (each for samples in table_forms(machine).values() for each in samples if not each.prefix):
+        places = [place for place, each in enumerate(form.operands) if each in machine.floats]
+        unrelated = form.with_operands(dict(zip(places, machine.other_floats, strict=False)))
+        yield from (unrelated.with_operands({place: each}).instruction for each in results for place in places)
 
 
 def _closing(machine):
