@@ -71,6 +71,20 @@ meter_stop:
     mv \register, t0
     .set offset, offset + 4
     .endr
+#ifndef __riscv_float_abi_soft /* in which the callee keeps no float register */
+    .irp register, fs0, fs1, fs2, fs3, fs4, fs5, fs6, fs7, fs8, fs9, fs10, fs11
+#ifdef __riscv_float_abi_double
+    fld ft0, offset(t2)
+    fsd \register, offset(t2)
+    fmv.d \register, ft0
+#else
+    lw t0, offset(t2)
+    fsw \register, offset(t2)
+    fmv.w.x \register, t0
+#endif
+    .set offset, offset + 8
+    .endr
+#endif
     .endm
 
 checked_call:

@@ -4,7 +4,7 @@
 
 enum { SYS_OPEN = 1, SYS_WRITE0 = 4, SYS_WRITE = 5, SYS_READ = 6, SYS_EXIT = 0x18 };
 enum { MODE_READ = 1, MODE_WRITE = 5, EXIT_OK = 0x20026, EXIT_FAILED = 0x20023 };
-enum { STACK_WORDS = 16384, REGISTERS = 24 };
+enum { STACK_WORDS = 16384, REGISTERS = 38 };
 #define PAINT 0xa5c3a5c3u
 #define CCR (*(volatile uint32_t *)0xe000ed14u)
 #define UNALIGN_TRP 8u
@@ -14,7 +14,7 @@ struct call {
     platform_function function;
     uintptr_t arguments[3];
     uint32_t *stack, *callers_stack;
-    uint32_t registers[REGISTERS];
+    uint32_t registers[REGISTERS] __attribute__((aligned(8)));
 } platform_call_record;
 void checked_call(void);
 

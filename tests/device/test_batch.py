@@ -58,6 +58,8 @@ def test_stack_is_that_of_the_run_alone(run, target):
         ("cortex-m0plus", '__asm__ volatile("mov r9, r0");', "callee-saved"),
         ("cortex-m4", '__asm__ volatile("vmov s31, r0");', "callee-saved"),
         ("rv32imc", '__asm__ volatile("li tp, 0");', "callee-saved"),
+        ("rv32imafc", '__asm__ volatile("fmv.w.x fs11, zero");', "callee-saved"),
+        ("cortex-m55", '__asm__ volatile("vmov.i32 q4, #0");', "callee-saved"),
         ("cortex-m0plus", "*(volatile int *)(bytes + 1 + index) = 0;", "HardFault at PC 0x.* in net_"),
         ("rv32imc", '__asm__ volatile("unimp");', "illegal instruction at PC 0x.* in net_"),
         ("host", "int unused;", "unused"),
