@@ -153,6 +153,8 @@ def _libc_includes(gcc: str) -> tuple[str, ...]:
 def _runtime_libraries(gcc: str, flags: Sequence[str]) -> tuple[str, ...]:
     """Link flags for the builds of GCC's libraries that suit these flags."""
     machine = [flag for flag in flags if re.match(r"-m(cpu|arch|thumb|float-abi|fpu|abi)\b", flag)]
+    if "-mabi=ilp32" in machine:  # its libraries are all for cores with no FPU
+        machine = [re.sub(r"^(-march=rv32[ima]+)fd?", r"\1", flag) for flag in machine]
     search = _library_directories(gcc, tuple(map(library_machine_flag, machine)))
     names = ("c", "gcc") if _libc_specs(gcc) else ("m", "c", "gcc")  # picolibc's libm is a stub that lld refuses
     found = {name: [path for base in search if (path := base / f"lib{name}.a").exists()] for name in names}

@@ -11,6 +11,9 @@ from aotc.kernels.linear import LinearKernel
 from aotc.kernels.portable_linear import FILTERS
 
 
+_FRAME_BYTES = 592  # what clang takes at -O3 on Armv6-M, where it spills the most
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FloatLinearParams(Struct):
     geometry: Geometry
@@ -40,4 +43,4 @@ class FloatLinear(LinearKernel):
             high=layer.float_bounds[1],
         )
         context |= {"Params": FloatLinearParams, "Geometry": Geometry, "FILTERS": FILTERS}
-        return Call(define(template, name, frame_bytes=272, **context), parameters)
+        return Call(define(template, name, frame_bytes=_FRAME_BYTES, **context), parameters)

@@ -4,6 +4,7 @@ import itertools
 import subprocess
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -21,10 +22,11 @@ from aotc.ops.reference import evaluate
 from aotc.ops.tail import Requantize
 from aotc.options import Options
 from aotc.targets.cores import TARGETS
-from tests.support.commands import accumulator, three_convolutions
+from tests.support.commands import accumulator, float_classifier, three_convolutions
 from tests.support.fuzz import is_soaking
 from tests.support.graphs import Network, random_inputs
 from tests.support.handwritten import require_tools_for
+from tests.support.running import assert_compiles_exactly, assert_emitted_equals_reference
 from tests.support.tools import require
 
 HOOKS = Path(__file__).parents[1] / "support/instrumentation.S"
@@ -59,9 +61,13 @@ def toolchain(core, compiler, flags):
     return find_toolchain(TARGETS[core], compiler, flags)
 
 
-def write_expecting(folder, core, *, is_tuned):
+def expecting(built, *, is_tuned):
     proof = f'#if NET_TUNED != {int(is_tuned)}\n#error "the other kernels were built"\n#endif\n'
-    return write_files(folder, {name: text + proof * (name == "net.c") for name, text in compiled(core).files.items()})
+    return built.files | {"net.c": built.files["net.c"] + proof}
+
+
+def write_expecting(folder, core, *, is_tuned):
+    return write_files(folder, expecting(compiled(core), is_tuned=is_tuned))
 
 
 def outputs_of(folder, core, compiler, flags, link=()):
@@ -106,6 +112,11 @@ def test_instrumentation_stays_out_of_the_assembly(tmp_path, core, compiler, fla
         ("cortex-m3", "gcc", "-mno-unaligned-access", True),
         ("cortex-m33-nodsp", "clang", "-mno-unaligned-access", True),
         ("cortex-m23", "gcc", "", True),
+        ("cortex-m4", "gcc", "-mfloat-abi=soft", True),
+        ("cortex-m4", "gcc", "-mfloat-abi=softfp", True),
+        ("cortex-m55", "gcc", "-mcpu=cortex-m55+nomve.fp", True),
+        ("rv32imafc", "gcc", "-mabi=ilp32", True),
+        ("rv32imafc", "gcc", "-march=rv32imafdc -mabi=ilp32d", True),
         ("rv32imc-zve32x", "gcc", "-march=rv32imc_zicsr_zve32x", False),
         ("rv32imc-zve32x", "clang", "-march=rv32imc_zicsr_zve32x_zvl64b", False),
         ("rv32imc-zve32x", "gcc", "-march=rv32imc_zicsr_zve64x_zvl128b", True),
@@ -114,6 +125,43 @@ def test_instrumentation_stays_out_of_the_assembly(tmp_path, core, compiler, fla
 def test_a_build_gets_only_kernels_whose_assumptions_it_meets(tmp_path, core, compiler, flags, is_tuned):
     write_expecting(tmp_path, core, is_tuned=is_tuned)
     assert outputs_of(tmp_path, core, compiler, flags) == EXPECTED
+
+
+@cache
+def compiled_float(core):
+    require_tools_for(TARGETS[core])
+    built = build(float_classifier(), Options(target=core, name="net", optimize="speed"))
+    assert all(choice.best.instruction_set for choice in built.program.lowered.choices)
+    return built
+
+
+@pytest.mark.parametrize(
+    ("core", "compiler", "flags", "is_tuned"),
+    [
+        *((core, "clang", "", True) for core in ("cortex-m4", "cortex-m55", "rv32imafc")),
+        *((core, "gcc", "", True) for core in ("cortex-m7", "cortex-m33", "cortex-m85")),
+        ("cortex-m4", "gcc", "-mfloat-abi=soft", False),
+        ("cortex-m4", "clang", "-mfloat-abi=soft", False),
+        ("cortex-m55", "gcc", "-mcpu=cortex-m55+nomve.fp", False),
+        ("cortex-m55", "clang", "-mcpu=cortex-m55+nomve.fp", False),
+        ("rv32imafc", "gcc", "-march=rv32imafdc -mabi=ilp32d", False),
+        # No float is passed to a tile or returned by one, and all are aligned.
+        ("cortex-m4", "gcc", "-mfloat-abi=softfp -mno-unaligned-access", True),
+        ("cortex-m55", "gcc", "-mfloat-abi=softfp -mno-unaligned-access", True),
+        ("rv32imafc", "gcc", "-mabi=ilp32", True),
+    ],
+)
+def test_a_build_gets_only_float_tiles_whose_assumptions_it_meets(core, compiler, flags, is_tuned):
+    toolchain(core, compiler, flags)
+    built = compiled_float(core)
+    with mock.patch.dict(built.fit.emitter.files, expecting(built, is_tuned=is_tuned)):
+        assert_emitted_equals_reference(built.fit.emitter, built.graph, cc=compiler, cflags=flags)
+
+
+@pytest.mark.parametrize(("core", "flags"), [("cortex-m0plus", "-O3"), ("cortex-m55", "-O3 -DAOTC_PORTABLE")])
+def test_portable_float_layers_keep_within_the_stack_bound_when_unrolled(core, flags):
+    toolchain(core, "clang", flags)
+    assert_compiles_exactly(float_classifier(), core, cc="clang", cflags=flags)
 
 
 def test_the_batch_traps_unaligned_access_where_the_flags_rule_it_out(tmp_path):
