@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import aotc
+from aotc import builder as b
 from aotc.device.image import Image
 from aotc.device.qemu import qemu_link
 from aotc.targets.boards import find_board, shipped_boards
@@ -71,6 +72,18 @@ def test_a_project_builds_prints_the_right_outputs_and_verifies(folder, format, 
     assert Image.read(elf).ram_bytes < project.arena_bytes + 600
     for _, graph in MODELS[1:]:
         assert aotc.verify(graph, board=board, elf=str(elf), cases=2)
+
+
+@pytest.mark.parametrize(("board", "format"), [("mps3-an547", "make"), ("virt", "cmake")])
+def test_a_project_with_a_float_model_builds_and_verifies(folder, board, format):
+    """The second has no FPU, and the softmax needs the C library."""
+    require_tools_for(find_board(board).target)
+    graph = b.model(b.softmax(b.dense(b.input("x", (1, 9), "float32"), np.random.default_rng(0).normal(size=(4, 9)))))
+    aotc.project([("net", graph)], folder, board=board, format=format)
+    elf = built(folder, format)
+    (line,) = printed_lines(board, elf, 1)
+    assert np.frombuffer(bytes.fromhex(line.split()[-1]), "<f4").tolist() == [0.25] * 4
+    assert aotc.verify(graph, board=board, elf=str(elf), cases=2)
 
 
 @pytest.mark.parametrize("board", [board.name for board in shipped_boards() if board.flash_command])

@@ -9,6 +9,8 @@ import pytest
 
 import aotc
 from aotc.ops.reference import Reference
+from aotc.ops.tolerance import Spread
+from tests.support.commands import float_classifier
 from tests.support.graphs import random_inputs
 from tests.support.passes import graph_of
 from tests.support.tools import require
@@ -148,6 +150,34 @@ def test_python(tmp_path, model):
     np.testing.assert_array_equal(port.quantize(port.dequantize(inputs)), inputs, strict=True)
     with pytest.raises(ValueError, match=r"takes int8\[1, 5, 3, 2\]"):
         net.Model().run(inputs.astype(np.float32))
+
+
+def test_each_binding_runs_a_float_model(tmp_path):
+    graph = float_classifier()
+    aotc.compile(graph, tmp_path, target="cortex-m4", name="net", bindings="cpp,rust,python")
+    (x,) = random_inputs(np.random.default_rng(0), graph)
+    values = ", ".join(map(str, x.ravel()))
+    (tmp_path / "main.cpp").write_text(f"""#include <cstdio>\n#include "net.hpp"
+        int main() {{
+            static net_model::Arena<> arena;
+            net_model::Output0 y;
+            net_model(arena).run(net_model::Input0{{{values}}}, y);
+            for (float value : y) std::printf("%.9g ", value);
+        }}""")
+    (tmp_path / "net-rs/examples").mkdir()
+    (tmp_path / "net-rs/examples/score.rs").write_text(f"""fn main() {{
+        let mut arena = [0u64; net_model::ARENA_WORDS];
+        net_model::Model::new(&mut arena).run(&[{values}]).iter().for_each(|value: &f32| print!("{{value}} "));
+    }}""")
+    succeed(tmp_path, "cc", "-c", "net.c", "net_weights.c")
+    succeed(tmp_path, "g++", "-std=c++17", "-Wall", "-Wextra", "-Werror", "main.cpp", "net.o", "net_weights.o")
+    printed = [
+        succeed(tmp_path, str(tmp_path / "a.out")),
+        succeed(tmp_path / "net-rs", "cargo", "run", "--offline", "--quiet", "--example", "score"),
+    ]
+    (allowed,) = Spread(graph).run([x])
+    for y in (*(np.array([each.split()], np.float32) for each in printed), imported(tmp_path).Model().run(x)):
+        assert y.shape == (1, 5) and not allowed.rules_out(y).any()
 
 
 def test_the_python_module_is_well_typed(tmp_path):
