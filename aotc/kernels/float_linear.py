@@ -10,7 +10,6 @@ from aotc.kernels.geometry import Geometry
 from aotc.kernels.linear import LinearKernel
 from aotc.kernels.portable_linear import FILTERS
 
-
 _FRAME_BYTES = 592  # what clang takes at -O3 on Armv6-M, where it spills the most
 
 

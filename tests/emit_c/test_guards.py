@@ -9,6 +9,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from aotc import builder as b
 from aotc.api.devices import interface_of
 from aotc.compiler.pipeline import build
 from aotc.device.batch import run_batch
@@ -158,10 +159,12 @@ def test_a_build_gets_only_float_tiles_whose_assumptions_it_meets(core, compiler
         assert_emitted_equals_reference(built.fit.emitter, built.graph, cc=compiler, cflags=flags)
 
 
-@pytest.mark.parametrize(("core", "flags"), [("cortex-m0plus", "-O3"), ("cortex-m55", "-O3 -DAOTC_PORTABLE")])
-def test_portable_float_layers_keep_within_the_stack_bound_when_unrolled(core, flags):
-    toolchain(core, "clang", flags)
-    assert_compiles_exactly(float_classifier(), core, cc="clang", cflags=flags)
+@pytest.mark.parametrize("core", ["cortex-m0plus", "rv32imc"])
+def test_portable_float_layers_keep_within_the_stack_bound_when_unrolled(core):
+    require("clang-19")
+    x, rng = b.input("x", (1, 9, 9, 11), "float32"), np.random.default_rng(0)
+    graph = b.model([b.conv2d(x, rng.normal(size=shape)) for shape in ((9, 3, 3, 11), (7, 1, 1, 11))])
+    assert_compiles_exactly(graph, core, cc="clang", cflags="-O3")
 
 
 def test_the_batch_traps_unaligned_access_where_the_flags_rule_it_out(tmp_path):
