@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aotc.ir import ElementCost, Graph, Node, Tensor, Value
+from aotc.ir import DType, ElementCost, Graph, Node, Tensor, Value
 from aotc.ops.elementwise import every_byte
 from aotc.ops.movement import Reshape
 from aotc.ops.table import Table, can_index, tabulated
@@ -52,7 +52,7 @@ def _choose_tables(graph: Graph) -> dict[Tensor, tuple[Tensor, _Function]]:
         if (output := node.outputs[0]) in needed and output in functions:
             # The latest source that exists anyway, so that no tensor lives longer for the table's sake.
             source = [x for x in functions[output] if x in needed or x not in functions][-1]
-            if functions[output][source].is_worth_a_table:
+            if functions[output][source].is_worth_a_table and type(node.op) is not Reshape:
                 tables[output] = source, functions[output][source]
             else:
                 needed.update(node.inputs)
@@ -67,6 +67,8 @@ def _functions(graph: Graph) -> dict[Tensor, dict[Tensor, _Function]]:
         return functions.get(x, {}) | ({x: _Function(every_byte(x.type), ())} if can_index(x) else {})
 
     for node in graph.nodes:
+        if type(node.op) is Reshape and node.output.type.dtype is DType.FLOAT32 and node.inputs[0] in functions:
+            functions[node.output] = functions[node.inputs[0]]  # layout conversion may leave one within a chain
         if not node.op.elementwise or (node.op.element_cost is ElementCost.FREE and node.inputs[0] not in functions):
             continue
         operands = {x: sources(x) for x in node.inputs if not x.is_constant}

@@ -21,8 +21,8 @@ _GREATEST_AT_CORNERS = (Operation.ADD, Operation.SUB, Operation.MUL, Operation.P
 class Samples:
     """Follows a tensor back to its dequantizes, and evaluates it on values spread over their ranges."""
 
-    def __init__(self, builder: GraphBuilder) -> None:
-        self._builder = builder
+    def __init__(self, builder: GraphBuilder, count: int = _SAMPLES) -> None:
+        self._builder, self._count = builder, count
         self._known: dict[Tensor, tuple[Tensor | None, Array] | None] = {}
 
     def greatest_magnitude(self, x: Tensor) -> float:
@@ -32,8 +32,18 @@ class Samples:
 
     def is_a_table(self, x: Tensor) -> bool:
         """Whether each element depends on just one element of one 8-bit tensor."""
+        return bool((source := self.source(x)) and source.type.dtype.size == 1)
+
+    def source(self, x: Tensor) -> Tensor | None:
+        """The quantized tensor on just one element of which each element depends, if there is one."""
         found = self._of(x)
-        return bool(found and found[0] and found[0].type.dtype.size == 1)
+        return found[0] if found else None
+
+    def values(self, x: Tensor) -> Array:
+        """For the samples of its `source`, least first."""
+        found = self._of(x)
+        assert found is not None
+        return found[1]
 
     def _of(self, x: Tensor, depth: int = 0) -> tuple[Tensor | None, Array] | None:
         """Possible values. With a tensor, they are the results for its values in order; without, only their range."""
@@ -46,7 +56,7 @@ class Samples:
             return None, x.data.ravel()
         node = self._builder.producers.get(x)
         if node and isinstance(node.op, Dequantize) and is_narrow((source := node.inputs[0]).type):
-            stored = np.linspace(*source.type.dtype.limits, _SAMPLES).astype(source.type.dtype.numpy)
+            stored = np.linspace(*source.type.dtype.limits, self._count).astype(source.type.dtype.numpy)
             return source, apply(node.op, _vector(source, stored))[0].data
         operands = [self._of(each, depth + 1) for each in node.inputs] if node else [None]
         if node is None or None in operands:

@@ -15,6 +15,7 @@ from aotc.ir import Array, DType, GraphBuilder, Op, Quant, Shape, Tensor, Tensor
 from aotc.ops.conversion import Dequantize, Quantize
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.movement import Reshape
+from aotc.ops.piecewise import Piecewise
 from aotc.ops.plain import Arithmetic, Operation
 from aotc.ops.reference import apply
 from aotc.ops.rescaling import BYTES, is_narrow
@@ -145,8 +146,17 @@ class Real:
             return self.stored
         if target not in self._results:
             result = self.in_integers(target) if self.in_integers else None
-            self._results[target] = result or self.emitter.add(target.quantize, self.floats)
+            self._results[target] = result or self._in_pieces(target) or self.emitter.add(target.quantize, self.floats)
         return self._results[target]
+
+    def _in_pieces(self, target: Target) -> Tensor | None:
+        """If it is a function of one 16-bit tensor, which has too many values for a table."""
+        builder = self.emitter.builder
+        source = Samples(builder).source(self.floats)
+        if not source or source.is_constant or (source.type.dtype, source.shape) != (DType.INT16, self.shape):
+            return None
+        pieces = Piecewise.through(Samples(builder, 2**16).values(self.floats), target.type(self.shape))
+        return self.emitter.add(pieces, source) if pieces else None
 
     def stays_in_float(self) -> bool:
         """Whether float arithmetic computes it whatever follows. Rounding it to 16 bits would then only lose bits."""

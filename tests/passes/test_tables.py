@@ -43,6 +43,11 @@ CASES = {
         "%a = dequantize(%x); %b = unary(%a, function=hard_swish); %y = quantize(%b, scale=0.001, dtype=int16)",
         "table(x)",
     ),
+    "a reshape within a float chain": (
+        "%a = dequantize(%x); %b = unary(%a, function=sin); %c = reshape(%b, shape=(256));"
+        "%y = quantize(%c, scale=0.01)",
+        "reshape(x) table(x)",
+    ),
     "only a clamp": (
         "%a = dequantize(%x); %b = relu(%a); %y = quantize(%b, scale=0.05, zero_point=-9)",
         "clamp(x)",

@@ -7,6 +7,7 @@ from aotc.ir import DType, GraphBuilder, Quant, Tensor, TensorType
 from aotc.ops import activations, binary, conversion, plain, reduction, resample, softmax, table, tail
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.matmul import MatMul
+from aotc.ops.piecewise import Piecewise
 from aotc.ops.pool import AveragePool, MaxPool
 from aotc.ops.scan import CumSum
 from aotc.ops.standardization import Standardize
@@ -159,6 +160,10 @@ def activation(c):
 
 
 def lookup(c):
+    if c.rng.random() < 0.2:
+        result = c.type((1,), c.pick(["int8", "uint8", "int16"]))
+        curve = np.sin(np.linspace(0, c.rng.uniform(1, 6), 2**16)) * result.scale * c.pick([100, 1000])
+        return Piecewise.through(curve, result), c.input(c.type(c.shape(), "int16"))
     if c.rng.random() < 0.3:
         return table.InterpolatedTable(samples=c.sizes(513, -32768, 32767)), c.input(c.type(c.shape(), "int16"))
     type = c.type((256,), c.pick([*NARROW, "uint8", "bool", "int32", "int64", "float32"]))

@@ -68,12 +68,15 @@ def matmul(emitter: Emitter, op: MatMul, a: Real, b: Real) -> Real:
 
     def in_integers(target: Target) -> Tensor | None:
         left, right = (x.narrow_or_finer() if x.constant is None else x.narrow for x in (a, b))
-        if not (left and right and target.dtype in BYTES):
+        if not (left and right):
             return None
-        if left.type.dtype in BYTES and right.type.dtype in BYTES:
+        if all(each in BYTES for each in (left.type.dtype, right.type.dtype, target.dtype)):
             op = MatMul(scale=target.scale, zero_point=target.zero_point, rounding=Rounding.EVEN)
             return emitter.add(op, *filter(None, (emitter.as_dtype(x, target.dtype) for x in (left, right))))
-        op = MatMul(scale=target.scale / 128, rounding=Rounding.REDUCED)
+        if target.dtype in BYTES:
+            op = MatMul(scale=target.scale / 128, rounding=Rounding.REDUCED)
+        else:
+            op = MatMul(scale=target.scale, zero_point=target.zero_point, rounding=Rounding.REDUCED)
         left, right = map(emitter.in_16_bits, (left, right))
         return emitter.requantize(emitter.add(op, left, right), target) if accepts(op, left, right) else None
 

@@ -13,6 +13,7 @@ from aotc.ops.binary import Add, Additive, Affine, Div, Mul, Prelu, SquaredDiffe
 from aotc.ops.elementwise import every_byte
 from aotc.ops.fixed_math import sigmoid_samples
 from aotc.ops.fixed_point import Multiplier, Rounding
+from aotc.ops.piecewise import Piecewise
 from aotc.ops.reference import apply
 from aotc.ops.table import InterpolatedTable
 from aotc.ops.tail import Requantize
@@ -122,6 +123,15 @@ def sigmoidal(f: Formula, op: Sigmoidal, node: Node) -> str:
 def interpolated_table(f: Formula, op: InterpolatedTable, node: Node) -> str:
     f.cycles += 12
     return f"aotc_interpolate({f.table('samples', np.array(op.samples, np.int16))}, {f.stored(node.inputs[0])})"
+
+
+@writes(Piecewise)
+def piecewise(f: Formula, op: Piecewise, node: Node) -> str:
+    starts = f.table("starts", np.array(op.starts, np.int16))
+    lines = f.table("lines", np.array([op.values, op.slopes], np.int32).T.ravel())
+    count, zero_point = f.number("count", len(op.starts)), f.number("zero_point", op.zero_point)
+    stored = f"aotc_along_pieces({starts}, {lines}, {count}, {f.stored(node.inputs[0])})"
+    return f.saturated(f.let(f"{stored} - {zero_point}", cycles=12 + 10 * len(op.starts).bit_length()))
 
 
 def _widened(f: Formula, x: Tensor, bits: int, multiplier: Multiplier, rounding: Rounding) -> str:
