@@ -11,6 +11,7 @@ import pytest
 from aotc import ToolError
 from tests.support.commands import aotc_command
 from tests.support.onnx_models import Net
+from tests.support.pytorch_archives import ARCHIVES
 from tests.support.tools import require
 
 ROOT = Path(__file__).parents[1]
@@ -45,6 +46,10 @@ def write_readers_files(page, folder):
     model.graph.output[0].type.tensor_type.elem_type = model.graph.input[0].type.tensor_type.elem_type
     (folder / "float.onnx").write_bytes(model.SerializeToString())
     np.savez(folder / "typical.npz", in0=net.floats(8, 3, 8, 8))
+    if page.name == "pytorch.md":
+        shutil.copy(ARCHIVES / "residual.pt2", folder / "float.pt2")
+        shutil.copy(ARCHIVES / "residual_xnnpack.pt2", folder / "model.pt2")
+        np.savez(folder / "typical.npz", net.floats(8, 3, 12, 12))
 
     for plugin in (block for block in blocks(page, "python") if "class RollChannels" in block):
         (folder / "roll.py").write_text(plugin)
