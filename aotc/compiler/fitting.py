@@ -16,7 +16,8 @@ from aotc.options import Options, parse_bytes
 from aotc.plan import Estimate, Plan, Planner
 from aotc.targets import tuned_kernels
 
-_ANY_FLASH, _SOME_EXTRA_FLASH, _NO_EXTRA_FLASH = Preferences(1 << 40), Preferences(36 << 10), Preferences(0)
+_ANY_FLASH, _NO_EXTRA_FLASH = Preferences(1 << 40), Preferences(0)
+_SOME_EXTRA_FLASH = Preferences(36 << 10, least_gain=4)  # so a weight that is used once stays in 4 bits
 _LEANEST = Preferences(0, extra_ram_bytes=0)
 _PLANS = {"balanced": Planner.balanced, "speed": Planner.fastest, "ram": Planner.smallest, "size": Planner.fastest}
 _LEANER_SHARES = (3 / 4, 1 / 2, 1 / 4, 0)  # of the extra RAM that kernels hold
@@ -141,7 +142,7 @@ def fit(graph: Graph, settings: Settings, options: Options) -> Fit:
     for emitter in candidates():
         memory = emitter.memory
         if _is_within(memory.ram, ram_limit) and _is_within(memory.flash_estimate, flash_limit):
-            unlimited = search.kernels(wished and Preferences(wished.extra_flash_bytes)).fastest
+            unlimited = search.kernels(wished and wished._replace(extra_ram_bytes=math.inf)).fastest
             return Fit(emitter, emitter.program.plan.cycles / (unlimited.program.plan.cycles or 1) - 1)
         tried.append(emitter)
     within_ram = [each for each in tried if _is_within(each.memory.ram, ram_limit)]

@@ -53,6 +53,7 @@ class Job:
 
     node: Node
     ranges: Ranges
+    weight_dtype: DType | None = None  # in which to store its weights, if not as the model has them
     _analyses: dict[Callable[["Job"], Any], Any] = field(default_factory=dict, init=False)
 
     @cached_property

@@ -7,13 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from aotc.ir import Array, DType, Node, Range, Tensor
-from aotc.kernels.contract import Job, Kernel, Operators, Stages, require, required
+from aotc.kernels.contract import Job, Kernel, NotApplicableError, Operators, Stages, require, required
 from aotc.kernels.elementwise.addition import Addition, take_addition
 from aotc.kernels.geometry import Geometry
 from aotc.kernels.requantize.staircase import Staircase
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.linear import Conv, Conv1D, Conv2D, Dense
 from aotc.ops.tail import BiasAdd, Requantize
+
+_LEAST_SAVING = 256  # bytes of weights, which repay the code that takes nibbles apart
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +26,7 @@ class LinearLayer:
     output: Tensor
     geometry: Geometry
     weights: Array  # int16 [filters, kernel height, kernel width, depth], less their zero points
-    weight_dtype: DType  # as the model has them
+    weight_dtype: DType  # in which they are to be stored
     bias: Array  # int64 [filters]
     accumulator: DType
     input_range: Range
@@ -63,6 +65,10 @@ class LinearLayer:
     def matrix(self) -> Array:
         """The weights as `[filters, patch_length]`."""
         return self.weights.reshape(self.filters, -1)
+
+    @cached_property
+    def fits_nibbles(self) -> bool:
+        return bool(self.weights.min() >= -8 and self.weights.max() < 8)
 
     @cached_property
     def has_int8_weights(self) -> bool:
@@ -105,6 +111,19 @@ class LinearKernel(Kernel):
         return layer.input, layer.output, *([layer.residual.b] if layer.residual else [])
 
 
+def storages(job: Job) -> dict[Job, int]:
+    """The job, and a twin that stores its weights the other way if they fit 4 bits, each with its extra bytes."""
+    try:
+        layer = job.shared(linear_layer)
+    except NotApplicableError:
+        return {job: 0}
+    saving, are_nibbles = layer.weights.size // 2, layer.weight_dtype is DType.INT4
+    if layer.is_float or not layer.fits_nibbles or not (are_nibbles or saving >= _LEAST_SAVING):
+        return {job: 0}
+    twin = Job(job.node, job.ranges, DType.INT8 if are_nibbles else DType.INT4)
+    return {job: 0, twin: saving} if are_nibbles else {twin: 0, job: saving}
+
+
 def linear_layer(job: Job) -> LinearLayer:
     stages = Stages(job)
     op, node = stages.expect(Dense, Conv1D, Conv2D)
@@ -138,7 +157,7 @@ def linear_layer(job: Job) -> LinearLayer:
         output=job.node.output,
         geometry=geometry,
         weights=(weights.value.data if is_float else weights.value.centered.astype(np.int16)).reshape(shape),
-        weight_dtype=weights.type.dtype,
+        weight_dtype=job.weight_dtype or weights.type.dtype,
         bias=bias >> bits if bits else bias,
         accumulator=node.output.type.dtype,
         input_range=job.ranges[x],

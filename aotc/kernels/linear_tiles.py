@@ -32,7 +32,7 @@ def weight_format(job: Job) -> WeightFormat:
     layer = job.shared(linear_layer)
     if layer.is_float:
         return WeightFormat.FLOATS
-    if layer.weight_dtype is DType.INT4 and layer.weights.min() >= -8 and layer.weights.max() < 8:
+    if layer.weight_dtype is DType.INT4 and layer.fits_nibbles:
         return WeightFormat.NIBBLES
     if layer.has_int8_weights:
         return WeightFormat.BYTES

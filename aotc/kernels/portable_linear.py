@@ -100,7 +100,7 @@ class PortableLinear(LinearKernel):
 
 
 def _weight_dtype(layer: LinearLayer) -> DType:
-    if layer.weight_dtype is DType.INT4 and layer.weights.min() >= -8 and layer.weights.max() <= 7:
+    if layer.weight_dtype is DType.INT4 and layer.fits_nibbles:
         return DType.INT4
     return DType.INT8 if layer.has_int8_weights else DType.INT16
 

@@ -10,6 +10,7 @@ from aotc.errors import InputError
 from aotc.ir import Node
 from aotc.kernels.catalogue import PORTABLE, kernels_in
 from aotc.kernels.contract import Job, Kernel, KernelFactory, NotApplicableError
+from aotc.kernels.linear import storages
 from aotc.kernels.rows import held_bytes, traversal, traversed_rows
 from aotc.ops.fused import fuse, stages_of
 from aotc.ops.ranges import Ranges
@@ -35,6 +36,7 @@ class Choice:
 class Preferences(NamedTuple):
     extra_flash_bytes: int  # the most to spend on speed, over the whole model
     extra_ram_bytes: float = math.inf  # the most that any one layer may hold beyond its leanest kernel
+    least_gain: float = 0  # the cycles that each byte of that flash must save
 
 
 def total_cycles(kernel: Kernel) -> float:
@@ -63,6 +65,13 @@ def applicable(factories: Sequence[KernelFactory], job: Job) -> Iterator[Kernel]
             continue
 
 
+def _in_every_storage(factories: Sequence[KernelFactory], job: Job) -> Iterator[Kernel]:
+    for each, extra_bytes in job.shared(storages).items():
+        for kernel in applicable(factories, each):
+            kernel.extra_flash_bytes += extra_bytes
+            yield kernel
+
+
 def describe(node: Node) -> str:
     """Such as "dense | bias_add: int8[1,64], int8[10,64] -> int32[1,10]". Biases and scalars are left out."""
     operands = ", ".join(str(tensor.type) for tensor in node.inputs if not tensor.is_constant or tensor.type.rank > 1)
@@ -74,9 +83,9 @@ class _Offers:
     """All that can compute one node. Each tuned kernel has a portable one that traverses the same rows."""
 
     def __init__(self, job: Job, tuned: Sequence[KernelFactory]) -> None:
-        self.portable = list(applicable(kernels_in(PORTABLE), job))
+        self.portable = list(_in_every_storage(kernels_in(PORTABLE), job))
         traversals = set(map(traversal, self.portable))
-        self.tuned = [kernel for kernel in applicable(tuned, job) if traversal(kernel) in traversals]
+        self.tuned = [kernel for kernel in _in_every_storage(tuned, job) if traversal(kernel) in traversals]
         self.candidates = self.tuned or self.portable
 
     @cached_property
@@ -120,7 +129,10 @@ class Selector:
         budget = preferences.extra_flash_bytes
         upgrades = [(i, kernel) for i, each in enumerate(allowed) for kernel in each if 0 < price(i, kernel) <= budget]
         for index, kernel in sorted(upgrades, key=lambda upgrade: -gain(*upgrade) / price(*upgrade)):
-            if gain(index, kernel) > 0 and price(index, kernel) <= budget:
+            if (
+                gain(index, kernel) > max(0, preferences.least_gain * price(index, kernel))
+                and price(index, kernel) <= budget
+            ):
                 budget -= price(index, kernel)
                 chosen[index] = kernel
         return [each.choose(best) for each, best in zip(self._offers, chosen, strict=True)]

@@ -5,6 +5,9 @@ import pytest
 
 from aotc import BudgetError, InputError, Options
 from aotc.compiler.pipeline import build
+from aotc.ir import DType, Quant, Tensor
+from aotc.ops.fixed_point import Rounding
+from aotc.ops.linear import Dense
 from tests.support.graphs import Network, branching_network
 from tests.support.running import assert_compiles_exactly
 
@@ -86,3 +89,17 @@ def test_streaming_needs_a_single_input_that_is_not_kept(hourglass):
 def test_the_notes_say_what_pruning_saved():
     removed, unpruned = built(branching_network(np.random.default_rng(3), dead_share=0.7)).notes
     assert removed.startswith("Removed") and "Unpruned, the model takes" in unpruned
+
+
+@pytest.mark.parametrize("dtype", [DType.INT8, DType.INT4], ids=str)
+@pytest.mark.parametrize("target", ["cortex-m0plus", "cortex-m4", "cortex-m55", "rv32imc", "rv32imc-zve32x"])
+def test_the_goal_chooses_how_to_store_weights_that_fit_4_bits(target, dtype):
+    net = Network(np.random.default_rng(2))
+    x, values = net.input((1, 256)), net.rng.integers(-8, 8, (32, 256)).astype(np.int8)
+    weights = Tensor.constant("weights", values, Quant.per_tensor(0.01, 0), dtype)
+    graph = net.finish(net.tail(net.builder.add(Dense(), x, weights), x, weights, "none", Rounding.DOUBLE, gain=1))
+    speed, size = (assert_compiles_exactly(graph, target, {"optimize": goal}) for goal in ("speed", "size"))
+    ram = build(graph, Options(target=target, optimize="ram"))
+    assert max(size.signature.memory.constants, ram.signature.memory.constants) < 0.6 * values.size
+    assert speed.signature.memory.constants >= values.size
+    assert speed.fit.emitter.program.plan.cycles < ram.fit.emitter.program.plan.cycles

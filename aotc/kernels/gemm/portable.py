@@ -34,11 +34,13 @@ class PortableMatrix(PortableLinear):
         return 60 + tiles * (products + self.pixels * (40 + gathering + layer.filters * self.finishing_cycles))
 
     def emit(self) -> Call:
-        dtype = self.layer.input.type.dtype
-        gather = define(
-            HERE / "gather.c.j2", f"aotc_gather_{dtype}", frame_bytes=112, Geometry=Geometry, input_t=c_type(dtype)
-        )
-        stem = f"aotc_matrix_{FILTERS}x{self.pixels}"
+        dtype, stem = self.layer.input.type.dtype, f"aotc_matrix_{FILTERS}x{self.pixels}"
+        if self.pixels == 1 and not self.gathers:  # a dense layer, which would carry the gather unused
+            gather, stem = None, f"{stem}_in_place"
+        else:
+            gather = define(
+                HERE / "gather.c.j2", f"aotc_gather_{dtype}", frame_bytes=112, Geometry=Geometry, input_t=c_type(dtype)
+            )
         return self.call(HERE / "matrix.c.j2", stem, _packed(self.layer), PIXELS=self.pixels, gather=gather)
 
 
