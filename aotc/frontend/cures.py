@@ -19,3 +19,4 @@ PYTORCH_CHECKPOINT = (
     "This is a PyTorch checkpoint, TorchScript or another Python pickle, which aotc never opens. "
     f"Load it in PyTorch, and export the model:{EXPORT}"
 )
+UNPACK = "This is an archive. Unpack it, and give the model inside."

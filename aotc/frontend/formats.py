@@ -31,7 +31,7 @@ _UNCONVERTED = {
 }
 _NO_MODEL = {
     rb"\x93NUMPY|PK\x03\x04.{26}[^\x00]{1,200}\.npy": "This is NumPy data, not a model. Give the model first.",
-    rb"PK\x03\x04|\x1f\x8b|.{257}ustar": "This is an archive. Unpack it, and give the model inside.",
+    rb"PK\x03\x04|\x1f\x8b|.{257}ustar": cures.UNPACK,
 }
 
 

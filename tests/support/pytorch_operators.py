@@ -48,7 +48,9 @@ def elementwise():
         **of_x(torch.abs, torch.neg, torch.sign, torch.square, torch.floor, torch.ceil, torch.round, torch.exp),
         **of_x(torch.sin, torch.cos, torch.tanh, torch.erf, torch.sigmoid, torch.expm1, torch.isnan, torch.isinf),
         **of_x(f.relu, f.relu6, f.hardswish, f.hardsigmoid, f.hardtanh, f.leaky_relu, f.elu, f.selu, f.gelu, f.silu),
-        **of_x(f.mish, f.softplus, f.logsigmoid, f.glu, f.softsign, f.tanhshrink),
+        **of_x(
+            f.mish, f.softplus, f.logsigmoid, f.glu, f.softsign, f.tanhshrink, f.hardshrink, f.softshrink, torch.trunc
+        ),
         **of_positive(torch.sqrt, torch.rsqrt, torch.reciprocal, torch.log, torch.log2, torch.log10, torch.log1p),
         **of_both(torch.add, torch.sub, torch.mul, torch.div, torch.maximum, torch.minimum, torch.max, torch.min),
         **of_both(torch.eq, torch.ne, torch.lt, torch.le, torch.gt, torch.ge),
@@ -162,6 +164,7 @@ def sequences():
 
     family = Family(
         conv=nn.Conv1d(3, 2, 2, dilation=2, padding=1),
+        normed=nn.utils.parametrizations.weight_norm(nn.Conv1d(3, 2, 2)),
         up=nn.ConvTranspose1d(3, 2, 2, 2),
         pools=lambda x: (f.max_pool1d(x, 2), f.avg_pool1d(x, 3, 1, 1), f.adaptive_avg_pool1d(x, 3)),
         resized=lambda x: [f.interpolate(x, scale_factor=2, mode=mode) for mode in ("nearest", "linear")],

@@ -2,6 +2,7 @@
 
 import itertools
 
+from aotc.frontend.limits import check_count
 from aotc.frontend.pt2.program import Call, Program
 from aotc.frontend.pt2.schema import TensorMeta
 
@@ -12,22 +13,31 @@ _VIEWS = frozenset(
 )
 _VIEWS_IF_POSSIBLE = ("reshape", "reshape_as", "flatten", "ravel")
 _ITSELF_IF_POSSIBLE = ("contiguous", "to", "type_as")
+_DEEPEST = 64
 
 
 class Aliases:
     def __init__(self, program: Program) -> None:
-        self.views: dict[str, Call] = {}  # the call that makes each view of its subject
         self.written: set[str] = set()  # the owners of the elements that some call writes to
         self._owners: dict[str, str] = {}
+        self._views: dict[str, tuple[Call, str] | None] = {}  # the call that makes each view, and which result it is
         for call in program.calls:
-            if call.subject is None or self.owner(call.subject) in call.results:
+            if call.subject is None or not (call.is_in_place or _is_view(program, call)):
                 continue
-            if call.is_in_place or _is_view(program, call):
-                fresh = [name for name in call.results if name not in self._owners]
-                self.views.update(dict.fromkeys(fresh, call))
-                self._owners.update(dict.fromkeys(fresh, self.owner(call.subject)))
+            for name in call.results:
+                self._views[name] = self._views.get(call.subject) if writes(call) else (call, name)
+                self._owners[name] = self.owner(call.subject)
             if writes(call):
                 self.written.add(self.owner(call.subject))
+
+    def steps_to(self, name: str) -> list[tuple[Call, str]]:
+        """The calls that lead from its owner to a view, each with the result that the next takes."""
+        steps: list[tuple[Call, str]] = []
+        while step := self._views.get(name):
+            check_count("views of views that it writes to", len(steps), _DEEPEST)
+            steps.append(step)
+            name = step[0].subject or ""
+        return steps[::-1]
 
     def owner(self, name: str) -> str:
         return self._owners.get(name, name)

@@ -91,6 +91,8 @@ class Archive:
             raise InputError(cures.PYTORCH_CHECKPOINT)
         if "serialized_exported_program.json" in self._entries:
             raise InputError(_OLDER)
+        if any(path.endswith(".pt2") for path in self._entries):
+            raise InputError(cures.UNPACK)
         if self._read("archive_format") != b"pt2":
             raise damaged("its format is not pt2")
         if self._read("archive_version") != _ARCHIVE_VERSION:

@@ -13,7 +13,7 @@ from aotc.frontend.composing.quantization import quantized_inputs
 from aotc.frontend.pt2 import converters as _registered  # noqa: F401
 from aotc.frontend.pt2.aliases import Aliases, writes
 from aotc.frontend.pt2.converters.assignment import assigned, positions
-from aotc.frontend.pt2.layer import Layer, convert, registered_name, tensor_of
+from aotc.frontend.pt2.layer import TRAINING, Layer, convert, registered_name, tensor_of
 from aotc.frontend.pt2.program import Call, Name, Program
 from aotc.frontend.pt2.shapes import dtype_of, input_types
 from aotc.ir import Graph, Shape, State, Tensor, TensorType
@@ -21,11 +21,10 @@ from aotc.problems import Problems
 
 _POSTPROCESSING = "Export the model without its post-processing, and do that in the firmware."
 _CONTROL_FLOW = "Control flow is not supported. Use torch.where, or a Python loop of a fixed length."
-_TRAINING = "It is in training mode. Call model.eval() before the export."
 _ADVICE = {
     **dict.fromkeys(["torchvision.nms", "nonzero", "topk", "sort", "argsort", "masked_select"], _POSTPROCESSING),
     **{f"higher_order.{name}": _CONTROL_FLOW for name in ("cond", "while_loop", "scan", "map_impl")},
-    **dict.fromkeys(["_native_batch_norm_legit", "_native_batch_norm_legit_functional"], _TRAINING),
+    **dict.fromkeys(["_native_batch_norm_legit", "_native_batch_norm_legit_functional"], TRAINING),
     **dict.fromkeys(["conv3d", "max_pool3d", "avg_pool3d"], "Only one or two spatial axes are supported."),
     "higher_order.wrap_with_autocast": "Export the model without torch.autocast.",
     "fused_moving_avg_obs_fake_quant": "It still has its observers. Call convert_pt2e before the export.",
@@ -121,7 +120,7 @@ class Importer:
         if name not in self.values:
             raise InputError(f"Nothing computes {name!r}. The indices of a pool and a norm's statistics are left out.")
         count = self._writes[owner := self.aliases.owner(name)]
-        if name != owner and self._seen[name] != count:
+        if name != owner and self._seen.get(name) != count:
             self.values[name], self._seen[name] = self._view(name, self.values[owner]), count
         return self.values[name]
 
@@ -132,19 +131,14 @@ class Importer:
 
     def _view(self, name: str, whole: Tensor) -> Tensor:
         """What `name` is if its owner is `whole`."""
-        calls = []
-        while (call := self.aliases.views.get(name)) and call.subject:
-            calls.append((call, name))
-            name = call.subject
-        for call, result in reversed(calls):
-            if not writes(call):
-                arguments = {key: whole if key == "x" else self._value(each) for key, each in call.arguments.items()}
-                whole = self._results(call, arguments)[result]
+        for call, result in self.aliases.steps_to(name):
+            arguments = {key: whole if key == "x" else self._value(each) for key, each in call.arguments.items()}
+            whole = self._results(call, arguments)[result]
         return whole
 
     def _write(self, call: Call, name: str, value: Tensor) -> None:
         owner = self.aliases.owner(name)
-        if name != owner:
+        if self.aliases.steps_to(name):
             layer, whole = self._layer(call), self.values[owner]
             value = assigned(layer, whole, layer.constant(self._view(name, positions(layer, whole))), value)
         self.values[owner] = value

@@ -19,6 +19,7 @@ Dims = int | Shape | None
 Convert = Callable[..., Any]
 _Convert = TypeVar("_Convert", bound=Convert)
 
+TRAINING = "It is in training mode. Call model.eval() before the export, or move_exported_model_to_eval after PT2E."
 # Arguments that say where a tensor lies or how it is trained. The archive gives each result's `dtype` anyway.
 _IMMATERIAL = frozenset(
     """copy cudnn_enable cudnn_enabled device dtype implicit layout memory_format momentum non_blocking out_dtype

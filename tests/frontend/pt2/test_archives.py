@@ -100,6 +100,13 @@ def test_the_zip_of_pytorch_2_7(tmp_path):
         load(path)
 
 
+def test_a_model_within_another_zip(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "download.zip", "w") as archive:
+        archive.write(MODEL, "model.pt2")
+    with pytest.raises(InputError, match="Unpack it"):
+        load(path)
+
+
 def test_an_executorch_program(saved):
     with pytest.raises(InputError, match=r"(?s)ExecuTorch.*torch\.export\.save"):
         load(saved(b"\x1c\0\0\0ET12" + bytes(64)))

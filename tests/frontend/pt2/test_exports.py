@@ -21,7 +21,7 @@ def test_the_reference_equals_pytorch(name):
     assert_equals_pytorch(ARCHIVES / f"{name}.pt2")
 
 
-@pytest.mark.parametrize("name", ["assignment", "streaming", "residual_int16", "residual_uint8", *TAKEN_APART])
+@pytest.mark.parametrize("name", ["assignment", "streaming", "residual_int16", "residual_uint8", "transformer_int16"])
 def test_the_c_equals_the_reference(name):
     assert_compiles_exactly(load(ARCHIVES / f"{name}.pt2"))
 

@@ -147,6 +147,20 @@ def thresholded(layer: Layer, x: Tensor, threshold: float, value: float) -> Tens
     return where(layer, _compared(layer, Relation.LESS_EQUAL, x, threshold), value, x)
 
 
+@converts("hardshrink", "softshrink")
+def shrink(layer: Layer, x: Tensor, lambd: float = 0.5) -> Tensor:
+    if layer.operator == "softshrink":
+        return layer.arithmetic(Operation.SUB, x, clamp(layer, x, -lambd, lambd))
+    return where(layer, _compared(layer, Relation.GREATER, apply(layer, "abs", x), lambd), x, 0)
+
+
+@converts("trunc")
+def truncate(layer: Layer, x: Tensor) -> Tensor:
+    if not is_float(x):
+        return x
+    return layer.arithmetic(Operation.MUL, apply(layer, "sign", x), apply(layer, "floor", apply(layer, "abs", x)))
+
+
 @converts(*_OPERATIONS)
 def arithmetic(layer: Layer, x: Tensor, other: Operand, alpha: float = 1) -> Tensor:
     a, b = layer.promoted(x, other, least=DType.INT32)
@@ -162,10 +176,7 @@ def reversed_sub(layer: Layer, x: Tensor, other: Operand, alpha: float = 1) -> T
 def divide(layer: Layer, x: Tensor, other: Operand, rounding_mode: str | None = None) -> Tensor:
     a, b = layer.promoted(x, other, least=DType.INT32 if rounding_mode else DType.FLOAT32)
     result = layer.arithmetic(Operation.FLOOR_DIV if rounding_mode == "floor" else Operation.DIV, a, b)
-    if rounding_mode != "trunc" or not is_float(result):
-        return result
-    whole = apply(layer, "floor", apply(layer, "abs", result))
-    return layer.arithmetic(Operation.MUL, apply(layer, "sign", result), whole)
+    return truncate(layer, result) if rounding_mode == "trunc" else result
 
 
 @converts("fmod")

@@ -8,8 +8,8 @@ import numpy as np
 from aotc.errors import InputError
 from aotc.frontend.composing import linear as shared
 from aotc.frontend.pt2.converters.elementwise import times, where
-from aotc.frontend.pt2.converters.movement import TRAINING, repeat, transpose
-from aotc.frontend.pt2.layer import Layer, converts, spread
+from aotc.frontend.pt2.converters.movement import repeat, transpose
+from aotc.frontend.pt2.layer import TRAINING, Layer, converts, spread
 from aotc.ir import DType, Shape, Tensor
 from aotc.ops.matmul import MatMul
 from aotc.ops.plain import Operation

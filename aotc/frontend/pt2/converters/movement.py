@@ -9,11 +9,10 @@ from aotc.errors import InputError
 from aotc.frontend.composing.composer import axis_within
 from aotc.frontend.composing.movement import broadcast, gathered, joined, padded, shuffled, sliced, tiled, transposed
 from aotc.frontend.limits import check_operation_count
-from aotc.frontend.pt2.layer import Dims, Empty, Layer, axes_of, converts, spread
+from aotc.frontend.pt2.layer import TRAINING, Dims, Empty, Layer, axes_of, converts, spread
 from aotc.ir import DType, Shape, Tensor
 from aotc.ops.indexing import DepthToSpace, Repeat, SpaceToDepth
 
-TRAINING = "It is in training mode. Call model.eval() before the export, or move_exported_model_to_eval after PT2E."
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 _PADS = {
     f"{name}_pad{rank}d": mode

@@ -4,8 +4,7 @@ import numpy as np
 
 from aotc.errors import InputError
 from aotc.frontend.composing.normalization import group_normalized, scaled_and_shifted
-from aotc.frontend.pt2.converters.movement import TRAINING
-from aotc.frontend.pt2.layer import Layer, converts
+from aotc.frontend.pt2.layer import TRAINING, Layer, converts
 from aotc.ir import Shape, Tensor
 from aotc.ops.standardization import BatchNorm, Standardize
 

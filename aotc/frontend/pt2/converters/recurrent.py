@@ -7,8 +7,8 @@ import numpy as np
 from aotc.errors import InputError
 from aotc.frontend.composing.movement import joined
 from aotc.frontend.composing.recurrent import ACTIVATIONS, Cell, Step
-from aotc.frontend.pt2.converters.movement import TRAINING, select, stack, transpose, unsqueeze
-from aotc.frontend.pt2.layer import Layer, converts
+from aotc.frontend.pt2.converters.movement import select, stack, transpose, unsqueeze
+from aotc.frontend.pt2.layer import TRAINING, Layer, converts
 from aotc.ir import Array, Tensor
 
 # A step, its activations, and where PyTorch has each of the gates that the step takes.

@@ -80,6 +80,12 @@ def norm(layer: Layer, x: Tensor, p: float | None = 2, dim: Dims = None, keepdim
     return power(layer, total(layer, power(layer, magnitudes, p), dim, keepdim), 1 / p)
 
 
+@converts("_weight_norm", "_weight_norm_interface")
+def weight_norm(layer: Layer, v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
+    lengths = norm(layer, v, 2, tuple(axis for axis in range(v.type.rank) if axis != dim), keepdim=True)
+    return layer.arithmetic(Operation.MUL, v, layer.arithmetic(Operation.DIV, g, lengths))
+
+
 @converts("logsumexp")
 def log_of_sum(layer: Layer, x: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     return log_sum_exp(layer, x, axes_of(x, dim), keepdim)
