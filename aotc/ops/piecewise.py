@@ -19,7 +19,7 @@ _TOLERANCES = (1 / 8, 1 / 4, 1 / 2)  # in steps of the result, before it is roun
 
 @dataclass(frozen=True, kw_only=True)
 class Piecewise(Elementwise):
-    """From `starts[i]` on, the stored result is `(values[i] + slopes[i] * (x - starts[i])) >> 14`, saturated."""
+    """From `starts[i]` on, the result is `(values[i] + slopes[i] * (x - starts[i])) >> 14` steps, saturated."""
 
     name = "piecewise"
     means_real_numbers = True
@@ -34,19 +34,20 @@ class Piecewise(Elementwise):
     def _types_fit(self, x: TensorType) -> bool:
         return x.dtype is DType.INT16 and x.is_per_tensor and self.dtype in NARROW
 
-    @requires("`starts` rise from -32,768 within int16. Each piece has a value and a slope, and stays under 2**30.")
+    @requires("`starts` rise from -32,768 within int16. Each piece has a value and a slope, and stays within int32.")
     def _covers_input(self, x: TensorType) -> bool:
         lengths = [end - start for start, end in itertools.pairwise([*self.starts, _END])]
         if self.starts[:1] != (_LEAST,) or min(lengths) < 1 or not len(lengths) == len(self.values) == len(self.slopes):
             return False
         pieces = zip(self.values, self.slopes, lengths, strict=True)
-        return all(max(abs(value), abs(slope), abs(value + slope * (n - 1))) < 2**30 for value, slope, n in pieces)
+        ends = ((value, slope, slope * (n - 1), value + slope * (n - 1)) for value, slope, n in pieces)
+        return all(abs(number) < 2**31 for each in ends for number in each)
 
     @classmethod
     def through(cls, reals: Array, result: TensorType) -> Self | None:
         """From the real result for each int16, least first. None if it takes too many pieces to be within a step."""
-        steps = np.nan_to_num(reals.astype(np.float64) / result.scale + result.zero_point, nan=-np.inf)
-        wanted = np.clip(steps, *result.dtype.limits) * 2**FRACTION_BITS
+        steps = np.nan_to_num(reals.astype(np.float64) / result.scale, nan=-np.inf)
+        wanted = np.clip(steps, *(limit - result.zero_point for limit in result.dtype.limits)) * 2**FRACTION_BITS
         pieces = next(filter(None, (_pieces(wanted, each * 2**FRACTION_BITS) for each in _TOLERANCES)), None)
         if pieces is None:
             return None
@@ -67,7 +68,7 @@ class Piecewise(Elementwise):
         starts, values, slopes = (np.array(each, np.int64) for each in (self.starts, self.values, self.slopes))
         piece, stored = np.searchsorted(starts, x.data, side="right") - 1, x.data.astype(np.int64)
         fine = np.asarray(values[piece] + slopes[piece] * (stored - starts[piece]), np.int64)
-        return saturate(fine >> FRACTION_BITS, self.dtype)
+        return saturate((fine >> FRACTION_BITS) + self.zero_point, self.dtype)
 
 
 def _pieces(wanted: Array, tolerance: float) -> list[tuple[int, int, int]] | None:

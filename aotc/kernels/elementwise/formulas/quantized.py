@@ -129,9 +129,8 @@ def interpolated_table(f: Formula, op: InterpolatedTable, node: Node) -> str:
 def piecewise(f: Formula, op: Piecewise, node: Node) -> str:
     starts = f.table("starts", np.array(op.starts, np.int16))
     lines = f.table("lines", np.array([op.values, op.slopes], np.int32).T.ravel())
-    count, zero_point = f.number("count", len(op.starts)), f.number("zero_point", op.zero_point)
-    stored = f"aotc_along_pieces({starts}, {lines}, {count}, {f.stored(node.inputs[0])})"
-    return f.saturated(f.let(f"{stored} - {zero_point}", cycles=12 + 10 * len(op.starts).bit_length()))
+    steps = f"aotc_along_pieces({starts}, {lines}, {f.number('count', len(op.starts))}, {f.stored(node.inputs[0])})"
+    return f.saturated(f.let(steps, cycles=12 + 10 * len(op.starts).bit_length()))
 
 
 def _widened(f: Formula, x: Tensor, bits: int, multiplier: Multiplier, rounding: Rounding) -> str:
