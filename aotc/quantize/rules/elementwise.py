@@ -8,7 +8,6 @@ from aotc.ir import Array, DType, Op, Tensor
 from aotc.ops.binary import Add, Mul, Prelu, QuantizedBinary, Sub
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.plain import Arithmetic, Compare, Maximum, Minimum, Operation, Relation
-from aotc.ops.rescaling import BYTES
 from aotc.ops.tail import Clamp, Relu
 from aotc.quantize.affine import affine
 from aotc.quantize.bounds import Samples
@@ -73,25 +72,12 @@ def arithmetic(emitter: Emitter, op: Arithmetic, a: Real, b: Real) -> Real:
     def in_integers(target: Target) -> Tensor | None:
         if not (a.narrow and b.narrow) and Samples(emitter.builder).is_a_table(floats):
             return None
-        if kind in (Add, Sub) and (terms := _with_sums_narrowed(a, b, target)):
-            return _in_integers(emitter, kind, *terms, target)
         if a.stays_in_float() or b.stays_in_float():
             return None
         left, right = a.narrow_or_finer(), b.narrow_or_finer()
         return left and right and _in_integers(emitter, kind, left, right, target)
 
     return Real(emitter, floats.shape, lambda: floats, in_integers)
-
-
-def _with_sums_narrowed(a: Real, b: Real, target: Target) -> tuple[Tensor, Tensor] | None:
-    """Where a residual is added to a layer's sums, those in 16 bits: as far as they can reach without saturating."""
-    sums, residual = (b, a.narrow) if a.narrow else (a, b.narrow)
-    if not (residual and sums.stored) or sums.narrow or not {residual.type.dtype, target.dtype} <= set(BYTES):
-        return None
-    if residual.type.scale > 16 * target.scale:  # their steps would be too coarse for the result's
-        return None
-    narrowed = sums.quantized(Target(DType.INT16, float(np.float32((residual.type.scale + target.scale) / 128))))
-    return (residual, narrowed) if a.narrow else (narrowed, residual)
 
 
 def _in_integers(emitter: Emitter, kind: type[QuantizedBinary], a: Tensor, b: Tensor, target: Target) -> Tensor | None:

@@ -26,7 +26,9 @@ def test_the_c_equals_the_reference(name):
     assert_compiles_exactly(load(ARCHIVES / f"{name}.pt2"))
 
 
-@pytest.mark.parametrize("name", [each for each in MODELS if each.startswith("residual_")] + TAKEN_APART)
+@pytest.mark.parametrize(
+    "name", [each for each in MODELS if each.startswith("residual_") and "uint8" not in each] + TAKEN_APART
+)
 def test_quantized_models_keep_no_float_layer(name):
     assert build(ARCHIVES / f"{name}.pt2", Options(target="host", name="net")).notes == ()
 
