@@ -1,4 +1,4 @@
-"""An ahead-of-time compiler from quantized neural networks to standalone C.
+"""An ahead-of-time compiler from trained neural networks to standalone C.
 
 The names in `__all__` are the public API, and keep working in later releases. So are the submodules `builder` and
 `plugin`. All others are internal.

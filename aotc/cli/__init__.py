@@ -30,7 +30,7 @@ def _top_level(
         Path | None, typer.Option(metavar="TARGET.d", help="Write a Make rule: TARGET depends on every file read.")
     ] = None,
 ) -> None:
-    """Compile quantized neural networks to standalone C for microcontrollers, and prove the result.
+    """Compile trained neural networks to standalone C for microcontrollers, and prove the result.
 
     Exit codes: 0 fine, 1 outputs differ, 2 bad usage or input, 3 over a budget, 4 a tool, port or board failed.
     """
