@@ -47,7 +47,8 @@ class Piecewise(Elementwise):
     def through(cls, reals: Array, result: TensorType) -> Self | None:
         """From the real result for each int16, least first. None if it takes too many pieces to be within a step."""
         steps = np.nan_to_num(reals.astype(np.float64) / result.scale, nan=-np.inf)
-        wanted = np.clip(steps, *(limit - result.zero_point for limit in result.dtype.limits)) * 2**FRACTION_BITS
+        least, greatest = (limit - result.zero_point for limit in result.dtype.limits)
+        wanted = np.clip(steps, least, greatest) * 2**FRACTION_BITS
         pieces = next(filter(None, (_pieces(wanted, each * 2**FRACTION_BITS) for each in _TOLERANCES)), None)
         if pieces is None:
             return None

@@ -160,11 +160,11 @@ def activation(c):
 
 
 def lookup(c):
-    if c.rng.random() < 0.2:
+    if (chance := c.rng.random()) < 0.15:
         result = c.type((1,), c.pick(["int8", "uint8", "int16"]))
         curve = np.sin(np.linspace(0, c.rng.uniform(1, 6), 2**16)) * result.scale * c.pick([100, 1000])
         return Piecewise.through(curve, result), c.input(c.type(c.shape(), "int16"))
-    if c.rng.random() < 0.3:
+    if chance < 0.3:
         return table.InterpolatedTable(samples=c.sizes(513, -32768, 32767)), c.input(c.type(c.shape(), "int16"))
     type = c.type((256,), c.pick([*NARROW, "uint8", "bool", "int32", "int64", "float32"]))
     op = table.Table.of(Tensor("entries", type, values(c.rng, type)).value)
