@@ -53,8 +53,15 @@ def test_generated_models_equal_the_reference(core):
             rounding=even)""",
         """input %x: int32[1,2,3] {scale=(0.1, 0.2, 0.3), axis=2}  %y = transpose(%x, permutation=(0, 2, 1))""",
         """input %x: float32[1,3,2,2]  %t = transpose(%x, permutation=(0, 2, 3, 1))  %y = cast(%t, dtype=int8)""",
+        """input %x: int8[2,3,3,2] {scale=0.1}  const %w: int8[2,1,1,2] {scale=(0.1, 0.2), axis=0} = [1, 2, 3, -4]
+            %s = conv2d(%x, %w)  %y = dequantize(%s)""",
     ],
-    ids=["counted padding along time", "a transpose of several scales", "a conversion with no parameters"],
+    ids=[
+        "counted padding along time",
+        "a transpose of several scales",
+        "a conversion with no parameters",
+        "a batch of sums with several scales",
+    ],
 )
 def test_the_least_case_of_each_fault_that_was_found(text):
     assert_compiles_exactly(graph_of(f"{text} output %y"))

@@ -228,6 +228,10 @@ class Concat(Movement):
     carries_stored_values = True
     axis: int = -1
 
+    @requires("Operands have at most one scale along `axis`.")
+    def _has_one_scale(self, *operands: TensorType) -> bool:
+        return all(x.quant is None or x.quant.axis not in (self.axis, self.axis + x.rank) for x in operands)
+
     @requires("The parts have the same type and quantization, and the same shape apart from `axis`.")
     def _parts_agree(self, *parts: TensorType) -> bool:
         if not parts or not all(-part.rank <= self.axis < part.rank for part in parts):
