@@ -10,7 +10,7 @@ from aotc.device.library import platformio_manifest
 from aotc.device.model import Interface
 from aotc.device.qemu import machine_command
 from aotc.device.templates import render
-from aotc.device.toolchain import SECTION_FLAGS, core_flags, library_machine_flag, tuning_flags
+from aotc.device.toolchain import SECTION_FLAGS, core_flags, library_flags, tuning_flags
 from aotc.errors import InputError
 from aotc.formats import ProjectFormat
 from aotc.targets.boards import Board
@@ -47,7 +47,7 @@ def project_files(
     core = core_flags(board.target, tuning)
     flags_file = None if all(map(_PLAIN_FLAG.fullmatch, tuning)) else f"{directory}/cflags.txt"
     compile_flags = [*core, *SECTION_FLAGS, "-g", "-Wall", "-Wextra"]
-    link_flags = [*map(library_machine_flag, core), "-nostartfiles", "-Wl,--gc-sections"]
+    link_flags = [*library_flags(core, tuning), "-nostartfiles", "-Wl,--gc-sections"]
     needs_bin = any("{bin}" in word for word in board.flash_command)
     prefix = board.target.family.gnu_prefixes[0]
 
@@ -75,7 +75,7 @@ def project_files(
         "tuning_flags": () if flags_file else tuning,
         "compile_flags": compile_flags,
         "link_flags": link_flags,
-        "late_link_flags": [library_machine_flag(flag) for flag in tuning if not flags_file or "-march=rv" in flag],
+        "late_link_flags": [flag for flag in library_flags(tuning, core) if not flags_file or "-march=rv" in flag],
         "qemu": [*machine_command(board), "-serial", "stdio", "-kernel"] if board.qemu else None,
         "needs_bin": needs_bin,
     }

@@ -82,9 +82,13 @@ def core_flags(target: Target, overrides: Sequence[str]) -> list[str]:
     return [flag for flag in target.cflags.split() if flag.partition("=")[0] not in replaced]
 
 
-def library_machine_flag(flag: str) -> str:
-    """For a RISC-V extension that it has no libraries for, GCC would pick 64-bit ones. So it is not told of any."""
-    return re.sub(r"^(-march=rv32[^_]+)_.*", r"\1", flag)
+def library_flags(flags: Sequence[str], others: Sequence[str] = ()) -> list[str]:
+    """For a RISC-V extension that it has no libraries for, GCC would pick 64-bit ones. So it is not told of any.
+
+    `others` are the rest of the command's flags. The libraries of `ilp32` are all for cores with no FPU.
+    """
+    floats = "(?:fd?)?" if "-mabi=ilp32" in (*flags, *others) else ""
+    return [re.sub(rf"^(-march=rv32[^_fdc]+){floats}([^_]*).*", r"\1\2", flag) for flag in flags]
 
 
 def find_gnu_tool(target: Target, tool: str) -> str | None:
@@ -153,9 +157,7 @@ def _libc_includes(gcc: str) -> tuple[str, ...]:
 def _runtime_libraries(gcc: str, flags: Sequence[str]) -> tuple[str, ...]:
     """Link flags for the builds of GCC's libraries that suit these flags."""
     machine = [flag for flag in flags if re.match(r"-m(cpu|arch|thumb|float-abi|fpu|abi)\b", flag)]
-    if "-mabi=ilp32" in machine:  # its libraries are all for cores with no FPU
-        machine = [re.sub(r"^(-march=rv32[ima]+)fd?", r"\1", flag) for flag in machine]
-    search = _library_directories(gcc, tuple(map(library_machine_flag, machine)))
+    search = _library_directories(gcc, tuple(library_flags(machine)))
     names = ("c", "gcc") if _libc_specs(gcc) else ("m", "c", "gcc")  # picolibc's libm is a stub that lld refuses
     found = {name: [path for base in search if (path := base / f"lib{name}.a").exists()] for name in names}
     return ("-nostdlib", *(str(paths[0]) if paths else f"-l{name}" for name, paths in found.items()))

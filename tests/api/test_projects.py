@@ -205,6 +205,13 @@ def test_the_start_up_code_survives_link_time_optimisation(folder, board):
     assert printed_lines(board, built(folder, "make"), 1) == [line_for_zeros(*MODELS[0])]
 
 
+def test_a_core_with_an_fpu_links_under_the_soft_float_abi(folder):
+    require_tools_for(find_board("virt").target)
+    flags = "-march=rv32imafc_zicsr -mabi=ilp32"
+    aotc.project(MODELS[0][1], folder, board="virt", format="make", name="first", cflags=flags)
+    assert Image.read(built(folder, "make")).segments
+
+
 @pytest.mark.parametrize(
     ("target", "has", "lacks"),
     [("cortex-m0plus", "rp2040", "esp32"), ("cortex-m55", "stm32", "esp32"), ("host", "esp32", "avr")],
