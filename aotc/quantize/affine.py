@@ -81,6 +81,8 @@ def _into_sums(emitter: Emitter, sums: Tensor, gains: Array, offsets: Array) -> 
 def _fraction_bits(layer: Node, bias: Array) -> int:
     """As many as the sums leave room for; none if the bias is whole, as far as a float32 scale can say."""
     x, weights = layer.inputs
+    if x.type.dtype is DType.INT16:  # its sums are fine enough, and no tile of 16 bits takes a fraction
+        return 0
     is_whole = np.abs(bias - np.rint(bias)) <= np.abs(bias) * 2.0**-22 + 2.0 ** -(_MOST_FRACTION_BITS + 1)
     if is_whole.all() or weights.data is None or layer.output.type.dtype is not DType.INT32:
         return 0

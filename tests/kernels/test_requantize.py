@@ -168,6 +168,17 @@ def test_the_reduced_product_is_the_models_rounding(limit, sum_bits):
     assert reduced_product(replace(stairs, rounding=Rounding.DOUBLE), 2, sum_bits) is None
 
 
+def test_the_reduced_product_rounds_to_even_where_no_sum_lands_on_a_tie():
+    rng, limit = np.random.default_rng(4), 2**24
+    stairs = staircase([*2 ** rng.uniform(-12, -2.1, 20), 0], Rounding.EVEN, dtype=DType.INT16, limit=limit)
+    multiplier, shift = columns(*reduced_product(stairs))
+    sums = rng.integers(-limit, limit, (1, 2000)) >> rng.integers(12, size=2000)
+    np.testing.assert_array_equal(stairs.clamp((sums * multiplier >> 32 + shift) + 1 >> 1), stairs.evaluate(sums))
+    assert reduced_product(replace(stairs, fraction=1, fraction_bits=2)) is None
+    for ties_or_is_too_large in (2**-8, 0.3):
+        assert reduced_product(staircase([ties_or_is_too_large], Rounding.EVEN, dtype=DType.INT16)) is None
+
+
 def test_a_short_reciprocal_is_refused_where_it_is_too_coarse():
     assert short_reciprocal(64, fraction_bits=14)
     assert short_reciprocal(63, fraction_bits=1) is None

@@ -96,11 +96,11 @@ class Requantizer:
         splits_alike = is_double & (self.left == 0) & (self.right > 0)
         match self.rung:
             case Rung.ONCE:
-                return _rounds_once(stairs)
+                return stairs.rounds_once
             case Rung.TWICE_UP:
-                return np.asarray(splits_alike & hides_negatives | (self.right == 0) & _rounds_once(stairs))
+                return np.asarray(splits_alike & hides_negatives | (self.right == 0) & stairs.rounds_once)
             case Rung.TWICE_AWAY:
-                return np.asarray(splits_alike | (self.right == 0) & _rounds_once(stairs) & hides_negatives)
+                return np.asarray(splits_alike | (self.right == 0) & stairs.rounds_once & hides_negatives)
             case Rung.NEARLY_EVEN:
                 return np.asarray(is_even & ((self.multiplier << self.left) % 2**30 == 0))
             case _:
@@ -146,15 +146,6 @@ def _overflows(stairs: Staircase, datapath: Datapath, left: Array | int, scale_b
     if datapath.largest_sum is None:
         return np.zeros(len(stairs.mantissa), bool)
     return np.asarray((stairs.reach(left) > datapath.largest_sum) | (stairs.reach(scale_bits) >= 2**31))
-
-
-def _rounds_once(stairs: Staircase) -> Array:
-    """For each channel, whether the model's rounding comes to a single one with ties up."""
-    if stairs.rounding is Rounding.EVEN:
-        # The sums that land on a tie are the odd multiples of this power of two.
-        first_tie = 2.0 ** (30 - stairs.exponent) / np.maximum(stairs.mantissa & -stairs.mantissa, 1)
-        return np.asarray((stairs.reach() < first_tie) | (first_tie < 1))
-    return np.asarray((stairs.exponent >= 0) | (stairs.rounding is Rounding.REDUCED))
 
 
 def _shift_ties_up(x: Array, bits: Array) -> Array:

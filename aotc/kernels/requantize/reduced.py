@@ -1,4 +1,4 @@
-"""The rung for TFLite's 16x8 kernels, whose multiplier of 15 bits leaves room for sums of up to 48."""
+"""One rounding from the high word of a product. TFLite's 16x8 multiplier of 15 bits leaves room for 48-bit sums."""
 
 from typing import NamedTuple
 
@@ -22,11 +22,12 @@ class ReducedProduct(NamedTuple):
 def reduced_product(stairs: Staircase, scale_bits: Array | int = 0, sum_bits: int = 32) -> ReducedProduct | None:
     """Exact by identity. The sums come shifted left by `scale_bits`, in words of `sum_bits`."""
     reach = stairs.reach(scale_bits)
-    if stairs.rounding is not Rounding.REDUCED or stairs.may_wrap or reach.max() >= 2 ** (sum_bits - 1):
+    if not stairs.rounds_once.all() or stairs.fraction_bits or stairs.may_wrap or reach.max() >= 2 ** (sum_bits - 1):
         return None
-    mantissa = stairs.multiplier >> 16
-    shifts = np.where(mantissa == 0, 32, 14 - stairs.exponent + scale_bits)
+    unused_bits = 16 * (stairs.rounding is Rounding.REDUCED)
+    mantissa = stairs.multiplier >> unused_bits
+    shifts = np.where(mantissa == 0, 32, 30 - unused_bits - stairs.exponent + scale_bits)
     multipliers = mantissa << np.maximum(32 - shifts, 0)
-    if shifts.min() < 16 or (reach * multipliers).max() >= 2**62:
+    if shifts.min() < 32 - unused_bits or (reach * multipliers).max() >= 2**62:
         return None
     return ReducedProduct(multipliers, np.maximum(shifts - 32, 0))

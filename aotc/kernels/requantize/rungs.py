@@ -20,4 +20,4 @@ class Rung(StrEnum):
     EVEN = "even"  # ONNX's one rounding, with ties to even
 
     # And this one is for sums of up to 48 bits too.
-    REDUCED = "reduced"  # TFLite's 16x8 rounding, by a multiplier of 15 bits: `reduced.reduced_product`
+    REDUCED = "reduced"  # one rounding, as TFLite's 16x8 layers have: `reduced.reduced_product`

@@ -70,6 +70,15 @@ class Staircase:
         """The greatest magnitude of each channel's sum once it is shifted left by so many bits, as a float."""
         return np.asarray(np.maximum(-self.least_sum, self.greatest_sum) * 2.0**scale_bits)
 
+    @property
+    def rounds_once(self) -> Array:
+        """For each channel, whether the rounding comes to a single one with ties up."""
+        if self.rounding is Rounding.EVEN:
+            # The sums that land on a tie are the odd multiples of this power of two.
+            first_tie = 2.0 ** (30 - self.exponent) / np.maximum(self.mantissa & -self.mantissa, 1)
+            return np.asarray((self.reach() < first_tie) | (first_tie < 1))
+        return np.asarray((self.exponent >= 0) | (self.rounding is Rounding.REDUCED))
+
     @cached_property
     def ends(self) -> Array:
         """The outputs `[channel, 2]` of the least and the greatest sum."""

@@ -90,6 +90,24 @@ def test_a_matrix_product_may_change_the_type(dtype, result):
     assert Rung.DOUBLE in rungs(each.micro.shape.epilogue for each in kernels) or result is DType.INT8
 
 
+@pytest.mark.parametrize(
+    ("family", "x", "weights", "op"),
+    [
+        (gemm, "1,5,6,7", "6,3,3,7", "conv2d"),
+        (dense, "1,45", "6,45", "dense"),
+        (depthwise, "1,5,6,6", "6,2,3,1", "conv2d"),
+        (depthwise_3x3, "1,5,6,6", "6,3,3,1", "conv2d"),
+    ],
+    ids=["gemm", "dense", "depthwise", "3x3"],
+)
+def test_16_bit_layers_that_round_to_even_have_tiles(family, x, weights, op):
+    graph = graph_of(f"""input %x: int16[{x}] {{scale=0.0011}}
+        const %w: int8[{weights}] {{scale=(0.0031, 0.0047, 0.0023, 0.0052, 0.0019, 0.0037), axis=0}} = random(seed=1)
+        %y = {op}(%x, %w) | requantize(scale=0.0013, dtype=int16, rounding=even)  output %y""")
+    (kernel,) = check_kernels(kernels_of(family)[:1], TARGET, [graph])
+    assert kernel.micro.shape.epilogue.rung is Rung.REDUCED
+
+
 def test_weights_with_a_zero_point_stay_bytes():
     rng, choices = np.random.default_rng(17), {"weight_zero_point": 41, "gain": 1}
     graphs = [sized(rng, (20, 23, 7), kernel=(1, 1), strides=(1, 1), filters=22, **choices)]
