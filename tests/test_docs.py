@@ -12,6 +12,7 @@ from aotc import ToolError
 from tests.support.commands import aotc_command
 from tests.support.onnx_models import Net
 from tests.support.pytorch_archives import ARCHIVES
+from tests.support.tflite_models import TfliteModel
 from tests.support.tools import require
 
 ROOT = Path(__file__).parents[1]
@@ -45,6 +46,10 @@ def write_readers_files(page, folder):
     model = net.model(net.node("Relu", net.node("Conv", net.input(1, 3, 8, 8), net.floats(4, 3, 3, 3))))
     model.graph.output[0].type.tensor_type.elem_type = model.graph.input[0].type.tensor_type.elem_type
     (folder / "float.onnx").write_bytes(model.SerializeToString())
+    lite = TfliteModel()
+    operands = [lite.input((1, 3, 8, 8), "float32", name="in0"), lite.constant(net.floats(4, 192)), None]
+    lite.op("FULLY_CONNECTED", operands, lite.tensor("float32", shape=(1, 4)))
+    (folder / "float.tflite").write_bytes(lite.contents())
     np.savez(folder / "typical.npz", in0=net.floats(8, 3, 8, 8))
     if page.name == "pytorch.md":
         shutil.copy(ARCHIVES / "residual.pt2", folder / "float.pt2")
