@@ -25,8 +25,11 @@ class DType(StrEnum):
     INT8 = "int8"
     UINT8 = "uint8"
     INT16 = "int16"
+    UINT16 = "uint16"
     INT32 = "int32"
+    UINT32 = "uint32"
     INT64 = "int64"
+    UINT64 = "uint64"
     FLOAT32 = "float32"
 
     @cached_property
@@ -42,12 +45,20 @@ class DType(StrEnum):
         return self.numpy.kind in "iu"
 
     @cached_property
+    def is_wide_unsigned(self) -> bool:
+        """Such types hold plain numbers only, such as the energies of a spectrum."""
+        return self.numpy.kind == "u" and self.size > 1
+
+    @cached_property
     def limits(self) -> tuple[int, int]:
         """The least and the greatest value of any type but float32."""
         if self in (DType.BOOL, DType.INT4):
             return (0, 1) if self is DType.BOOL else (-8, 7)
         info = np.iinfo(self.numpy)
         return int(info.min), int(info.max)
+
+
+_UNBOUNDED = (DType.FLOAT32, DType.UINT64)  # a `Range`, being of int64, cannot bound them
 
 
 @dataclass(frozen=True)
@@ -112,7 +123,7 @@ class TensorType:
         if self.quant is None:
             return
         axis, points = self.quant.axis, self.quant.zero_points
-        if not self.dtype.is_integer:
+        if not self.dtype.is_integer or self.dtype.is_wide_unsigned:
             raise InputError(f"A {self.dtype} tensor cannot have a scale and a zero point.")
         if axis is not None and not (0 <= axis < self.rank and self.shape[axis] == len(points)):
             raise InputError(f"{len(points)} scales do not fit axis {axis} of {self}.")
@@ -196,12 +207,12 @@ class Range:
 
     @classmethod
     def full(cls, type: TensorType) -> Self:
-        """All that the element type can hold. A float tensor gets bounds that prove nothing."""
-        return cls.between(type, *(DType.INT64 if type.dtype is DType.FLOAT32 else type.dtype).limits)
+        """All that the element type can hold. A float32 or uint64 tensor gets bounds that prove nothing."""
+        return cls.between(type, *(DType.INT64 if type.dtype in _UNBOUNDED else type.dtype).limits)
 
     @classmethod
     def of(cls, constant: Value) -> Self:
-        if constant.type.dtype is DType.FLOAT32:
+        if constant.type.dtype in _UNBOUNDED:
             return replace(cls.full(constant.type), data=constant.data)
         columns = constant.data.reshape(-1, *constant.type.shape[-1:] or (1,))
         return cls(constant.type, columns.min(0).astype(np.int64), columns.max(0).astype(np.int64), constant.data)

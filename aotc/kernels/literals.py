@@ -13,7 +13,7 @@ _PER_LINE = {1: 24, 2: 16, 4: 8, 8: 4}
 def literal(value: float) -> str:
     if isinstance(value, int | np.integer | np.bool_):
         # The most negative number is the negation of one that does not fit its type.
-        return f"({value + 1} - 1)" if value in (-(2**31), -(2**63)) else str(int(value))
+        return f"({value + 1} - 1)" if value in (-(2**31), -(2**63)) else f"{int(value)}{'u' * (int(value) >= 2**63)}"
     if math.isnan(value):
         return "(0.0f / 0.0f)"
     return f"({math.copysign(1, value)}f / 0.0f)" if math.isinf(value) else f"{_shortest(np.float32(value))}f"

@@ -1,10 +1,13 @@
 """Range analysis: bounds on every channel of every tensor, whatever the inputs."""
 
-from aotc.ir import Graph, Op, Range, Tensor
+from aotc.ir import DType, Graph, Op, Range, Tensor
 
 
 def output_range(op: Op, *operands: Range) -> Range:
-    return op.value_range(*operands) or Range.full(op.output_type(*(operand.type for operand in operands)))
+    types = [operand.type for operand in operands]
+    output = op.output_type(*types)
+    can_be_bounded = all(each.dtype is not DType.UINT64 for each in (*types, output))
+    return (op.value_range(*operands) if can_be_bounded else None) or Range.full(output)
 
 
 class Ranges(dict[Tensor, Range]):

@@ -25,8 +25,8 @@ def random_values(rng, type):
     """Uniform, with a share of values at the ends of the range."""
     if type.dtype is DType.FLOAT32:
         return rng.normal(size=type.shape).astype(np.float32)
-    low, high = type.dtype.limits
-    values = rng.integers(low, high, type.shape, endpoint=True)
+    low, high = np.array(type.dtype.limits, np.uint64 if type.dtype is DType.UINT64 else np.int64)
+    values = rng.integers(low, high, type.shape, low.dtype, endpoint=True)
     extremes = np.where(rng.random(type.shape) < 0.5, low, high)
     return np.where(rng.random(type.shape) < pick(rng, 0, 0.1, 0.6), extremes, values).astype(type.dtype.numpy)
 

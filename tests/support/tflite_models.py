@@ -10,6 +10,7 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import interpreter as litert
 from ai_edge_litert import schema_py_generated as schema
+from flatbuffers import flexbuffers
 from hypothesis import strategies as st
 from tflite_micro import runtime as micro
 
@@ -55,7 +56,7 @@ class TfliteModel:
         """A shape that is left out is inferred by LiteRT, independently of aotc."""
         tensor = schema.TensorT()
         tensor.name, tensor.isVariable = name or f"t{len(self.subgraph.tensors)}", variable
-        tensor.type, tensor.shape = getattr(schema.TensorType, dtype.upper()), shape and list(shape)
+        tensor.type, tensor.shape = getattr(schema.TensorType, dtype.upper()), None if shape is None else list(shape)
         if scale is not None:
             tensor.quantization = schema.QuantizationParametersT()
             tensor.quantization.scale = np.atleast_1d(scale).astype(np.float32)
@@ -97,7 +98,9 @@ class TfliteModel:
         operator.opcodeIndex, operator.intermediates = len(self.root.operatorCodes), intermediates
         operator.inputs = [-1 if tensor is None else tensor for tensor in inputs]
         operator.outputs = outputs if isinstance(outputs, list) else [outputs]
-        if options:
+        if custom_name and options:
+            operator.customOptions = list(flexbuffers.Dumps(options))
+        elif options:
             table = _OPTIONS[code.replace("_", "")]
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, table)
             operator.builtinOptions = getattr(schema, f"{table}T")()
@@ -132,6 +135,18 @@ class TfliteModel:
         graph = frontend.read(self.contents())
         verify(graph)
         return graph
+
+
+def signal_model(name, inputs, outputs, **options):
+    """One operator of TFLite Micro's Signal library, such as "Window", with all the options that Micro reads.
+
+    An input is a (shape, dtype) or a constant array, and an output is a (shape, dtype).
+    """
+    model = TfliteModel()
+    operands = [model.constant(each) if isinstance(each, np.ndarray) else model.input(*each) for each in inputs]
+    results = [model.tensor(dtype, shape=shape) for shape, dtype in outputs]
+    model.op(f"CUSTOM:Signal{name}", operands, results, **options)
+    return model
 
 
 def random_array(rng, shape, dtype):

@@ -22,7 +22,9 @@ _T = TypeVar("_T")
 MICROSOFT, ML = "com.microsoft", "ai.onnx.ml"
 HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)  # which are read as float32
 _DTYPES: dict[int, DType] = {
-    onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in DType if dtype is not DType.INT4
+    onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype
+    for dtype in DType
+    if dtype is not DType.INT4 and not dtype.is_wide_unsigned
 } | dict.fromkeys(HALVES, DType.FLOAT32)
 _NAMES = dict.fromkeys(_DTYPES.values())
 

@@ -14,7 +14,7 @@ _LEAST_TRACED = 2  # PyTorch traces an open length as at least this, and then le
 
 def dtype_of(meta: TensorMeta) -> DType:
     name = "float32" if "float" in meta.dtype_name else meta.dtype_name
-    if name not in list(DType):
+    if name not in list(DType) or DType(name).is_wide_unsigned:
         raise InputError(f"A tensor is {name}, which is not supported. Use float32, or signed integers or uint8.")
     return DType(name)
 

@@ -92,7 +92,7 @@ def read_record(
 
 
 def read_int(cursor: Cursor) -> int:
-    if not re.fullmatch(r"[-+]?[0-9]{1,19}", cursor.next.text):
+    if not re.fullmatch(r"[-+]?[0-9]{1,20}", cursor.next.text):
         raise cursor.expected("an integer")
     return int(cursor.advance().text)
 

@@ -1,10 +1,12 @@
 """What a converter works with: one TFLite operator, and the means to add its meaning to the graph."""
 
-from collections.abc import Callable, Mapping, Sequence
+import struct
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
+from flatbuffers import flexbuffers
 from tflite import ActivationFunctionType
 
 from aotc.errors import InputError
@@ -169,6 +171,24 @@ class Layer:
         """By its name in the schema. Without an options table, every option is 0."""
         self.options_read.add(name)
         return self.operator.options[name].value if name in self.operator.options else 0
+
+    def custom_options(self, names: Iterable[str]) -> dict[str, Any]:
+        """Those of `names` that a custom operator's FlexBuffers map has. TensorFlow adds others, such as the types."""
+        raw = self.operator.custom_options
+        try:
+            options = flexbuffers.GetRoot(raw).AsMap if raw else None
+            present = {key.AsKey for key in options.Keys} if options else set()
+            return {name: options[name].Value for name in names if name in present} if options else {}
+        except (ValueError, TypeError, LookupError, RecursionError, struct.error):
+            raise InputError("Its custom options are not a FlexBuffers map.") from None
+
+    def custom_integers(self, *names: str) -> list[int]:
+        """Options that a custom operator must have, each a whole number or a boolean."""
+        options = self.custom_options(names)
+        for name in names:
+            if not isinstance(options.get(name), int):
+                raise InputError(f"Its option {name} is missing, or is not a whole number. Export the model again.")
+        return [int(options[name]) for name in names]
 
     def add(self, op: Op, *inputs: Tensor) -> Tensor:
         (only,) = self.add_node(op, *inputs)

@@ -1,10 +1,6 @@
 """Custom codes that a custom operator claims. Its options are a FlexBuffers map, as TensorFlow writes them."""
 
-import struct
 from functools import partial
-from typing import Any
-
-from flatbuffers import flexbuffers
 
 from aotc.errors import InputError
 from aotc.frontend.attributes import field_hints, make_operator
@@ -19,20 +15,10 @@ def claim(kind: type[CustomOp]) -> None:
 
 def _convert(kind: type[CustomOp], layer: Layer) -> tuple[Tensor, ...]:
     own = field_hints(kind).keys() - field_hints(CustomOp).keys()
-    attributes = _options(layer.operator.custom_options, own) if own else {}
+    attributes = layer.custom_options(own) if own else {}
     if layer.output().quant:
         attributes |= {"scale": layer.output_quant().scale, "zero_point": layer.output_quant().zero_point}
     outputs = layer.add_node(make_operator(kind, attributes), *layer.inputs)
     if "scale" in attributes and outputs[0].type.quant != layer.output().quant:
         raise InputError(f"{kind.name} ignores the model's scale for its output. Have `infer` use `result_type`.")
     return outputs
-
-
-def _options(raw: bytes, names: set[str]) -> dict[str, Any]:
-    """TensorFlow adds options of its own, such as the types, so those that are not attributes are passed over."""
-    try:
-        options = flexbuffers.GetRoot(raw).AsMap if raw else None
-        present = {key.AsKey for key in options.Keys} if options else set()
-        return {name: options[name].Value for name in names & present} if options else {}
-    except (ValueError, TypeError, LookupError, RecursionError, struct.error):
-        raise InputError("Its custom options are not a FlexBuffers map.") from None

@@ -34,7 +34,7 @@ def writes(*kinds: type[Op]) -> Callable[[_Writer], _Writer]:
 
 def register_type(dtype: DType) -> str:
     """The C type in which elements are worked on."""
-    return c_type(dtype if dtype in (DType.FLOAT32, DType.INT64) else DType.INT32)
+    return c_type(dtype if dtype.size >= 4 else DType.INT32)
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class Formula:
         """An element of an array that broadcasts against the result."""
         dtype = DType(data.dtype.name)
         if data.tobytes() == data.ravel()[:1].tobytes() * data.size:
-            if dtype is not DType.INT64:
+            if dtype is DType.FLOAT32 or register_type(dtype) == "int32_t":
                 return self.number(stem, data.flat[0].item())
             data = data.ravel()[:1]
         name = self._field(
@@ -225,5 +225,6 @@ class Formula:
 
 def wrapping(a: str, sign: str, b: str, dtype: DType) -> str:
     """Integer arithmetic that wraps around, which signed arithmetic in C need not."""
-    signed = register_type(dtype)
-    return f"({signed})((u{signed}){a} {sign} (u{signed}){b})"
+    result = register_type(dtype)
+    unsigned = f"u{result.removeprefix('u')}"
+    return f"({result})(({unsigned}){a} {sign} ({unsigned}){b})"

@@ -1,0 +1,1 @@
+"""Kernels for the steps from sound to features, one module each."""
