@@ -1,23 +1,19 @@
 """Layers that work along time. Their state is an operand and a result like any other."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from aotc.ir import Array, DType, Op, Quant, RowSpans, TensorType, Value, requires
-from aotc.ops.activations import Logistic, Tanh
+from aotc.ir import Array, DType, Op, Quant, TensorType, Value, requires
+from aotc.ops.cells import GATE_SCALE, LstmCell, are_floats
 from aotc.ops.fixed_point import Multiplier, Rounding, saturate
-from aotc.ops.float_error import LEAST_NORMAL, LIBM_ERROR, ROUNDOFF, magnitudes, sum_error
+from aotc.ops.float_error import magnitudes, sum_error
 from aotc.ops.fused import Fused
 from aotc.ops.linear import Dense
 from aotc.ops.reference import apply
 from aotc.ops.rescaling import numbers
 from aotc.ops.tail import Requantize
-
-GATE_SCALE = 2.0**-12  # of a gate before its activation
-ACTIVATION_SCALE = 2.0**-15  # and after it
 
 
 def gate_stages(x: TensorType) -> tuple[Dense, Requantize]:
@@ -29,98 +25,7 @@ def gate_stages(x: TensorType) -> tuple[Dense, Requantize]:
 
 
 def recurrent_share(hidden: TensorType) -> Op:
-    return Dense() if _are_floats(hidden) else Fused(stages=gate_stages(hidden))
-
-
-def _are_floats(*types: TensorType) -> bool:
-    return all(each.dtype is DType.FLOAT32 for each in types)
-
-
-@dataclass(frozen=True, kw_only=True)
-class LstmCell(Op):
-    """One step of an LSTM, in float or as TFLite Micro's integers. It gives the new hidden and cell states.
-
-    `gates` and `recurrent` are the input's and the hidden state's shares of the input, forget, cell and output gates,
-    in that order along the last axis. The new cell state's stored values are limited to `-clip` to `clip`.
-    """
-
-    name = "lstm_cell"
-    means_real_numbers = True
-    scale: float = 0.0
-    zero_point: int = 0
-    dtype: DType = DType.INT8
-    clip: int | float | None = None
-
-    @requires("The cell state is a matrix: float32, or int16 with a scale that is a power of two from 2**-20 to 2**-3.")
-    def _cell_is_fixed_point(self, gates: TensorType, recurrent: TensorType, cell: TensorType) -> bool:
-        is_symmetric = cell.dtype is DType.INT16 and cell.is_per_tensor and cell.zero_point == 0
-        return cell.rank == 2 and (_are_floats(cell) or (is_symmetric and math.log2(cell.scale) in range(-20, -2)))
-
-    @requires("Both shares of the gates are four times as wide, of the same type, and if int16 have a scale of 2**-12.")
-    def _gates_fit(self, gates: TensorType, recurrent: TensorType, cell: TensorType) -> bool:
-        quant = Quant.per_tensor(GATE_SCALE) if cell.quant else None
-        return gates == recurrent == TensorType((cell.shape[0], 4 * cell.shape[1]), cell.dtype, quant)
-
-    @requires("Floats take no scale. Otherwise the hidden state is int8 or int16, with a scale over 2**-30.")
-    def _result_is_defined(self, gates: TensorType, recurrent: TensorType, cell: TensorType) -> bool:
-        if _are_floats(cell):
-            return self.scale == self.zero_point == 0
-        return self.dtype in (DType.INT8, DType.INT16) and self.scale > 2**-30
-
-    @requires("`clip` is not negative, and is a value of the cell state's type.")
-    def _clip_fits(self, gates: TensorType, recurrent: TensorType, cell: TensorType) -> bool:
-        clip = self.clip or 0
-        return 0 <= clip < 2.0**127 if _are_floats(cell) else not isinstance(clip, float) and 0 <= clip < 1 << 15
-
-    def multipliers(self, cell: TensorType) -> tuple[Multiplier, Multiplier, Multiplier]:
-        """For the products that keep the old cell state, that add to it, and that give the hidden state."""
-        kept, added, shown = ACTIVATION_SCALE, ACTIVATION_SCALE**2 / cell.scale, ACTIVATION_SCALE**2 / self.scale
-        return Multiplier.of(kept), Multiplier.of(added), Multiplier.of(shown)
-
-    def infer(self, gates: TensorType, recurrent: TensorType, cell: TensorType) -> tuple[TensorType, TensorType]:
-        if _are_floats(cell):
-            return cell, cell
-        return TensorType(cell.shape, self.dtype, Quant.per_tensor(self.scale, self.zero_point)), cell
-
-    def rows_needed(self, gates: TensorType, recurrent: TensorType, cell: TensorType) -> tuple[RowSpans, ...]:
-        return (RowSpans.same(cell.shape[0]),) * 3
-
-    def evaluate(self, gates: Value, recurrent: Value, cell: Value) -> tuple[Array, Array]:
-        if _are_floats(cell.type):
-            return self.of_floats(numbers(gates) + recurrent.data, cell.data)
-
-        def activate(op: Op, type: TensorType, data: Array) -> Array:
-            return apply(op, Value(type.with_shape(data.shape), data))[0].centered
-
-        def product(multiplier: Multiplier, a: Array, b: Array) -> Array:
-            return saturate(multiplier.apply(a * b, Rounding.DOUBLE), DType.INT16)
-
-        sums = np.split(saturate(gates.centered + recurrent.centered, DType.INT16), 4, axis=-1)
-        activations = Logistic(), Logistic(), Tanh(), Logistic()
-        take, keep, news, show = (activate(op, gates.type, each) for op, each in zip(activations, sums, strict=True))
-        kept, added, shown = self.multipliers(cell.type)
-        state = saturate(product(kept, keep, cell.centered) + product(added, take, news), DType.INT16)
-        state = state if self.clip is None else np.clip(state, -self.clip, self.clip)
-        hidden = shown.apply(show * activate(Tanh(), cell.type, state), Rounding.DOUBLE)
-        return saturate(hidden + self.zero_point, self.dtype), state
-
-    def is_exact(self, gates: TensorType, recurrent: TensorType, cell: TensorType) -> bool:
-        return not _are_floats(cell)
-
-    def rounding_error(self, gates: Value, recurrent: Value, cell: Value) -> tuple[Array, Array]:
-        return self.errors(sum_error(np.abs(numbers(gates) + recurrent.data), 1), cell.data, np.zeros(()))
-
-    def errors(self, of_sums: Array, cell: Array, of_cell: Array) -> tuple[Array, Array]:
-        """Of both results, from those of the operands. No gate or slope of a gate is more than 1."""
-        take, keep, news, show = np.split(of_sums + 2 * LIBM_ERROR, 4, axis=-1)
-        of_state = of_cell + (np.abs(cell) + of_cell) * (keep + 2 * ROUNDOFF) + take + news + LEAST_NORMAL
-        return show + of_state + LIBM_ERROR, of_state
-
-    def of_floats(self, sums: Array, cell: Array) -> tuple[Array, Array]:
-        take, keep, _, show = np.split(1 / (1 + np.exp(-sums)), 4, axis=-1)
-        state = keep * cell + take * np.tanh(np.split(sums, 4, axis=-1)[2])
-        state = state if self.clip is None else np.clip(state, -self.clip, self.clip)
-        return show * np.tanh(state), state
+    return Dense() if are_floats(hidden) else Fused(stages=gate_stages(hidden))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,14 +41,14 @@ class Lstm(Op):
 
     @requires("The gates are `[batch, steps, 4 * units]`, and both states `[batch, units]`, float32 or with one scale.")
     def _shapes_agree(self, gates: TensorType, weights: TensorType, hidden: TensorType, cell: TensorType) -> bool:
-        return gates.rank == 3 and (hidden.is_per_tensor or _are_floats(hidden)) and hidden.shape == cell.shape
+        return gates.rank == 3 and (hidden.is_per_tensor or are_floats(hidden)) and hidden.shape == cell.shape
 
     @requires("The weights are float32 as the states are, or int8 with a zero point of 0.")
     def _is_symmetric(self, gates: TensorType, weights: TensorType, hidden: TensorType, cell: TensorType) -> bool:
-        return _are_floats(weights, hidden, cell) or (weights.dtype is DType.INT8 and not weights.zero_points.any())
+        return are_floats(weights, hidden, cell) or (weights.dtype is DType.INT8 and not weights.zero_points.any())
 
     def step(self, hidden: TensorType) -> LstmCell:
-        if _are_floats(hidden):
+        if are_floats(hidden):
             return LstmCell(clip=self.clip)
         return LstmCell(scale=hidden.scale, zero_point=hidden.zero_point, dtype=hidden.dtype, clip=self.clip)
 
@@ -163,7 +68,7 @@ class Lstm(Op):
         return np.stack(sequence, 1), cell.data
 
     def is_exact(self, gates: TensorType, weights: TensorType, hidden: TensorType, cell: TensorType) -> bool:
-        return not _are_floats(cell)
+        return not are_floats(cell)
 
     def rounding_error(self, *operands: Value) -> tuple[Array, Array]:
         return self._retraced(self.evaluate(*operands)[0], *operands)[1]
@@ -210,7 +115,7 @@ class Svdf(Op):
     def _types_agree(self, history: TensorType, weights: TensorType, bias: TensorType) -> bool:
         is_symmetric = all(each.is_per_tensor and each.zero_point == 0 for each in (history, weights))
         are_narrow = is_symmetric and history.dtype is weights.dtype and history.dtype in (DType.INT8, DType.INT16)
-        return are_narrow or _are_floats(history, weights)
+        return are_narrow or are_floats(history, weights)
 
     @requires("There is a weight for each feature and step, and an int32 or float32 bias for each `rank` features.")
     def _shapes_agree(self, history: TensorType, weights: TensorType, bias: TensorType) -> bool:
@@ -222,7 +127,7 @@ class Svdf(Op):
 
     @requires("The output's scale is more than the product of the operands'. Floats take none, and no offset.")
     def _sum_shrinks(self, history: TensorType, weights: TensorType, bias: TensorType) -> bool:
-        if _are_floats(history):
+        if are_floats(history):
             return self.scale == self.zero_point == self.offset == 0
         return history.scale * weights.scale < self.scale
 
@@ -230,7 +135,7 @@ class Svdf(Op):
         return Multiplier.of(history.scale * weights.scale / self.scale)
 
     def infer(self, history: TensorType, weights: TensorType, bias: TensorType) -> TensorType:
-        if _are_floats(history):
+        if are_floats(history):
             return history.with_shape((history.shape[0], bias.elements))
         return TensorType((history.shape[0], bias.elements), DType.INT8, Quant.per_tensor(self.scale, self.zero_point))
 
@@ -239,13 +144,13 @@ class Svdf(Op):
         if self.offset:
             values = (values + self.offset).astype(history.data.dtype).astype(np.int64) - self.offset
         sums = (values * numbers(weights).T).sum(1).reshape(len(values), -1, self.rank).sum(2) + bias.data
-        if _are_floats(history.type):
+        if are_floats(history.type):
             return np.asarray(sums)
         scaled = self.multiplier(history.type, weights.type).apply(sums, Rounding.DOUBLE)
         return saturate(scaled + self.zero_point, DType.INT8)
 
     def is_exact(self, history: TensorType, weights: TensorType, bias: TensorType) -> bool:
-        return not _are_floats(history)
+        return not are_floats(history)
 
     def rounding_error(self, history: Value, weights: Value, bias: Value) -> Array:
         return sum_error(

@@ -12,6 +12,7 @@ from aotc.kernels.contract import Job
 from aotc.kernels.elementwise.portable.table import TableKernel
 from aotc.kernels.selection import applicable
 from aotc.kernels.views import Views
+from aotc.ops.cells import GruCell
 from aotc.ops.custom import CustomOp
 from aotc.ops.fused import fuse, stages_of, unfuse
 from aotc.ops.linear import Conv1D
@@ -24,6 +25,7 @@ from aotc.targets import tuned_kernels
 from aotc.targets.cores import TARGETS
 from tests.support import arithmetic_cases as cases
 from tests.support import graphs
+from tests.support.cells import cell_graph
 from tests.support.movements import KINDS, random_movement
 from tests.support.tflite_stateful import lstm, svdf
 
@@ -50,6 +52,7 @@ def examples():
     drawn += [graph_of(Conv1D(), [TensorType((1, 9, 4), DType.INT8, BYTES)], weights)]
     stateful = lstm(rng, (1, 3, 5), 4), lstm(rng, (1, 1, 5), 4), svdf(rng, (1, 9), 7, 1, 3, "int8")
     drawn += [model.graph() for model in stateful]
+    drawn += [cell_graph(GruCell(), gate_power=-12)]
     drawn += [graph_of(Reinterpret(scale=0.5), [TensorType((1, 4), DType.INT8, BYTES)])]
     nodes = (node for graph in drawn for node in fuse_tails(graph).nodes)
     return {(*map(type, stages_of(node.op)), node.inputs[0].type.dtype): node for node in nodes}.values()

@@ -8,7 +8,8 @@ from aotc.ir import DType, Tensor
 from aotc.kernels.code import LIBM_STACK_BYTES, Call, Floats, Struct, define
 from aotc.kernels.contract import Job, Kernel, Traversal, require
 from aotc.kernels.portable.recurrent import constant_operand
-from aotc.ops.recurrent import Lstm, LstmCell, Svdf
+from aotc.ops.cells import LstmCell
+from aotc.ops.recurrent import Lstm, Svdf
 
 HERE = Path(__file__).parent
 _CELL_CYCLES = 600  # for each unit

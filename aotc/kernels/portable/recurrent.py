@@ -10,9 +10,10 @@ from aotc.ir import Array, DType, Tensor, TensorType
 from aotc.kernels.code import Call, Int8s, Int16s, Int32s, Struct, Untyped, c_type, define
 from aotc.kernels.contract import Job, Kernel, Traversal, require, required
 from aotc.ops.activations import Tanh
+from aotc.ops.cells import LstmCell
 from aotc.ops.fixed_math import sigmoid_samples
 from aotc.ops.fixed_point import Multiplier
-from aotc.ops.recurrent import Lstm, LstmCell, Svdf, gate_stages
+from aotc.ops.recurrent import Lstm, Svdf, gate_stages
 
 HERE = Path(__file__).parent
 _CELL_CYCLES = 220  # for each unit
@@ -28,6 +29,7 @@ class Scaling(Struct):
 class LstmCellParams(Struct):
     samples: Int16s
     units: int
+    headroom: int
     added: Scaling
     shown: Scaling
     cell_low: int
@@ -64,13 +66,14 @@ def _scaling(multiplier: Multiplier) -> Scaling:
     return Scaling(mantissa=int(multiplier.mantissa), exponent=int(multiplier.exponent))
 
 
-def _cell_parameters(op: LstmCell, cell: TensorType) -> LstmCellParams:
+def _cell_parameters(op: LstmCell, gates: TensorType, cell: TensorType) -> LstmCellParams:
     _, added, shown = op.multipliers(cell)
     low, high = DType.INT16.limits if op.clip is None else (-int(op.clip), int(op.clip))
     tanh_multiplier, tanh_shift = Tanh.table_scaling(cell.scale)
     return LstmCellParams(
         samples=sigmoid_samples().astype(np.int16),
         units=cell.shape[1],
+        headroom=op.headroom(gates),
         added=_scaling(added),
         shown=_scaling(shown),
         cell_low=low,
@@ -116,7 +119,9 @@ class PortableLstmCell(Kernel):
         return 40 + rows * self.cell.shape[1] * _CELL_CYCLES
 
     def emit(self) -> Call:
-        return _with_unit("lstm_cell", self.op.dtype, _cell_parameters(self.op, self.cell))
+        return _with_unit(
+            "lstm_cell", self.op.dtype, _cell_parameters(self.op, self.job.node.inputs[0].type, self.cell)
+        )
 
 
 class PortableLstm(Kernel):
@@ -149,7 +154,7 @@ class PortableLstm(Kernel):
         is_shared = all((each == each[0]).all() for each in by_unit)
         mantissas, exponents = (each[: 1 if is_shared else units].ravel() for each in by_unit)
         parameters = LstmParams(
-            cell=_cell_parameters(self.op.step(hidden), cell),
+            cell=_cell_parameters(self.op.step(hidden), gates, cell),
             steps=gates.shape[1],
             weights=self.weights.reshape(4, units, units).transpose(1, 2, 0).ravel(),
             mantissas=mantissas.astype(np.int32),
