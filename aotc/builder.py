@@ -7,11 +7,11 @@ or numpy arrays; on arrays alone it computes at once.
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from aotc.frontend.builder import Expression, constant, function_for, input, model
+from aotc.frontend.builder import Expression, constant, function_for, input, loop, model
 from aotc.ir import operators
 from aotc.ops.fused import Fused
 
-__all__ = ["Expression", "constant", "input", "model"]
+__all__ = ["Expression", "constant", "input", "loop", "model"]
 
 # The commonest are spelled out for type checkers and editors. A program looks each one up, so a plugin's name wins.
 if TYPE_CHECKING:
@@ -40,4 +40,4 @@ def __getattr__(name: str) -> Callable[..., Any]:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *(name for name, kind in operators().items() if kind is not Fused and name.isidentifier())]
+    return [*{*__all__, *(name for name, kind in operators().items() if kind is not Fused and name.isidentifier())}]

@@ -66,7 +66,7 @@ def test_constants_compute_at_once_and_keep_their_scales():
 
 
 def test_every_operator_has_a_function_with_its_keywords_and_help():
-    for name in operators().keys() - {"fused"}:
+    for name in operators().keys() - {"fused", "loop"}:
         assert name in dir(b)
         assert getattr(b, name).__doc__.startswith(inspect.cleandoc(operators()[name].__doc__))
     parameters = inspect.signature(b.conv2d).parameters

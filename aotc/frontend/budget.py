@@ -1,6 +1,13 @@
 """Holding a model to the limits while it is read, for formats in which a few bytes can ask for a great many."""
 
-from aotc.frontend.limits import MAX_COMPUTED_ELEMENTS, MAX_FILE_BYTES, MAX_RECORDS, MAX_TOTAL_ELEMENTS, check_count
+from aotc.frontend.limits import (
+    MAX_COMPUTED_ELEMENTS,
+    MAX_FILE_BYTES,
+    MAX_LOOP_DEPTH,
+    MAX_RECORDS,
+    MAX_TOTAL_ELEMENTS,
+    check_count,
+)
 from aotc.ir import Array, GraphBuilder, Node, Op, Tensor, Value
 from aotc.ops.conversion import Dequantize
 from aotc.ops.reference import apply
@@ -9,10 +16,17 @@ MAX_COMPUTED_BYTES = 4 * MAX_FILE_BYTES  # of all the constants that are worked 
 
 
 class BudgetedBuilder(GraphBuilder):
-    def __init__(self) -> None:
+    def __init__(self, outer: "BudgetedBuilder | None" = None) -> None:
         super().__init__()
+        self._outermost: BudgetedBuilder = outer._outermost if outer else self
+        self._depth: int = outer._depth + 1 if outer else 0
         self._computed_bytes = 0
         self._known: dict[Tensor, Array | None] = {}  # what depends only on constants; None until it is asked for
+
+    def for_body(self) -> "BudgetedBuilder":
+        """A builder for the body of a loop, under the same budget."""
+        check_count("loops inside one another", self._depth + 1, MAX_LOOP_DEPTH)
+        return BudgetedBuilder(self)
 
     def emit(self, op: Op, *inputs: Tensor, layer: str) -> tuple[Tensor, ...]:
         """Constants give constants, but for a dequantize and what follows it: `quantize` needs those integers."""
@@ -45,5 +59,5 @@ class BudgetedBuilder(GraphBuilder):
     def allow_constant(self, elements: int, element_bytes: int, source_elements: int = 0) -> None:
         """To be called before it is made. It may always be as large as a constant that it is made from."""
         check_count("elements in a constant that it computes", elements, max(MAX_COMPUTED_ELEMENTS, source_elements))
-        self._computed_bytes += elements * element_bytes
-        check_count("bytes of constants to compute", self._computed_bytes, MAX_COMPUTED_BYTES)
+        self._outermost._computed_bytes += elements * element_bytes
+        check_count("bytes of constants to compute", self._outermost._computed_bytes, MAX_COMPUTED_BYTES)

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Concatenate, ParamSpec, cast
@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from aotc.errors import InputError
 from aotc.frontend.attributes import coerce, describe, field_hints, is_required, make_operator
 from aotc.ir import Array, DType, Graph, InvalidOperandsError, Node, Op, Quant, Shape, Tensor, TensorType, verify
+from aotc.ops.loop import Loop, body_of, step_of
 from aotc.ops.reference import apply
 
 _Attributes = ParamSpec("_Attributes")
@@ -92,18 +93,61 @@ def model(outputs: Expression | Sequence[Expression] | Mapping[str, Expression])
         outputs = {f"output{index}": each for index, each in enumerate(outputs)}
     if not all(isinstance(each, Expression) for each in outputs.values()):
         raise InputError("An output is a plain array. Compute each output from an `input`.")
-    found, waiting = set(), list(outputs.values())
+    in_order = _behind(outputs.values())
+    inputs = tuple(each._tensor for each in in_order if not (each._node or each._tensor.is_constant))
+    graph = Graph(inputs, _named_nodes(in_order), {name: each._tensor for name, each in outputs.items()})
+    verify(graph)
+    return graph
+
+
+def loop(
+    step: Callable[..., Any],
+    sliced: Sequence[Operand] = (),
+    carried: Sequence[Operand] = (),
+    *,
+    steps: int | None = None,
+    reverse: bool = False,
+) -> tuple[Expression, ...]:
+    """Runs `step` along axis 1 of the `sliced` sequences, or so many `steps` if there are none.
+
+    `step` is called once, with a step of each sequence and then what is carried, whose first values are `carried`. It
+    returns any results to stack along axis 1, and then the next values of what is carried. So does the loop, after its
+    last step. `step` may use any expression from outside.
+    """
+    operands = [each if isinstance(each, Expression) else constant(each) for each in (*sliced, *carried)]
+    sequences, types = operands[: len(sliced)], [each._tensor.type for each in operands]
+    if any(len(each.shape) < 2 for each in sequences) or (steps is None and not sequences):
+        raise InputError("A loop needs sequences of the shape [batch, steps, ...], or else a number of `steps`.")
+    types[: len(sliced)] = map(step_of, types[: len(sliced)])
+    start = next(_serial_numbers)
+    parameters = [Expression(Tensor(each._tensor.name, type)) for each, type in zip(operands, types, strict=True)]
+    returned = step(*parameters)
+    results = list(returned) if isinstance(returned, tuple | list) else [returned]
+    if not all(isinstance(each, Expression) for each in results):
+        raise InputError("The step of a loop must return expressions: what to stack, then what to carry.")
+    used = [each for each in _behind(results, since=start) if not each._tensor.is_constant]
+    inside = [each for each in used if each._serial > start and each._node]
+    operands += (invariant := [each for each in used if each not in {*inside, *parameters}])
+    inputs, outputs = ([each._tensor for each in group] for group in ((*parameters, *invariant), results))
+    steps = sequences[0].shape[1] if steps is None else steps
+    body = body_of(inputs, _named_nodes(inside, "step_"), outputs)
+    attributes = {"steps": steps, "sliced": len(sliced), "carried": len(carried), "reverse": reverse, "body": body}
+    return cast(tuple[Expression, ...], _call(make_operator(Loop, attributes), operands))
+
+
+def _behind(results: Iterable[Expression], since: int = -1) -> list[Expression]:
+    """These and what they are computed from, in the order of their making, looking behind none that is older."""
+    found, waiting = set(), list(results)
     while waiting:
         if (expression := waiting.pop()) not in found:
             found.add(expression)
-            waiting += expression._operands
-    in_order = sorted(found, key=lambda each: each._serial)
-    inputs = tuple(each._tensor for each in in_order if not (each._node or each._tensor.is_constant))
-    unnamed = dict.fromkeys(each._node for each in in_order if each._node)
-    nodes = tuple(replace(node, origins=(f"{node.op.name}_{index}",)) for index, node in enumerate(unnamed))
-    graph = Graph(inputs, nodes, {name: each._tensor for name, each in outputs.items()})
-    verify(graph)
-    return graph
+            waiting += expression._operands if expression._serial > since else ()
+    return sorted(found, key=lambda each: each._serial)
+
+
+def _named_nodes(expressions: Iterable[Expression], prefix: str = "") -> tuple[Node, ...]:
+    unnamed = dict.fromkeys(each._node for each in expressions if each._node)
+    return tuple(replace(node, origins=(f"{prefix}{node.op.name}_{index}",)) for index, node in enumerate(unnamed))
 
 
 def function_for(kind: type[Op]) -> Callable[..., Any]:

@@ -5,6 +5,7 @@ They are checked before anything is allocated, so that a damaged file cannot exh
 
 from aotc.errors import InputError
 from aotc.ir import Graph, row_count
+from aotc.ops.loop import Loop
 
 MAX_FILE_BYTES = 256 << 20
 MAX_NODES = 50_000
@@ -15,6 +16,8 @@ MAX_TOTAL_ELEMENTS = 1 << 28
 MAX_ROWS = 1 << 19  # ten seconds of sound at 48 kHz
 MAX_TOTAL_ROWS = 1 << 22
 MAX_MULTIPLICATIONS = 10**11
+MAX_LOOP_DEPTH = 4
+MAX_LOOPED_OPERATIONS = 1 << 22  # those in the bodies of loops, times their steps
 
 
 def check_count(what: str, count: int, limit: int) -> None:
@@ -30,8 +33,17 @@ def check_operation_count(count: int) -> None:
     check_count("operations", count, MAX_NODES)
 
 
-def check_limits(graph: Graph) -> None:
-    check_operation_count(len(graph.nodes))
+def _operations_run(graph: Graph) -> int:
+    loops = (node.op for node in graph.nodes if type(node.op) is Loop)
+    return max(1, len(graph.nodes)) + sum(loop.steps * _operations_run(loop.body) for loop in loops)
+
+
+def check_limits(graph: Graph, depth: int = 0) -> None:
+    check_count("loops inside one another", depth, MAX_LOOP_DEPTH)
+    for body in (body for node in graph.nodes for body in node.op.bodies):
+        check_limits(body, depth + 1)
+    check_operation_count(sum(1 for _ in graph.walk()))
+    check_count("operations in the steps of its loops", _operations_run(graph), MAX_LOOPED_OPERATIONS)
     tensors = [*graph.sources, *(tensor for node in graph.nodes for tensor in node.outputs)]
     for tensor in tensors:
         check_count(f"elements in the tensor {tensor.name!r}", tensor.type.elements, MAX_COMPUTED_ELEMENTS)

@@ -1,7 +1,7 @@
 """Immutable graphs in single-assignment form, and the builder that makes them."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -122,6 +122,13 @@ class Graph:
     def uses(self) -> Counter[Tensor]:
         """How often each tensor is an operand or a result."""
         return Counter((*self.results, *(tensor for node in self.nodes for tensor in node.inputs)))
+
+    def walk(self) -> Iterator[Node]:
+        """Its nodes, each followed by those of any bodies that it has."""
+        for node in self.nodes:
+            yield node
+            for body in node.op.bodies:
+                yield from body.walk()
 
     def without_dead_nodes(self) -> "Graph":
         needed, kept = set(self.results), []

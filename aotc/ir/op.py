@@ -4,11 +4,14 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from aotc.errors import InputError
 from aotc.ir.claims import Claims
 from aotc.ir.types import Array, TensorType
+
+if TYPE_CHECKING:
+    from aotc.ir.graph import Graph
 
 _Predicate = TypeVar("_Predicate", bound=Callable[..., bool])
 _operators: dict[str, type["Op"]] = {}
@@ -64,6 +67,11 @@ class Op(Claims):
     def evaluate(self, *operands: Any, **_: Any) -> Array | tuple[Array, ...]:
         """The numpy reference, on `Value`s. The result is then cast to the output type, wrapping around."""
         raise NotImplementedError
+
+    @property
+    def bodies(self) -> tuple["Graph", ...]:
+        """The graphs that it runs."""
+        return ()
 
     def multiplications(self, *operands: Any, **_: Any) -> int:
         """From operand types, the multiply-accumulates that the plain algorithm takes."""

@@ -14,10 +14,17 @@ def verify(graph: Graph) -> None:
         raise InvalidGraphError("The model has no outputs.")
     if len({tensor.name for tensor in graph.inputs}) != len(graph.inputs):
         raise InvalidGraphError("Two of the model's inputs have the same name. Rename one.")
+    _check_flow(graph)
+
+
+def _check_flow(graph: Graph) -> None:
+    """A body sees nothing of the graph around it."""
     defined: set[Tensor] = set()
     _define(graph.sources, defined)
     for node in graph.nodes:
         _check_readable(node.inputs, defined)
+        for body in node.op.bodies:
+            _check_flow(body)
         _check_types(node)
         _define(node.outputs, defined)
     _check_readable(graph.results, defined)

@@ -7,9 +7,10 @@ from typing import Self
 
 import numpy as np
 
-from aotc.ir import Array, Graph, Node, Op, Value
+from aotc.ir import Array, Graph, Node, Op, Tensor, Value
 from aotc.ops.float_error import sum_error
 from aotc.ops.fused import Fused, unfuse
+from aotc.ops.loop import Compute, Loop
 from aotc.ops.reference import Reference, apply
 
 _SHAKEN_PAIRS = 3
@@ -48,6 +49,8 @@ def is_exact(*nodes: Node) -> bool:
 
 def allowed_results(op: Op, operands: Sequence[Value], got: Sequence[Array]) -> list[Allowed]:
     """For one kernel that was given these operands, and gave `got`."""
+    if type(op) is Loop:
+        return _allowed_of_loop(op, [each.data for each in operands])
     (first, share), *later = op.split_operands(operands) if isinstance(op, Fused) else [(op, operands)]
     values = apply(first, *share)
     results = [Allowed.exactly(each.data) for each in values]
@@ -65,6 +68,15 @@ def allowed_results(op: Op, operands: Sequence[Value], got: Sequence[Array]) -> 
         results = [_after(stage, values[0], results[0], others, terms)]
         values = apply(stage, values[0], *others)
     return results
+
+
+def _allowed_of_loop(loop: Loop, operands: Sequence[Array]) -> list[Allowed]:
+    """Each step feeds on the errors of those before it, out of sight, so this is an estimate as `Spread` is."""
+    expected = loop.run(operands)
+    if loop.is_exact():
+        return [Allowed.exactly(each) for each in expected]
+    runs = [loop.run(operands, compute) for compute in _shakers()]
+    return [_spanning(*each) for each in zip(loop.body.outputs.values(), expected, *runs, strict=True)]
 
 
 def _errors(op: Op, operands: Sequence[Value]) -> tuple[Array, ...]:
@@ -96,24 +108,25 @@ class Spread:
 
     def __init__(self, graph: Graph) -> None:
         self._reference = Reference(graph)
-        self._shaken = [
-            Reference(graph, partial(_shaken, np.random.default_rng(seed), sign))
-            for seed in range(_SHAKEN_PAIRS)
-            for sign in (-1, 1)
-        ]
+        self._shaken = [Reference(graph, compute) for compute in _shakers()]
 
     def run(self, inputs: Sequence[Array]) -> list[Allowed]:
-        """Real numbers get one tolerance for each output. A label may be anything if shaking changes it."""
-        results, runs = [], [each.run(inputs) for each in (self._reference, *self._shaken)]
-        for tensor, expected, *shaken in zip(self._reference.graph.outputs.values(), *runs, strict=True):
-            if not tensor.type.quant and expected.dtype.kind != "f":
-                results.append(Allowed(expected, expected, expected, (np.array(shaken) != expected).any(0)))
-                continue
-            samples = np.array([expected, *shaken], np.float64)
-            is_finite = np.isfinite(samples).all(0)
-            moves = np.abs(np.where(is_finite, samples, 0) - np.where(is_finite, expected, 0))
-            results.append(Allowed.exactly(expected).widened(np.where(is_finite, 2 * moves.max(), np.nan)))
-        return results
+        runs = [each.run(inputs) for each in (self._reference, *self._shaken)]
+        return [_spanning(*each) for each in zip(self._reference.graph.outputs.values(), *runs, strict=True)]
+
+
+def _spanning(tensor: Tensor, expected: Array, *shaken: Array) -> Allowed:
+    """Real numbers get one tolerance for the whole tensor. A label may be anything if shaking changes it."""
+    if not tensor.type.quant and expected.dtype.kind != "f":
+        return Allowed(expected, expected, expected, (np.array(shaken) != expected).any(0))
+    samples = np.array([expected, *shaken], np.float64)
+    is_finite = np.isfinite(samples).all(0)
+    moves = np.abs(np.where(is_finite, samples, 0) - np.where(is_finite, expected, 0))
+    return Allowed.exactly(expected).widened(np.where(is_finite, 2 * moves.max(), np.nan))
+
+
+def _shakers() -> list[Compute]:
+    return [partial(_shaken, np.random.default_rng(seed), sign) for seed in range(_SHAKEN_PAIRS) for sign in (-1, 1)]
 
 
 def _noise(rng: np.random.Generator, x: Value) -> Array:
@@ -121,6 +134,9 @@ def _noise(rng: np.random.Generator, x: Value) -> Array:
 
 
 def _shaken(rng: np.random.Generator, sign: int, op: Op, *operands: Value) -> tuple[Value, ...]:
+    if type(op) is Loop:
+        arrays = op.run([each.data for each in operands], partial(_shaken, rng, sign))
+        return tuple(map(Value, op.output_types(*(each.type for each in operands)), arrays))
     results: tuple[Value, ...] = ()
     for stage, share in op.split_operands(operands) if isinstance(op, Fused) else [(op, operands)]:
         inputs = (*results, *share)

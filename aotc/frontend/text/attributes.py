@@ -33,9 +33,9 @@ def format_value(value: object) -> str:
     return f"{{{', '.join(format_fields(value))}}}"
 
 
-def format_fields(record: Any) -> list[str]:
+def format_fields(record: Any, spell: Callable[[Any], str] = format_value) -> list[str]:
     """`name=value` for each field of a dataclass that is not at its default."""
-    texts = {field: format_value(getattr(record, field.name)) for field in dataclasses.fields(record)}
+    texts = {field: spell(getattr(record, field.name)) for field in dataclasses.fields(record)}
     return [
         f"{field.name}={text}"
         for field, text in texts.items()
@@ -65,7 +65,12 @@ def read_value(cursor: Cursor, hint: Any) -> Any:
 
 
 def read_record(
-    cursor: Cursor, record: type[Any], brackets: str, title: str, read_other: Callable[[], bool] = lambda: False
+    cursor: Cursor,
+    record: type[Any],
+    brackets: str,
+    title: str,
+    read_other: Callable[[], bool] = lambda: False,
+    read: Callable[[Cursor, Any], Any] = read_value,
 ) -> Any:
     """A dataclass, from `name=value` items in brackets. `read_other` may claim an item first."""
     start, hints = cursor.next, field_hints(record)
@@ -81,7 +86,7 @@ def read_record(
         if name.text in values:
             raise cursor.error(f"{name.text} is given twice.", name)
         cursor.expect("=")
-        values[name.text] = read_value(cursor, hints[name.text])
+        values[name.text] = read(cursor, hints[name.text])
 
     cursor.enclosed(brackets, read_item)
     for field in dataclasses.fields(record):

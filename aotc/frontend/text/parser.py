@@ -6,7 +6,7 @@ from dataclasses import replace
 from aotc.errors import unknown
 from aotc.frontend.budget import BudgetedBuilder
 from aotc.frontend.limits import check_operation_count
-from aotc.frontend.text.attributes import read_record
+from aotc.frontend.text.attributes import read_record, read_value
 from aotc.frontend.text.tensors import format_type, read_contents, read_type
 from aotc.frontend.text.tokens import VERSION, Cursor, Token, count_operations
 from aotc.ir import Array, Graph, Labels, Node, Op, State, Tensor, TensorType, operators, verify
@@ -22,21 +22,35 @@ def looks_like_text(data: bytes) -> bool:
 def parse(text: str) -> Graph:
     """A verified graph."""
     check_operation_count(count_operations(text))
-    return _Parser(Cursor(text)).graph()
+    return _Parser(Cursor(text), BudgetedBuilder()).graph()
 
 
 class _Parser:
-    def __init__(self, cursor: Cursor) -> None:
-        self.cursor = cursor
-        self.builder = BudgetedBuilder()
+    def __init__(self, cursor: Cursor, builder: BudgetedBuilder) -> None:
+        self.cursor, self.builder = cursor, builder
         self.tensors: dict[tuple[str, str], Tensor] = {}
         self.outputs: dict[str, Tensor] = {}
         self.labels: dict[str, Labels] = {}
         self.states: dict[Tensor, State] = {}
 
     def graph(self) -> Graph:
-        cursor = self.cursor
         self._version()
+        graph = self._statements(until="")
+        with self.cursor.blaming(self.cursor.next):
+            verify(graph)
+        return graph
+
+    def _attribute(self, cursor: Cursor, hint: object) -> object:
+        """A body has names of its own."""
+        if hint is not Graph:
+            return read_value(cursor, hint)
+        with cursor.blaming(cursor.next):
+            inner = _Parser(cursor, self.builder.for_body())
+        cursor.expect("{")
+        return inner._statements(until="}")
+
+    def _statements(self, until: str) -> Graph:
+        cursor = self.cursor
         statements = {
             "input": self._input,
             "const": self._constant,
@@ -44,17 +58,14 @@ class _Parser:
             "next": self._next,
             "output": self._output,
         }
-        while cursor.next.kind != "end":
+        while not cursor.accept(until):
             if cursor.next.kind == "tensor":
                 self._node()
             elif cursor.next.text in statements:
                 statements[cursor.advance().text]()
             else:
                 raise cursor.expected(f"{', '.join(statements)} or a %name")
-        graph = self.builder.finish(self.outputs, self.states.values(), self.labels)
-        with cursor.blaming(cursor.next):
-            verify(graph)
-        return graph
+        return self.builder.finish(self.outputs, self.states.values(), self.labels)
 
     def _version(self) -> None:
         cursor = self.cursor
@@ -138,7 +149,7 @@ class _Parser:
                 operands.append(self._operand())
             return is_operand
 
-        return read_record(cursor, known[name.text], "()", name.text, read_operand), operands
+        return read_record(cursor, known[name.text], "()", name.text, read_operand, self._attribute), operands
 
     def _declaration(self) -> tuple[Token, TensorType]:
         token = self._name()

@@ -1,6 +1,7 @@
 """A graph as text."""
 
 import re
+import textwrap
 from collections import Counter
 from collections.abc import Sequence
 
@@ -14,6 +15,10 @@ from aotc.ops.fused import Fused
 
 def format_graph(graph: Graph, *, types: bool = True) -> str:
     """Text that `parse` turns back into an equal graph. `types=False` leaves out the results' types."""
+    return "\n\n".join([f"aotc {VERSION}", *_paragraphs(graph, types)]) + "\n"
+
+
+def _paragraphs(graph: Graph, types: bool) -> list[str]:
     names = _Names()
 
     def declaration(keyword: str, tensor: Tensor) -> str:
@@ -25,7 +30,6 @@ def format_graph(graph: Graph, *, types: bool = True) -> str:
 
     operands = dict.fromkeys((*(tensor for node in graph.nodes for tensor in node.inputs), *graph.results))
     paragraphs = [
-        [f"aotc {VERSION}"],
         [
             *(declaration("input", tensor) for tensor in graph.inputs),
             *(f"{declaration('state', state.current)} = {format_contents(state.initial)}" for state in graph.states),
@@ -37,7 +41,7 @@ def format_graph(graph: Graph, *, types: bool = True) -> str:
             *(output(name, tensor) for name, tensor in graph.outputs.items()),
         ],
     ]
-    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines) + "\n"
+    return ["\n".join(lines) for lines in paragraphs if lines]
 
 
 class _Names(dict[Tensor, str]):
@@ -54,8 +58,13 @@ class _Names(dict[Tensor, str]):
 
 
 def _format_node(node: Node, names: _Names, types: bool) -> str:
+    def attribute(value: object) -> str:
+        if isinstance(value, Graph):
+            return "{\n" + textwrap.indent("\n".join(_paragraphs(value, types)), "    ") + "\n}"
+        return format_value(value)
+
     def call(op: Op, operands: Sequence[Tensor]) -> str:
-        arguments = [*(names[tensor] for tensor in operands), *format_fields(op)]
+        arguments = [*(names[tensor] for tensor in operands), *format_fields(op, attribute)]
         return f"{registered_name(type(op))}({', '.join(arguments)})"
 
     stages = node.op.split_operands(node.inputs) if isinstance(node.op, Fused) else [(node.op, node.inputs)]
