@@ -59,6 +59,7 @@ class Options:
     output_type: tuple[str, ...] = _repeatable("Give int8, uint8 or float32.", "[NAME=]TYPE")
     input_mean: tuple[str, ...] = _repeatable("Take pixels of 0 to 255, and subtract this from them.", "[NAME=]R,G,B")
     input_std: tuple[str, ...] = _repeatable("Take pixels of 0 to 255, and divide them by this.", "[NAME=]R,G,B")
+    state: tuple[str, ...] = _repeatable("Keep an output as state, and feed it to an input.", "OUTPUT=INPUT")
     plugin: tuple[str, ...] = _repeatable("A Python file that defines custom operators.", "FILE")
     calibrate: str | None = _option(Group.MODEL, "Quantize a float model on these typical inputs.", "FILE")
     min_snr: float | None = _option(Group.MODEL, "The signal-to-noise ratio that quantizing must keep (20).", "DB")

@@ -19,7 +19,7 @@ from aotc.ir import DType, Graph, Shape, verify
 from aotc.ops.rescaling import BYTES
 from aotc.ops.window import Layout
 from aotc.options import Options, Several, by_name
-from aotc.passes.boundary import Wishes, adapt_boundary
+from aotc.passes.boundary import Wishes, adapt_boundary, tie_states
 from aotc.progress import Progress
 from aotc.quantize.calibration import Account, Precision, Request, calibrate, check_is_float
 
@@ -64,6 +64,7 @@ def import_fully(
         raise InputError("A model from the builder has its shapes. Leave --input-shape out.")
     else:
         graph = model
+    graph = tie_states(graph, options.state)
     if data is not None:
         names = [x.name for x in graph.inputs]
         request = Request(options.min_snr, precisions, _in_bytes(names, inputs), _in_bytes(graph.outputs, outputs))

@@ -1,5 +1,6 @@
-"""Changes to a model's interface: the layout and the type of its inputs and outputs. These alone change its meaning."""
+"""Changes to a model's interface: its edges' layouts and types, and its state. These alone change its meaning."""
 
 from aotc.passes.boundary.adaptation import Wishes, adapt_boundary
+from aotc.passes.boundary.tying import tie_states
 
-__all__ = ["Wishes", "adapt_boundary"]
+__all__ = ["Wishes", "adapt_boundary", "tie_states"]

@@ -9,15 +9,15 @@ import numpy as np
 from aotc.errors import InputError, unknown
 from aotc.ir import Array, DType, Graph, GraphBuilder, Node, Quant, Tensor, TensorType
 from aotc.ops.binary import Affine
-from aotc.ops.conversion import Dequantize, Quantize
+from aotc.ops.conversion import Dequantize
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.movement import Reshape, Transpose
 from aotc.ops.plain import Arithmetic, Operation
 from aotc.ops.rescaling import BYTES
 from aotc.ops.softmax import Softmax
-from aotc.ops.tail import Requantize
 from aotc.ops.window import Layout
 from aotc.passes.boundary.channels import find_layout
+from aotc.passes.boundary.conversions import converted, stored_forms
 
 _T = TypeVar("_T")
 
@@ -94,16 +94,6 @@ def _with_dtype(type: TensorType, dtype: DType) -> TensorType:
     return TensorType(type.shape, dtype, Quant.per_tensor(type.scale, point))
 
 
-def _converted(builder: GraphBuilder, x: Tensor, type: TensorType) -> Tensor:
-    if x.type == type:
-        return x
-    if type.dtype is DType.FLOAT32:
-        return builder.add(Dequantize(), x, name=x.name)
-    kind = Quantize if x.type.dtype is DType.FLOAT32 else Requantize
-    op = kind(scale=type.scale, zero_point=type.zero_point, dtype=type.dtype, rounding=Rounding.EVEN)
-    return builder.add(op, x, name=x.name)
-
-
 def _cannot_have(kind: str, name: str, type: TensorType, dtype: DType) -> InputError:
     cure = " To feed it pixels, add --input-mean and --input-std." if kind == "input" and dtype in BYTES else ""
     return InputError(f"The {kind} {name!r} is {type}, and the model has no 8-bit form of it to give as {dtype}.{cure}")
@@ -127,12 +117,7 @@ class _Input:
     def replacements(self) -> dict[Tensor, Tensor]:
         """Declares the new input. Returns what takes the place of the old one, or of its quantized forms."""
         name, wishes = self.old.name, self.wishes
-        readers = [node for node in self.graph.nodes if self.old in node.inputs]
-        is_only_quantized = self.old not in self.graph.results and all(type(n.op) is Quantize for n in readers)
-        if is_only_quantized and len({node.output.type for node in readers}) == 1:
-            inner = [node.output for node in readers]
-        else:
-            inner = [self.old]
+        inner = stored_forms(self.graph, self.old)
         form, dtype = inner[0].type, _wish(wishes.dtypes, name)
         is_named = name in (*wishes.means, *wishes.deviations)
         if (is_named or self.layout or len(self.graph.inputs) == 1) and (normalization := self._normalization()):
@@ -140,9 +125,9 @@ class _Input:
         if dtype is None or dtype is self.old.type.dtype:
             return {self.old: self._declare(self.old.type)}
         if dtype is DType.FLOAT32 and form.is_per_tensor and form.dtype.size <= 2:
-            return {self.old: _converted(self.builder, self._declare(TensorType(form.shape, dtype)), form)}
+            return {self.old: converted(self.builder, self._declare(TensorType(form.shape, dtype)), form)}
         if dtype in BYTES and form.dtype in BYTES and form.is_per_tensor:
-            return dict.fromkeys(inner, _converted(self.builder, self._declare(_with_dtype(form, dtype)), form))
+            return dict.fromkeys(inner, converted(self.builder, self._declare(_with_dtype(form, dtype)), form))
         if name in wishes.dtypes:
             raise _cannot_have("input", name, self.old.type, dtype)
         return {self.old: self._declare(self.old.type)}
@@ -181,11 +166,11 @@ class _Input:
             return self.builder.add(op, x, *map(Tensor.constant, ("gains", "offsets"), constants), name=x.name)
         if not (wanted.is_per_tensor or wanted.dtype is DType.FLOAT32):
             raise InputError(f"The input {x.name!r} is plain {wanted.dtype}, so it cannot take a mean or a deviation.")
-        x = _converted(self.builder, x, TensorType(x.shape, DType.FLOAT32))
+        x = converted(self.builder, x, TensorType(x.shape, DType.FLOAT32))
         for operation, constant in ((Operation.MUL, gains), (Operation.ADD, offsets)):
             operand = Tensor.constant(str(operation), constant.astype(np.float32))
             x = self.builder.add(Arithmetic(operation=operation), x, operand, name=x.name)
-        return _converted(self.builder, x, wanted)
+        return converted(self.builder, x, wanted)
 
 
 def _output_of_type(builder: GraphBuilder, name: str, x: Tensor, wishes: Wishes) -> Tensor:
@@ -193,9 +178,9 @@ def _output_of_type(builder: GraphBuilder, name: str, x: Tensor, wishes: Wishes)
     if dtype is None or dtype is x.type.dtype:
         return x
     if dtype is DType.FLOAT32 and x.type.quant:
-        return _converted(builder, x, TensorType(x.shape, dtype))
+        return converted(builder, x, TensorType(x.shape, dtype))
     if dtype in BYTES and (stored := _in_bytes(builder, x)):
-        return _converted(builder, stored, _with_dtype(stored.type, dtype))
+        return converted(builder, stored, _with_dtype(stored.type, dtype))
     if name in wishes.dtypes:
         raise _cannot_have("output", name, x.type, dtype)
     return x

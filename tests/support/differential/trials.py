@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from unittest import mock
@@ -11,13 +12,17 @@ import numpy as np
 from aotc import BudgetError, InputError, Options
 from aotc.compiler.importing import read_model
 from aotc.compiler.pipeline import build
-from aotc.ir import DType
+from aotc.ir import DType, GraphBuilder
 from aotc.kernels import selection
 from aotc.kernels.catalogue import PORTABLE, kernels_in
 from aotc.kernels.selection import applicable
+from aotc.ops.binary import Add
 from aotc.ops.fused import stages_of
+from aotc.ops.plain import Arithmetic, Operation
+from aotc.ops.rescaling import NARROW
 from aotc.ops.window import Layout
 from aotc.options import GOALS
+from aotc.passes.boundary import tie_states
 from aotc.passes.layout import convert_layout
 from aotc.plan import packing
 from aotc.targets.cores import TARGETS
@@ -51,6 +56,22 @@ def random_graph(rng, linear_share):
         return arithmetic_cases.draw(pick(rng, *arithmetic_cases.ALL), rng, may_clamp=True)
     graph = random_network(rng, linear_share)
     return convert_layout(graph, Layout.NCHW) if rng.random() < 0.1 else graph
+
+
+def with_tie(rng, graph):
+    """An input gets an output of its shape, with another scale if it has one, and the option that ties the two."""
+    tied = pick(rng, *graph.inputs)
+    if not (tied.type.dtype is DType.FLOAT32 or (tied.type.is_per_tensor and tied.type.dtype in NARROW)):
+        return graph, {}
+    builder = GraphBuilder()
+    fresh = builder.input("fresh", tied.type)
+    if tied.type.dtype is DType.FLOAT32:
+        step = Arithmetic(operation=Operation.SUB)
+    else:
+        step = Add(scale=tied.type.scale * pick(rng, 1, 1.7), zero_point=tied.type.zero_point)
+    outputs = {**graph.outputs, "next": builder.add(step, fresh, tied)}
+    graph = replace(graph, inputs=(*graph.inputs, fresh), nodes=(*graph.nodes, *builder.nodes), outputs=outputs)
+    return graph, {"state": f"next={tied.name}"}
 
 
 def random_options(rng, graph):
@@ -102,7 +123,9 @@ def random_trial(core, seed):
     rng = np.random.default_rng([seed, *core.encode()])
     graph = random_graph(rng, pick(rng, 0.1, 0.3, 0.7) if core == "host" else pick(rng, 0.4, 0.9, 1))
     target = pick(rng, *TARGETS) if core == "host" and rng.random() < 0.15 else core
-    return Trial(core, seed, graph, random_options(rng, graph) | {"target": target}, draws_kernels=rng.random() < 0.5)
+    graph, tie = with_tie(rng, graph) if rng.random() < 0.08 else (graph, {})
+    options = random_options(rng, tie_states(graph, [*tie.values()])) | tie | {"target": target}
+    return Trial(core, seed, graph, options, draws_kernels=rng.random() < 0.5)
 
 
 def kernel_label(factory):
