@@ -1,0 +1,29 @@
+"""What the operators from samples to a spectrum have in common."""
+
+from dataclasses import dataclass
+
+from aotc.ir import DType, Op, RowSpans, TensorType, requires, row_count
+
+MAX_RANK = 3  # beyond which a row would hold several frames
+
+
+def is_plain(x: TensorType, *dtypes: DType) -> bool:
+    return x.dtype in dtypes and x.quant is None
+
+
+def with_frames_of(x: TensorType, length: int, dtype: DType | None = None) -> TensorType:
+    """As many frames as `x` has, of another length."""
+    return TensorType((*x.shape[:-1], length), dtype or x.dtype)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrameByFrame(Op):
+    """Each frame of the outputs comes from that of the first operand, and from all of any other."""
+
+    @requires("The input's last axis is a frame, and at most two axes come before it.")
+    def _has_frames_for_rows(self, x: TensorType, *_: TensorType) -> bool:
+        return 1 <= x.rank <= MAX_RANK
+
+    def rows_needed(self, x: TensorType, *others: TensorType) -> tuple[RowSpans, ...]:
+        frames = row_count(x.shape)
+        return RowSpans.same(frames), *(RowSpans.every(frames, row_count(each.shape)) for each in others)

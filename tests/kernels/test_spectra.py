@@ -1,0 +1,20 @@
+import pytest
+
+from aotc.ir import DType
+from aotc.kernels.catalogue import kernels_of
+from aotc.kernels.signal import auto_scale, energy, fft, filter_bank, window
+from tests.support import spectra
+from tests.support.kernel_tester import check_kernels
+
+
+@pytest.mark.parametrize("target", ["host", "cortex-m0plus"])
+def test_the_steps_around_a_transform(target):
+    graphs = [*spectra.windows(), *spectra.auto_scales(), *spectra.energies(), *spectra.filter_banks()]
+    check_kernels(
+        [each for module in (window, auto_scale, energy, filter_bank) for each in kernels_of(module)], target, graphs
+    )
+
+
+@pytest.mark.parametrize("dtype", [DType.INT16, DType.INT32, DType.FLOAT32])
+def test_transforms(dtype):
+    check_kernels(kernels_of(fft), "host", list(spectra.transforms(dtype, (4, 60, 400))))

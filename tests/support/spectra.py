@@ -1,0 +1,71 @@
+"""One-layer graphs of the operators from a frame to its bands, and frames that are hard on them."""
+
+import numpy as np
+
+from aotc.ir import DType, GraphBuilder, Tensor, TensorType
+from aotc.ops.signal.auto_scale import FftAutoScale
+from aotc.ops.signal.energy import Energy
+from aotc.ops.signal.fft import Irfft, Rfft
+from aotc.ops.signal.filter_bank import FilterBank
+from aotc.ops.signal.window import ApplyWindow
+
+
+def hard_frames(rng, shape, dtype):
+    """Noise at full scale and below it, silence, and the extremes, which make sums wrap around."""
+    if dtype == "float32":
+        return [rng.normal(size=shape).astype(dtype), np.zeros(shape, dtype)]
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    noise = rng.integers(low, high, shape, dtype, endpoint=True)
+    spiked = np.where(rng.random(shape) < 0.2, low, noise >> 6)
+    extremes = [rng.choice([low, high], shape) for _ in range(4)] + [np.full(shape, each) for each in (low, 0, high)]
+    return [each.astype(dtype) for each in (noise, noise >> 3, noise >> 13, spiked, *extremes)]
+
+
+def layer(op, shape, dtype, *constants):
+    builder = GraphBuilder()
+    x = builder.input("x", TensorType(shape, dtype))
+    node = builder.add_node(op, [x, *(Tensor.constant("weights", each) for each in constants)])
+    return builder.finish({f"y{index}": y for index, y in enumerate(node.outputs)})
+
+
+def windows():
+    rng = np.random.default_rng(0)
+    for length, shift, most in [
+        (480, 12, 4096),
+        (37, 12, 32767),
+        (64, 15, 32767),
+        (18, 0, 3),
+        (50, 20, 32767),
+        (3, 14, 9),
+    ]:
+        weights = rng.integers(0 if most == 4096 else -most - 1, most, length, np.int16, endpoint=True)
+        yield layer(ApplyWindow(shift=shift), (3, length), DType.INT16, weights)
+
+
+def auto_scales():
+    for length in (480, 37, 22, 1):
+        for microfrontend in (False, True):
+            yield layer(FftAutoScale(microfrontend=microfrontend), (3, length), DType.INT16)
+
+
+def transforms(dtype, lengths=(4, 16, 60, 64, 400, 512)):
+    for length in lengths:
+        yield layer(Rfft(length=length), (2, length), dtype)
+        yield layer(Rfft(length=length), (2, length * 5 // 8 | 1), dtype)
+        yield layer(Irfft(), (2, length + 2), dtype)
+
+
+def energies():
+    for bins, start, end in [(257, 5, 241), (33, 0, 33), (20, 3, 18), (2, 1, 2)]:
+        yield layer(Energy(start=start, end=end), (3, 2 * bins), DType.INT16)
+
+
+def filter_banks():
+    rng = np.random.default_rng(0)
+    for channels, bins, widest, low, high in [(40, 257, 24, 0, 4096), (7, 33, 33, -32768, 32767), (3, 2, 2, 0, 9)]:
+        weights = np.zeros((channels, bins), np.int16)
+        for band in weights[1:]:
+            width = rng.integers(1, widest, endpoint=True)
+            first = rng.integers(bins - width, endpoint=True)
+            band[first : first + width] = rng.integers(low, high, width, endpoint=True)
+        yield layer(FilterBank(), (3, bins), DType.UINT32, weights)
