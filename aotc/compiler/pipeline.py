@@ -29,6 +29,7 @@ from aotc.passes.legalize import copy_states_that_are_results, split_batches
 from aotc.passes.misquantized import describe_misquantized_layers
 from aotc.passes.sequences import unwrap_sequences
 from aotc.passes.signed import make_signed
+from aotc.passes.spectra import drop_energy_masks
 from aotc.passes.tables import tabulate
 from aotc.passes.transposed import expand_transposed_convs
 from aotc.progress import Progress
@@ -41,6 +42,7 @@ __all__ = ["PASSES", "Build", "Model", "Pass", "build", "import_model", "resolve
 Pass = Callable[[Graph], Graph]
 PASSES: tuple[Pass, ...] = (
     fold_constants,
+    drop_energy_masks,
     lower_float_layers,
     defer_broadcasts,
     convert_layout,

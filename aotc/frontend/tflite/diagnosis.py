@@ -10,7 +10,7 @@ _ACCELERATORS = {
     "CUSTOM:NeutronGraph": "an NXP Neutron NPU",
     "CUSTOM:DISPATCH_OP": "an NPU, by LiteRT",
 }
-_SIGNAL_PROCESSING = ("CUSTOM:AudioSpectrogram", "CUSTOM:Mfcc", "CUSTOM:AudioMicrofrontend", "CUSTOM:Signal", "RFFT2D")
+_SIGNAL_PROCESSING = ("CUSTOM:AudioSpectrogram", "CUSTOM:Mfcc", "CUSTOM:AudioMicrofrontend", "RFFT2D")
 
 
 def check_is_portable(model: Model) -> None:
@@ -33,7 +33,7 @@ def why_unsupported(code: str) -> str:
             "and convert without tf.lite.OpsSet.SELECT_TF_OPS."
         )
     if code.startswith(_SIGNAL_PROCESSING):
-        return "Audio features are the firmware's job. Export the model from its features on."
+        return "Export the model from its features on, and put a front end before it with --features."
     if code.startswith(("CUSTOM:TFLite_Detection_PostProcess", "NON_MAX_SUPPRESSION")):
         return "Decoding boxes is the firmware's job. Export the detector without it, to give raw boxes and scores."
     if code.startswith("CUSTOM:"):

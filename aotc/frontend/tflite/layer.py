@@ -13,7 +13,7 @@ from aotc.errors import InputError
 from aotc.frontend.limits import MAX_COMPUTED_ELEMENTS, check_count
 from aotc.frontend.tflite.records import SCALE_OF_ZEROS, Operator, StoredTensor
 from aotc.frontend.tflite.variables import Variables
-from aotc.ir import Array, DType, GraphBuilder, Op, Quant, Shape, Tensor
+from aotc.ir import Array, DType, GraphBuilder, Op, Quant, Shape, Tensor, TensorType
 from aotc.ops.conversion import Dequantize
 from aotc.ops.movement import Reinterpret, Reshape
 from aotc.ops.reference import apply
@@ -201,6 +201,14 @@ class Layer:
             self.context.reserve(sum(each.elements for each in types) - sum(each.type.elements for each in inputs))
             return tuple(Tensor(self.name, each.type, each.data) for each in apply(op, *(t.value for t in inputs)))
         return self.context.builder.add_node(op, inputs, [self.name] * len(types), origins=[self.name]).outputs
+
+    def recall(self, what: str, type: TensorType, initial: int = 0) -> Tensor:
+        """A state of the operator's own, which `keep` gives its next value."""
+        self.context.variables.initial[self, what] = np.broadcast_to(np.array(initial, type.dtype.numpy), type.shape)
+        return self.context.variables.read((self, what), f"{self.name}_{what}", type)
+
+    def keep(self, what: str, value: Tensor) -> None:
+        self.context.variables.write((self, what), value)
 
     def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
         return x if x.shape == tuple(shape) else self.add(Reshape(shape=tuple(shape)), x)

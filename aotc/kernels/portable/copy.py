@@ -15,6 +15,7 @@ from aotc.kernels.rows import row_bytes
 from aotc.ops.indexing import DepthToSpace, Gather, MirrorPad, Repeat, SpaceToDepth, Tile
 from aotc.ops.movement import Concat, Pad, Reinterpret, Reshape, Slice, Transpose
 from aotc.ops.rearrangement import Rearrangement
+from aotc.ops.signal.framing import Frame
 
 HERE = Path(__file__).parent
 _SHORT_RUN = 8  # elements, below which assignments beat a call of memcpy
@@ -46,7 +47,7 @@ class StridedCopy(CopyKernel):
         op, types = job.node.op, job.node.input_types
         if is_one_of(op, Concat):
             self.plan = plan_concat(op, types)
-        elif is_one_of(op, Transpose, Pad, MirrorPad, Slice, Tile, Repeat, DepthToSpace, SpaceToDepth):
+        elif is_one_of(op, Transpose, Pad, MirrorPad, Slice, Tile, Repeat, DepthToSpace, SpaceToDepth, Frame):
             self.plan, self.fill = plan_rearrangement(op, types[0]), op.fill(types[0])
         else:  # a reshape that cannot be a view
             job.sole_op(Reshape, Reinterpret)
