@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import aotc
@@ -18,6 +18,7 @@ from aotc.emit_c.source import Settings
 from aotc.errors import InputError
 from aotc.frontend.limits import check_limits
 from aotc.ir import Graph, verify
+from aotc.ops.loop import map_bodies
 from aotc.options import Group, Options
 from aotc.passes.broadcasts import defer_broadcasts
 from aotc.passes.channels import prune_channels, settle_constant_channels
@@ -26,6 +27,7 @@ from aotc.passes.folding import fold_constants, remove_dead_code
 from aotc.passes.fusion import fuse_padding, fuse_tails
 from aotc.passes.layout import convert_layout, fuse_edge_transposes
 from aotc.passes.legalize import copy_states_that_are_results, split_batches
+from aotc.passes.loops import hoist_products, open_loops, straighten_loops, trim_loops
 from aotc.passes.misquantized import describe_misquantized_layers
 from aotc.passes.sequences import unwrap_sequences
 from aotc.passes.signed import make_signed
@@ -41,6 +43,7 @@ __all__ = ["PASSES", "Build", "Model", "Pass", "build", "import_model", "resolve
 
 Pass = Callable[[Graph], Graph]
 PASSES: tuple[Pass, ...] = (
+    open_loops,
     fold_constants,
     drop_energy_masks,
     lower_float_layers,
@@ -48,6 +51,9 @@ PASSES: tuple[Pass, ...] = (
     convert_layout,
     remove_dead_code,
     unwrap_sequences,
+    trim_loops,
+    straighten_loops,
+    hoist_products,
     fold_float_tails,
     make_signed,
     expand_transposed_convs,
@@ -136,7 +142,7 @@ def _history(graph: Graph, passes: Sequence[Pass], options: Options) -> list[tup
     history = [("import", graph)]
     try:
         for apply in passes:
-            graph = apply(graph)
+            graph = _from_inside(apply, graph)
             history.append((apply.__name__, graph))
             verify(graph)
             check_limits(graph)  # a new layout has other rows, and a batch may unfold into many layers
@@ -144,6 +150,11 @@ def _history(graph: Graph, passes: Sequence[Pass], options: Options) -> list[tup
         if options.dump_ir:
             dump_graphs(history, Path(options.dump_ir))
     return history
+
+
+def _from_inside(apply: Pass, graph: Graph) -> Graph:
+    """A pass sees one graph at a time: first the bodies of loops, then what holds them."""
+    return apply(map_bodies(graph, partial(_from_inside, apply)))
 
 
 def build(model: Model, options: Options, progress: Progress | None = None) -> Build:

@@ -1,6 +1,7 @@
 """Each task as a C function, together with all the code and constants that those need."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,38 +14,53 @@ from aotc.ir import Array, Tensor
 from aotc.kernels.code import Definition, Struct, assembled, support
 from aotc.kernels.contract import Kernel
 from aotc.kernels.literals import literal
+from aotc.kernels.loop import LoopKernel
 from aotc.kernels.lowering import Commit, Receive, Task
 from aotc.kernels.rows import row_bytes
 from aotc.kernels.selection import describe
 
 _LINE_LENGTH = 116
 _ROWS_BYTES = 12  # of an aotc_rows on the stack
+_LOOP_FRAME_BYTES = 80  # the registers that a loop and the layer that it calls save
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Layer:
     index: int
     names: tuple[str, ...]
     description: str
     bodies: dict[Builds, list[str]]  # lines of C
     constant_bytes: int = 0  # on the target's own core, less what it shares with earlier layers
+    function: str = ""
+    ports: str = ""  # in the body of a loop, the name of the parameter that points to its ports
 
 
 class LayerWriter:
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self.constants, self.definitions = Constants(), Definitions(*row_function(program.rings.values()))
-        self.offset_dtype = np.dtype(np.uint16 if program.plan.arena_bytes <= 1 << 16 else np.uint32)
-        self._ring_names: dict[Formula, str] = {}
+    def __init__(self, program: Program, outer: "LayerWriter | None" = None, stem: str = "aotc_layer") -> None:
+        """The writer of a loop's body shares the code and the constants of the `outer` one."""
+        self.program, self._stem = program, stem
+        self.constants: Constants = outer.constants if outer else Constants()
+        self.definitions: Definitions = outer.definitions if outer else Definitions(*row_function(program.all_rings))
+        own_dtype = np.dtype(np.uint16 if program.plan.arena_bytes <= 1 << 16 else np.uint32)
+        self.offset_dtype: np.dtype[Any] = outer.offset_dtype if outer else own_dtype
+        self._ring_names: dict[Formula, str] = outer._ring_names if outer else {}
+        self._ports: str = (f"inner_{outer._ports}" if outer._ports else "ports") if outer else ""
+        self.functions: list[Layer] = []  # the layers that have any, each after those that it calls
         self.kernel_stack_bytes = 0
         self.parameter_words = 0  # in a build for the target's own core
-        self.layers = [self._layer(index, task) for index, task in enumerate(program.lowered.tasks)]
+        self.layers: list[Layer] = []
+        for index, task in enumerate(program.lowered.tasks):
+            self.layers.append(layer := replace(self._layer(index, task), function=f"{stem}{index}", ports=self._ports))
+            if layer.bodies and not (outer and isinstance(task, Commit)):
+                self.functions.append(layer)
 
     def address(self, tensor: Tensor, name: str, builds: Builds = Builds.ALL) -> str:
         """A C expression for where a contiguous tensor starts. `name` is for its contents, if it is a constant."""
         root, offset = self.program.lowered.views[tensor]
         if root.data is not None:
             return _plus(f"(int8_t *){self.constants.add(root.data, name, builds)}", offset)
+        if root in self.program.lowered.ports:
+            return _plus(f"{self._ports}[{self.program.lowered.ports[root]}]", offset)
         if root in self.program.state_offsets:
             return _plus("state", self.program.state_offsets[root] + offset)
         return _plus("arena", self.program.row_offsets(tensor)[0])
@@ -76,11 +92,13 @@ class LayerWriter:
         if isinstance(task, Receive):
             return Layer(index, (task.input.name,), "rows from the caller", {})
         if isinstance(task, Commit):
-            to, source = (
-                self.address(each, f"aotc_layer{index}_next") for each in (task.state.current, task.state.next)
-            )
-            body = ["(void)first, (void)end;", f"AOTC_MEMCPY({to}, {source}, {task.state.next.type.nbytes});"]
+            copy = self._copy(task.state.current, task.state.next, f"{self._stem}{index}_next")
+            body = [copy] if self._ports else ["(void)first, (void)end;", copy]
             return Layer(index, (task.state.current.name,), "keeps the state for the next run", {Builds.ALL: body})
+        if isinstance(task.best, LoopKernel):
+            earlier_bytes, lines = self.constants.tuned_bytes, self._loop(index, task.best)
+            own_bytes = self.constants.tuned_bytes - earlier_bytes
+            return Layer(index, task.node.source_names, describe(task.node), {Builds.ALL: lines}, own_bytes)
         kernels = (
             {Builds.TUNED: task.best, Builds.PORTABLE: task.portable} if task.is_tuned else {Builds.ALL: task.best}
         )
@@ -89,8 +107,42 @@ class LayerWriter:
         own_bytes = self.constants.tuned_bytes - earlier_bytes
         return Layer(index, task.node.source_names, describe(task.node), bodies, own_bytes)
 
+    def _copy(self, to: Tensor, source: Tensor, name: str) -> str:
+        """A constant that is the same byte throughout needs no place in flash."""
+        if source.data is not None and len(byte := set(source.data.tobytes())) == 1:
+            return f"AOTC_MEMSET({self.address(to, name)}, {byte.pop()}, {source.type.nbytes});"
+        return f"AOTC_MEMCPY({self.address(to, name)}, {self.address(source, name)}, {source.type.nbytes});"
+
+    def _loop(self, index: int, kernel: LoopKernel) -> list[str]:
+        stem, loop, node = f"{self._stem}{index}", kernel.loop, kernel.job.node
+        body = LayerWriter(self.program.bodies[index], self, f"{stem}_")
+        self.functions += body.functions
+        self.parameter_words += body.parameter_words
+        frame_bytes = _LOOP_FRAME_BYTES + (4 + _ROWS_BYTES) * len(kernel.operands)
+        self.kernel_stack_bytes = max(self.kernel_stack_bytes, frame_bytes + body.kernel_stack_bytes)
+        (sliced, initial, _), (stacked, carried) = loop.split_operands(node.inputs), loop.split_results(node.outputs)
+        sequences, lines, ports = list(dict.fromkeys([*sliced, *stacked])), [], []
+        for position, tensor in enumerate(kernel.operands):
+            is_stepped = position < len(sliced) or tensor in stacked
+            row = f"aotc_row(&sequences[{sequences.index(tensor)}], y)" if is_stepped else None
+            ports.append(row or self.address(tensor, f"{stem}_in{position}"))
+        if sequences:
+            self.use("aotc_row")
+            lines += _array(
+                "const aotc_rows sequences", [self.rows(x, f"{stem}_sequence{i}") for i, x in enumerate(sequences)]
+            )
+        if carried:
+            copies = (self._copy(to, source, f"{stem}_initial") for to, source in zip(carried, initial, strict=True))
+            lines += ["if (first == 0) {", *_indented(copies), "}"]
+        step = _array(f"int8_t *const {body._ports}", ports)
+        for each in body.program.plan.steps:
+            layer, rows = body.layers[each.layer], body.program.kernel_rows(each)
+            call = f"{layer.function}(arena, {body._ports}, {rows.start}, {rows.stop});"
+            step += [call] if layer in body.functions else layer.bodies[Builds.ALL]
+        return [*lines, "for (int y = first; y < end; y++) {", *_indented(step), "}"]
+
     def _call(self, index: int, kernel: Kernel, builds: Builds) -> list[str]:
-        call, stem, lines = kernel.emit(), f"aotc_layer{index}", []
+        call, stem, lines = kernel.emit(), f"{self._stem}{index}", []
         prefix = f"{stem}_portable" if builds is Builds.PORTABLE else stem
         if call.parameters:
             struct = call.parameters.definition()
@@ -104,9 +156,7 @@ class LayerWriter:
         ]
         self.kernel_stack_bytes = max(self.kernel_stack_bytes, call.stack_bytes + _ROWS_BYTES * len(operands))
         scratch = _plus("arena", self.program.plan.scratch_offsets[index]) if kernel.scratch_bytes else "NULL"
-        one_line = [f"const aotc_rows tensors[] = {{{', '.join(operands)}}};"]
-        several = ["const aotc_rows tensors[] = {", *_wrapped([f"{each}," for each in operands]), "};"]
-        lines += one_line if len(one_line[0]) <= _LINE_LENGTH else several
+        lines += _array("const aotc_rows tensors", operands)
         return [*lines, f"{call.function}({'&p' if call.parameters else 'NULL'}, tensors, {scratch}, first, end);"]
 
     def _fields(self, struct: Struct, prefix: str, builds: Builds) -> list[str]:
@@ -133,6 +183,16 @@ class LayerWriter:
 
 def _plus(base: str, offset: int | Array) -> str:
     return f"{base} + {offset}" if offset else base
+
+
+def _array(declarator: str, items: list[str]) -> list[str]:
+    one_line = f"{declarator}[] = {{{', '.join(items)}}};"
+    several = [f"{declarator}[] = {{", *_wrapped([f"{each}," for each in items]), "};"]
+    return [one_line] if len(one_line) <= _LINE_LENGTH else several
+
+
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
 
 
 def _wrapped(words: list[str]) -> list[str]:

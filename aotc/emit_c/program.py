@@ -8,6 +8,7 @@ import numpy as np
 
 from aotc.emit_c.rings import Formula, Period, find_ring
 from aotc.ir import Array, Graph, Tensor, row_count
+from aotc.kernels.loop import LoopKernel
 from aotc.kernels.lowering import Commit, Lowered, Receive
 from aotc.kernels.rows import row_bytes, traversed_rows
 from aotc.kernels.selection import Choice
@@ -56,6 +57,19 @@ class Program:
         tensors = {tensor: None for reads, writes in self.lowered.spans for tensor, _ in (*reads, *writes)}
         long = (each for each in tensors if row_count(each.shape) > SHORT_ROWS and not self.is_contiguous(each))
         return {each: ring for each in long if (ring := find_ring(self.row_offsets(each), row_bytes(each)))}
+
+    @cached_property
+    def bodies(self) -> dict[int, "Program"]:
+        """By the index of each loop. Their offsets are from the start of the same arena as this one's."""
+        found = {}
+        for index, task in enumerate(self.lowered.tasks):
+            if isinstance(task, Choice) and isinstance(loop := task.best, LoopKernel):
+                found[index] = Program(loop.body, loop.plan.moved(self.plan.scratch_offsets[index]))
+        return found
+
+    @property
+    def all_rings(self) -> list[Period | Formula]:
+        return [*self.rings.values(), *(ring for body in self.bodies.values() for ring in body.all_rings)]
 
     def is_contiguous(self, tensor: Tensor) -> bool:
         is_in_arena = self.lowered.views[tensor].root in self.lowered.buffers

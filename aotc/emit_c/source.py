@@ -62,7 +62,7 @@ class Emitter:
         writer, schedule = self._writer, self._context["schedule"]
         definitions = writer.definitions.used_in(Builds.TUNED)
         code = sum(map(_estimated_bytes, definitions)) + 4 * writer.parameter_words
-        if has_formulas(self.program.rings.values()):
+        if has_formulas(self.program.all_rings):
             code += FORMULA_CODE_BYTES * sum(each.source.count("aotc_row(") for each in definitions)
         if schedule and schedule["repeats"]:
             code += REPEATS_CODE_BYTES
@@ -71,7 +71,7 @@ class Emitter:
             state=self.program.state_bytes,
             stack=_DISPATCH_STACK_BYTES + writer.kernel_stack_bytes,
             constants=writer.constants.tuned_bytes,
-            code_estimate=int(round(code + _BYTES_PER_LAYER * len(writer.layers) + _BYTES_OF_LIBRARY, -2)),
+            code_estimate=int(round(code + _BYTES_PER_LAYER * len(writer.functions) + _BYTES_OF_LIBRARY, -2)),
         )
 
     @cached_property
@@ -110,7 +110,7 @@ class Emitter:
         }
 
     def _render(self, template: str, **context: Any) -> Draft:
-        draft, used = Draft(), {choice.best.instruction_set for choice in self.program.lowered.choices}
+        draft, used = Draft(), {choice.best.instruction_set for choice in self.program.lowered.walk()}
         writer = self._writer
         draft.text = (
             templates_in(_TEMPLATES)
@@ -124,6 +124,7 @@ class Emitter:
                 has_state=bool(self.program.graph.states),
                 assumptions=assumptions(each for each in self.settings.target.instruction_sets if each in used),
                 layers=writer.layers,
+                functions=writer.functions,
                 definitions=writer.definitions,
                 constants=writer.constants,
                 offset_t=f"{writer.offset_dtype.name}_t",

@@ -128,6 +128,8 @@ class Traversal(Enum):
     INPUT_ROWS = auto()
     # A single call for all rows of the output, on contiguous tensors.
     WHOLE = auto()
+    # Steps of a loop: a row of each sequence that it slices or stacks, and the whole of every other tensor.
+    STEPS = auto()
 
 
 class Kernel:

@@ -1,17 +1,19 @@
 """Turns a graph into tasks for kernels, and those into a problem for the planner."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from aotc.errors import InputError
-from aotc.ir import Graph, RowSpans, State, Tensor, row_count
-from aotc.kernels.contract import KernelFactory, Traversal
+from aotc.ir import Graph, Node, RowSpans, State, Tensor, row_count
+from aotc.kernels.contract import Job, KernelFactory, Traversal
+from aotc.kernels.loop import LoopKernel, ports_of, step_graph
 from aotc.kernels.rows import TensorSpans, reads_and_writes, row_bytes, traversed_rows, whole
 from aotc.kernels.selection import Choice, Preferences, Selector
 from aotc.kernels.views import Views
+from aotc.ops.loop import Loop
 from aotc.ops.ranges import analyse_ranges
 from aotc.plan import Access, Buffer, Layer, Problem
 
@@ -39,10 +41,18 @@ class Lowered:
     views: Views
     tasks: Sequence[Task]
     keeps_inputs: bool
+    ports: Mapping[Tensor, int] = field(default_factory=dict)  # in a loop's body, the roots that lie outside its arena
 
     @property
     def choices(self) -> list[Choice]:
         return [task for task in self.tasks if isinstance(task, Choice)]
+
+    def walk(self) -> Iterator[Choice]:
+        """Its choices, each followed by those for any body that it has."""
+        for choice in self.choices:
+            yield choice
+            if isinstance(choice.best, LoopKernel):
+                yield from choice.best.body.walk()
 
     @cached_property
     def streamed_input(self) -> Tensor | None:
@@ -84,7 +94,7 @@ class Lowered:
                 is_kept=not kept.isdisjoint(tensors),
             )
             for root, tensors in viewed.items()
-            if not root.is_constant and root not in states
+            if not root.is_constant and root not in states and root not in self.ports
         }
 
     @cached_property
@@ -153,11 +163,36 @@ class Lowering:
             raise InputError("--stream-input needs a model with one input, and cannot be combined with --keep-input.")
         self._graph, self._views, self._keeps_inputs = graph, Views(graph), keeps_inputs
         self._receives = [Receive(graph.inputs[0])] if streams_input else []
-        self._selector = Selector(self._views.computed_nodes, analyse_ranges(graph), tuned)
+        self._ranges, self._steps = analyse_ranges(graph), dict[Node, tuple[Graph, Views]]()
+        runs = Counter[Node]()
+        self._count_runs(self._views, 1, runs)
+        self._selector = Selector(list(runs), self._ranges, tuned, runs)
 
     def lower(self, preferences: Preferences) -> Lowered:
-        tasks = _with_commits(self._selector.choose(preferences), self._graph, self._views)
+        choices = self._choices(self._views, self._selector.choose_by_node(preferences))
+        tasks = _with_commits(choices, self._graph, self._views)
         return Lowered(self._graph, self._views, [*self._receives, *tasks], self._keeps_inputs)
+
+    def _count_runs(self, views: Views, times: int, runs: Counter[Node]) -> None:
+        """Of the nodes that need kernels. Those in the bodies of loops compete for flash with all the others."""
+        for node in views.computed_nodes:
+            if type(node.op) is Loop:
+                step = step_graph(node.op)
+                self._steps[node] = step, Views(step, is_body=True)
+                self._count_runs(self._steps[node][1], times * node.op.steps, runs)
+            else:
+                runs[node] += times
+
+    def _choices(self, views: Views, chosen: Mapping[Node, list[Choice]]) -> list[Choice]:
+        return [each for node in views.computed_nodes for each in chosen.get(node) or [self._loop(node, chosen)]]
+
+    def _loop(self, node: Node, chosen: Mapping[Node, list[Choice]]) -> Choice:
+        step, views = self._steps[node]
+        ports = ports_of(step, views, choices := self._choices(views, chosen))
+        copied = tuple(each for each in step.states if ports.get(views[each.next].root) != ports[each.current])
+        tasks = list(_with_commits(choices, replace(step, states=copied), views))
+        kernel = LoopKernel(Job(node, self._ranges), Lowered(step, views, tasks, keeps_inputs=False, ports=ports))
+        return Choice(kernel, kernel, max((each.extra_ram_bytes for each in choices), default=0))
 
 
 def _with_commits(choices: Sequence[Choice], graph: Graph, views: Views) -> Iterator[Task]:

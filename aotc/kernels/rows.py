@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from aotc.ir import RowSpans, Tensor, row_count
 from aotc.kernels.contract import Job, Kernel, Traversal
+from aotc.ops.loop import Loop
 
 TensorSpans = list[tuple[Tensor, RowSpans]]
 
@@ -19,6 +20,8 @@ def traversal(kernel: Kernel) -> Traversal:
 
 def traversed_rows(kernel: Kernel) -> int:
     node = kernel.job.node
+    if type(node.op) is Loop:
+        return node.op.steps
     return row_count((node.inputs if kernel.traversal is Traversal.INPUT_ROWS else node.outputs)[0].shape)
 
 
@@ -29,6 +32,11 @@ def reads_and_writes(kernel: Kernel) -> tuple[TensorSpans, TensorSpans]:
             return whole(node.inputs, 1), whole(node.outputs, 1)
         case Traversal.INPUT_ROWS:
             return [(node.inputs[0], RowSpans.same(rows)), *whole(node.inputs[1:], rows)], whole(node.outputs, rows)
+        case Traversal.STEPS:
+            loop = kernel.job.sole_op(Loop)
+            return _stepped(node.inputs, loop.sliced, rows), _stepped(
+                node.outputs, len(loop.body_outputs.stacked), rows
+            )
         case Traversal.OUTPUT_ROWS:
             needed = kernel.job.shared(_rows_needed)
             written = [(tensor, RowSpans.same(rows)) for tensor in node.outputs]
@@ -43,6 +51,10 @@ def held_bytes(kernel: Kernel) -> int:
 
 def whole(tensors: Sequence[Tensor], rows: int) -> TensorSpans:
     return [(tensor, RowSpans.every(rows, row_count(tensor.shape))) for tensor in tensors]
+
+
+def _stepped(tensors: Sequence[Tensor], sequences: int, steps: int) -> TensorSpans:
+    return [*((tensor, RowSpans.same(steps)) for tensor in tensors[:sequences]), *whole(tensors[sequences:], steps)]
 
 
 def _rows_needed(job: Job) -> Sequence[RowSpans] | None:

@@ -1,7 +1,7 @@
 """Chooses the kernel for each node."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -105,12 +105,27 @@ class _Offers:
 class Selector:
     """Finds what applies once, and then chooses quickly under any preferences."""
 
-    def __init__(self, nodes: Sequence[Node], ranges: Ranges, tuned: Sequence[KernelFactory]) -> None:
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        ranges: Ranges,
+        tuned: Sequence[KernelFactory],
+        runs: Mapping[Node, int] | None = None,
+    ) -> None:
+        """`runs` says how often a node is computed in one inference, if that is more than once."""
         covers = [_cover(Job(node, ranges), tuned) for node in nodes]
         if stuck := [node for node, cover in zip(nodes, covers, strict=True) if not cover]:
             lines = "".join(f"\n  {node.label}: {describe(node)}" for node in stuck)
             raise InputError(f"No kernel computes these layers with these types. Quantize them to int8.{lines}")
         self._offers = [each for cover in covers for each in cover]
+        self._nodes = [node for node, cover in zip(nodes, covers, strict=True) for _ in cover]
+        self._runs = [(runs or {}).get(node, 1) for node in self._nodes]
+
+    def choose_by_node(self, preferences: Preferences) -> dict[Node, list[Choice]]:
+        found: dict[Node, list[Choice]] = {}
+        for node, choice in zip(self._nodes, self.choose(preferences), strict=True):
+            found.setdefault(node, []).append(choice)
+        return found
 
     def choose(self, preferences: Preferences) -> list[Choice]:
         """One choice for each node, or several for a fused node that is better computed in parts."""
@@ -121,7 +136,7 @@ class Selector:
         chosen = [fastest(_smallest(each)) for each in allowed]
 
         def gain(index: int, kernel: Kernel) -> float:
-            return _gain(chosen[index], kernel)
+            return self._runs[index] * _gain(chosen[index], kernel)
 
         def price(index: int, kernel: Kernel) -> int:
             return kernel.extra_flash_bytes - chosen[index].extra_flash_bytes

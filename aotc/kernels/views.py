@@ -14,9 +14,11 @@ class View(NamedTuple):
 
 
 class Views:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, *, is_body: bool = False) -> None:
+        """The sources of a loop's body are rows or parts of other tensors, and only as aligned as their sizes ask."""
         self._parents: dict[Tensor, View] = {}
         self._sources, self._results = set(graph.sources), set(graph.results)
+        self._packed = self._sources if is_body else set()
         self._states = {state.current for state in graph.states}
         self.computed_nodes = [node for node in graph.nodes if not (self._narrow(node) or self._join(node))]
 
@@ -37,7 +39,8 @@ class Views:
         offset = start * whole.type.dtype.size
         # A result must outlast the changes to a state, and should not keep more bytes alive than its own.
         is_unfit_result = part in self._results and (root in self._states or part.type.nbytes < root.type.nbytes)
-        if is_unfit_result or (base + offset) % math.gcd(part.type.nbytes, 4):
+        alignment = math.gcd(base + offset, root.type.nbytes if root in self._packed else 0)
+        if is_unfit_result or alignment % math.gcd(part.type.nbytes, 4):
             return False
         self._parents[part] = View(whole, offset)
         return True

@@ -19,7 +19,7 @@ class Ranges(dict[Tensor, Range]):
 
 def analyse_ranges(graph: Graph) -> Ranges:
     ranges = Ranges()
-    for node in graph.nodes:
+    for node in graph.walk():
         if len(node.outputs) == 1:
             ranges[node.output] = output_range(node.op, *(ranges[tensor] for tensor in node.inputs))
     return ranges

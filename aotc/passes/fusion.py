@@ -46,6 +46,8 @@ def fuse_tails(graph: Graph) -> Graph:
 def _can_follow(producer: Node, node: Node) -> bool:
     stages = unfuse(producer)
     first = stages[0].op
+    if first.bodies:
+        return False
     if all(each.op.elementwise or _adds_bias(each) for each in (*stages, node)):
         return len(node.outputs) == 1 and node.output.shape == producer.output.shape and _has_fixed_operands(node.op)
     if _adds_bias(node) or type(node.op) is Requantize:

@@ -1,7 +1,7 @@
 """What the planner is told, and what it answers."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -132,3 +132,9 @@ class Plan:
     peak_tick: int = 0  # as `Timeline` counts
     busiest_step: int = 0
     busiest_buffers: Sequence[tuple[str, int]] = ()  # the live bytes of each at the peak, most first
+
+    def moved(self, offset: int) -> "Plan":
+        """For an arena that starts so far into another."""
+        rows = {buffer: offsets + offset for buffer, offsets in self.row_offsets.items()}
+        scratch = {layer: start + offset for layer, start in self.scratch_offsets.items()}
+        return replace(self, row_offsets=rows, scratch_offsets=scratch)

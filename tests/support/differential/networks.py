@@ -8,6 +8,7 @@ from aotc.ops.activations import Logistic
 from aotc.ops.binary import Add, Mul
 from aotc.ops.conversion import Dequantize, Quantize
 from aotc.ops.indexing import Tile
+from aotc.ops.loop import Loop, body_of, step_of
 from aotc.ops.movement import Concat, Pad, Reinterpret, Reshape, Slice
 from aotc.ops.plain import Function, Unary
 from aotc.ops.reduction import Mean
@@ -34,6 +35,7 @@ class _Grower(ExtremeNetwork):
     """A step takes a tensor and adds a few nodes. One that breaks a restriction is undone, and another is drawn."""
 
     step_counts = (1, 2, 2, 3, 3, 4, 6)
+    depth = 0  # in loops
     recency = 2  # how many times likelier a step is to take the latest tensor than any earlier one
 
     def grow(self, linear_share):
@@ -42,7 +44,8 @@ class _Grower(ExtremeNetwork):
         linear += [self.addition, self.padded, self.separable, self.global_mean]
         others = [self.arithmetic] * 9 + [self.movement] * 4 + [self.transposed, self.join, self.join, self.reshape]
         others += [self.split, self.island, self.excitation, self.upsampling, self.delay, self.accumulation]
-        others += [self.conversion, self.conversion, self.normalized]
+        others += [self.conversion, self.conversion, self.normalized, self.looped, self.looped]
+        linear += [self.looped] * self.pick(0, 0, 1)
         steps = self.pick(*self.step_counts)
         while len(self.tensors) <= steps:
             x = self.pick(*self.tensors, *self.tensors[-1:] * (self.recency * len(self.tensors)))
@@ -261,6 +264,53 @@ class _Grower(ExtremeNetwork):
         y = self.builder.add(Add(scale=x.type.scale, zero_point=x.type.zero_point), *self.pick((total, x), (x, total)))
         self.states.append(State(total, y, initial))
         return self.pick(y, y, total)
+
+    def looped(self, x):
+        """The body is a network of its own. What that has as state is carried, and any more inputs never change."""
+        need(x.type.rank > 1 and x.type.scales.size == 1 and x.shape[1] <= 40 and self.depth < 2)
+        inner = _BodyGrower(self.rng, self.wildness)
+        inner.depth, inner.step = self.depth + 1, step_of(x.type)
+        graph = inner.grow(self.pick(0.2, 0.7))
+        (step, *others), nexts = graph.inputs, [state.next for state in graph.states]
+        currents = [state.current for state in graph.states]
+        initial = [self.pick(Tensor("c", each.current.type, each.initial), None) for each in graph.states]
+        firsts = [each or self.declare(current.type) for each, current in zip(initial, currents, strict=True)]
+        invariant = [
+            self.pick(None, Tensor("c", y.type, random_values(self.rng, y.type))) or self.declare(y.type)
+            for y in others
+        ]
+        stacked = [y for y in graph.outputs.values() if y.type.rank and y.type.scales.size == 1]
+        body = body_of([step, *currents, *others], graph.nodes, [*stacked, *nexts])
+        loop = Loop(steps=x.shape[1], carried=len(nexts), reverse=self.pick(True, False, False), body=body)
+        results = self.builder.add_node(loop, [x, *firsts, *invariant]).outputs
+        need(results and all(y.type.elements <= _MOST_ELEMENTS and y.type.rank <= 5 for y in results))
+        self.tensors += [y for y in results[1:] if self.pick(True, False)]
+        return self.part(results[0], 1, x.shape[1] - 1, 1) if stacked and self.pick(True, False, False) else results[0]
+
+
+class _BodyGrower(_Grower):
+    """Most start with a recurrent layer."""
+
+    step_counts = (1, 2, 2, 3)
+
+    def first_input(self):
+        return self.declare(self.step)
+
+    def attempt(self, step, x):
+        super().attempt(self.recurrence if len(self.tensors) == 1 and self.pick(True, False) else step, x)
+
+    def recurrence(self, x):
+        need(is_real(x) and x.type.rank > 1)
+        share = self.dense(x, self.channels())
+        hidden, initial = self.state(share.type)
+        y = self.add(share, self.dense(hidden, share.shape[-1]))
+        y = (
+            self.builder.add(Unary(function=Function.TANH), y)
+            if y.type.dtype is DType.FLOAT32
+            else self.like(hidden, y)
+        )
+        self.states.append(State(hidden, y, initial))
+        return y
 
 
 class _TallGrower(_Grower):

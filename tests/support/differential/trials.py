@@ -135,6 +135,10 @@ def kernel_label(factory):
     return f"{kind.__module__.split('.')[2]}.{kind.__name__}({tile})"
 
 
+def _form(graph):
+    return [(node.op.name if node.op.bodies else node.op, node.input_types) for node in graph.walk()]
+
+
 class Trial:
     """One that `draws_kernels` takes any tuned kernel that applies: each has to be right even where it is slow."""
 
@@ -177,14 +181,14 @@ class Trial:
     @cached_property
     def reached(self):
         """What it exercises, as (kind, name)."""
-        built, choices = self.built, self.built.program.lowered.choices
+        built, choices = self.built, self.built.program.lowered.walk()
         kernels = [choice.portable if self.core == "host" else choice.best for choice in choices]
-        forms = [(name, [(node.op, node.input_types) for node in each.nodes]) for name, each in built.history.items()]
+        forms = [(name, _form(each)) for name, each in built.history.items()]
         return Counter(
             {
-                *(("kernel", self._labels[kernel]) for kernel in kernels),
+                *(("kernel", self._labels.get(kernel, kernel.name)) for kernel in kernels),
                 *(("pass", name) for (_, before), (name, after) in pairwise(forms) if before != after),
-                *(("operator", op.name) for node in self.graph.nodes for op in stages_of(node.op)),
+                *(("operator", op.name) for node in self.graph.walk() for op in stages_of(node.op)),
                 *(("option", name) for name in self.options),
                 (
                     "schedule",
