@@ -109,14 +109,15 @@ def scalar_rows(load: Timing, store: Timing, multiple: Callable[[Instruction], f
 
 def _dsp_rows() -> Iterator[Opcode]:
     yield from rows("smulbb smulbt smultb smultt smuad smmul smmulr", "wrr", _ALU)
-    yield from rows("smlad smmla smlabb smlabt smlatb smlatt smlawb smlawt", "wrrr", _ALU)
-    yield from rows("smlald", "mmrr", _ALU)
+    yield from rows("smlad smlsd smladx smmla smlabb smlabt smlatb smlatt smlawb smlawt", "wrrr", _ALU)
+    yield from rows("smlald umlal", "mmrr", _ALU)
     yield from rows("sxtb16", "wr wri", _ALU)
     yield from rows("sxth", "wr", _ALU, is_narrow=_is_low)
     yield from rows("sxth", "wri", _ALU)
     yield from rows("sxtah sxtab16", "wrr wrri", _ALU)
     yield from rows("pkhbt pkhtb", "wrri", _ALU)
-    yield from rows("sadd16 ssub16 ssub8", "wrr", _ALU, writes=_GE)
+    yield from rows("sadd16 ssub16 ssub8 sasx ssax", "wrr", _ALU, writes=_GE)
+    yield from rows("shadd16 shsub16", "wrr", _ALU)
     yield from rows("sel", "wrr", _ALU, reads=_GE)
 
 

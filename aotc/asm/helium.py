@@ -58,6 +58,9 @@ def _memory_rows() -> Iterator[Opcode]:
             yield from rows(masked(store), "ra", _memory(Pipe.STORE), reads=_PREDICATE, writes=(MEMORY,), **access)
     gather = _memory(Pipe.LOAD, issue=VECTOR_BYTES - 1, hold=VECTOR_BYTES)
     yield from rows("vldrb.u8.gather", "wa", gather, reads=(MEMORY,), spelling="vldrb.u8")
+    words = partial(_memory, issue=3, hold=4)
+    yield from rows("vldrw.u32.gather", "wa", words(Pipe.LOAD), reads=(MEMORY,), spelling=LOAD_WORDS)
+    yield from rows("vstrw.32.scatter", "ra", words(Pipe.STORE), writes=(MEMORY,), spelling=STORE_WORDS)
     yield from rows("vpop", "w", Timing(Pipe.LOAD, _one_each), reads=(MEMORY, "sp"), writes=("sp",))
     yield from rows("vpush", "r", Timing(Pipe.STORE, _one_each), reads=("sp",), writes=(MEMORY, "sp"))
 
@@ -78,6 +81,17 @@ def _arithmetic_rows() -> Iterator[Opcode]:
     yield from rows(_typed("vaddva", "s"), "mr", _MULTIPLY)
 
 
+def _spectrum_rows() -> Iterator[Opcode]:
+    """Complex numbers as pairs of halfwords, and the peaks and wide sums around a Fourier transform."""
+    yield from rows("vcadd.i16", "wrri", _ALU)
+    yield from rows("vhadd.s16 vhsub.s16", "wrr", _ALU)
+    yield from rows("vrev32.16", "wr", _ALU)
+    yield from rows("vmovnb.i32 vmaxa.s16 vmaxv.u16", "mr", _ALU)
+    yield from rows("vrshrnb.i32 vrshrnt.i32 vshrnb.i32 vshrnt.i32", "mri", _ALU)
+    yield from rows("vqrdmlsdh.s16 vqrdmladhx.s16", "mrr", _MULTIPLY)
+    yield from rows("vmlaldava.u32", "mmrr", _MULTIPLY)
+
+
 def _control_rows() -> Iterator[Opcode]:
     yield from rows(_typed("vctp", ""), "r", Timing(Pipe.ALU), writes=_PREDICATE)
     yield from rows("vpst", "", Timing(Pipe.ALU), reads=_PREDICATE, governs=1)
@@ -92,6 +106,7 @@ class Helium(Armv7EM):
         scalar_rows(Timing(Pipe.LOAD), Timing(Pipe.STORE), _in_pairs),
         _memory_rows(),
         _arithmetic_rows(),
+        _spectrum_rows(),
         _control_rows(),
     )
     files = Armv7EM.files | {VECTOR: tuple(f"q{number}" for number in range(8))}

@@ -9,7 +9,7 @@ from tests.support.kernel_tester import check_kernels
 
 @pytest.mark.parametrize("target", ["host", "cortex-m0plus"])
 def test_the_steps_around_a_transform(target):
-    graphs = [*spectra.windows(), *spectra.auto_scales(), *spectra.energies(), *spectra.filter_banks()]
+    graphs = spectra.steps()
     check_kernels(
         [each for module in (window, auto_scale, energy, filter_bank) for each in kernels_of(module)], target, graphs
     )

@@ -24,7 +24,7 @@ from aotc.passes.fusion import fuse_tails
 from aotc.targets import tuned_kernels
 from aotc.targets.cores import TARGETS
 from tests.support import arithmetic_cases as cases
-from tests.support import graphs
+from tests.support import graphs, spectra
 from tests.support.cells import cell_graph
 from tests.support.movements import KINDS, random_movement
 from tests.support.tflite_stateful import lstm, svdf
@@ -54,6 +54,7 @@ def examples():
     drawn += [model.graph() for model in stateful]
     drawn += [cell_graph(GruCell(), gate_power=-12)]
     drawn += [graph_of(Reinterpret(scale=0.5), [TensorType((1, 4), DType.INT8, BYTES)])]
+    drawn += [*spectra.steps(), *spectra.transforms(DType.INT16, [64])]
     nodes = (node for graph in drawn for node in fuse_tails(graph).nodes)
     return {(*map(type, stages_of(node.op)), node.inputs[0].type.dtype): node for node in nodes}.values()
 

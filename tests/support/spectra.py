@@ -1,11 +1,13 @@
 """One-layer graphs of the operators from a frame to its bands, and frames that are hard on them."""
 
+import itertools
+
 import numpy as np
 
 from aotc.ir import DType, GraphBuilder, Tensor, TensorType
 from aotc.ops.signal.auto_scale import FftAutoScale
 from aotc.ops.signal.energy import Energy
-from aotc.ops.signal.fft import Irfft, Rfft
+from aotc.ops.signal.fft import Irfft, Rfft, is_fft_length
 from aotc.ops.signal.filter_bank import FilterBank
 from aotc.ops.signal.window import ApplyWindow
 
@@ -60,12 +62,41 @@ def energies():
         yield layer(Energy(start=start, end=end), (3, 2 * bins), DType.INT16)
 
 
+def band_weights(rng, channels, bins, widest, low, high):
+    weights = np.zeros((channels, bins), np.int16)
+    for band in weights[1:]:
+        width = rng.integers(1, widest, endpoint=True)
+        first = rng.integers(bins - width, endpoint=True)
+        band[first : first + width] = rng.integers(low, high, width, endpoint=True)
+    return weights
+
+
 def filter_banks():
     rng = np.random.default_rng(0)
     for channels, bins, widest, low, high in [(40, 257, 24, 0, 4096), (7, 33, 33, -32768, 32767), (3, 2, 2, 0, 9)]:
-        weights = np.zeros((channels, bins), np.int16)
-        for band in weights[1:]:
-            width = rng.integers(1, widest, endpoint=True)
-            first = rng.integers(bins - width, endpoint=True)
-            band[first : first + width] = rng.integers(low, high, width, endpoint=True)
-        yield layer(FilterBank(), (3, bins), DType.UINT32, weights)
+        yield layer(FilterBank(), (3, bins), DType.UINT32, band_weights(rng, channels, bins, widest, low, high))
+
+
+def steps():
+    """All but the transforms."""
+    return [*windows(), *auto_scales(), *energies(), *filter_banks()]
+
+
+def bands_of(builder, rng, x):
+    """From frames of int16 to their bands, with a window that may leave them quiet."""
+    samples, shift = x.shape[-1], int(rng.choice([12, 12, 15, 18]))
+    window = Tensor.constant("window", rng.integers(0, rng.choice([5, 300, 4097, 32768]), samples, np.int16))
+    tapered = builder.add(ApplyWindow(shift=shift), x, window)
+    scaled, _ = builder.add_node(FftAutoScale(microfrontend=bool(rng.integers(2))), [tapered]).outputs
+    bins = (length := length_for(rng, samples)) // 2 + 1
+    start, end = sorted(rng.choice(bins + 1, 2, replace=False).tolist())
+    energies = builder.add(Energy(start=start, end=end), builder.add(Rfft(length=length), scaled))
+    weights = band_weights(rng, int(rng.integers(2, 12)), bins, min(bins, 20), rng.choice([0, 0, 0, -4096]), 4096)
+    return builder.add(FilterBank(), energies, Tensor.constant("weights", weights))
+
+
+def length_for(rng, samples):
+    """Of a transform that holds so many: mostly a power of two."""
+    if rng.random() < 0.7:
+        return max(4, 1 << (samples - 1).bit_length()) << int(rng.integers(3))
+    return next(filter(is_fft_length, itertools.count(samples)))

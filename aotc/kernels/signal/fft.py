@@ -5,6 +5,7 @@ where the later passes can work in place. A last pass untangles the even samples
 inverse transform starts with that pass.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -13,12 +14,14 @@ import numpy as np
 
 from aotc.ir import Array, DType
 from aotc.kernels.code import C_FRAME_BYTES, Definition, c_type, define
-from aotc.kernels.contract import Job
+from aotc.kernels.contract import Job, require
 from aotc.kernels.literals import literal
 from aotc.kernels.signal.frames import HERE, FrameKernel, Pass
 from aotc.ops.signal.fft import Irfft, RealTransform, Rfft
 from aotc.ops.signal.fixed_fft import Circle, radices
 
+POINT_BYTES = 4  # of int16
+IN_PLACE_PARAMETERS = ("const void *twiddles", "void *points")
 _CYCLES_PER_POINT = {2: 18, 3: 26, 4: 28, 5: 36}
 
 
@@ -46,11 +49,11 @@ class Fft(FrameKernel):
     def list_passes(self) -> Iterator[Pass]:
         first, *later = self._stages()
         if self.is_inverse:
-            yield self.untangle()._replace(arguments=("in", "scratch"))
+            yield from self._untangling("in", "scratch")
         yield self.first_pass(first)._replace(arguments=("scratch" if self.is_inverse else "in", "out"))
         yield from map(self.later_pass, later)
         if not self.is_inverse:
-            yield self.untangle()._replace(arguments=("out", "out"))
+            yield from self._untangling("out", "out")
 
     def first_pass(self, stage: Stage) -> Pass:
         code = self._define("first_butterflies", stage.radix, groups=stage.groups, given=self.given)
@@ -61,7 +64,13 @@ class Fft(FrameKernel):
         return Pass(code, _CYCLES_PER_POINT[stage.radix] * self.points, self.twiddles(stage), arguments)
 
     def untangle(self) -> Pass:
-        return Pass(self._define("untangle", 2, points=self.points), 22 * self.points, self.untangling_twiddles())
+        """All but the lowest bin and the highest."""
+        code = self._define("untangle", 2, points=self.points, are_ends=False)
+        return Pass(code, 22 * self.points, self.untangling_twiddles())
+
+    def _untangling(self, *arguments: str) -> Iterator[Pass]:
+        yield Pass(self._define("untangle", 2, points=self.points, are_ends=True), 15, arguments=arguments)
+        yield self.untangle()._replace(arguments=arguments)
 
     def destinations(self) -> Array:
         """For each butterfly of the first pass, the point at which its results start: its digits in reverse."""
@@ -98,6 +107,39 @@ class Fft(FrameKernel):
             roots=[list(map(literal, root)) for root in roots],
             **sizes,
         )
+
+
+class PackedFft(Fft):
+    """What the tiles share that hold a point of int16 in a word. They have butterflies of two legs and of four.
+
+    Only a first pass has two. A later one takes `IN_PLACE_PARAMETERS`.
+    """
+
+    lengths: range  # of which it takes the powers of two
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        require(self.dtype is DType.INT16, "The values are int16.")
+        is_taken = self.points.bit_count() == 1 and 2 * self.points in self.lengths
+        require(is_taken, f"The length is a power of two from {self.lengths[0]} to {self.lengths[-1]:,}.")
+
+    def destination_offsets(self) -> Array:
+        return (POINT_BYTES * self.destinations()).astype(np.int16)
+
+    def first_runs(self, stage: Stage, together: int) -> Iterator[tuple[int, list[int]]]:
+        """Runs of trips, of so many butterflies each, in which each leg has as many values before the zeros."""
+        starts = 2 * np.arange(self.points).reshape(stage.radix, -1, together)[..., 0].T
+        for values, trips in itertools.groupby((self.given - starts).clip(0, 2 * together).tolist()):
+            yield len(list(trips)), values
+
+    def mirrored_legs(self) -> tuple[int, int]:
+        """The results of a butterfly of four that gain i times the odd legs' difference, and that lose it."""
+        return (1, 3) if self.is_inverse else (3, 1)
+
+
+def reciprocal(radix: int) -> int:
+    """In Q15. Every leg is multiplied by it."""
+    return DType.INT16.limits[1] // radix
 
 
 KERNELS = [Fft]

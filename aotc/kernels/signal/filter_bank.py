@@ -36,6 +36,13 @@ class Bands(FrameKernel):
             first = min(int(bins[0]), self.length - width)
             yield first, weights[first : first + width]
 
+    def unsigned_table(self, multiple: int) -> tuple[Array, float]:
+        """For tiles: each band's offset in bytes, its groups of so many weights, and those. Also the mean groups."""
+        require(self.weights.min() >= 0, "No weight is negative.")
+        require(4 * self.length < _MOST_BINS, f"There are fewer than {_MOST_BINS // 4:,} bins.")
+        bands = [(4 * first, len(weights) // multiple, *weights) for first, weights in self.bands(multiple)]
+        return np.concatenate(bands).astype(np.int16), sum(band[1] for band in bands) / len(bands)
+
     def list_passes(self) -> Iterator[Pass]:
         table = []
         for first, weights in self.bands():

@@ -2,21 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from aotc.asm import Routine
+from aotc.asm import InstructionSet, Routine
 from aotc.ir import Array, DType
 from aotc.kernels.code import Call, Definition, Int16s, Struct, Untyped, assembled, c_type, define
-from aotc.kernels.contract import Job, Kernel, require
+from aotc.kernels.contract import Job, Kernel, KernelFactory, require
 from aotc.kernels.drivers import ROW_INSTRUCTIONS, row_of
 from aotc.kernels.packing import pad_to_multiple
+from aotc.kernels.tiles import Tile
 
 HERE = Path(__file__).parent
-PASS_PARAMETERS = ("const void *table", "const void *in", "void *out")
+PASS_PARAMETERS = ("const void *table", "const void *in", "void *out")  # without the first, if it has no table
 _CALL_CYCLES = 8
 
 
@@ -86,3 +87,26 @@ class FrameKernel(Kernel):
         return Call(
             function, FrameParams(**{key: np.concatenate(each) if each else None for key, each in tables.items()})
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrameTile(Tile):
+    """Its generator is a subclass of the portable kernel, and may refuse a layer while it lists its passes."""
+
+    @property
+    def name(self) -> str:
+        return str(self.source.__name__)
+
+    def kernels(self) -> Iterator[KernelFactory]:
+        yield partial(_fitted, tile=self)
+
+
+def frame_tiles(isa: InstructionSet, *kernels: type[FrameKernel]) -> list[FrameTile]:
+    return [FrameTile(isa=isa, generator=each, computes=each.computes) for each in kernels]
+
+
+def _fitted(job: Job, tile: FrameTile) -> Kernel:
+    kernel: FrameKernel = tile.generator(job)
+    require(any(isinstance(each.code, Routine) for each in kernel.passes), "Some pass has assembly for these sizes.")
+    kernel.instruction_set = tile.isa.name
+    return kernel

@@ -26,7 +26,7 @@ class Machine:
     plain: tuple[Register, ...]  # one for each place in an instruction: low, and even before odd
     others: tuple[Register, ...]  # those at the edges of what short encodings reach
     numbers: tuple[int, ...]  # the same among immediates
-    words: tuple[str, ...] = ()  # operands that an assembler takes literally
+    words: tuple[str | int, ...] = ()  # operands that an assembler takes literally
     vectors: tuple[Register, ...] = ()
     lists: tuple[tuple[Register, ...], ...] = ()
     prefixes: tuple[str, ...] = ()  # that make the next instruction conditional
@@ -69,7 +69,7 @@ _HELIUM = replace(
     _ARMV7EM,
     isa=HELIUM,
     core="cortex-m55",
-    words=(*_ARMV7EM.words, "p0"),
+    words=(*_ARMV7EM.words, "p0", 90),
     vectors=registers("q1 q2 q3 q4 q5"),
     lists=(*_ARMV6M.lists, registers("d8 d9 d10 d11")),
     prefixes=("it", "vpst"),
