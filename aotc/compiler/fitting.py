@@ -174,7 +174,7 @@ def _over_ram(smallest: Emitter, limit: int) -> BudgetError:
 
 def _over_flash(smallest: Emitter, limit: int) -> BudgetError:
     memory, weights = smallest.memory, Counter[str]()
-    for node in smallest.program.graph.nodes:
+    for node in smallest.program.graph.walk():
         weights[node.label] += sum(tensor.type.nbytes for tensor in node.inputs if tensor.is_constant)
     largest = ", ".join(f"{label!r} ({nbytes:,})" for label, nbytes in weights.most_common(_CULPRITS))
     return BudgetError(

@@ -23,10 +23,12 @@ def dump_graphs(steps: Sequence[tuple[str, Graph]], folder: Path) -> None:
 
 def float_layers(graph: Graph) -> list[str]:
     """The layers that compute in float. Converting an input or an output, or moving floats, is not computing."""
-    parts = [part for node in graph.nodes for part in unfuse(node)]
-    return list(
-        dict.fromkeys(name for part in filter(_computes_in_float, parts) for name in part.origins or [part.label])
-    )
+    parts = filter(_computes_in_float, _parts(graph))
+    return list(dict.fromkeys(name for part in parts for name in part.origins or [part.label]))
+
+
+def _parts(graph: Graph) -> list[Node]:
+    return [part for node in graph.walk() if not node.op.bodies for part in unfuse(node)]
 
 
 def _computes_in_float(node: Node) -> bool:
@@ -38,7 +40,7 @@ def describe_float_layers(graph: Graph, target: Target | None) -> list[str]:
     """Without a target, it is not known whether there is an FPU."""
     if not (layers := float_layers(graph)):
         return []
-    products = [part for node in graph.nodes for part in unfuse(node) if part.op.multiplications(*part.input_types)]
+    products = [part for part in _parts(graph) if part.op.multiplications(*part.input_types)]
     in_float = list(filter(_computes_in_float, products))
     is_all_float = bool(products) and len(in_float) == len(products)
     subject = "The model runs in float" if is_all_float else "These layers run in float"

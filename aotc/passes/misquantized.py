@@ -10,12 +10,12 @@ _HARMLESS_STEPS = 1.5
 
 def describe_misquantized_layers(graph: Graph) -> list[str]:
     """A note on each layer that copies stored values to a tensor in which they mean something else."""
-    copying = [node for node in graph.nodes if node.op.carries_stored_values]
+    copying = [node for node in graph.walk() if node.op.carries_stored_values]
     touched = {(node.origins, tensor) for node in copying for tensor in (*node.inputs, *node.outputs)}
     return [
         f"Warning: the converter misquantized {node.label!r}. It copies values between tensors with different scales, "
         f"so they end up as much as {steps:.0f} steps wrong, here as in every runtime. Check the model's accuracy."
-        for node in graph.nodes
+        for node in graph.walk()
         if type(node.op) is Reinterpret
         and any((node.origins, tensor) in touched for tensor in (*node.inputs, *node.outputs))
         and (steps := _error_in_steps(node)) > _HARMLESS_STEPS

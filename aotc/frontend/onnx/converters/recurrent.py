@@ -1,39 +1,38 @@
-"""Recurrent layers. ONNX has no quantized form of them, so they are unrolled in float, which is what the file means."""
+"""Recurrent layers. ONNX has no quantized form of them, so they are loops in float."""
 
 import numpy as np
 
 from aotc.errors import InputError
-from aotc.frontend.composing.movement import joined
-from aotc.frontend.composing.recurrent import ACTIVATIONS, Cell, Step
+from aotc.frontend.composing.movement import joined, transposed
+from aotc.frontend.composing.recurrent import ACTIVATIONS, Cell, Step, in_order
 from aotc.frontend.onnx.layer import Layer, converts
 from aotc.ir import Tensor
 from aotc.ops.movement import Slice
 
-_KINDS: dict[str, tuple[Step, tuple[str, ...]]] = {
-    "RNN": (Cell.rnn, ("tanh",)),
-    "GRU": (Cell.gru, ("sigmoid", "tanh")),
-    "LSTM": (Cell.lstm, ("sigmoid", "tanh", "tanh")),
+# A step, its usual activations, and where ONNX has each of the gates that the step takes.
+_KINDS: dict[str, tuple[Step, tuple[str, ...], list[int]]] = {
+    "RNN": (Cell.rnn, ("tanh",), [0]),
+    "GRU": (Cell.gru, ("sigmoid", "tanh"), [0, 1, 2]),
+    "LSTM": (Cell.lstm, ("sigmoid", "tanh", "tanh"), [0, 2, 3, 1]),
 }
 
 
 @converts(*_KINDS, ignoring=["hidden_size"])
 def recurrent(layer: Layer) -> list[Tensor]:
-    steps, _, _ = layer.floats().shape
-    if layer.has(7) or (layer.has(4) and (layer.constant(4) != steps).any()):
+    x = transposed(layer, layer.floats(), (1, 0, 2))
+    if layer.has(7) or (layer.has(4) and (layer.constant(4) != x.shape[1]).any()):
         raise InputError("Peepholes and packed sequences are not supported. Export it with sequences of one length.")
-    orders = layer.choice("direction", {"forward": [1], "reverse": [-1], "bidirectional": [1, -1]})
-    directions = [_run(layer, index, order) for index, order in enumerate(orders)]
+    reverses = layer.choice("direction", {"forward": [False], "reverse": [True], "bidirectional": [False, True]})
+    directions = [_run(layer, x, index, reverse) for index, reverse in enumerate(reverses)]
     return [joined(layer, list(parts), -3) for parts in zip(*directions, strict=True)]
 
 
-def _run(layer: Layer, direction: int, order: int) -> list[Tensor]:
+def _run(layer: Layer, x: Tensor, direction: int, reverse: bool) -> list[Tensor]:
     """The hidden state at each step and the last states, each with an axis for the direction."""
-    x, (step, defaults) = layer.floats(), _KINDS[layer.code]
-    from_input, from_hidden = (np.ascontiguousarray(layer.constant(index)[direction].T) for index in (1, 2))
-    (steps, batch, _), (units, width) = x.shape, from_hidden.shape
-    bias, own_bias = (
-        layer.constant(3)[direction].reshape(2, width) if layer.has(3) else np.zeros((2, width), np.float32)
-    )
+    step, defaults, gates = _KINDS[layer.code]
+    from_input, from_hidden = (in_order(layer.constant(index)[direction], gates) for index in (1, 2))
+    (batch, steps, _), (width, units) = x.shape, from_hidden.shape
+    biases = layer.constant(3)[direction].reshape(2, width) if layer.has(3) else np.zeros((2, width), np.float32)
     names = layer.attribute("activations", defaults * 2)[direction * len(defaults) :][: len(defaults)]
     if not {str(name).lower() for name in names} <= ACTIVATIONS.keys():
         raise InputError(f"Its activations are not supported. Use {', '.join(ACTIVATIONS)}.")
@@ -41,20 +40,21 @@ def _run(layer: Layer, direction: int, order: int) -> list[Tensor]:
         layer,
         Tensor.constant(layer.operand_name(1), from_input),
         Tensor.constant(layer.operand_name(2), from_hidden),
-        bias,
-        own_bias,
-        [ACTIVATIONS[name.lower()] for name in names],
+        in_order(biases[0], gates),
+        in_order(biases[1], gates),
+        tuple(ACTIVATIONS[name.lower()] for name in names),
         resets_product=bool(layer.attribute("linear_before_reset", 0)),
     )
     states = [_initial(layer, index, direction, (batch, units)) for index in (5, 6)[: 1 + (layer.code == "LSTM")]]
-    sequence, states = cell.run(step, x, states, order)
+    sequence, states = cell.run(step, x, states, reverse)
     return [
-        layer.reshape(sequence, (steps, 1, batch, units)),
+        layer.reshape(transposed(layer, sequence, (1, 0, 2)), (steps, 1, batch, units)),
         *(layer.reshape(each, (1, batch, units)) for each in states),
     ]
 
 
 def _initial(layer: Layer, index: int, direction: int, shape: tuple[int, int]) -> Tensor:
     if not layer.has(index):
-        return Tensor.constant("zeros", np.zeros((1, shape[1]), np.float32))
+        layer.builder.allow_constant(shape[0] * shape[1], 4)
+        return Tensor.constant("zeros", np.zeros(shape, np.float32))
     return layer.reshape(layer.add(Slice(starts=(direction, 0, 0), shape=(1, *shape)), layer.tensor(index)), shape)
