@@ -34,8 +34,8 @@ def why_unsupported(code: str) -> str:
         )
     if code.startswith(_SIGNAL_PROCESSING):
         return "Export the model from its features on, and put a front end before it with --features."
-    if code.startswith(("CUSTOM:TFLite_Detection_PostProcess", "NON_MAX_SUPPRESSION")):
-        return "Decoding boxes is the firmware's job. Export the detector without it, to give raw boxes and scores."
+    if code.startswith("NON_MAX_SUPPRESSION"):
+        return "Export the detector with TFLite_Detection_PostProcess in its place, or to give raw boxes and scores."
     if code.startswith("CUSTOM:"):
         return (
             "The model does not say what a custom operator computes. Build the layer from TFLite's own operators, "

@@ -16,6 +16,7 @@ from aotc.ops.rescaling import BYTES, is_narrow
 from aotc.ops.standardization import BatchNorm
 from aotc.ops.tail import Requantize
 from tests.support import arithmetic_cases as cases
+from tests.support.differential.detectors import detect_boxes
 from tests.support.differential.layers import ExtremeNetwork, is_real, need
 from tests.support.graphs import random_values
 from tests.support.movements import KINDS, random_movement
@@ -44,7 +45,7 @@ class _Grower(ExtremeNetwork):
         linear += [self.addition, self.padded, self.separable, self.global_mean]
         others = [self.arithmetic] * 9 + [self.movement] * 4 + [self.transposed, self.join, self.join, self.reshape]
         others += [self.split, self.island, self.excitation, self.upsampling, self.delay, self.accumulation]
-        others += [self.conversion, self.conversion, self.normalized, self.looped, self.looped]
+        others += [self.conversion, self.conversion, self.normalized, self.detection, self.looped, self.looped]
         linear += [self.looped] * self.pick(0, 0, 1)
         steps = self.pick(*self.step_counts)
         while len(self.tensors) <= steps:
@@ -241,6 +242,13 @@ class _Grower(ExtremeNetwork):
         wide = self.builder.add(Reshape(shape=(batch, length, 1, *rest)), x)
         tiled = self.builder.add(Tile(repeats=(1, 1, count, *[1] * len(rest))), wide)
         return self.builder.add(Reshape(shape=(batch, length * count, *rest)), tiled)
+
+    def detection(self, x):
+        need(is_real(x) and x.type.rank > 1)
+        scores = self.builder.add(Reshape(shape=(1, x.type.elements // x.shape[-1], x.shape[-1])), x)
+        *others, last = detect_boxes(self.rng, self.builder, self.dense(scores, 4), scores)
+        self.tensors += others
+        return last
 
     def state(self, type):
         initial = self.pick(random_values(self.rng, type), np.zeros(type.shape, type.dtype.numpy))
