@@ -76,7 +76,8 @@ class DetectBoxes(Op):
         return *results[:3], np.array([len(found)], np.float32)
 
     def _decoded(self, encoded: Array, anchors: Array) -> Array:
-        offsets, anchors = encoded[:, :4] / np.array(self.scales, np.float32).astype(np.float64), anchors.astype(np.float64)
+        offsets = encoded[:, :4].astype(np.float64) / np.array(self.scales, np.float32)
+        anchors = anchors.astype(np.float64)
         centres = (offsets[:, :2] * anchors[:, 2:] + anchors[:, :2]).astype(np.float32)
         halves = (0.5 * _exp(offsets[:, 2:]) * anchors[:, 2:]).astype(np.float32)
         return np.hstack([centres - halves, centres + halves])

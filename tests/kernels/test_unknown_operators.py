@@ -26,6 +26,7 @@ from aotc.targets.cores import TARGETS
 from tests.support import arithmetic_cases as cases
 from tests.support import graphs, spectra
 from tests.support.cells import cell_graph
+from tests.support.detectors import detector
 from tests.support.movements import KINDS, random_movement
 from tests.support.tflite_stateful import lstm, svdf
 
@@ -47,7 +48,7 @@ def examples():
     rng = np.random.default_rng(0)
     drawn = [cases.draw(family, rng, may_clamp=True) for family in cases.ALL for _ in range(30)]
     drawn += [graph_of(*random_movement(kind, rng)) for kind in KINDS]
-    drawn += graphs.layers(0, 28)
+    drawn += [*graphs.layers(0, 28), detector(rng)]
     weights = Tensor("w", TensorType((2, 3, 4), DType.INT8, BYTES), np.ones((2, 3, 4), np.int8))
     drawn += [graph_of(Conv1D(), [TensorType((1, 9, 4), DType.INT8, BYTES)], weights)]
     stateful = lstm(rng, (1, 3, 5), 4), lstm(rng, (1, 1, 5), 4), svdf(rng, (1, 9), 7, 1, 3, "int8")

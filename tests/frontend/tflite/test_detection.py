@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from aotc.errors import InputError
 from aotc.kernels.portable.detection import KERNELS
-from tests.support.differential.detectors import detector, random_anchors
+from tests.support.detectors import detector, random_anchors
 from tests.support.kernel_tester import check_kernels
 from tests.support.tflite_models import TfliteModel, assert_matches, rngs, run_litert, run_micro
 

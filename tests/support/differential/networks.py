@@ -16,7 +16,7 @@ from aotc.ops.rescaling import BYTES, is_narrow
 from aotc.ops.standardization import BatchNorm
 from aotc.ops.tail import Requantize
 from tests.support import arithmetic_cases as cases
-from tests.support.differential.detectors import detect_boxes
+from tests.support.detectors import detect_boxes
 from tests.support.differential.layers import ExtremeNetwork, is_real, need
 from tests.support.graphs import random_values
 from tests.support.movements import KINDS, random_movement
