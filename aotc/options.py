@@ -53,6 +53,7 @@ def _repeatable(help: str, metavar: str, group: Group = Group.MODEL) -> Any:
 @dataclass(frozen=True, kw_only=True)
 class Options:
     input_shape: tuple[str, ...] = _repeatable("Set an input's dimensions, such as 1,3,96,96.", "[NAME=]SHAPE")
+    features: str | None = _option(Group.MODEL, "The front end: microwakeword, micro_speech or a model.", "NAME|FILE")
     input_layout: tuple[str, ...] = _repeatable("Take images as nhwc or nchw.", "[NAME=]LAYOUT")
     output_layout: tuple[str, ...] = _repeatable("Give images as nhwc or nchw.", "[NAME=]LAYOUT")
     input_type: tuple[str, ...] = _repeatable("Take int8, uint8 or float32.", "[NAME=]TYPE")
@@ -153,7 +154,7 @@ class Options:
         changed: dict[str, Any] = {}
         for each in fields(self):
             value, kind = getattr(self, each.name), each.metadata["metavar"]
-            if value and (kind in ("FILE", "DIR") or (kind == "BOARD" and re.search(r"[./\\]", value))):
+            if value and (kind in ("FILE", "DIR") or (kind in ("BOARD", "NAME|FILE") and names_a_file(value))):
                 changed[each.name] = change(Path(value)) if each.type != Several else [change(Path(v)) for v in value]
         return replace(self, **changed)
 
@@ -172,6 +173,11 @@ def parse_bytes(size: int | str | None) -> int | None:
     ):
         raise InputError(f"{size!r} is not a size. Write bytes, or a number with K or M, such as 24K.")
     return int(float(match[1]) * {None: 1, "K": 1 << 10, "M": 1 << 20}[match[2]])
+
+
+def names_a_file(text: str) -> bool:
+    """Where an option takes either a file or the name of something built in."""
+    return bool(re.search(r"[./\\]", text))
 
 
 def by_name(settings: Several) -> dict[str, str]:

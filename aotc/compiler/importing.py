@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from aotc.data import Data, read_cases
+from aotc.compiler.features import add_features, cases_for
+from aotc.data import Data
 from aotc.errors import InputError, naming, unknown
 from aotc.frontend import load, load_outline, read_file
 from aotc.frontend.formats import Format, identify
@@ -70,13 +71,14 @@ def import_fully(
         request = Request(options.min_snr, precisions, _in_bytes(names, inputs), _in_bytes(graph.outputs, outputs))
         with nullcontext() if isinstance(model, Graph) else naming(model):
             check_is_float(graph)
-        cases = read_cases(data, graph.inputs)
+        cases = cases_for(graph, data, options)
         graph, account = calibrate(graph, cases, request, progress)
         check_limits(graph)
         notes += [*cases.warnings, *account.notes]
     if (inputs, outputs) != (Wishes(), Wishes()):
         format = Format.TEXT if isinstance(model, Graph) else identify(read_file(Path(model)))[0]
         graph = adapt_boundary(graph, inputs, outputs, format.layout)
+    graph = add_features(graph, options, notes.append)
     verify(graph)
     return Imported(graph, tuple(notes), account)
 

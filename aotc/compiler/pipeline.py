@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import aotc
+from aotc.compiler.features import sample_rate
 from aotc.compiler.fitting import Fit, fit
 from aotc.compiler.importing import Model, import_fully
 from aotc.compiler.insight import describe_float_layers, describe_transposes, dump_graphs
@@ -161,7 +162,7 @@ def build(model: Model, options: Options, progress: Progress | None = None) -> B
     target = resolve_target(options)
     imported = import_fully(model, options, progress)
     history = dict(_history(imported.graph, PASSES, options))
-    settings = Settings(options.name, target, options.weights_section, options.kernels_section)
+    settings = Settings(options.name, target, options.weights_section, options.kernels_section, sample_rate(options))
     digest = None if isinstance(model, Graph) else source_sha256(Path(model))
     fitted = fit([*history.values()][-1], settings, options)
     return Build(options, target, history, digest, fitted, imported.notes, imported.quantization)

@@ -16,7 +16,7 @@ from aotc.ir import Array, DType, Shape, Tensor, TensorType
 # A file, an array, one of those for each input in order, or arrays by name.
 Data = str | Path | Array | Sequence[str | Path | Array] | Mapping[str, Array]
 
-_SMALL_INDICES = 16  # plain integers are mostly indices, for which the type's whole range would say nothing
+_SMALL_INDICES = 16  # wide plain integers are mostly indices, for which the type's whole range would say nothing
 
 
 @dataclass(frozen=True)
@@ -63,10 +63,13 @@ def generate_cases(inputs: Sequence[Tensor], count: int, seed: int = 0) -> Cases
     def generate(type: TensorType, index: int) -> Array:
         if type.dtype is DType.FLOAT32:
             return random.normal(0, (1, 0.1, 10)[index % 3], type.shape)
-        low, high = type.dtype.limits if type.quant or type.dtype.size == 1 else (0, _SMALL_INDICES - 1)
+        if type.dtype.is_wide_unsigned:  # energies, of every order of magnitude
+            words = random.integers(type.dtype.limits[1], size=type.shape, dtype=type.dtype.numpy, endpoint=True)
+            return np.asarray(words >> random.integers(8 * type.dtype.size, size=type.shape, dtype=type.dtype.numpy))
+        low, high = type.dtype.limits if type.quant or type.dtype.size <= 2 else (0, _SMALL_INDICES - 1)
         if index % 3 == 2:
             return np.asarray(random.choice([low, high], type.shape))
-        if index % 3 == 1 and type.is_per_tensor:
+        if index % 3 == 1 and (type.is_per_tensor or type.dtype is DType.INT16):
             return np.clip(np.rint(random.normal(type.zero_point, (high - low) / 16, type.shape)), low, high)
         return random.integers(low, high, type.shape, endpoint=True)
 

@@ -36,6 +36,7 @@ class Settings:
     target: Target
     weights_section: str | None = None
     kernels_section: str | None = None
+    sample_rate: int | None = None
 
 
 class Emitter:
@@ -93,6 +94,7 @@ class Emitter:
             keeps_inputs=lowered.keeps_inputs,
             streams_input=lowered.streamed_input is not None,
             build_id=0,
+            sample_rate=self.settings.sample_rate,
         )
 
     @cached_property

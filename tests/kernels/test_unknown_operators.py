@@ -25,6 +25,7 @@ from aotc.targets import tuned_kernels
 from aotc.targets.cores import TARGETS
 from tests.support import arithmetic_cases as cases
 from tests.support import graphs, spectra
+from tests.support.bands import band_layers, framing_layers
 from tests.support.cells import cell_graph
 from tests.support.detectors import detector
 from tests.support.movements import KINDS, random_movement
@@ -56,6 +57,7 @@ def examples():
     drawn += [cell_graph(GruCell(), gate_power=-12)]
     drawn += [graph_of(Reinterpret(scale=0.5), [TensorType((1, 4), DType.INT8, BYTES)])]
     drawn += [*spectra.steps(), *spectra.transforms(DType.INT16, [64])]
+    drawn += [*band_layers(), *framing_layers()]
     nodes = (node for graph in drawn for node in fuse_tails(graph).nodes)
     return {(*map(type, stages_of(node.op)), node.inputs[0].type.dtype): node for node in nodes}.values()
 

@@ -86,7 +86,7 @@ class Pcan(FrameByFrame):
         gain = constant + (((square * place >> 5) + (linear << 5)) * place + (1 << 14) >> 15)
         ratio = x.data.astype(np.uint64) * gain.astype(np.int16).astype(np.uint32) >> self.shift & _WORD
         low, high = ratio * ratio >> 2 + 2 * SNR_BITS - SHRUNK_BITS, ratio >> SNR_BITS - SHRUNK_BITS
-        return np.where(ratio < 2 << SNR_BITS, low, high - (1 << SHRUNK_BITS))
+        return np.asarray(np.where(ratio < 2 << SNR_BITS, low, high - (1 << SHRUNK_BITS)))
 
     def rows_needed(self, x: TensorType, *others: TensorType) -> tuple[RowSpans, ...]:
         frames = row_count(x.shape)

@@ -1,6 +1,7 @@
 """Changes to a model's interface: its edges' layouts and types, and its state. These alone change its meaning."""
 
 from aotc.passes.boundary.adaptation import Wishes, adapt_boundary
+from aotc.passes.boundary.chaining import chain
 from aotc.passes.boundary.tying import tie_states
 
-__all__ = ["Wishes", "adapt_boundary", "tie_states"]
+__all__ = ["Wishes", "adapt_boundary", "chain", "tie_states"]
