@@ -2,7 +2,7 @@
 
 from aotc.asm.function import Function, OutOfRegistersError
 from aotc.asm.instruction_set import CORE, SP, VECTOR, InstructionSet
-from aotc.asm.operands import Address, Label, Lane, Register, at, post_increment, register_list, writeback
+from aotc.asm.operands import Address, Label, Lane, Register, at, indexed, post_increment, register_list, writeback
 from aotc.asm.routine import Routine
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "Register",
     "Routine",
     "at",
+    "indexed",
     "post_increment",
     "register_list",
     "writeback",

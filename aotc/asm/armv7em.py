@@ -61,7 +61,7 @@ def _is_narrow_access(instruction: Instruction) -> bool:
     (data, address), opcode = instruction.operands, instruction.opcode
     assert isinstance(data, Register) and isinstance(address, Address)
     nbytes, offset = opcode.access_bytes, address.offset
-    if address.indexing is not Indexing.OFFSET or data.physical not in LOW:
+    if address.indexing is not Indexing.OFFSET or address.shift or data.physical not in LOW:
         return False
     if address.base == SP:
         return nbytes == WORD and (not isinstance(offset, int) or offset in range(0, 1024, WORD))
@@ -79,11 +79,13 @@ def scalar_rows(load: Timing, store: Timing, multiple: Callable[[Instruction], f
     yield from rows("add sub", "mx wrx wrxi", _ALU, is_narrow=_is_narrow_add)
     yield from rows("adds subs", "mx wrx", _ALU, writes=FLAGS, is_narrow=_is_narrow_arithmetic)
     yield from rows("rsb and bic orr eor asr lsl lsr ror", "wrx", _ALU)
+    yield from rows("rsb", "wrri", _ALU)
     yield from rows("mov", "wx", _ALU, is_narrow=_is_narrow_move)
     yield from rows("movs", "wx", _ALU, writes=FLAGS, is_narrow=_is_narrow_arithmetic)
     yield from rows("movw", "wi", _ALU)
     yield from rows("movt", "mi", _ALU)
     yield from rows("bfi", "mrii", _ALU)
+    yield from rows("ubfx", "wrii", _ALU)
     yield from rows("cmp", "rx", _ALU, writes=FLAGS, is_narrow=_is_narrow_compare)
     yield from rows("muls", "wrr", _ALU, size=2, writes=FLAGS)
     yield from rows("mul", "wrr", _ALU)

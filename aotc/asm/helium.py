@@ -61,6 +61,7 @@ def _memory_rows() -> Iterator[Opcode]:
     words = partial(_memory, issue=3, hold=4)
     yield from rows("vldrw.u32.gather", "wa", words(Pipe.LOAD), reads=(MEMORY,), spelling=LOAD_WORDS)
     yield from rows("vstrw.32.scatter", "ra", words(Pipe.STORE), writes=(MEMORY,), spelling=STORE_WORDS)
+    yield from rows("vldrh.s32.gather", "wa", words(Pipe.LOAD), reads=(MEMORY,), spelling="vldrh.s32")
     yield from rows("vpop", "w", Timing(Pipe.LOAD, _one_each), reads=(MEMORY, "sp"), writes=("sp",))
     yield from rows("vpush", "r", Timing(Pipe.STORE, _one_each), reads=("sp",), writes=(MEMORY, "sp"))
 
@@ -69,6 +70,7 @@ def _arithmetic_rows() -> Iterator[Opcode]:
     yield from rows(f"{_typed('vadd vsub', 'i')} {_typed('vqadd vqsub vmax vmin', 's')} vand", "wrr", _ALU)
     yield from rows(_typed("vshl vqshl vrshl", "s"), "mr wrr", _ALU)
     yield from rows(f"{_typed('vshl', 'i')} {_typed('vshr', 's')} {_typed('vshr', 'u')}", "wri", _ALU)
+    yield from rows("vrshr.s32", "wri", _ALU)
     yield from rows("vsli.32", "mri", _ALU)
     yield from rows(f"vclz.i32 {_typed('vdup', '')} {_typed('vmovlb vmovlt', 's', (8, 16))}", "wr", _ALU)
     yield from rows(_typed("vqmovnb vqmovnt", "s", (16, 32)), "mr", _ALU)

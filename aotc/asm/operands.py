@@ -53,6 +53,7 @@ class Address:
     offset: int | Register | CallerSlot = 0
     indexing: Indexing = Indexing.OFFSET
     misaligned: float = 0  # the share of accesses that are, which only the cost model asks
+    shift: str = ""  # of a register for the offset, such as "lsl #1"
 
 
 # Text is for what an assembler takes literally, such as "ror #8".
@@ -61,6 +62,10 @@ Operand = Register | Lane | RegisterList | Label | Address | int | str
 
 def at(base: Register, offset: int | Register | CallerSlot = 0, misaligned: float = 0) -> Address:
     return Address(base, offset, Indexing.OFFSET, misaligned)
+
+
+def indexed(base: Register, index: Register, shift: str, misaligned: float = 0) -> Address:
+    return Address(base, index, Indexing.OFFSET, misaligned, shift)
 
 
 def post_increment(base: Register, offset: int, misaligned: float = 0) -> Address:

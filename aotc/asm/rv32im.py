@@ -73,7 +73,7 @@ def scalar_rows() -> Iterator[Opcode]:
     yield from rows("and or xor", "wrr", _ALU, is_narrow=_both(_is_either_in_place, _is_popular))
     yield from rows("sub", "wrr", _ALU, is_narrow=_both(_is_in_place, _is_popular))
     yield from rows("sll srl sra sltu mul", "wrr", _ALU)
-    yield from rows("mulh", "wrr", Timing(Pipe.ALU, 5, latency=5))
+    yield from rows("mulh mulhsu", "wrr", Timing(Pipe.ALU, 5, latency=5))
     yield from rows("divu", "wrr", Timing(Pipe.ALU, 20, latency=20))
     yield from rows("addi", "wri", _ALU, is_narrow=_is_narrow_addi)
     yield from rows("andi", "wri", _ALU, is_narrow=_both(_is_in_place, _is_popular, _is_small))

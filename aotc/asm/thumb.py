@@ -51,7 +51,7 @@ class Thumb(InstructionSet):
         if address.indexing is not Indexing.OFFSET:
             return f"{base}!" if address.indexing is Indexing.WRITEBACK else f"[{base}], #{offset}"
         if isinstance(offset, Register):
-            return f"[{base}, {offset.physical}]"
+            return f"[{', '.join(filter(None, (base, offset.physical, address.shift)))}]"
         return f"[{base}, #{offset}]" if offset else f"[{base}]"
 
     def move(self, to: Register, source: Register) -> list[Line]:

@@ -1,0 +1,74 @@
+"""Recurrent cells, a unit at a time. One load gives two neighbouring samples, and one dual product weighs them."""
+
+from aotc.asm import Register, indexed
+from aotc.asm.armv7em import ARMV7EM
+from aotc.asm.thumb import SUFFIXES
+from aotc.ir import DType
+from aotc.kernels.recurrent.lanes import Lanes, Ties
+from aotc.kernels.recurrent.tiles import recurrent_tiles
+
+
+class DspLanes(Lanes):
+    isa, spare_registers = ARMV7EM, 4
+
+    def load_mnemonic(self, dtype: DType) -> str:
+        return "ldr" if dtype is DType.INT32 else f"ldrs{SUFFIXES[dtype.size]}"
+
+    def store_mnemonic(self, dtype: DType) -> str:
+        return f"str{SUFFIXES[dtype.size]}"
+
+    def add(self, x: Register, y: Register) -> None:
+        self.asm("add", x, y)
+
+    def subtract(self, x: Register, y: Register) -> None:
+        self.asm("sub", x, x, y)
+
+    def multiply(self, x: Register, y: Register) -> None:
+        self.asm("mul", x, x, y)
+
+    def add_constant(self, x: Register, value: int) -> None:
+        if len(self.isa.add(x, x, value, lambda: x)) == 1:
+            self.asm.add_constant(x, x, value)
+            return
+        with self.constant(value) as addend:
+            self.add(x, addend)
+
+    def triple(self, x: Register) -> None:
+        self.asm("add", x, x, x, "lsl #1")
+
+    def shift_left(self, x: Register, bits: int) -> None:
+        self.asm("lsl", x, x, bits)
+
+    def shift_right(self, x: Register, bits: int, ties: Ties, plus: int = 0) -> None:
+        if ties is Ties.AWAY:
+            self.asm("add", x, x, x, "asr #31", note="ties go away from zero")
+        self.add_constant(x, 2 * plus + 1 << bits - 1)
+        self.asm("asr", x, x, bits)
+
+    def saturate(self, x: Register, bits: int, shift: int = 0) -> None:
+        self.asm("ssat", x, bits, x, *[f"lsl #{shift}"] * bool(shift))
+
+    def clamp(self, x: Register, low: int, high: int) -> None:
+        for branch, bound in (("blt", low), ("bgt", high)):
+            with self.constant(bound) as limit:
+                self.asm("cmp", x, limit)
+                with self.asm.detour_if(branch):
+                    self.asm.move(x, limit)
+
+    def high_product(self, x: Register, mantissa: int) -> None:
+        self.add(x, x)
+        with self.constant(mantissa) as multiplier:
+            self.asm("smmulr", x, x, multiplier)
+
+    def interpolate(self, x: Register, samples: Register, bits: int) -> None:
+        asm = self.asm
+        with asm.scope():
+            asm("asr", pair := self.take("pair"), x, bits)
+            asm("ldr", pair, indexed(samples, pair, "lsl #1", misaligned=0.5))
+            asm("ubfx", x, x, 0, bits)
+            asm("rsb", x, x, x, "lsl #16")
+            asm("add", x, x, 1 << bits, note="the fraction above, and its complement below")
+            asm("smuad", x, x, pair)
+
+
+TILES = recurrent_tiles(DspLanes)
