@@ -99,6 +99,10 @@ class Claims:
         """From the operand types for a result of `[batch, 1, time, channels]`, what does the same without axis 1."""
         return cast("Op", self) if self.elementwise else None
 
+    def along_one_row(self, *operands: Any, **_: Any) -> "Op | None":
+        """From operand types, what does the same once all that have the result's rank gain an axis 1 of length 1."""
+        return cast("Op", self) if self.elementwise else None
+
     def separates_channels(self, *operands: Any, **_: Any) -> bool:
         """From operand types, whether each index of the output's last axis comes from that of the operands' alone."""
         return self.elementwise

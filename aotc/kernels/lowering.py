@@ -169,6 +169,7 @@ class Lowering:
         self._selector = Selector(list(runs), self._ranges, tuned, runs)
 
     def lower(self, preferences: Preferences) -> Lowered:
+        preferences = preferences._replace(keeps_rows=bool(self._receives))
         choices = self._choices(self._views, self._selector.choose_by_node(preferences))
         tasks = _with_commits(choices, self._graph, self._views)
         return Lowered(self._graph, self._views, [*self._receives, *tasks], self._keeps_inputs)

@@ -44,9 +44,9 @@ def reads_and_writes(kernel: Kernel) -> tuple[TensorSpans, TensorSpans]:
 
 
 def held_bytes(kernel: Kernel) -> int:
-    """Its scratch, and the input rows that must be in RAM together however small its bands are."""
-    reads = [(tensor, spans) for tensor, spans in reads_and_writes(kernel)[0] if not tensor.is_constant]
-    return kernel.scratch_bytes + sum(int((spans.end - spans.first).max()) * row_bytes(each) for each, spans in reads)
+    """Its scratch, and the rows that must be in RAM together however small its bands are."""
+    held = [(tensor, spans) for side in reads_and_writes(kernel) for tensor, spans in side if not tensor.is_constant]
+    return kernel.scratch_bytes + sum(int((spans.end - spans.first).max()) * row_bytes(each) for each, spans in held)
 
 
 def whole(tensors: Sequence[Tensor], rows: int) -> TensorSpans:

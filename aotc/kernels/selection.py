@@ -11,9 +11,12 @@ from aotc.ir import Node
 from aotc.kernels.catalogue import PORTABLE, kernels_in
 from aotc.kernels.contract import Job, Kernel, KernelFactory, NotApplicableError
 from aotc.kernels.linear import storages
+from aotc.kernels.one_row import OneRow, as_one_row
 from aotc.kernels.rows import held_bytes, traversal, traversed_rows
 from aotc.ops.fused import fuse, stages_of
 from aotc.ops.ranges import Ranges
+
+_ONE_ROW_SHARE = 0.88  # of the cycles that a layer takes row by row
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +40,7 @@ class Preferences(NamedTuple):
     extra_flash_bytes: int  # the most to spend on speed, over the whole model
     extra_ram_bytes: float = math.inf  # the most that any one layer may hold beyond its leanest kernel
     least_gain: float = 0  # the cycles that each byte of that flash must save
+    keeps_rows: bool = False  # whether no layer that can go row by row may ask for its tensors whole
 
 
 def total_cycles(kernel: Kernel) -> float:
@@ -87,6 +91,20 @@ class _Offers:
         traversals = set(map(traversal, self.portable))
         self.tuned = [kernel for kernel in _in_every_storage(tuned, job) if traversal(kernel) in traversals]
         self.candidates = self.tuned or self.portable
+        if self.portable and (joined := as_one_row(job)):
+            self._offer_as_one_row(job, _Offers(joined, tuned))
+
+    def _offer_as_one_row(self, job: Job, joined: "_Offers") -> None:
+        """Only what is much faster, for it keeps the layer from being computed in bands."""
+        is_first_tile = bool(joined.tuned and not self.tuned)
+        if self.tuned and not joined.tuned:
+            return
+        bound = math.inf if is_first_tile else _ONE_ROW_SHARE * total_cycles(fastest(self.candidates))
+        faster = [each for each in joined.candidates if each.least_cycles < bound and total_cycles(each) < bound]
+        offered: list[Kernel] = [OneRow(job, each) for each in faster]
+        self.candidates = [*self.candidates, *offered]
+        self.tuned = [*self.tuned, *offered] if joined.tuned else []
+        self.portable = [*self.portable, *(OneRow(job, each) for each in joined.portable)]
 
     @cached_property
     def extra_ram_bytes(self) -> dict[Kernel, int]:
@@ -95,9 +113,14 @@ class _Offers:
         leanest = min(held, key=lambda kernel: (kernel.extra_flash_bytes, held[kernel]))
         return {kernel: max(0, nbytes - held[leanest]) for kernel, nbytes in held.items()}
 
+    def allowed(self, preferences: Preferences) -> list[Kernel]:
+        within = [kernel for kernel, extra in self.extra_ram_bytes.items() if extra <= preferences.extra_ram_bytes]
+        return [kernel for kernel in within if not (preferences.keeps_rows and isinstance(kernel, OneRow))] or within
+
     def choose(self, best: Kernel) -> Choice:
         """The twin shares the plan, so it should ask for no more scratch."""
-        twins = [kernel for kernel in self.portable if traversal(kernel) is traversal(best)] if self.tuned else [best]
+        is_tuned = best in self.tuned
+        twins = [kernel for kernel in self.portable if traversal(kernel) is traversal(best)] if is_tuned else [best]
         twin = min(twins, key=lambda each: (max(each.scratch_bytes, best.scratch_bytes), total_cycles(each)))
         return Choice(best, twin, self.extra_ram_bytes[best])
 
@@ -129,10 +152,7 @@ class Selector:
 
     def choose(self, preferences: Preferences) -> list[Choice]:
         """One choice for each node, or several for a fused node that is better computed in parts."""
-        allowed = [
-            [kernel for kernel, extra in each.extra_ram_bytes.items() if extra <= preferences.extra_ram_bytes]
-            for each in self._offers
-        ]
+        allowed = [each.allowed(preferences) for each in self._offers]
         chosen = [fastest(_smallest(each)) for each in allowed]
 
         def gain(index: int, kernel: Kernel) -> float:

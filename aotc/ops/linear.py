@@ -112,6 +112,9 @@ class Dense(Linear):
     def relayout(self, permutation: Permutation, x: TensorType, weights: TensorType) -> Relayout | None:
         return Relayout(self, (permutation, None), (permutation,)) if permutation[-1] == x.rank - 1 else None
 
+    def along_one_row(self, x: TensorType, weights: TensorType) -> Op:
+        return self
+
     def filters_last_axis(self) -> bool:
         return True
 
@@ -219,6 +222,16 @@ class Conv1D(Conv):
     strides: Shape = (1,)
     dilations: Shape = (1,)
     padding: Padding = ((0, 0),)
+
+    def along_one_row(self, x: TensorType, weights: TensorType) -> Op | None:
+        if self.layout is not Layout.NHWC:
+            return None
+        return Conv2D(
+            strides=(1, *self.strides),
+            dilations=(1, *self.dilations),
+            padding=((0, 0), *self.padding),
+            accumulator=self.accumulator,
+        )
 
 
 def exact_matmul(a: Array, b: Array) -> Array:

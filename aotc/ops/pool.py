@@ -63,6 +63,12 @@ class Pool(Op):
             return None
         return replace(self, size=window.size[1:], strides=window.strides[1:], padding=window.padding[1:])
 
+    def along_one_row(self, x: TensorType) -> Self | None:
+        if x.rank != 3 or self.layout is not Layout.NHWC:
+            return None
+        window = self.window
+        return replace(self, size=(1, *window.size), strides=(1, *window.strides), padding=((0, 0), *window.padding))
+
     def separates_channels(self, x: TensorType) -> bool:
         return self.layout is Layout.NHWC
 
@@ -179,6 +185,10 @@ class AveragePool(Rescaling, Pool):
     def along_time(self, x: TensorType) -> Self | None:
         pool = super().along_time(x)
         return pool and replace(pool, counted_padding=self.counted_padding[1:])
+
+    def along_one_row(self, x: TensorType) -> Self | None:
+        pool = super().along_one_row(x)
+        return pool and replace(pool, counted_padding=self.counted_padding and ((0, 0), *self.counted_padding))
 
     def lowered_attributes(self, offset: int) -> dict[str, Any]:
         """Away from zero is up, for values that were never negative."""

@@ -64,6 +64,10 @@ class Reduction(Op):
         remaining = self._result_axes(permutation, x)
         return Relayout(moved, (permutation,), (tuple(map(sorted(remaining).index, remaining)),))
 
+    def along_one_row(self, x: TensorType) -> Op | None:
+        keeps_rows = self.keep_dims and self.reduced(x)[0] >= row_axes(x.shape)
+        return replace(self, axes=tuple(axis + 1 for axis in self.reduced(x))) if keeps_rows else None
+
     def _keeps_last_axis(self, x: TensorType) -> bool:
         return x.rank - 1 not in self.reduced(x)
 

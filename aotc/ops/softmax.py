@@ -54,6 +54,9 @@ class Normalizing(Op):
     def relayout(self, permutation: Permutation, x: TensorType) -> Relayout:
         return Relayout(replace(self, axis=permutation.index(self.axis % x.rank)), (permutation,), (permutation,))
 
+    def along_one_row(self, x: TensorType) -> Op | None:
+        return replace(self, axis=-1) if self.axis % x.rank == x.rank - 1 else None
+
     def _total_error(self, x: Value) -> float:
         """Relative, of a sum of positive terms along the axis."""
         return float(sum_error(np.ones(()), 2 * x.type.shape[self.axis]))

@@ -110,6 +110,9 @@ class Standardize(Op):
         is_within_rows = all(axis >= row_axes(x.shape) for axis in self.axes)
         return (RowSpans.same(row_count(x.shape)),) if is_within_rows else None
 
+    def along_one_row(self, x: TensorType) -> Op | None:
+        return replace(self, axes=tuple(axis + 1 for axis in self.axes)) if self.rows_needed(x) else None
+
     def relayout(self, permutation: Permutation, x: TensorType) -> Relayout | None:
         moved = replace(self, axes=tuple(sorted(map(permutation.index, self.axes))))
         fits = moved._is_nested_simply(x.with_shape([x.shape[axis] for axis in permutation]))

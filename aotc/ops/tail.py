@@ -87,6 +87,8 @@ class BiasAdd(Op):
     def along_time(self, x: TensorType, bias: TensorType) -> Op | None:
         return replace(self, axis=-1) if self.is_on_last_axis(x) else None
 
+    along_one_row = along_time
+
     def separates_channels(self, x: TensorType, bias: TensorType) -> bool:
         return self.is_on_last_axis(x)
 

@@ -189,7 +189,7 @@ class Trial:
         forms = [(name, _form(each)) for name, each in built.history.items()]
         return Counter(
             {
-                *(("kernel", self._labels.get(kernel, kernel.name)) for kernel in kernels),
+                *(("kernel", self._labels.get(getattr(kernel, "inner", kernel), kernel.name)) for kernel in kernels),
                 *(("pass", name) for (_, before), (name, after) in pairwise(forms) if before != after),
                 *(("operator", op.name) for node in self.graph.walk() for op in stages_of(node.op)),
                 *(("option", name) for name in self.options),

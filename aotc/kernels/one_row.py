@@ -1,0 +1,88 @@
+"""Computes a small tensor of short rows as if it were one long row.
+
+A kernel spends tens of cycles on finding each row and calling its tile, which is more than a few channels take. This
+saves them for any kernel, at the price of holding its tensors whole.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+from types import NoneType
+from typing import Any
+
+from aotc.ir import Node, Tensor, row_count
+from aotc.kernels.code import Call, define
+from aotc.kernels.contract import Job, Kernel, Traversal
+from aotc.ops.fused import fuse
+from aotc.ops.ranges import Ranges
+
+_LONGEST_ROW = 128  # in elements, beyond which there is little to save
+_MOST_BYTES = 8 << 10  # of a tensor
+
+
+def as_one_row(job: Job) -> Job | None:
+    """The same node, in which each tensor `[1, rows, ...]` is `[1, 1, rows, ...]`. None if it has no use for that."""
+    if not _has_short_rows(job.node):
+        return None
+    rank, ranges = job.node.output.type.rank, Ranges()
+    twins: dict[Tensor, Tensor] = {}
+
+    def twin(x: Tensor) -> Tensor:
+        if x not in twins:
+            shape = (x.shape[0], 1, *x.shape[1:]) if x.type.rank == rank else x.shape
+            twins[x] = Tensor(x.name, x.type.with_shape(shape), None if x.data is None else x.data.reshape(shape))
+            if not x.is_constant:
+                ranges[twins[x]] = replace(job.ranges[x], type=twins[x].type)
+        return twins[x]
+
+    stages = []
+    for stage in job.stages:
+        has_axis = any(x.type.quant and x.type.quant.axis and x not in twins for x in stage.inputs)
+        if has_axis or stage.output.type.rank != rank or not (op := stage.op.along_one_row(*stage.input_types)):
+            return None
+        inputs = tuple(map(twin, stage.inputs))
+        twins[stage.output] = Tensor(stage.output.name, op.output_type(*(x.type for x in inputs)))
+        stages.append(Node(op, inputs, (twins[stage.output],), stage.origins))
+    return Job(fuse(stages), ranges)
+
+
+def _has_short_rows(node: Node) -> bool:
+    if len(node.outputs) != 1 or not 3 <= node.output.type.rank <= 5 or node.output.shape[0] != 1:
+        return False
+    rows, computed = row_count(node.output.shape), [x for x in (*node.inputs, node.output) if not x.is_constant]
+    are_small = all(x.type.nbytes <= _MOST_BYTES for x in computed)
+    return rows > 1 and are_small and node.output.type.elements <= rows * _LONGEST_ROW
+
+
+class OneRow(Kernel):
+    """Stands for a kernel of the job that `as_one_row` gives."""
+
+    traversal = Traversal.WHOLE
+
+    def __init__(self, job: Job, inner: Kernel) -> None:
+        super().__init__(job)
+        self.inner, self.scratch_bytes, self.instruction_set = inner, inner.scratch_bytes, inner.instruction_set
+        self.least_cycles, self.extra_flash_bytes = inner.least_cycles, inner.extra_flash_bytes
+
+    @property
+    def name(self) -> str:
+        return f"{self.inner.name} as one row"
+
+    @property
+    def source(self) -> Any:
+        return self.inner.source
+
+    @property
+    def operands(self) -> tuple[Tensor, ...]:
+        own, inner = self.job.node, self.inner.job.node
+        originals = dict(zip((*inner.inputs, inner.output), (*own.inputs, own.output), strict=True))
+        return tuple(originals[x] for x in self.inner.operands)
+
+    def cycles(self, rows: int) -> float:
+        return self.inner.cycles(1)
+
+    def emit(self) -> Call:
+        call = self.inner.emit()
+        context = {"Params": type(call.parameters) if call.parameters else NoneType, "inner": call.function}
+        template = Path(__file__).with_suffix(".c.j2")
+        function = define(template, "aotc_one_row", frame_bytes=0, is_specialised=True, is_inline=True, **context)
+        return Call(function, call.parameters)

@@ -1,0 +1,42 @@
+"""Layers of short rows that are computed as one row."""
+
+import numpy as np
+import pytest
+
+from aotc.compiler.pipeline import build
+from aotc.kernels.one_row import OneRow
+from aotc.ops.linear import Conv1D
+from aotc.ops.pool import AveragePool, MaxPool
+from aotc.ops.reduction import Mean
+from aotc.ops.softmax import Softmax
+from aotc.options import Options
+from tests.support.graphs import Network
+from tests.support.running import assert_compiles_exactly
+
+
+def thin_sequence(steps=30):
+    net = Network(np.random.default_rng(0))
+    x = net.linear(Conv1D(padding=((4, 0),), dilations=(2,)), net.input((1, steps, 3)), (8, 3, 3), gain=1)
+    x = net.builder.add(MaxPool(size=(2,)), net.add(x, net.dense(x, 8, gain=1)))
+    x = net.builder.add(AveragePool(size=(3,), strides=(1,), padding=((1, 1),)), x)
+    mean = net.builder.add(Mean(axes=(-1,), keep_dims=True, scale=x.type.scale), x)
+    return net.finish(net.builder.add(Softmax(), net.add(x, mean)))
+
+
+def joined_layers(graph, **options):
+    choices = build(graph, Options(target="cortex-m4", **options)).program.lowered.choices
+    return {choice.best.job.stages[0].op.name for choice in choices if isinstance(choice.best, OneRow)}
+
+
+@pytest.mark.parametrize("target", ["host", "cortex-m4", "cortex-m55"])
+def test_the_results_are_those_of_the_rows(target):
+    assert_compiles_exactly(thin_sequence(), target, {"optimize": "speed"})
+
+
+def test_thin_layers_are_joined_for_speed():
+    assert {"conv1d", "dense", "add", "max_pool"} <= joined_layers(thin_sequence(), optimize="speed")
+
+
+def test_streamed_and_long_sequences_keep_their_rows():
+    assert not joined_layers(thin_sequence(), optimize="speed", stream_input=True)
+    assert not joined_layers(thin_sequence(20_000), optimize="speed")
