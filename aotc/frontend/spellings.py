@@ -42,7 +42,7 @@ _SPELLINGS = {
     "leaky_relu": ("LEAKY_RELU", ""),
     "log_softmax": ("LOG_SOFTMAX", "LogSoftmax"),
     "logistic": ("LOGISTIC", ""),
-    "loop": ("", "GRU LSTM RNN"),
+    "loop": ("WHILE", "GRU LSTM RNN"),
     "lstm": ("UNIDIRECTIONAL_SEQUENCE_LSTM", ""),
     "lstm_cell": ("UNIDIRECTIONAL_SEQUENCE_LSTM", "LSTM"),
     "matmul": ("BATCH_MATMUL", "Einsum Gemm MatMul QLinearMatMul"),

@@ -64,8 +64,6 @@ def test_the_text_form_is_recognised(load_bytes):
     [
         ("flex_op.tflite", ["FlexErf", "'lambda'", "SELECT_TF_OPS"]),
         ("custom_op.tflite", ["Erf", "'lambda'", "allow_custom_ops"]),
-        ("while_lstm_keras3.tflite", ["WHILE", "'lstm'", "unroll=True"]),
-        ("while_gru_hybrid.tflite", ["WHILE", "unroll=True"]),
         ("keras_model.keras", ["Keras archive", "load_model", "TFLiteConverter"]),
         ("lstm_bidirectional.tflite", ["misquantized", "0.002808", "0.004327", "unroll=True"]),
     ],

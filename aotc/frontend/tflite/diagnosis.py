@@ -41,8 +41,6 @@ def why_unsupported(code: str) -> str:
             "The model does not say what a custom operator computes. Build the layer from TFLite's own operators, "
             "and convert without allow_custom_ops; or define the operator, and give it with --plugin."
         )
-    if code == "WHILE":
-        return "Loops are not supported. A recurrent Keras layer becomes one unless it is unrolled:" + cures.UNROLL
     if code.endswith(("LSTM", "RNN")):
         return "This fused form is not supported. Unroll the recurrent layer:" + cures.UNROLL
     if code.startswith("CONV_3D"):

@@ -1,6 +1,8 @@
 """What a converter works with: one TFLite operator, and the means to add its meaning to the graph."""
 
+import copy
 import struct
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -10,17 +12,18 @@ from flatbuffers import flexbuffers
 from tflite import ActivationFunctionType
 
 from aotc.errors import InputError
-from aotc.frontend.limits import MAX_COMPUTED_ELEMENTS, check_count
-from aotc.frontend.tflite.records import SCALE_OF_ZEROS, Operator, StoredTensor
+from aotc.frontend.limits import MAX_COMPUTED_ELEMENTS, MAX_LOOP_DEPTH, MAX_NODES, check_count
+from aotc.frontend.tflite.names import layer_name
+from aotc.frontend.tflite.records import SCALE_OF_ZEROS, Model, Operator, StoredTensor
 from aotc.frontend.tflite.variables import Variables
 from aotc.ir import Array, DType, GraphBuilder, Op, Quant, Shape, Tensor, TensorType
 from aotc.ops.conversion import Dequantize
 from aotc.ops.movement import Reinterpret, Reshape
 from aotc.ops.reference import apply
 from aotc.ops.tail import Clamp
-from aotc.problems import Warn
+from aotc.problems import Problems, Warn
 
-Convert = Callable[["Layer"], Tensor | Sequence[Tensor] | None]
+Convert = Callable[["Layer"], Tensor | Sequence[Tensor | None] | None]
 _Convert = TypeVar("_Convert", bound=Convert)
 
 _ACTIVATION_BOUNDS = {
@@ -52,8 +55,8 @@ def converters() -> Mapping[str, Converter]:
 def converts(*codes: str, ignoring: Sequence[str] = ()) -> Callable[[_Convert], _Convert]:
     """Registers a converter for these operators.
 
-    It returns the tensor for each of the operator's outputs, or None if those are no tensors. An option that is set is
-    an error unless the converter reads it, or names it in `ignoring` as having no effect.
+    It returns the tensor for each of the operator's outputs, or None if that is empty or is no tensor. An option that
+    is set is an error unless the converter reads it, or names it in `ignoring` as having no effect.
     """
 
     def register(convert: _Convert) -> _Convert:
@@ -66,19 +69,39 @@ def converts(*codes: str, ignoring: Sequence[str] = ()) -> Callable[[_Convert], 
 class Context:
     """The graph so far, and the tensor in it that each stored tensor has become."""
 
-    def __init__(self, follows_litert: bool, warn: Warn) -> None:
-        self.warn = warn
+    def __init__(self, model: Model, follows_litert: bool, warn: Warn) -> None:
+        self.model, self.warn, self.problems = model, warn, Problems()
         self.follows_litert = follows_litert  # instead of TFLite Micro; `runtimes` says when
         self.builder = GraphBuilder()
         self.tensors: dict[StoredTensor, Tensor] = {}
         self.variables = Variables()
         self.converted: list[Layer] = []
-        self._elements_made = 0
+        self.runs: dict[Operator, int] = {}  # in one inference, of the operators in loops
+        self._positions = {operator: position for position, operator in enumerate(model.operators)}
+        self._spent = Counter[str]()
+        self._depth, self._times = 0, 1
+
+    def inner(self, steps: int = 1) -> "Context":
+        """For a subgraph that runs so many times. It has tensors of its own, and shares the problems and the limits."""
+        check_count("loops inside one another", self._depth + 1, MAX_LOOP_DEPTH)
+        inner = copy.copy(self)
+        inner.builder, inner.tensors, inner.converted = GraphBuilder(), {}, []
+        inner._depth, inner._times = self._depth + 1, self._times * steps
+        return inner
+
+    def layer(self, operator: Operator) -> "Layer":
+        """Of a subgraph, which many loops may share."""
+        self._spend("operations", 1, MAX_NODES)
+        self.runs[operator] = self._times
+        return Layer(self, operator, layer_name(operator, self._positions[operator]))
 
     def reserve(self, elements: int) -> None:
         """Before making constants that the file does not hold."""
-        self._elements_made += max(elements, 0)
-        check_count("elements in constants that it computes", self._elements_made, MAX_COMPUTED_ELEMENTS)
+        self._spend("elements in constants that it computes", max(elements, 0), MAX_COMPUTED_ELEMENTS)
+
+    def _spend(self, what: str, count: int, limit: int) -> None:
+        self._spent[what] += count
+        check_count(what, self._spent[what], limit)
 
     def tensor(self, stored: StoredTensor) -> Tensor:
         if stored.is_variable:

@@ -36,7 +36,8 @@ def outline(contents: bytes, path: Path | None, input_shapes: Mapping[str, Shape
             layer.code,
             tuple(summary(each) for each in operands if each and not each.is_constant),
             outputs,
-            _macs(layer, [summary(each) if each else _UNKNOWN for each in operands], (*outputs, _UNKNOWN)[0]),
+            importer.context.runs.get(layer.operator, 1)
+            * _macs(layer, [summary(each) if each else _UNKNOWN for each in operands], (*outputs, _UNKNOWN)[0]),
             weights.new_bytes({each: len(each.contents) for each in operands if each and _is_weight(each)}),
             importer.problems.reason(layer.code, layer.name),
         )

@@ -60,10 +60,13 @@ def split(layer: Layer) -> list[Tensor]:
 
 
 @converts("SPLIT_V", ignoring=["num_splits"])
-def split_v(layer: Layer) -> list[Tensor]:
+def split_v(layer: Layer) -> list[Tensor | None]:
+    """Keras 2 leaves an empty part unread, in a GRU that resets first."""
     x, sizes = layer.input(), layer.integers(1)
     axis = checked_axis(layer.integer(2), x.type.rank)
-    return _split(layer, x, axis, [x.shape[axis] - sum(sizes) - 1 if size == -1 else size for size in sizes])
+    lengths = [x.shape[axis] - sum(sizes) - 1 if size == -1 else size for size in sizes]
+    parts = iter(_split(layer, x, axis, list(filter(None, lengths))))
+    return [next(parts) if length else None for length in lengths]
 
 
 @converts("UNPACK", ignoring=["num"])
