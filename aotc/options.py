@@ -61,6 +61,8 @@ class Options:
     input_mean: tuple[str, ...] = _repeatable("Take pixels of 0 to 255, and subtract this from them.", "[NAME=]R,G,B")
     input_std: tuple[str, ...] = _repeatable("Take pixels of 0 to 255, and divide them by this.", "[NAME=]R,G,B")
     state: tuple[str, ...] = _repeatable("Keep an output as state, and feed it to an input.", "OUTPUT=INPUT")
+    hop: int | None = _option(Group.MODEL, "Take only the newest rows of a sliding window, so many at a time.", "ROWS")
+    hop_axis: int | None = _option(Group.MODEL, "The axis of the first input that those rows run along.", "AXIS")
     plugin: tuple[str, ...] = _repeatable("A Python file that defines custom operators.", "FILE")
     calibrate: str | None = _option(Group.MODEL, "Quantize a float model on these typical inputs.", "FILE")
     min_snr: float | None = _option(Group.MODEL, "The signal-to-noise ratio that quantizing must keep (20).", "DB")
@@ -117,6 +119,10 @@ class Options:
                 raise InputError(f"The section name {section!r} may hold only letters, digits, dots and underscores.")
         for limit in (self.ram_limit, self.flash_limit):
             parse_bytes(limit)
+        if self.hop is not None and self.hop < 1:
+            raise InputError(f"--hop takes the number of new rows in a run, which is at least 1, not {self.hop}.")
+        if self.hop is None and self.hop_axis is not None:
+            raise InputError("--hop-axis says where a window slides. Add --hop, with the number of new rows in a run.")
         if self.min_snr is not None and not 0 <= self.min_snr <= _MOST_DECIBELS:
             raise InputError(f"--min-snr takes from 0 to {_MOST_DECIBELS} decibels, such as 30, not {self.min_snr:g}.")
 

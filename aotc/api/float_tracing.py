@@ -11,6 +11,7 @@ from aotc.compiler.pipeline import Build
 from aotc.device.agent import Agent
 from aotc.device.protocol import Region
 from aotc.ir import Array, Tensor, Value
+from aotc.kernels.lowering import Advance
 from aotc.ops.tolerance import allowed_results
 
 _NEVER = -1
@@ -59,11 +60,15 @@ def trace_floats(build: Build, agent: Agent, sequence: Sequence[Sequence[Array]]
         recording = _Recording(build)
         for tensor, data in zip(program.graph.inputs, cases[-1], strict=True):
             recording.store(tensor, data)
+        state = agent.read(Region.STATE, 0, program.state_bytes) if program.state_bytes else b""
         for tensor, offset in program.state_offsets.items():
-            recording.store(tensor, agent.read(Region.STATE, offset, tensor.type.nbytes))
+            window = program.windows.get(tensor)
+            recording.store(tensor, window.in_order(state) if window else state[offset : offset + tensor.type.nbytes])
         for index, step in enumerate(program.plan.steps):
             if agent.run(index, index + 1).overrun:
                 return FloatTrace(Culprit(layer_of(build, index), index, None), [])
+            if isinstance(task := program.lowered.tasks[step.layer], Advance):  # its readers show what it really did
+                recording.store(task.node.output, task.op.evaluate(*map(recording.value, task.node.inputs)).tobytes())
             for write in final_writes(program.writes(step)):
                 if write.tensor is not program.lowered.streamed_input:
                     data = agent.read(Region.ARENA, write.arena_offset, write.nbytes)

@@ -20,7 +20,7 @@ from aotc.ir import DType, Graph, Shape, verify
 from aotc.ops.rescaling import BYTES
 from aotc.ops.window import Layout
 from aotc.options import Options, Several, by_name
-from aotc.passes.boundary import Wishes, adapt_boundary, tie_states
+from aotc.passes.boundary import Wishes, adapt_boundary, slide_input, tie_states
 from aotc.progress import Progress
 from aotc.quantize.calibration import Account, Precision, Request, calibrate, check_is_float
 
@@ -78,6 +78,8 @@ def import_fully(
     if (inputs, outputs) != (Wishes(), Wishes()):
         format = Format.TEXT if isinstance(model, Graph) else identify(read_file(Path(model)))[0]
         graph = adapt_boundary(graph, inputs, outputs, format.layout)
+    if options.hop is not None:
+        graph = slide_input(graph, options.hop, options.hop_axis)
     graph = add_features(graph, options, notes.append)
     verify(graph)
     return Imported(graph, tuple(notes), account)

@@ -32,6 +32,7 @@ from aotc.passes.loops import hoist_products, open_loops, straighten_loops, trim
 from aotc.passes.misquantized import describe_misquantized_layers
 from aotc.passes.sequences import unwrap_sequences
 from aotc.passes.signed import make_signed
+from aotc.passes.sliding import expand_slides, find_slides, reuse_rows
 from aotc.passes.spectra import drop_energy_masks
 from aotc.passes.tables import tabulate
 from aotc.passes.transposed import expand_transposed_convs
@@ -47,6 +48,7 @@ PASSES: tuple[Pass, ...] = (
     open_loops,
     fold_constants,
     drop_energy_masks,
+    find_slides,
     lower_float_layers,
     defer_broadcasts,
     convert_layout,
@@ -63,6 +65,8 @@ PASSES: tuple[Pass, ...] = (
     fuse_tails,
     settle_constant_channels,
     prune_channels,
+    reuse_rows,
+    expand_slides,
     fuse_edge_transposes,
     split_batches,
     copy_states_that_are_results,

@@ -10,12 +10,12 @@ from aotc.asm import Routine
 from aotc.emit_c.program import Program
 from aotc.emit_c.rings import Formula, row_function
 from aotc.emit_c.shared import Builds, Constants, Definitions
-from aotc.ir import Array, Tensor
+from aotc.ir import Array, Node, Tensor
 from aotc.kernels.code import Definition, Struct, assembled, support
 from aotc.kernels.contract import Kernel
 from aotc.kernels.literals import literal
 from aotc.kernels.loop import LoopKernel
-from aotc.kernels.lowering import Commit, Receive, Task
+from aotc.kernels.lowering import Advance, Commit, Receive, Task
 from aotc.kernels.rows import row_bytes
 from aotc.kernels.selection import describe
 
@@ -41,7 +41,7 @@ class LayerWriter:
         self.program, self._stem = program, stem
         self.constants: Constants = outer.constants if outer else Constants()
         self.definitions: Definitions = outer.definitions if outer else Definitions(*row_function(program.all_rings))
-        own_dtype = np.dtype(np.uint16 if program.plan.arena_bytes <= 1 << 16 else np.uint32)
+        own_dtype = np.dtype(np.uint16 if program.greatest_row_offset <= 1 << 16 else np.uint32)
         self.offset_dtype: np.dtype[Any] = outer.offset_dtype if outer else own_dtype
         self._ring_names: dict[Formula, str] = outer._ring_names if outer else {}
         self._ports: str = (f"inner_{outer._ports}" if outer._ports else "ports") if outer else ""
@@ -61,6 +61,9 @@ class LayerWriter:
             return _plus(f"(int8_t *){self.constants.add(root.data, name, builds)}", offset)
         if root in self.program.lowered.ports:
             return _plus(f"{self._ports}[{self.program.lowered.ports[root]}]", offset)
+        if root in self.program.lowered.state_rings:
+            window, (row, column) = self.program.windows[root], divmod(offset, row_bytes(root))
+            return f"state + {window.offset + column} + *({window.rows_from(self._slots(root, builds), row)})"
         if root in self.program.state_offsets:
             return _plus("state", self.program.state_offsets[root] + offset)
         return _plus("arena", self.program.row_offsets(tensor)[0])
@@ -68,6 +71,11 @@ class LayerWriter:
     def rows(self, tensor: Tensor, name: str, builds: Builds = Builds.ALL) -> str:
         """An initialiser for an aotc_rows."""
         self.use("aotc_rows", builds)
+        root, offset = self.program.lowered.views[tensor]
+        if root in self.program.lowered.state_rings and tensor.type.nbytes > row_bytes(root):
+            window = self.program.windows[root]
+            table = window.rows_from(self._slots(root, builds), offset // row_bytes(root))
+            return f"{{{_plus('state', window.offset)}, {table}, 0}}"
         if self.program.is_contiguous(tensor):
             return f"{{{self.address(tensor, name, builds)}, NULL, {row_bytes(tensor)}}}"
         offsets, ring = self.program.row_offsets(tensor), self.program.rings.get(tensor)
@@ -81,6 +89,24 @@ class LayerWriter:
     def use(self, helper: str, builds: Builds = Builds.ALL) -> None:
         self.definitions.add(filter(None, [support(helper)]), builds)
 
+    def _slots(self, ring: Tensor, builds: Builds) -> str:
+        self.use("aotc_load_word", builds)
+        window = self.program.windows[ring]
+        return self.constants.add(window.slot_offsets.astype(self.offset_dtype), f"aotc_slots{window.offset}", builds)
+
+    def _advance(self, index: int, node: Node) -> Layer:
+        window = self.program.windows[node.inputs[0]]
+        sources = [self.address(each, f"aotc_layer{index}_rows") for each in node.inputs[1:]]
+        if window.head_offset is None:
+            lines, description = list(window.shifting(sources)), "slides a window by moving its contents"
+        else:
+            lines = list(window.turning(self._slots(window.tensor, Builds.ALL), sources))
+            description = "slides a window round its ring"
+        for helper in ("aotc_store_word", "aotc_copy_words", "aotc_move_down"):
+            if any(helper in line for line in lines):
+                self.use(helper)
+        return Layer(index, node.source_names, description, {Builds.ALL: ["(void)first, (void)end;", *lines]})
+
     def _ring(self, ring: Formula, builds: Builds) -> str:
         name = self._ring_names.setdefault(ring, f"aotc_ring{len(self._ring_names)}")
         source = f"static const aotc_ring {name} = {{{', '.join(f'{field}u' for field in ring)}}};"
@@ -91,6 +117,8 @@ class LayerWriter:
     def _layer(self, index: int, task: Task) -> Layer:
         if isinstance(task, Receive):
             return Layer(index, (task.input.name,), "rows from the caller", {})
+        if isinstance(task, Advance):
+            return self._advance(index, task.node)
         if isinstance(task, Commit):
             copy = self._copy(task.state.current, task.state.next, f"{self._stem}{index}_next")
             body = [copy] if self._ports else ["(void)first, (void)end;", copy]

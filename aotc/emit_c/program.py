@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from aotc.emit_c.rings import Formula, Period, find_ring
+from aotc.emit_c.windows import HEAD_BYTES, StateWindow
 from aotc.ir import Array, Graph, Tensor, row_count
 from aotc.kernels.loop import LoopKernel
-from aotc.kernels.lowering import Commit, Lowered, Receive
+from aotc.kernels.lowering import Advance, Lowered, Receive
 from aotc.kernels.rows import row_bytes, traversed_rows
 from aotc.kernels.selection import Choice
 from aotc.plan import ARENA_ALIGNMENT, SHORT_ROWS, Plan, Step
@@ -40,8 +41,28 @@ class Program:
         return {state.current: sum(sizes[:index]) for index, state in enumerate(self.graph.states)}
 
     @property
+    def heads(self) -> range:
+        """The bytes of the state that hold the heads of its rings. They follow its tensors."""
+        start = sum(_aligned(state.current.type.nbytes) for state in self.graph.states)
+        return range(start, start + HEAD_BYTES * len(self.lowered.state_rings))
+
+    @property
     def state_bytes(self) -> int:
-        return sum(_aligned(state.current.type.nbytes) for state in self.graph.states)
+        return _aligned(self.heads.stop)
+
+    @cached_property
+    def windows(self) -> dict[Tensor, StateWindow]:
+        """The states that slide."""
+        found, heads = {}, iter(self.heads[::HEAD_BYTES])
+        for node, op in (task for task in self.lowered.tasks if isinstance(task, Advance)):
+            head = next(heads) if (window := node.inputs[0]) in self.lowered.state_rings else None
+            found[window] = StateWindow(node, op, self.state_offsets[window], head)
+        return found
+
+    @property
+    def greatest_row_offset(self) -> int:
+        """A bound on what its tables of rows hold."""
+        return max([self.plan.arena_bytes, *(ring.type.nbytes for ring in self.lowered.state_rings)])
 
     def row_offsets(self, tensor: Tensor, rows: range | None = None) -> Array:
         """Of a tensor in the arena: of all its rows, or of these."""
@@ -88,13 +109,13 @@ class Program:
     def origins(self, step: Step) -> tuple[str, ...]:
         """The user's own names for the layers that a step works on."""
         task = self.lowered.tasks[step.layer]
-        if isinstance(task, Choice):
+        if isinstance(task, Choice | Advance):
             return task.node.source_names
         return (task.input.name if isinstance(task, Receive) else task.state.current.name,)
 
     def multiplications(self, step: Step) -> int:
         task = self.lowered.tasks[step.layer]
-        if isinstance(task, Receive | Commit):
+        if not isinstance(task, Choice):
             return 0
         total, rows = task.node.op.multiplications(*task.node.input_types), traversed_rows(task.best)
         return total * len(self.kernel_rows(step)) // rows

@@ -155,17 +155,18 @@ class Emitter:
         return table(steps, "aotc_schedule") | {"repeats": None if repeats is None else table(repeats, "aotc_repeats")}
 
     def _initial_states(self) -> list[dict[str, Any]]:
-        """One that is the same byte throughout needs no copy in flash."""
-        found = []
+        """Flash holds one period of each, and nothing of one that is the same byte throughout."""
+        found, heads = [], self.program.heads
         for index, state in enumerate(self.program.graph.states):
-            contents = np.frombuffer(state.initial.tobytes(), np.uint8)
-            is_uniform = not np.ptp(contents)
-            copy = not is_uniform and self._writer.constants.add(
-                state.initial, f"aotc_state{index}_initial", Builds.ALL
+            contents = state.initial.tobytes()
+            period = (contents * 2).index(contents, 1)
+            pattern = np.frombuffer(contents[:period], np.uint8)
+            copy = period > 1 and self._writer.constants.add(pattern, f"aotc_state{index}_initial", Builds.ALL)
+            offset = self.program.state_offsets[state.current]
+            found.append(
+                {"offset": offset, "nbytes": len(contents), "byte": contents[0], "copy": copy, "period": period}
             )
-            address = self._writer.address(state.current, "")
-            found.append({"address": address, "nbytes": len(contents), "byte": int(contents[0]), "copy": copy})
-        return found
+        return found + [{"offset": heads.start, "nbytes": len(heads), "byte": 0, "copy": False}] * bool(heads)
 
     def _stream(self) -> dict[str, Any] | None:
         lowered = self.program.lowered

@@ -1,6 +1,6 @@
 """The intermediate representation: typed tensors, immutable graphs, and the interface of an operator."""
 
-from aotc.ir.claims import ElementCost, Permutation, Relayout
+from aotc.ir.claims import Crop, ElementCost, Permutation, Reach, Reaches, Relayout
 from aotc.ir.graph import Graph, GraphBuilder, Labels, Node, State, Tensor
 from aotc.ir.op import InvalidOperandsError, Op, operators, requires
 from aotc.ir.rows import RowSpans, row_count
@@ -9,6 +9,7 @@ from aotc.ir.verify import InvalidGraphError, verify
 
 __all__ = [
     "Array",
+    "Crop",
     "DType",
     "ElementCost",
     "Graph",
@@ -21,6 +22,8 @@ __all__ = [
     "Permutation",
     "Quant",
     "Range",
+    "Reach",
+    "Reaches",
     "Relayout",
     "RowSpans",
     "Shape",

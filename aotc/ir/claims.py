@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum, auto
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
 
 from aotc.ir.rows import RowSpans
 from aotc.ir.types import Array, Range, TensorType
@@ -24,6 +24,34 @@ class Relayout:
     op: "Op"
     inputs: tuple[Permutation | None, ...]
     outputs: tuple[Permutation | None, ...]
+
+
+@dataclass(frozen=True)
+class Reach:
+    """Index y along an axis of the output reads `extent` indices of an operand's `axis`, from `start + y * stride`.
+
+    Indices outside the operand are padding.
+    """
+
+    axis: int
+    extent: int = 1
+    stride: int = 1
+    start: int = 0
+
+    def read_by(self, indices: range) -> range:
+        return range(self.start + indices.start * self.stride, self.start + indices[-1] * self.stride + self.extent)
+
+
+# For each operand. None is one that every index reads whole.
+Reaches = tuple[Reach | None, ...]
+
+
+class Crop(NamedTuple):
+    """A stretch of `length` indices along an `axis` of the output, and how much of what it reads is padding."""
+
+    axis: int
+    length: int
+    padding: tuple[int, int]
 
 
 class ElementCost(IntEnum):
@@ -60,6 +88,18 @@ class Claims:
     def rows_needed(self, *operands: Any, **_: Any) -> tuple[RowSpans, ...] | None:
         """From operand types, the rows of each operand that each output row reads; None takes whole tensors."""
         return None
+
+    def reach_along(self, *arguments: Any, **_: Any) -> Reaches | None:
+        """From an axis of the output and the operand types, what each index reads, if all are computed alike."""
+        axis, *operands = arguments
+        if not self.elementwise:
+            return None
+        own_axes = ((x, axis + x.rank - max(each.rank for each in operands)) for x in operands)
+        return tuple(Reach(own) if own >= 0 and x.shape[own] > 1 else None for x, own in own_axes)
+
+    def cropped(self, *arguments: Any, **_: Any) -> "Op":
+        """From a `Crop` and the operand types, what computes that stretch from only the indices that it reaches."""
+        return cast("Op", self)
 
     def value_range(self, *operands: Any, **_: Any) -> Range | None:
         """From operand `Range`s, bounds on the output; None if its type is all that is known."""

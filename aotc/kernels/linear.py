@@ -97,6 +97,7 @@ class LinearKernel(Kernel):
     """The base of matrix and depthwise kernels. `tensors` is the input, the output, then any residual."""
 
     computes: Operators = (Dense, Conv)
+    finds_each_row = True
     is_float = False
 
     def __init__(self, job: Job) -> None:

@@ -1,5 +1,6 @@
 """Turns a graph into tasks for kernels, and those into a problem for the planner."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,6 +9,7 @@ from typing import NamedTuple
 
 from aotc.errors import InputError
 from aotc.ir import Graph, Node, RowSpans, State, Tensor, row_count
+from aotc.ir.rows import row_axes
 from aotc.kernels.contract import Job, KernelFactory, Traversal
 from aotc.kernels.loop import LoopKernel, ports_of, step_graph
 from aotc.kernels.rows import TensorSpans, reads_and_writes, row_bytes, traversed_rows, whole
@@ -15,7 +17,11 @@ from aotc.kernels.selection import Choice, Preferences, Selector
 from aotc.kernels.views import Views
 from aotc.ops.loop import Loop
 from aotc.ops.ranges import analyse_ranges
-from aotc.plan import Access, Buffer, Layer, Problem
+from aotc.ops.sliding import SlideWindow, slides_in_place
+from aotc.plan import SHORT_ROWS, Access, Buffer, Layer, Problem
+
+_LEAST_RING_BYTES = 96  # fewer are as quick to move
+_LEAST_RING_ROW_BYTES = 4  # of a long ring, which takes as many bytes of flash for each row
 
 
 class Receive(NamedTuple):
@@ -30,7 +36,14 @@ class Commit(NamedTuple):
     state: State
 
 
-Task = Choice | Receive | Commit
+class Advance(NamedTuple):
+    """Slides a window in the state."""
+
+    node: Node
+    op: SlideWindow
+
+
+Task = Choice | Receive | Commit | Advance
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,14 +87,12 @@ class Lowered:
         graph = self.graph
         given = set(graph.inputs) - {self.streamed_input}
         kept = {*graph.outputs.values(), *(given if self.keeps_inputs else ())}
-        contiguous, viewed = given | kept, defaultdict(list)
+        contiguous, viewed = given | kept | self._needed_end_to_end, defaultdict(list)
         for tensor in (*graph.inputs, *graph.outputs.values()):
             viewed[self.views[tensor].root].append(tensor)
         for reads, writes in self.spans:
-            for tensor, spans in (*reads, *writes):
+            for tensor, _ in (*reads, *writes):
                 viewed[self.views[tensor].root].append(tensor)
-                if not spans.first.any() and (spans.end == row_count(tensor.shape)).all():
-                    contiguous.add(tensor)
         states = {state.current for state in graph.states}
         return {
             root: Buffer(
@@ -102,6 +113,27 @@ class Lowered:
         layers = [self._layer(task, *spans) for task, spans in zip(self.tasks, self.spans, strict=True)]
         return Problem([*self.buffers.values(), *([self.cursor] if self.cursor else [])], layers)
 
+    @cached_property
+    def state_rings(self) -> set[Tensor]:
+        """The windows whose rows stay where they are as it slides, since every reader can find them there."""
+        rings = {task.node.inputs[0] for task in self.tasks if isinstance(task, Advance) and _is_worth_a_ring(task)}
+        for tensor in (tensor for reads, _ in self.spans for tensor, _ in reads):
+            root, offset = self.views[tensor]
+            is_in_one_row = offset % row_bytes(root) + tensor.type.nbytes <= row_bytes(root)
+            if not is_in_one_row and (tensor in self._needed_end_to_end or not self._has_whole_rows(tensor)):
+                rings.discard(root)
+        return rings
+
+    @cached_property
+    def _needed_end_to_end(self) -> set[Tensor]:
+        found = set()
+        for task, (reads, writes) in zip(self.tasks, self.spans, strict=True):
+            finds_rows = isinstance(task, Choice) and task.best.finds_each_row and task.portable.finds_each_row
+            for tensor, spans in (*reads[finds_rows:], *writes):
+                if not spans.first.any() and (spans.end == row_count(tensor.shape)).all():
+                    found.add(tensor)
+        return found
+
     def _has_whole_rows(self, tensor: Tensor) -> bool:
         root, offset = self.views[tensor]
         return row_bytes(tensor) == row_bytes(root) and offset % row_bytes(root) == 0
@@ -121,8 +153,9 @@ class Lowered:
         rows = len((*read, *written)[0][1].first)
         if isinstance(task, Receive):
             return Layer(task.input.name, rows, reads, writes, cycles=lambda _: 0)
-        if isinstance(task, Commit):
-            return Layer(task.state.current.name, rows, reads, writes, cycles=lambda _: 0, is_barrier=True)
+        if isinstance(task, Commit | Advance):
+            name = task.state.current.name if isinstance(task, Commit) else task.node.label
+            return Layer(name, rows, reads, writes, cycles=lambda _: 0, is_barrier=True)
         best, twins = task.best, (task.best, task.portable)
         kernel_rows_per_row = traversed_rows(best) // rows
         leads = [kernel.lead for kernel in twins if kernel.lead is not None]
@@ -197,16 +230,38 @@ class Lowering:
 
 
 def _with_commits(choices: Sequence[Choice], graph: Graph, views: Views) -> Iterator[Task]:
-    """Commits each state as soon as its old value has been read and its new one computed."""
-    last_read = {views[tensor].root: i for i, choice in enumerate(choices) for tensor in choice.node.inputs}
-    last_written = {views[tensor].root: i for i, choice in enumerate(choices) for tensor in choice.node.outputs}
+    """Commits each state as soon as its old value has been read and its new one computed. Windows advance instead."""
+    advances = [Advance(*each) for each in slides_in_place(graph).items()]
+    tasks, windows = list(_with_advances(choices, advances, views)), {each.node.inputs[0] for each in advances}
+    last_read = {views[tensor].root: i for i, task in enumerate(tasks) for tensor in task.node.inputs}
+    last_written = {views[tensor].root: i for i, task in enumerate(tasks) for tensor in task.node.outputs}
     due = defaultdict(list)
-    for state in graph.states:
+    for state in (state for state in graph.states if state.current not in windows):
         due[max(last_read.get(state.current, -1), last_written.get(views[state.next].root, -1))].append(Commit(state))
     yield from due[-1]
-    for position, choice in enumerate(choices):
-        yield choice
+    for position, task in enumerate(tasks):
+        yield task
         yield from due[position]
+
+
+def _with_advances(choices: Sequence[Choice], advances: list[Advance], views: Views) -> Iterator[Choice | Advance]:
+    """Windows advance in their own order, each before it is first read."""
+    counts, done = {each.node.inputs[0]: count for count, each in enumerate(advances, 1)}, 0
+    for choice in choices:
+        due = max([done, *(counts.get(views[tensor].root, 0) for tensor in choice.node.inputs)])
+        yield from advances[done:due]
+        yield choice
+        done = due
+    yield from advances[done:]
+
+
+def _is_worth_a_ring(advance: Advance) -> bool:
+    window, axis = advance.node.inputs[0], advance.op.axis
+    moves_rows = axis < row_axes(window.shape) and math.prod(window.shape[:axis]) == 1
+    is_table_small = row_count(window.shape) <= SHORT_ROWS or row_bytes(window) >= _LEAST_RING_ROW_BYTES
+    return (
+        moves_rows and is_table_small and window.type.nbytes - advance.node.inputs[1].type.nbytes >= _LEAST_RING_BYTES
+    )
 
 
 def _spans_of(task: Task) -> tuple[TensorSpans, TensorSpans]:
@@ -214,4 +269,6 @@ def _spans_of(task: Task) -> tuple[TensorSpans, TensorSpans]:
         return [], [(task.input, RowSpans.same(row_count(task.input.shape)))]
     if isinstance(task, Commit):
         return whole([task.state.next], 1), []
+    if isinstance(task, Advance):
+        return whole(task.node.inputs[1:], 1), []
     return reads_and_writes(task.best)

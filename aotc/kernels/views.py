@@ -6,6 +6,7 @@ from typing import NamedTuple
 from aotc.ir import Graph, Node, Tensor
 from aotc.kernels.contract import is_one_of
 from aotc.ops.movement import Concat, Reinterpret, Reshape, Slice
+from aotc.ops.sliding import SlideWindow
 
 
 class View(NamedTuple):
@@ -20,13 +21,21 @@ class Views:
         self._sources, self._results = set(graph.sources), set(graph.results)
         self._packed = self._sources if is_body else set()
         self._states = {state.current for state in graph.states}
-        self.computed_nodes = [node for node in graph.nodes if not (self._narrow(node) or self._join(node))]
+        self.computed_nodes = [
+            node for node in graph.nodes if not (self._narrow(node) or self._join(node) or self._slide(node))
+        ]
 
     def __getitem__(self, tensor: Tensor) -> View:
         offset = 0
         while parent := self._parents.get(tensor):
             tensor, offset = parent.root, offset + parent.offset
         return View(tensor, offset)
+
+    def _slide(self, node: Node) -> bool:
+        """A window slides where it is, in the state. The passes leave no other kind."""
+        if is_one_of(node.op, SlideWindow):
+            self._parents[node.output] = View(node.inputs[0], 0)
+        return is_one_of(node.op, SlideWindow)
 
     def _narrow(self, node: Node) -> bool:
         """Makes a reshape or a slice a view of its input."""

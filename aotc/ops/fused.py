@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from aotc.ir import Array, Node, Op, Range, RowSpans, Tensor, TensorType, Value, requires
+from aotc.ir import Array, Crop, Node, Op, Range, Reach, Reaches, RowSpans, Tensor, TensorType, Value, requires
 from aotc.ops.ranges import output_range
 from aotc.ops.reference import apply
 
@@ -49,6 +49,19 @@ class Fused(Op):
                 return None
             spans += needed[bool(index) :]
         return tuple(spans)
+
+    def reach_along(self, axis: int, *operands: TensorType) -> Reaches | None:
+        reaches: list[Reach | None] = []
+        for index, (stage, types) in enumerate(self._typed_stages(operands)):
+            own = stage.reach_along(axis, *types)
+            if own is None or (index and own[0] != Reach(axis) and types[0].shape[axis] > 1):
+                return None
+            reaches += own[bool(index) :]
+        return tuple(reaches)
+
+    def cropped(self, crop: Crop, *operands: TensorType) -> Op:
+        first, types = next(self._typed_stages(operands))
+        return Fused(stages=(first.cropped(crop, *types), *self.stages[1:]))
 
     def multiplications(self, *operands: TensorType) -> int:
         return sum(stage.multiplications(*types) for stage, types in self._typed_stages(operands))

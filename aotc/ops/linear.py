@@ -8,11 +8,14 @@ import numpy as np
 
 from aotc.ir import (
     Array,
+    Crop,
     DType,
     Op,
     Permutation,
     Quant,
     Range,
+    Reach,
+    Reaches,
     Relayout,
     RowSpans,
     Shape,
@@ -106,6 +109,9 @@ class Dense(Linear):
     def rows_needed(self, x: TensorType, weights: TensorType) -> tuple[RowSpans, ...]:
         return RowSpans.same(row_count(x.shape)), RowSpans.every(row_count(x.shape), weights.shape[0])
 
+    def reach_along(self, axis: int, x: TensorType, weights: TensorType) -> Reaches | None:
+        return (Reach(axis), None) if axis < x.rank - 1 else None
+
     def value_range(self, x: Range, weights: Range) -> Range | None:
         return self._sum_range(x, weights, sees_padding=False)
 
@@ -170,6 +176,13 @@ class Conv(Linear):
             return None
         spans = self.window(weights).rows_needed(x.shape)
         return spans, RowSpans.every(len(spans.first), row_count(weights.shape))
+
+    def reach_along(self, axis: int, x: TensorType, weights: TensorType) -> Reaches | None:
+        reach = self.window(weights).reach_along(axis, self.layout)
+        return (reach, None) if reach else None
+
+    def cropped(self, crop: Crop, x: TensorType, weights: TensorType) -> Op:
+        return replace(self, padding=self.window(weights).cropped_padding(crop, self.layout))
 
     def value_range(self, x: Range, weights: Range) -> Range | None:
         return self._sum_range(x, weights, self.reads_padding()) if self.layout is Layout.NHWC else None

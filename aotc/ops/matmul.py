@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from aotc.ir import Array, DType, Relayout, RowSpans, Shape, TensorType, Value, requires, row_count
+from aotc.ir import Array, DType, Reach, Reaches, Relayout, RowSpans, Shape, TensorType, Value, requires, row_count
 from aotc.ops.elementwise import broadcasts
 from aotc.ops.fixed_point import Multiplier, Rounding, wrap_int32
 from aotc.ops.float_error import magnitudes, sum_error
@@ -78,6 +78,11 @@ class MatMul(Rescaling):
             return None
         rows = row_count(output.shape)
         return RowSpans.same(rows), RowSpans.every(rows, row_count(b.shape))
+
+    def reach_along(self, axis: int, a: TensorType, b: TensorType) -> Reaches | None:
+        """Only where `b` is one matrix."""
+        is_free = not self.transpose_a and axis < a.rank - 1 and b.rank <= a.rank and set(b.shape[:-2]) <= {1}
+        return (Reach(axis), None) if is_free else None
 
     def multiplications(self, a: TensorType, b: TensorType) -> int:
         return self.infer(a, b).elements * self.depth(a)

@@ -8,11 +8,14 @@ import numpy as np
 
 from aotc.ir import (
     Array,
+    Crop,
     ElementCost,
     Op,
     Permutation,
     Quant,
     Range,
+    Reach,
+    Reaches,
     Relayout,
     RowSpans,
     Shape,
@@ -23,7 +26,7 @@ from aotc.ir import (
 )
 from aotc.ir.rows import row_axes
 from aotc.ops.elementwise import Elementwise
-from aotc.ops.rearrangement import Permuting, Separable, strides
+from aotc.ops.rearrangement import Permuting, Separable, find_axis, strides, with_item
 from aotc.ops.window import Padding
 
 
@@ -62,6 +65,13 @@ class Reshape(Movement):
 
     def evaluate(self, x: Value) -> Array:
         return x.data.reshape(self.shape)
+
+    def reach_along(self, axis: int, x: TensorType) -> Reaches | None:
+        found = find_axis(x.shape, math.prod(self.shape[:axis]), strides(self.shape)[axis])
+        return found and (Reach(found[0], extent=found[1], stride=found[1]),)
+
+    def cropped(self, crop: Crop, x: TensorType) -> Op:
+        return Reshape(shape=with_item(self.shape, crop.axis, crop.length))
 
     def value_range(self, x: Range) -> Range:
         channels = (self.shape or (1,))[-1]
@@ -117,6 +127,9 @@ class Transpose(Permuting):
     def evaluate(self, x: Value) -> Array:
         return x.data.transpose(self.permutation)
 
+    def reach_along(self, axis: int, x: TensorType) -> Reaches:
+        return (Reach(self.permutation[axis]),)
+
     def source_axes(self, rank: int) -> Permutation:
         return self.permutation
 
@@ -157,6 +170,12 @@ class Pad(Padded):
 
     def evaluate(self, x: Value) -> Array:
         return np.pad(x.data, self.padding, constant_values=self.fill(x.type))
+
+    def reach_along(self, axis: int, x: TensorType) -> Reaches:
+        return (Reach(axis, start=-self.padding[axis][0]),)
+
+    def cropped(self, crop: Crop, x: TensorType) -> Op:
+        return replace(self, padding=with_item(self.padding, crop.axis, crop.padding))
 
     def source_axes(self, rank: int) -> Permutation:
         return tuple(range(rank))
@@ -213,6 +232,14 @@ class Slice(Movement, Separable):
     def source_indices(self, x: TensorType) -> tuple[Array, ...]:
         return tuple(map(np.array, self.indices))
 
+    def reach_along(self, axis: int, x: TensorType) -> Reaches | None:
+        indices = self.indices[axis]
+        return (Reach(axis, stride=indices.step, start=indices.start),) if indices.step > 0 else None
+
+    def cropped(self, crop: Crop, x: TensorType) -> Op:
+        starts, shape = with_item(self.starts, crop.axis, 0), with_item(self.shape, crop.axis, crop.length)
+        return replace(self, starts=starts, shape=shape)
+
     def relayout(self, permutation: Permutation, x: TensorType) -> Relayout:
         starts, shape, steps = (
             each and tuple(each[axis] for axis in permutation) for each in (self.starts, self.shape, self.steps)
@@ -251,6 +278,9 @@ class Concat(Movement):
         owners = [np.full(part.shape[: row_axes(output)], index) for index, part in enumerate(parts)]
         taken = [np.concatenate(owners, axis).ravel() == index for index in range(len(parts))]
         return tuple(RowSpans(np.cumsum(is_taken) - is_taken, np.cumsum(is_taken)) for is_taken in taken)
+
+    def reach_along(self, axis: int, *parts: TensorType) -> Reaches | None:
+        return None if axis == self.axis % parts[0].rank else (Reach(axis),) * len(parts)
 
     def value_range(self, *parts: Range) -> Range:
         output = self.infer(*(part.type for part in parts))

@@ -7,7 +7,21 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from aotc.ir import Array, DType, Op, Permutation, Range, Relayout, RowSpans, Shape, TensorType, Value, requires
+from aotc.ir import (
+    Array,
+    Crop,
+    DType,
+    Op,
+    Permutation,
+    Range,
+    Reaches,
+    Relayout,
+    RowSpans,
+    Shape,
+    TensorType,
+    Value,
+    requires,
+)
 from aotc.ops.fixed_point import Multiplier, Rounding, divide_away
 from aotc.ops.float_error import LEAST_NORMAL, magnitudes, sum_error
 from aotc.ops.rescaling import NARROW, Rescaling, numbers
@@ -52,6 +66,13 @@ class Pool(Op):
 
     def rows_needed(self, x: TensorType) -> tuple[RowSpans, ...] | None:
         return (self.window.rows_needed(x.shape),) if self.layout is Layout.NHWC else None
+
+    def reach_along(self, axis: int, x: TensorType) -> Reaches | None:
+        reach = self.window.reach_along(axis, self.layout)
+        return (reach,) if reach else None
+
+    def cropped(self, crop: Crop, x: TensorType) -> Self:
+        return replace(self, padding=self.window.cropped_padding(crop, self.layout))
 
     def relayout(self, permutation: Permutation, x: TensorType) -> Relayout | None:
         layout = self.layout.after(permutation)
@@ -181,6 +202,11 @@ class AveragePool(Rescaling, Pool):
         ratio = x.type.scale / self.result_scale(x.type)
         low, high = np.floor(low * ratio + 0.49), np.ceil(high * ratio - 0.49)
         return Range.between(self.infer(x.type), self.stored(low, x.type), self.stored(high, x.type))
+
+    def cropped(self, crop: Crop, x: TensorType) -> Self:
+        padding = self.window.cropped_padding(crop, self.layout)
+        counted = np.minimum(self.counted_padding, padding).tolist() if self.counted_padding else ()
+        return replace(self, padding=padding, counted_padding=tuple(map(tuple, counted)))
 
     def along_time(self, x: TensorType) -> Self | None:
         pool = super().along_time(x)

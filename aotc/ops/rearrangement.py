@@ -7,11 +7,13 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from aotc.ir import Array, DType, Op, Permutation, Range, RowSpans, Shape, TensorType, row_count
 
+_T = TypeVar("_T")
 FILL = -(1 << 40)  # in place of an offset; so far below zero that every sum which includes it is negative
 
 
@@ -86,3 +88,15 @@ def combine(offsets: Sequence[Array]) -> Array:
 def strides(shape: Shape) -> Shape:
     """In elements."""
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def find_axis(shape: Shape, outer: int, stride: int) -> tuple[int, int] | None:
+    """The axis that lies within `outer` repeats, and how many of its indices span `stride` elements, if any do."""
+    for axis, own in enumerate(strides(shape)):
+        if shape[axis] > 1 and math.prod(shape[:axis]) == outer and stride % own == 0:
+            return axis, stride // own
+    return None
+
+
+def with_item(items: tuple[_T, ...], index: int, item: _T) -> tuple[_T, ...]:
+    return (*items[:index], item, *items[index + 1 :])

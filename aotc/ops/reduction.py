@@ -12,6 +12,8 @@ from aotc.ir import (
     Op,
     Permutation,
     Range,
+    Reach,
+    Reaches,
     Relayout,
     RowSpans,
     Shape,
@@ -58,6 +60,10 @@ class Reduction(Op):
         rows = row_count(self.result_shape(x))
         first, last = (extreme(sources, self.reduced(x)).reshape(rows, -1) for extreme in (np.min, np.max))
         return (RowSpans(first.min(1), last.max(1) + 1),)
+
+    def reach_along(self, axis: int, x: TensorType) -> Reaches | None:
+        own = self._result_axes(range(x.rank), x)[axis]
+        return None if own in self.reduced(x) else (Reach(own),)
 
     def relayout(self, permutation: Permutation, x: TensorType) -> Relayout:
         moved = replace(self, axes=tuple(sorted(permutation.index(axis) for axis in self.reduced(x))))

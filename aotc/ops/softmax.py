@@ -4,7 +4,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from aotc.ir import Array, DType, Op, Permutation, Quant, Relayout, RowSpans, TensorType, Value, requires, row_count
+from aotc.ir import (
+    Array,
+    DType,
+    Op,
+    Permutation,
+    Quant,
+    Reach,
+    Reaches,
+    Relayout,
+    RowSpans,
+    TensorType,
+    Value,
+    requires,
+    row_count,
+)
 from aotc.ops.activations import signed_unit_type
 from aotc.ops.fixed_math import (
     ONE,
@@ -50,6 +64,9 @@ class Normalizing(Op):
 
     def rows_needed(self, x: TensorType) -> tuple[RowSpans, ...] | None:
         return (RowSpans.same(row_count(x.shape)),) if self.axis % x.rank == x.rank - 1 else None
+
+    def reach_along(self, axis: int, x: TensorType) -> Reaches | None:
+        return None if axis == self.axis % x.rank else (Reach(axis),)
 
     def relayout(self, permutation: Permutation, x: TensorType) -> Relayout:
         return Relayout(replace(self, axis=permutation.index(self.axis % x.rank)), (permutation,), (permutation,))

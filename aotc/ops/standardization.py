@@ -12,6 +12,8 @@ from aotc.ir import (
     Op,
     Permutation,
     Quant,
+    Reach,
+    Reaches,
     Relayout,
     RowSpans,
     Shape,
@@ -112,6 +114,9 @@ class Standardize(Op):
 
     def along_one_row(self, x: TensorType) -> Op | None:
         return replace(self, axes=tuple(axis + 1 for axis in self.axes)) if self.rows_needed(x) else None
+
+    def reach_along(self, axis: int, x: TensorType) -> Reaches | None:
+        return None if axis in self.axes else (Reach(axis),)
 
     def relayout(self, permutation: Permutation, x: TensorType) -> Relayout | None:
         moved = replace(self, axes=tuple(sorted(map(permutation.index, self.axes))))

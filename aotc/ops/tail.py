@@ -13,6 +13,8 @@ from aotc.ir import (
     Permutation,
     Quant,
     Range,
+    Reach,
+    Reaches,
     Relayout,
     RowSpans,
     TensorType,
@@ -67,6 +69,9 @@ class BiasAdd(Op):
 
     def rows_needed(self, x: TensorType, bias: TensorType) -> tuple[RowSpans, ...]:
         return RowSpans.same(row_count(x.shape)), RowSpans.every(row_count(x.shape), 1)
+
+    def reach_along(self, axis: int, x: TensorType, bias: TensorType) -> Reaches | None:
+        return None if axis == self.axis % x.rank else (Reach(axis), None)
 
     def value_range(self, x: Range, bias: Range) -> Range | None:
         if x.type.dtype is DType.FLOAT32 or not self.is_on_last_axis(x.type):

@@ -8,7 +8,7 @@ from enum import StrEnum
 
 import numpy as np
 
-from aotc.ir import Array, Permutation, RowSpans, Shape
+from aotc.ir import Array, Crop, Permutation, Reach, RowSpans, Shape
 
 Padding = tuple[tuple[int, int], ...]  # (before, after) for each axis
 
@@ -33,6 +33,9 @@ class Layout(StrEnum):
 
     def spatial(self, shape: Shape) -> Shape:
         return shape[1:-1] if self is Layout.NHWC else shape[2:]
+
+    def spatial_axes(self, rank: int) -> range:
+        return range(1, rank - 1) if self is Layout.NHWC else range(2, rank)
 
     def channels(self, shape: Shape) -> int:
         return shape[self.channel_axis(len(shape))]
@@ -95,6 +98,18 @@ class Window:
         axes = zip(layout.spatial(shape), self.strides, self.padding, strict=True)
         spans = (max(length, stride) + sum(padding) for length, stride, padding in axes)
         return shape[0] * layout.channels(shape) * math.prod(spans)
+
+    def reach_along(self, axis: int, layout: Layout) -> Reach | None:
+        """Of an axis of the image, unless it holds the channels."""
+        axes = layout.spatial_axes(len(self.size) + 2)
+        if axis not in axes:
+            return None if axis else Reach(0)
+        own = axes.index(axis)
+        return Reach(axis, self.extent[own], self.strides[own], -self.padding[own][0])
+
+    def cropped_padding(self, crop: Crop, layout: Layout) -> Padding:
+        axes = layout.spatial_axes(len(self.size) + 2)
+        return tuple(crop.padding if axis == crop.axis else own for axis, own in zip(axes, self.padding, strict=True))
 
     def rows_needed(self, nhwc: Shape) -> RowSpans:
         batch, height = nhwc[:2]

@@ -155,6 +155,7 @@ class WindowKernel(TiledKernel):
     """A tile under a strategy. `tensors` is the input and the output."""
 
     micro: WindowMicroKernel
+    finds_each_row = True
 
     def __init__(self, job: Job, tile: WindowTile, strategy: Callable[[Slide, WindowTile], Windows]) -> None:
         super().__init__(job, tile)

@@ -22,6 +22,7 @@ from tests.support.graphs import random_values
 from tests.support.movements import KINDS, random_movement
 
 _MOST_ELEMENTS = 20_000
+_OTHER_TYPES = (DType.UINT8, DType.INT16, DType.FLOAT32)
 _SAME_SHAPE = {"strides": (1, 1), "padding": "same"}
 _FAMILIES = [*cases.ALL, cases.chain, cases.quantized_binary, cases.quantized_binary, cases.pool, cases.reduce]
 
@@ -337,6 +338,27 @@ class _TallGrower(_Grower):
         usual = {"strides": self.pick((1, 1), (1, 1), (1, 1), (2, 2)), "dilations": (1, 1)}
         kernel = kernel or self.pick((3, 3), (3, 3), (3, 3), (3, 3), (1, 1), (5, 5))
         return super().conv(x, filters, kernel, groups, **usual | choices)
+
+
+class _SequenceGrower(_Grower):
+    """Stateless, on a window that is long enough for rows to outlast a run."""
+
+    step_counts, recency = (2, 3, 4, 5), 6
+
+    def first_input(self):
+        time, channels = int(self.rng.integers(12, 60)), self.pick(1, 3, 4, 8, self.channels())
+        spatial = self.pick((time,), (time,), (time, 1), (1, time), (time // 2, self.pick(2, 3, 5)))
+        return self.input((self.pick(*[1] * 12, 2), *spatial, channels), self.pick(*[DType.INT8] * 6, *_OTHER_TYPES))
+
+    def delay(self, x):
+        return self.padded(x)
+
+    def accumulation(self, x):
+        return self.residual(x)
+
+
+def random_sequence_network(rng, linear_share):
+    return _SequenceGrower(rng, wildness=rng.choice([0, 0.15])).grow(linear_share)
 
 
 class _CaseOn(cases.Case):

@@ -27,11 +27,14 @@ from aotc.passes.layout import convert_layout
 from aotc.plan import packing
 from aotc.targets.cores import TARGETS
 from tests.support import arithmetic_cases, tflite_stateful
-from tests.support.differential.networks import random_network
+from tests.support.differential.networks import random_network, random_sequence_network
 from tests.support.differential.sound import random_front_end
 from tests.support.graphs import pick, random_inputs
 from tests.support.layout_graphs import random_nchw_graph
 from tests.support.running import oracle_for
+
+_HOP_PERIOD = 6  # in seeds
+_MOST_RUNS = 40
 
 
 def _recurrent(rng):
@@ -75,6 +78,13 @@ def with_tie(rng, graph):
     outputs = {**graph.outputs, "next": builder.add(step, fresh, tied)}
     graph = replace(graph, inputs=(*graph.inputs, fresh), nodes=(*graph.nodes, *builder.nodes), outputs=outputs)
     return graph, {"state": f"next={tied.name}"}
+
+
+def random_hop(rng, graph, options):
+    """Mostly along the longest axis, by the caller's count of axes."""
+    shape = read_model(graph, Options(**options))[0].inputs[0].shape
+    axis = pick(rng, *[int(np.argmax(shape))] * 9, int(rng.integers(len(shape))))
+    return {"hop": min(pick(rng, 1, 1, 2, 2, 3, 4, 4, 6, 12, 1000), shape[axis]), "hop_axis": axis}
 
 
 def random_options(rng, graph):
@@ -123,12 +133,21 @@ def _build_within_limits(graph, options):
 
 def random_trial(core, seed):
     """The host also runs models that were compiled for other cores, through their portable twins."""
+    if seed % _HOP_PERIOD == _HOP_PERIOD - 1:
+        return random_hop_trial(core, seed)
     rng = np.random.default_rng([seed, *core.encode()])
     graph = random_graph(rng, pick(rng, 0.1, 0.3, 0.7) if core == "host" else pick(rng, 0.4, 0.9, 1))
     target = pick(rng, *TARGETS) if core == "host" and rng.random() < 0.15 else core
     graph, tie = with_tie(rng, graph) if rng.random() < 0.08 else (graph, {})
     options = random_options(rng, tie_states(graph, [*tie.values()])) | tie | {"target": target}
     return Trial(core, seed, graph, options, draws_kernels=rng.random() < 0.5)
+
+
+def random_hop_trial(core, seed):
+    rng = np.random.default_rng([seed, *core.encode()])
+    graph = random_sequence_network(rng, pick(rng, 0.5, 0.9, 1))
+    options = random_options(rng, graph) | {"target": core}
+    return Trial(core, seed, graph, options | random_hop(rng, graph, options), draws_kernels=rng.random() < 0.5)
 
 
 def kernel_label(factory):
@@ -175,11 +194,17 @@ class Trial:
         """The inputs of each run in a sequence, and its outputs by the reference of the graph as imported."""
         graph = self.built.graph
         reference = oracle_for(graph, self.built.program.graph)
-        inputs = [random_inputs(self.rng, graph) for _ in range(3 + bool(graph.states))]
+        inputs = [random_inputs(self.rng, graph) for _ in range(3 + bool(graph.states) + self._runs_to_fill_windows)]
         for array, tensor in zip(inputs[1], graph.inputs, strict=True):
             if tensor.type.dtype in (DType.INT8, DType.UINT8, DType.INT16):  # the greatest sums
                 array[self.rng.random(array.shape) < pick(self.rng, 0.9, 1)] = pick(self.rng, *tensor.type.dtype.limits)
         return [(each, reference.run(each)) for each in inputs]
+
+    @property
+    def _runs_to_fill_windows(self):
+        """Each ring then goes all the way round."""
+        windows = self.built.program.windows.values()
+        return min(max((each.tensor.shape[each.op.axis] // each.op.hop for each in windows), default=0), _MOST_RUNS)
 
     @cached_property
     def reached(self):

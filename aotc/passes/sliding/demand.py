@@ -1,0 +1,92 @@
+"""Goes backwards from a graph's results, to find which rows of each moving tensor a run computes and which it keeps."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from aotc.ir import Node, Tensor
+from aotc.passes.sliding.motion import Motion, Motions, overlap, touching
+
+
+@dataclass(frozen=True)
+class Supply:
+    """Where the rows that are read come from. Each reader finds all of its own in `window`, or in one of the rest."""
+
+    computed: tuple[range, ...]  # for this run alone
+    window: range = range(0)  # kept as state
+    reused: range = range(0)  # those of the window that the last run left there
+
+    @property
+    def refills(self) -> tuple[range, ...]:
+        """What is computed into the window: its newest rows, and then any oldest."""
+        ends = range(self.reused.stop, self.window.stop), range(self.window.start, self.reused.start)
+        return tuple(filter(None, ends))
+
+
+class Demand:
+    def __init__(self, motions: Motions, keeps_oldest: bool = True) -> None:
+        """Unless it `keeps_oldest`, rows that only the window's padded start reads are computed again."""
+        self.motions, graph = motions, motions.graph
+        self.supplies: dict[Tensor, Supply] = {}
+        self._read: defaultdict[Tensor, list[range]] = defaultdict(list)
+        windows = {node.inputs[0] for node in motions.windows}
+        self._read_whole(
+            [*graph.outputs.values(), *(each.next for each in graph.states if each.current not in windows)]
+        )
+        for node in reversed(graph.nodes):
+            if node in motions.windows:
+                motion = motions.of[node.output]
+                read = [*self._read[node.output], motion.steady[-motion.hop :]]
+                self.supplies[node.output] = _supply(read, motion, keeps_oldest=True)
+            if node not in motions.reaches:
+                self._read_whole(node.inputs)
+                continue
+            self.supplies[node.output] = _supply(self._read[node.output], motions.of[node.output], keeps_oldest)
+            for rows in self.stretches(node).values():
+                for x, reach in zip(node.inputs, motions.reaches[node], strict=True):
+                    if reach:
+                        self._read[x].append(overlap(reach.read_by(rows), range(x.shape[reach.axis])))
+
+    def stretches(self, node: Node) -> dict[range, range]:
+        """Each run of rows that a node must give, with those that it computes for it: it cannot read only padding."""
+        supply, stretches = self.supplies[node.output], {}
+        for wanted in sorted((*supply.computed, *supply.refills), key=lambda rows: rows.start):
+            first, end = wanted.start, wanted.stop
+            for x, reach in zip(node.inputs, self.motions.reaches[node], strict=True):
+                if reach:
+                    first, end = min(first, touching(reach, x)[-1]), max(end, touching(reach, x)[0] + 1)
+            stretches[wanted] = range(first, end)
+        return stretches
+
+    def multiplications(self, node: Node) -> int:
+        """In one run."""
+        whole = node.op.multiplications(*node.input_types)
+        if node not in self.motions.reaches:
+            return whole
+        rows = node.output.shape[self.motions.of[node.output].axis]
+        return whole * sum(map(len, self.stretches(node).values())) // rows
+
+    def _read_whole(self, tensors: Iterable[Tensor]) -> None:
+        for x in tensors:
+            if motion := self.motions.of.get(x):
+                self._read[x].append(range(x.shape[motion.axis]))
+
+
+def _supply(read: Iterable[range], motion: Motion, keeps_oldest: bool) -> Supply:
+    runs = _merged(read)
+    steady_runs = [rows for rows in runs if overlap(rows, motion.steady)][0 if keeps_oldest else -1 :]
+    if steady_runs:
+        window = range(steady_runs[0].start, steady_runs[-1].stop)
+        if reused := overlap(window, motion.steady)[: -motion.hop]:
+            return Supply(tuple(rows for rows in runs if not overlap(rows, window)), window, reused)
+    return Supply(tuple(runs))
+
+
+def _merged(runs: Iterable[range]) -> list[range]:
+    merged: list[range] = []
+    for rows in sorted(runs, key=lambda rows: rows.start):
+        if merged and rows.start <= merged[-1].stop:
+            merged[-1] = range(merged[-1].start, max(merged[-1].stop, rows.stop))
+        else:
+            merged.append(rows)
+    return merged
