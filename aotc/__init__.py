@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from aotc.api.compiling import compile
     from aotc.api.explaining import explain
     from aotc.api.hooks import hook
+    from aotc.api.imaging import image
     from aotc.api.inspecting import inspect
     from aotc.api.profiling import profile
     from aotc.api.projects import project
@@ -38,6 +39,7 @@ __all__ = [
     "compile",
     "explain",
     "hook",
+    "image",
     "inspect",
     "plugin",
     "profile",
@@ -54,6 +56,7 @@ _MODULES = {
     "compile": "aotc.api.compiling",
     "explain": "aotc.api.explaining",
     "hook": "aotc.api.hooks",
+    "image": "aotc.api.imaging",
     "inspect": "aotc.api.inspecting",
     "profile": "aotc.api.profiling",
     "project": "aotc.api.projects",

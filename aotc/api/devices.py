@@ -1,5 +1,6 @@
 """What the commands that run a model share: from a build and its options to a device that answers."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -15,7 +16,9 @@ from aotc.device.image import describe_fault
 from aotc.device.model import Case, Feed, Firmware, Interface
 from aotc.device.process import split_words
 from aotc.device.rig import DEFAULT_TIMEOUT, Rig
-from aotc.errors import ToolError
+from aotc.device.slots.format import ImageTensor, ModelImage
+from aotc.device.slots.linking import Outline, through_image
+from aotc.errors import InputError, ToolError
 from aotc.ir import Array
 from aotc.options import Options
 from aotc.progress import Progress
@@ -23,6 +26,7 @@ from aotc.targets.boards import Board, find_board, stand_in
 
 # The agent's own data, its guard bytes, and the stack beneath a step.
 _AGENT_RAM_BYTES = 768
+_CONVENTIONS = ("keeps_inputs", "streams_input", "sample_rate")  # of a signature, which every image of a model shares
 
 
 def board_of(options: Options) -> Board:
@@ -66,6 +70,26 @@ def firmware_of(build: Build) -> Firmware:
     return Firmware(build.files, interface_of(build), build_id, options.cc, options.cflags, options.link)
 
 
+def outline_of(build: Build) -> Outline:
+    """Converters shuffle a model's inputs and outputs, so those of one type and shape are told apart by name."""
+    signature = build.signature
+    sides = signature.inputs, signature.outputs
+    inputs, outputs = (tuple(ImageTensor(str(x.dtype), x.shape, x.scale, x.zero_point) for x in side) for side in sides)
+    kinds = [Counter((port.dtype, port.shape) for port in side) for side in sides]
+    names = [[x.name for x in side if count[x.dtype, x.shape] > 1] for side, count in zip(sides, kinds, strict=True)]
+    conventions = {"names": any(names) and names} | {name: getattr(signature, name) for name in _CONVENTIONS}
+    return Outline(inputs, outputs, {name: value for name, value in conventions.items() if value})
+
+
+def _firmware_around(build: Build, image: ModelImage) -> Firmware:
+    if (image.header.build_id, image.header.target) != (build.signature.build_id, build.target.name):
+        raise InputError(
+            f"The image was built for {image.header.target} from another model, with other options or by another "
+            "release of aotc. Give the model and the options that `aotc image` was given."
+        )
+    return through_image(firmware_of(build), outline_of(build), build.target, image)
+
+
 def layer_of(build: Build, step: int) -> str:
     """The user's own names for what a step of the schedule computes."""
     return ", ".join(build.program.origins(build.program.plan.steps[step]))
@@ -82,12 +106,12 @@ def require_fit(board: Board, builds: Sequence[Build], *, agent: bool = True, ex
 
 
 @contextmanager
-def open_device(build: Build) -> Iterator[tuple[Agent, Setup]]:
+def open_device(build: Build, image: ModelImage | None = None) -> Iterator[tuple[Agent, Setup]]:
     """Within the block, a processor fault becomes an error that names the layer."""
     board, rig, setup = board_of(build.options), rig_of(build.options), None
     require_fit(board, [build])
     try:
-        with connect(firmware_of(build), board, rig) as (agent, setup):
+        with connect(_firmware_around(build, image) if image else firmware_of(build), board, rig) as (agent, setup):
             yield agent, setup
     except FaultError as fault:
         what = describe_fault(board.target.architecture, fault.pc, fault.cause, setup.image if setup else None)

@@ -3,16 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from aotc.compiler.fitting import fit
 from aotc.compiler.importing import Model, read_model, read_outline
 from aotc.compiler.insight import describe_float_layers
 from aotc.compiler.pipeline import PASSES, resolve_target, run_passes
+from aotc.device.slots.format import ImageHeader, ModelImage, is_image
 from aotc.emit_c.signature import Memory
 from aotc.emit_c.source import Settings
 from aotc.errors import BudgetError, InputError
 from aotc.frontend.outline import LayerSummary, TensorSummary, outline_graph
+from aotc.ir import Graph
 from aotc.options import Options
 from aotc.passes.misquantized import describe_misquantized_layers
 from aotc.targets.boards import Board, find_board, shipped_boards
@@ -41,6 +44,7 @@ class Inspection:
     memory: Memory | None = None  # on the target, or without one in portable C
     boards: tuple[BoardFit, ...] = ()
     notes: tuple[str, ...] = ()
+    image: ImageHeader | None = None  # if the file is a model's image, which has no layers to show
 
     @property
     def macs(self) -> int:
@@ -54,6 +58,8 @@ class Inspection:
 def inspect(model: Model, options: Options | None = None, **overrides: Any) -> Inspection:
     """A model that cannot be compiled gives a `problem`. Only a file that is no model, or is damaged, is an error."""
     options = (options or Options()).updated(overrides)
+    if not isinstance(model, Graph) and is_image(Path(model)):
+        return _of_image(ModelImage.read(Path(model)).header)
     target = resolve_target(options) if options.target or options.board else None
     outline = read_outline(model, options)
     inspection = Inspection(outline.inputs, outline.outputs, outline.layers)
@@ -79,6 +85,14 @@ def inspect(model: Model, options: Options | None = None, **overrides: Any) -> I
         boards=tuple(_fit(each, options.optimize, memory_for) for each in boards if target in (None, each.target)),
         notes=(*notes, *describe_misquantized_layers(imported), *describe_float_layers(graph, target)),
     )
+
+
+def _of_image(header: ImageHeader) -> Inspection:
+    inputs, outputs = (
+        tuple(TensorSummary(f"{side}{index}", **vars(each)) for index, each in enumerate(tensors))
+        for side, tensors in (("input", header.inputs), ("output", header.outputs))
+    )
+    return Inspection(inputs, outputs, (), target=header.target, image=header)
 
 
 def _fit(board: Board, goal: str, memory_for: Callable[[str], Memory]) -> BoardFit:

@@ -18,6 +18,7 @@ from aotc.data import Cases, Data, generate_cases, read_cases
 from aotc.data.labels import class_numbers, predicted_class
 from aotc.device.agent import Agent, RunReport
 from aotc.device.connect import Setup
+from aotc.device.slots.format import ModelImage
 from aotc.errors import InputError
 from aotc.ir import Array
 from aotc.options import Options
@@ -101,13 +102,18 @@ def verify(
     save_input: Path | str | None = None,
     progress: Progress | None = None,
     report: Path | str | None = None,
+    image: Path | str | None = None,
     **overrides: Any,
 ) -> Verification:
     """Runs the first `cases` of `data`, or generated ones. It stops at a mismatch, and traces that to its layer.
 
-    With `every_layer`, the first case is also compared after each step of the schedule.
+    With `every_layer`, the first case is also compared after each step of the schedule. With an `image` of the model,
+    that file is what runs, at its own address and for its own core.
     """
-    built = build(model, (options or Options()).updated(overrides), progress)
+    options, sent = (options or Options()).updated(overrides), ModelImage.read(Path(image)) if image else None
+    if sent and not (options.target or options.board):
+        options = replace(options, target=sent.header.target)
+    built = build(model, options, progress)
     chosen = choose_cases(built, data, labels, cases)
     result = verify_build(
         built,
@@ -117,6 +123,7 @@ def verify(
         every_layer=every_layer,
         save_input=save_input,
         progress=progress,
+        image=sent,
     )
     if report:
         write_report(built, report, verdict=str(result))
@@ -152,6 +159,7 @@ def verify_build(
     every_layer: bool = True,
     save_input: Path | str | None = None,
     progress: Progress | None = None,
+    image: ModelImage | None = None,
 ) -> Verification:
     """Runs the first `count` of the cases."""
     comparison, labels = Comparison(built.graph, cases), None if cases.labels is None else cases.labels[:count]
@@ -159,7 +167,7 @@ def verify_build(
     is_sequence = bool(built.graph.states) and not independent
     first_output = next(iter(built.graph.outputs.values()))
     reports, predictions, mismatch = list[RunReport](), list[int](), None
-    with open_device(built) as (agent, setup):
+    with open_device(built, image) as (agent, setup):
         report_progress(agent, cases, progress)
         judge = Judge(built, agent, cases, is_sequence)
         for index, expected in enumerate(reference_outputs(built.graph, cases, independent)):
@@ -180,7 +188,7 @@ def verify_build(
             mismatch = Mismatch(0, None, culprit, _save(cases, range(1), save_input))
     stack_bytes = max((report.stack_bytes for report in reports), default=0)
     return Verification(
-        place=setup.place,
+        place=setup.place + (f", from the image at {image.header.address:#010x}" if image else ""),
         compiler=setup.compiler,
         cases=len(reports),
         is_exact=judge.is_exact,

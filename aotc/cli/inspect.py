@@ -19,6 +19,8 @@ _MOST_TENSORS_SHOWN = 3
 def command(model: ModelArgument, options: Options, as_json: JsonFlag = False) -> None:
     """Show a model's inputs, outputs and layers, what is unsupported, and the boards that it fits.
 
+    Of a file from `aotc image`, it shows the header.
+
     Example: aotc inspect model.tflite --target cortex-m4
     """
     with progress_bar("Inspecting"):
@@ -28,6 +30,9 @@ def command(model: ModelArgument, options: Options, as_json: JsonFlag = False) -
         return
     if inspection.outputs:
         _say_boundary(inspection)
+    if inspection.image:
+        say(str(inspection.image))
+    elif inspection.outputs:
         _say_layers(inspection)
     if inspection.problem:
         say(f"It cannot be compiled. {inspection.problem}")

@@ -40,6 +40,9 @@ def command(
     save_input: Annotated[Path, typer.Option(metavar="FILE", help="Where an input that fails is saved.")] = Path(
         "mismatch.npz"
     ),
+    image: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Run this file from `aotc image`, in place of a linked model.")
+    ] = None,
     junit: JunitFile = None,
     report: ReportFile = None,
     as_json: JsonFlag = False,
@@ -62,6 +65,7 @@ def command(
             save_input=save_input,
             progress=progress,
             report=report,
+            image=image,
         )
         suite.add("outputs", str(result), failure=result.mismatch)
     if as_json:

@@ -21,7 +21,7 @@ from aotc.device.templates import write_files
 from aotc.device.toolchain import find_toolchain
 from aotc.errors import InputError, ToolError
 from aotc.targets.boards import Board, stand_in
-from aotc.targets.cores import Architecture
+from aotc.targets.cores import Architecture, Target
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,11 @@ def connect(firmware: Firmware, board: Board, rig: Rig) -> Iterator[tuple[Agent,
         baud=rig.baud or board.baud,
         flash_command=rig.flash_command or board.flash_command,
     )
+    if firmware.slot and (rig.elf or not (rig.is_emulated or (rig.flash and board.is_bare_metal))):
+        raise InputError(
+            "--image runs in firmware that aotc builds and starts itself. Leave out --elf, and use an emulator, "
+            "or --flash on a board that is not built with Arduino."
+        )
     with ExitStack() as stack:
         work = stack.enter_context(scratch_directory())
         link, setup = (_emulate if rig.is_emulated else _attach)(firmware, board, rig, work, stack)
@@ -53,7 +58,8 @@ def build(firmware: Firmware, board: Board, work: Path) -> tuple[Path, str]:
     """The image that serves the agent on this board, and the compiler that built it."""
     toolchain = find_toolchain(board.target, firmware.cc, firmware.cflags, firmware.link)
     write_files(work / "model", firmware.files)
-    return build_agent_firmware(work / "model", firmware.model, board, toolchain, work), toolchain.description
+    program = build_agent_firmware(work / "model", firmware.model, board, toolchain, work, firmware.slot)
+    return program, toolchain.description
 
 
 def _image(firmware: Firmware, board: Board, rig: Rig, work: Path) -> tuple[Image, str | None]:
@@ -76,6 +82,12 @@ def _emulate(firmware: Firmware, board: Board, rig: Rig, work: Path, stack: Exit
             raise InputError(f"QEMU has no {board.name}, so {rig.elf} needs the real board. Give its --port.")
         notes = (f"QEMU has no {board.name}, so only its core was emulated. Give --port to use the board itself.",)
         board = stand_in(target)
+    if firmware.slot and not board.flash.holds(firmware.slot):
+        lack = f"QEMU's {board.name} has no flash at {firmware.slot.origin:#x}"
+        if not (target.unicorn and unicorn.is_installed()):
+            cure = "Run: pip install 'aotc[sim]', or give" if target.unicorn else "Give"
+            raise ToolError(f"{lack}. {cure} a --board that has, or the real one with --port and --flash.")
+        return _in_unicorn(firmware, target, rig, work, stack, (f"{lack}, and unicorn counts no instructions.",))
     if find_qemu(board):
         image, compiler = _image(firmware, board, rig, work)
         if not rig.elf and image.flash_bytes > asked_for.flash.bytes:
@@ -87,10 +99,16 @@ def _emulate(firmware: Firmware, board: Board, rig: Rig, work: Path, stack: Exit
         raise ToolError(f"Running this on {target.name} needs QEMU. {install_hint(board)}.")
     if not unicorn.is_installed():
         raise ToolError(f"No emulator is installed. {install_hint(board)}, or run: pip install 'aotc[sim]'")
+    note = f"The vector cores, instruction counts and real UARTs need QEMU. {install_hint(board)}."
+    return _in_unicorn(firmware, target, rig, work, stack, (*notes, note))
+
+
+def _in_unicorn(
+    firmware: Firmware, target: Target, rig: Rig, work: Path, stack: ExitStack, notes: tuple[str, ...]
+) -> tuple[Link, Setup]:
     board = unicorn.with_mailbox(stand_in(target))
     image, compiler = _image(firmware, board, rig, work)
-    note = f"The vector cores, instruction counts and real UARTs need QEMU. {install_hint(board)}."
-    setup = Setup(f"{target.name} in the unicorn emulator", compiler, image, notes=(*notes, note))
+    setup = Setup(f"{target.name} in the unicorn emulator", compiler, image, notes=notes)
     return stack.enter_context(unicorn.unicorn_link(board, image)), setup
 
 

@@ -8,18 +8,18 @@ from aotc.device.model import Interface
 from aotc.device.templates import TEMPLATES, render, verbatim, write_files
 from aotc.device.toolchain import Toolchain
 from aotc.errors import BudgetError, InputError, ToolError
-from aotc.targets.boards import Board
+from aotc.targets.boards import Board, Region
 
 LINKER_SCRIPT = "link.ld"
 
 
-def startup_files(board: Board) -> dict[str, str]:
+def startup_files(board: Board, slot: Region | None = None) -> dict[str, str]:
     """The start-up code and the linker script, by file name."""
     family = board.target.family
     return {
         "aotc_startup.h": verbatim("startup/aotc_startup.h"),
         "aotc_startup.c": render(f"startup/{family.startup}", units=family.units),
-        LINKER_SCRIPT: render("startup/link.ld", board=board),
+        LINKER_SCRIPT: render("startup/link.ld", board=board, slot=slot),
     }
 
 
@@ -47,7 +47,9 @@ def port_files(board: Board) -> dict[str, str]:
     return files
 
 
-def build_agent_firmware(sources: Path, model: Interface, board: Board, toolchain: Toolchain, work: Path) -> Path:
+def build_agent_firmware(
+    sources: Path, model: Interface, board: Board, toolchain: Toolchain, work: Path, slot: Region | None = None
+) -> Path:
     """Builds the model in `sources` into firmware that only serves the agent."""
     files = (
         agent_files([model]) | port_files(board) | {"main.c": render("agent/main.c", bare_metal=board.is_bare_metal)}
@@ -56,14 +58,21 @@ def build_agent_firmware(sources: Path, model: Interface, board: Board, toolchai
     objects = toolchain.compile(sorted(sources.glob("*.c")), sources)
     if not board.is_bare_metal:
         return toolchain.link([*support, *objects], work / "firmware.exe", [f"-I{work}", "-iquote", str(sources)])
-    return link_image(board, toolchain, objects, support, work, ["-iquote", str(sources), "-DAOTC_PORT_MAY_SLEEP"])
+    flags = ["-iquote", str(sources), "-DAOTC_PORT_MAY_SLEEP"]
+    return link_image(board, toolchain, objects, support, work, flags, slot)
 
 
 def link_image(
-    board: Board, toolchain: Toolchain, objects: Sequence[Path], sources: Sequence[Path], work: Path, flags: list[str]
+    board: Board,
+    toolchain: Toolchain,
+    objects: Sequence[Path],
+    sources: Sequence[Path],
+    work: Path,
+    flags: list[str],
+    slot: Region | None = None,
 ) -> Path:
     """Links objects with the board's start-up code and other support code, which are compiled with `flags`."""
-    startup = [path for path in write_files(work, startup_files(board)) if path.suffix == ".c"]
+    startup = [path for path in write_files(work, startup_files(board, slot)) if path.suffix == ".c"]
     support = toolchain.compile([*startup, *sources], work, ["-Os", "-fno-lto", "-w", f"-I{work}", *flags])
     link_flags = [f"-T{work / LINKER_SCRIPT}", "-Wl,--gc-sections", "-Wl,--entry=reset_handler"]
     try:
@@ -72,6 +81,11 @@ def link_image(
         if overflow := re.search(r"region [`'](FLASH|RAM)':? overflowed by (\d+) bytes", str(error)):
             memory, region = ("flash", board.flash) if overflow[1] == "FLASH" else ("RAM", board.ram)
             raise does_not_fit(board, memory, region.bytes + int(overflow[2]), region.bytes) from None
+        if slot and "overlap" in str(error):
+            raise InputError(
+                f"The slot at {slot.origin:#x} leaves no room for the firmware that tests it on {board.name}. "
+                "Build the image for a slot further into the flash."
+            ) from None
         raise
 
 

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from aotc.targets.boards import Region
+
 Case = Sequence[bytes]  # the bytes of each input, or of each output, of one inference
 
 
@@ -48,3 +50,4 @@ class Firmware:
     cc: str | None = None
     cflags: str = ""
     link: tuple[str, ...] = ()
+    slot: Region | None = None  # where the section .aotc_slot goes, if the model is an image

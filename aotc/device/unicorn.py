@@ -41,6 +41,16 @@ def unicorn_link(board: Board, image: Image) -> Iterator[QueueLink]:
             thread.join(POLL_SECONDS)
 
 
+def _page_runs(regions: list[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    """Whole pages that cover these addresses and sizes, and do not overlap."""
+    end = 0
+    for address, size in sorted(regions):
+        start, stop = max(end, address - address % _PAGE), address + size + -(address + size) % _PAGE
+        if stop > start:
+            yield start, stop - start
+            end = stop
+
+
 class _Emulator:
     def __init__(self, board: Board, image: Image) -> None:
         self._unicorn = unicorn = importlib.import_module("unicorn")  # an optional dependency
@@ -62,8 +72,10 @@ class _Emulator:
             self._core.ctl_set_cpu_model(getattr(riscv_const, model))
             self._pc = riscv_const.UC_RISCV_REG_PC
             self._arguments = [riscv_const.UC_RISCV_REG_A0, riscv_const.UC_RISCV_REG_A1]
-        for region in (board.flash, board.ram):
-            self._core.mem_map(region.origin, region.bytes + -region.bytes % _PAGE)
+        regions = [(each.origin, each.bytes) for each in (board.flash, board.ram)]
+        regions += [(address, len(data)) for address, data in image.segments]  # a slot may be anywhere
+        for first, count in _page_runs(regions):
+            self._core.mem_map(first, count)
         for address, data in image.segments:
             self._core.mem_write(address, data)
         self._core.mmio_map(_MAILBOX, _PAGE, self._read_mailbox, None, self._write_mailbox, None)

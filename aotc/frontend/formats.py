@@ -30,6 +30,7 @@ _UNCONVERTED = {
     rb"....ET\d\d": "This is an ExecuTorch program. Save the model as it was before to_edge:" + cures.EXPORT,
 }
 _NO_MODEL = {
+    rb"AOTi": "This is a model's image, not a model. To prove it, run: aotc verify MODEL --image FILE",
     rb"\x93NUMPY|PK\x03\x04.{26}[^\x00]{1,200}\.npy": "This is NumPy data, not a model. Give the model first.",
     rb"PK\x03\x04|\x1f\x8b|.{257}ustar": cures.UNPACK,
 }

@@ -21,6 +21,9 @@ class Region:
         if not self.bytes or self.origin + self.bytes > 1 << 32:
             raise InputError(f"{self.bytes} bytes at {self.origin:#x} is not a region of a 32-bit memory map.")
 
+    def holds(self, other: "Region") -> bool:
+        return self.origin <= other.origin and other.origin + other.bytes <= self.origin + self.bytes
+
 
 @dataclass(frozen=True)
 class Arduino:
