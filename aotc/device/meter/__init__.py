@@ -37,15 +37,15 @@ class _Line:
 
 
 class Meter:
-    """Meters each stretch of an image that runs from the label meter_start to meter_stop."""
+    """Meters each stretch of an image that runs from the label meter_start to meter_stop. It may call into others."""
 
-    def __init__(self, target: Target, image: Image, work: Path) -> None:
+    def __init__(self, target: Target, image: Image, work: Path, *others: Image) -> None:
         if not target.pipeline:
             modelled = ", ".join(name for name, each in TARGETS.items() if each.pipeline)
             raise InputError(f"There is no cycle model of {target.name}. These have one: {modelled}.")
         self._timing: Timing = TIMINGS[target.pipeline]
         self._image, self._work = image, work
-        self._code = _disassemble(target, image.path, work)
+        self._code = dict(line for each in (image, *others) for line in _disassemble(target, each.path, work).items())
         self._costs: dict[str, tuple[str, int, int, int]] = {}
 
     def qemu_arguments(self) -> list[str]:

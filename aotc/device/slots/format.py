@@ -183,14 +183,13 @@ def _decoded(contents: bytes) -> ImageHeader:
         )
         for each in records
     )
-    numbers = {name: getattr(raw, name) for name, *_ in HEADER_FIELDS if name in ImageHeader.__annotations__}
+    plain = {name for name, *_ in HEADER_FIELDS} & ImageHeader.__annotations__.keys() - {"abi", "inputs", "outputs"}
+    numbers = {name: getattr(raw, name) for name in plain}
     return ImageHeader(
-        **numbers
-        | {
-            "target": target,
-            "abi": tuple(trait.description for bit, trait in enumerate(ABI_TRAITS) if raw.abi >> bit & 1),
-            "checksum": int.from_bytes(contents[-CHECKSUM_BYTES:], "little"),
-            "inputs": tensors[: raw.inputs],
-            "outputs": tensors[raw.inputs :],
-        }
+        target=target,
+        abi=tuple(trait.description for bit, trait in enumerate(ABI_TRAITS) if raw.abi >> bit & 1),
+        checksum=int.from_bytes(contents[-CHECKSUM_BYTES:], "little"),
+        inputs=tensors[: raw.inputs],
+        outputs=tensors[raw.inputs :],
+        **numbers,
     )
