@@ -229,6 +229,23 @@ class Function(Allocator):
         with self.scope(), self.counted(self.constant("left", trips), trips) if trips > 1 else nullcontext():
             yield
 
+    @contextmanager
+    def repeated_in_frame(self, slot: str, trips: int) -> Iterator[None]:
+        """Like `repeated`, but counts in a slot, so that the body may have every register."""
+        if trips == 1:
+            with self.scope():
+                yield
+            return
+        self.spill(self.constant(slot, trips))
+        with self.loop(trips) as top:
+            with self.scope():
+                yield
+            self._settle_all()
+            *count, branch = self.isa.count_down(left := self.fetch(slot), 1, top)
+            self.emit(count)
+            self.save(left)
+            self(*branch)
+
     def branch_unless_at(self, pointer: Register, end: Register | Address, target: Label) -> None:
         with self.scope():
             limit = end if isinstance(end, Register) else self.load("end", end)

@@ -59,6 +59,7 @@ def _vector_rows() -> Iterator[Opcode]:
     yield from rows("vwmacc.vv vwmacc.vx", "mrr", wide, reads=_TYPE)
     yield from rows("vnclip.wv vnclip.wx", "wrr", wide, reads=_ROUNDED)
     yield from rows("vnclip.wi", "wri", wide, reads=_ROUNDED)
+    yield from rows("vnsra.wi", "wri", wide, reads=_TYPE)
     load, store = {"reads": (MEMORY, *_TYPE)}, {"reads": _TYPE, "writes": (MEMORY,)}
     scattered = partial(_access_cycles, bits=LEAST_VLEN)
     for bits in (8, 16, 32):

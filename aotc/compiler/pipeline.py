@@ -21,6 +21,7 @@ from aotc.frontend.limits import check_limits
 from aotc.ir import Graph, verify
 from aotc.ops.loop import map_bodies
 from aotc.options import Group, Options
+from aotc.passes.attention import fold_into_products, order_by_token
 from aotc.passes.broadcasts import defer_broadcasts
 from aotc.passes.channels import prune_channels, settle_constant_channels
 from aotc.passes.floats import fold_float_tails, lower_float_layers
@@ -61,6 +62,8 @@ PASSES: tuple[Pass, ...] = (
     make_signed,
     expand_transposed_convs,
     tabulate,
+    order_by_token,
+    fold_into_products,
     fuse_padding,
     fuse_tails,
     settle_constant_channels,

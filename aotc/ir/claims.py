@@ -143,6 +143,10 @@ class Claims:
         """From operand types, what does the same once all that have the result's rank gain an axis 1 of length 1."""
         return cast("Op", self) if self.elementwise else None
 
+    def along_last_axis(self, *operands: Any, **_: Any) -> "Op | None":
+        """From operand types, what does the same at any rank, if each vector of the last axis is computed alone."""
+        return cast("Op", self) if self.elementwise else None
+
     def separates_channels(self, *operands: Any, **_: Any) -> bool:
         """From operand types, whether each index of the output's last axis comes from that of the operands' alone."""
         return self.elementwise

@@ -74,6 +74,9 @@ class Reduction(Op):
         keeps_rows = self.keep_dims and self.reduced(x)[0] >= row_axes(x.shape)
         return replace(self, axes=tuple(axis + 1 for axis in self.reduced(x))) if keeps_rows else None
 
+    def along_last_axis(self, x: TensorType) -> Op | None:
+        return replace(self, axes=(-1,)) if self.keep_dims and self.reduced(x) == (x.rank - 1,) else None
+
     def _keeps_last_axis(self, x: TensorType) -> bool:
         return x.rank - 1 not in self.reduced(x)
 

@@ -74,6 +74,9 @@ class Normalizing(Op):
     def along_one_row(self, x: TensorType) -> Op | None:
         return replace(self, axis=-1) if self.axis % x.rank == x.rank - 1 else None
 
+    def along_last_axis(self, x: TensorType) -> Op | None:
+        return replace(self, axis=-1) if self.axis % x.rank == x.rank - 1 else None
+
     def _total_error(self, x: Value) -> float:
         """Relative, of a sum of positive terms along the axis."""
         return float(sum_error(np.ones(()), 2 * x.type.shape[self.axis]))

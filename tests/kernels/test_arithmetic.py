@@ -3,9 +3,10 @@ import pytest
 
 from aotc.kernels.catalogue import PORTABLE, kernels_in
 from aotc.kernels.elementwise.portable import chain, table
+from aotc.kernels.matmul import portable as matmul
 from aotc.kernels.pool import floats as float_pool
 from aotc.kernels.pool import portable as pool
-from aotc.kernels.portable import float_resample, matmul, reduction, resample, scan, softmax, standardize
+from aotc.kernels.portable import float_resample, reduction, resample, scan, softmax, standardize
 from aotc.kernels.selection import applicable
 from tests.support import arithmetic_cases as cases
 from tests.support.kernel_tester import check_kernels, job_of

@@ -25,6 +25,7 @@ from aotc.targets import tuned_kernels
 from aotc.targets.cores import TARGETS
 from tests.support import arithmetic_cases as cases
 from tests.support import graphs, spectra
+from tests.support.attention import strided_products
 from tests.support.bands import band_layers, framing_layers
 from tests.support.cells import cell_graph
 from tests.support.detectors import detector
@@ -50,6 +51,7 @@ def examples():
     drawn = [cases.draw(family, rng, may_clamp=True) for family in cases.ALL for _ in range(30)]
     drawn += [graph_of(*random_movement(kind, rng)) for kind in KINDS]
     drawn += [*graphs.layers(0, 28), detector(rng)]
+    drawn += strided_products(3)
     weights = Tensor("w", TensorType((2, 3, 4), DType.INT8, BYTES), np.ones((2, 3, 4), np.int8))
     drawn += [graph_of(Conv1D(), [TensorType((1, 9, 4), DType.INT8, BYTES)], weights)]
     stateful = lstm(rng, (1, 3, 5), 4), lstm(rng, (1, 1, 5), 4), svdf(rng, (1, 9), 7, 1, 3, "int8")

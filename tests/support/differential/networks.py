@@ -16,6 +16,7 @@ from aotc.ops.rescaling import BYTES, is_narrow
 from aotc.ops.standardization import BatchNorm
 from aotc.ops.tail import Requantize
 from tests.support import arithmetic_cases as cases
+from tests.support.attention import attention
 from tests.support.detectors import detect_boxes
 from tests.support.differential.layers import ExtremeNetwork, is_real, need
 from tests.support.graphs import random_values
@@ -48,6 +49,7 @@ class _Grower(ExtremeNetwork):
         others += [self.split, self.island, self.excitation, self.upsampling, self.delay, self.accumulation]
         others += [self.conversion, self.conversion, self.normalized, self.detection, self.looped, self.looped]
         linear += [self.looped] * self.pick(0, 0, 1)
+        linear += [self.attention]
         steps = self.pick(*self.step_counts)
         while len(self.tensors) <= steps:
             x = self.pick(*self.tensors, *self.tensors[-1:] * (self.recency * len(self.tensors)))
@@ -221,6 +223,10 @@ class _Grower(ExtremeNetwork):
         y = self.conv(x, activation="none") if x.type.rank > 2 else self.dense(x, activation="none")
         vectors = self.rng.uniform(0.2, 2, (4, y.shape[-1])).astype(np.float32)
         return self.activate(self.builder.add(BatchNorm(), y, *(Tensor.constant("c", each) for each in vectors)))
+
+    def attention(self, x):
+        need(x.type.rank == 3 and is_real(x))
+        return attention(self, x, heads=self.pick(1, 2, 2, 3), depth=self.pick(1, 3, 4, 8, 16, 35))
 
     def excitation(self, x):
         """Squeeze-and-excitation, or the swish."""

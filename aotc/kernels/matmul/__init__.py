@@ -1,0 +1,1 @@
+"""Products of matrices that are both computed at run time, as in attention."""

@@ -1,0 +1,122 @@
+"""The tiles of products of int8 activations. They read `b` where it lies, and nothing is packed ahead of them.
+
+A tile first centres a vector of `a`: it takes the zero point off each element, which then needs 9 bits. The zero point
+of `b` costs one product for the whole vector, since every sum starts from minus that times the vector's total.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from aotc.ir import Array, Range, Tensor
+from aotc.kernels.code import Call
+from aotc.kernels.contract import Job, KernelFactory, Operators, require, required
+from aotc.kernels.drivers import ROW_INSTRUCTIONS, call_on_each_row, row_of
+from aotc.kernels.matmul.product import OPERATORS, product
+from aotc.kernels.packing import as_bytes, joined
+from aotc.kernels.requantize.staircase import Staircase, uniform_staircase
+from aotc.kernels.tiles import MicroKernel, Tile, TiledKernel
+
+# One call gives one row of the output.
+PARAMETERS = ("const void *constants", "const int8_t *a", "const int8_t *b", "int8_t *out", "void *centered")
+OUTPUT_OPERAND = 2
+
+
+class Walk(NamedTuple):
+    """How a row's product moves through memory. The vectors' elements and the outputs are consecutive."""
+
+    vectors: int
+    a_step: int  # from one vector to the next
+    b_step: int  # from one vector's matrix to the next one's
+    depth: int
+    depth_step: int  # in `b`. Either this or the next is 1.
+    column_step: int
+    columns: int
+
+    @property
+    def summary(self) -> str:
+        return f"Multiplies {self.vectors} x {self.depth} values, each with {self.columns} columns."
+
+    def runs(self, most: int) -> list[tuple[int, int]]:
+        """The columns of a tile and how many such tiles there are: first the whole ones, and then the rest."""
+        whole, rest = divmod(self.columns, most)
+        return [(columns, count) for columns, count in ((most, whole), (rest, 1)) if columns and count]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProductTile(Tile):
+    """Its generator is a `ProductMicroKernel`, and its `channels` are columns of `b`."""
+
+    computes: Operators = OPERATORS
+
+    def kernels(self) -> Iterator[KernelFactory]:
+        yield partial(TiledProduct, tile=self)
+
+
+class ProductMicroKernel(MicroKernel):
+    """Its routine takes `PARAMETERS`. Its constants are the zero points of `a` and `b`, negated, and the epilogue's."""
+
+    scratch_bytes: int  # for one centred vector
+
+    def __init__(self, job: Job, tile: Tile) -> None:
+        self.tile, self.product = tile, job.shared(product)
+        self.walk, self.stairs = job.shared(_walk), job.shared(_staircase)
+
+    def epilogue_constants(self) -> Array:
+        raise NotImplementedError
+
+    def constants(self) -> Array:
+        zero_points = np.array([each.type.zero_point for each in (self.product.a, self.product.b)])
+        return joined(as_bytes(-zero_points, np.int32), self.epilogue_constants())
+
+
+def _walk(job: Job) -> Walk:
+    each = job.shared(product)
+    require(len(each.within_row) <= 1, "A row's vectors lie along one axis.")
+    require(each.depth == 1 or each.vectors.steps[-1] == 1, "The elements of a vector of `a` are consecutive.")
+    depth_step, column_step = (
+        step if length > 1 else 1
+        for length, step in zip(each.matrices.shape[-2:], each.matrices.steps[-2:], strict=True)
+    )
+    require(1 in (depth_step, column_step), "Either the rows or the columns of `b` are runs of elements.")
+    return Walk(*(each.within_row or [(1, 0, 0)])[0], each.depth, depth_step, column_step, each.columns)
+
+
+def _staircase(job: Job) -> Staircase:
+    each = job.shared(product)
+    products = np.outer(_centered_ends(job.ranges[each.a]), _centered_ends(job.ranges[each.b]))
+    sums = each.depth * int(products.min()), each.depth * int(products.max())
+    multiplier, clamp = each.op.multiplier(each.a.type, each.b.type), required(each.clamp, "The sums are integers.")
+    stairs = uniform_staircase(multiplier, each.op.rounding, sums, each.output.type.zero_point, clamp)
+    require(not stairs.may_wrap, "Requantization does not overflow.")
+    return stairs
+
+
+def _centered_ends(values: Range) -> Array:
+    return np.array([values.low.min(), values.high.max()]) - values.type.zero_point
+
+
+class TiledProduct(TiledKernel):
+    micro: ProductMicroKernel
+    lead = 0
+
+    def __init__(self, job: Job, tile: Tile) -> None:
+        super().__init__(job, tile)
+        self.product = job.shared(product)
+        tile.require_activations(*(each.type for each in self.operands))
+        self.micro = tile.generator(job, tile)
+        self.scratch_bytes = self.micro.scratch_bytes
+
+    @property
+    def operands(self) -> tuple[Tensor, ...]:
+        return self.product.operands
+
+    def band_cycles(self, rows: int) -> float:
+        return rows * (self.tile.in_c(3 * ROW_INSTRUCTIONS) + self.micro.routine.cycles())
+
+    def call(self) -> Call:
+        arguments = self.product.first_vector, self.product.first_matrix, row_of(OUTPUT_OPERAND), "scratch"
+        return call_on_each_row(self.micro.routine, self.micro.constants(), arguments)
