@@ -55,7 +55,7 @@ class MatrixProduct(Rescaling):
 
     @requires("The depth is less than 32,768, and the product of the scales is less than 2**30 times the output's.")
     def _depth_fits(self, a: TensorType, b: TensorType) -> bool:
-        return self._depth(a, b) < 2**15 and a.scale * b.scale < 2**30 * self.result_scale(a)
+        return self.depth_of(a, b) < 2**15 and a.scale * b.scale < 2**30 * self.result_scale(a)
 
     def factors(self, a: TensorType, b: TensorType) -> tuple[Strided, Strided]:
         """For each vector of the output, a vector `[..., depth]` of `a` and a matrix `[..., depth, column]` of `b`."""
@@ -79,7 +79,7 @@ class MatrixProduct(Rescaling):
         return a.dtype is not DType.FLOAT32
 
     def rounding_error(self, a: Value, b: Value) -> Array:
-        return sum_error(self.evaluate(magnitudes(a), magnitudes(b)), self._depth(a.type, b.type))
+        return sum_error(self.evaluate(magnitudes(a), magnitudes(b)), self.depth_of(a.type, b.type))
 
     def rows_of_a(self, a: TensorType, b: TensorType) -> Strided | None:
         """The row of `a` that each row of the output reads, if that is only one and they come in order."""
@@ -99,9 +99,9 @@ class MatrixProduct(Rescaling):
         return RowSpans(_indices(rows), _indices(rows) + 1) if rows else all_of_a, all_of_b
 
     def multiplications(self, a: TensorType, b: TensorType) -> int:
-        return self.infer(a, b).elements * self._depth(a, b)
+        return self.infer(a, b).elements * self.depth_of(a, b)
 
-    def _depth(self, a: TensorType, b: TensorType) -> int:
+    def depth_of(self, a: TensorType, b: TensorType) -> int:
         return self.factors(a, b)[0].shape[-1]
 
     def _sums(self, a: Value, b: Value) -> Array:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from aotc.ir import DType, Tensor, TensorType
+from aotc.ir import DType, Tensor
 from aotc.ops.binary import Add
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.matmul import MatMul, StridedMatMul
@@ -59,7 +59,7 @@ def strided_products(count, seed=0):
     return [strided_product(rng) for _ in range(count)]
 
 
-def attention(net, x, heads, depth):
+def attention(net, x, heads, depth, swaps_back=None, masks=True):
     """Over `[batch, token, channel]`, in any of the spellings that exporters have."""
     add, (batch, tokens, _), width = net.builder.add, x.shape, heads * depth
     if net.pick(True, False):
@@ -77,20 +77,19 @@ def attention(net, x, heads, depth):
     transposes = net.pick(True, False)
     query, key, value = by_head(parts[0]), by_head(parts[1], not transposes), by_head(parts[2])
     scores = add(MatMul(transpose_b=transposes, **product_attributes(net, query, key, depth)), query, key)
-    if mask_shape := net.pick(
-        None, None, (tokens, tokens), (*leading[:-1], 1, 1, tokens)[-scores.type.rank :], scores.shape
-    ):
-        mask_type = TensorType(mask_shape, scores.type.dtype, scores.type.quant)
-        is_constant = net.pick(True, False)
-        name = f"in{len(net.builder.inputs)}"
-        mask = (
-            Tensor("mask", mask_type, random_values(net.rng, mask_type))
-            if is_constant
-            else net.builder.input(name, mask_type)
-        )
-        scores = add(Add() if scores.type.quant else Arithmetic(operation=Operation.ADD), scores, mask)
-    weights = add(Softmax(), scores)
+    of_keys = (*leading[:-1], 1, 1, tokens)
+    if masks and (shape := net.pick(None, None, (tokens, tokens), of_keys, scores.shape)):
+        masking = Add(scale=scores.type.scale) if scores.type.quant else Arithmetic(operation=Operation.ADD)
+        scores = add(masking, scores, _mask(net, scores.type.with_shape(shape)))
+    steepness = 12 / (scores.type.scale * 256**scores.type.dtype.size)
+    weights = add(Softmax(beta=steepness, dtype=scores.type.dtype) if scores.type.quant else Softmax(), scores)
     y = add(MatMul(**product_attributes(net, weights, value, 1)), weights, value)
-    if net.pick(True, True, True, False):
+    if net.pick(True, True, True, False) if swaps_back is None else swaps_back:
         y = add(Transpose(permutation=(0, 2, 1, 3)), add(Reshape(shape=(batch, heads, tokens, depth)), y))
     return add(Reshape(shape=(batch, tokens, width)), y)
+
+
+def _mask(net, type):
+    if net.pick(True, False):
+        return Tensor("mask", type, random_values(net.rng, type))
+    return net.builder.input(f"in{len(net.builder.inputs)}", type)

@@ -96,7 +96,7 @@ def _staircase(job: Job) -> Staircase:
 
 
 def _centered_ends(values: Range) -> Array:
-    return np.array([values.low.min(), values.high.max()]) - values.type.zero_point
+    return np.array([end - values.type.zero_point for end in (values.low.min(), values.high.max())])
 
 
 class TiledProduct(TiledKernel):

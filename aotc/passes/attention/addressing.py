@@ -52,7 +52,7 @@ def as_strided(indices: Array, shape: tuple[int, ...]) -> Strided | None:
     """The start and the steps that give these positions, which broadcast to `shape`, if there are any."""
     start = int(indices.flat[0])
     steps = tuple(int(indices.take(min(1, n - 1), axis).flat[0]) - start for axis, n in enumerate(indices.shape))
-    fitted = start + sum(grid * step for grid, step in zip(np.indices(indices.shape, sparse=True), steps, strict=True))
+    fitted = start + np.tensordot(steps, np.indices(indices.shape), 1)
     return Strided(shape, start, steps) if min(steps) >= 0 and (fitted == indices).all() else None
 
 

@@ -99,7 +99,9 @@ def _plan(graph: Graph) -> _Plan:
 def _swapped_heads(y: Tensor, transpose: Node) -> _Heads | None:
     """If all that a transpose of `y`, however reshaped, does is to swap its heads and its tokens."""
     count, indices = math.prod(y.shape[:-2]), moved(transpose.op, positions(transpose.inputs[0])).ravel()
-    for heads in (each for each in range(2, count + 1) if count % each == 0):
+    divisors = [each for each in range(2, count + 1) if count % each == 0]
+    # With one token any would do, and the transpose's own axis is the one that the operands divide by.
+    for heads in sorted(divisors, key=lambda each: (each,) != transpose.inputs[0].shape[-3:-2]):
         if np.array_equal(positions(y).reshape(-1, heads, *y.shape[-2:]).transpose(_SWAP).ravel(), indices):
             return _Heads(count // heads, heads, y.shape[-2])
     return None
@@ -152,7 +154,9 @@ def _twin(rewriter: Rewriter, node: Node, heads: _Heads, twins: list[Tensor | No
     """The node's output by token, from those of its operands that are so already."""
     op, y = node.op, node.output
     if type(op) is MatMul:
-        vectors, matrices = _factors(node, heads) or ()
+        factors = _factors(node, heads)
+        assert factors
+        vectors, matrices = factors
         a = node.inputs[0]
         if twins[0] and not op.transpose_a:
             a, vectors = twins[0], Strided(twins[0].shape, 0, tuple(strides(twins[0].shape)))

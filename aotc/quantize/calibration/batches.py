@@ -73,7 +73,7 @@ def evaluate(node: Node, values: Values) -> Sequence[Array]:
     if has_float_weights(node):
         operands = _on_grids(node, *operands)
     elif type(op := node.op) is MatMul and is_float(node.output):
-        bits, depths = _exact_bits(op.depth(node.inputs[0].type)), (-1 - op.transpose_a, op.transpose_b - 2)
+        bits, depths = _exact_bits(op.depth_of(*node.input_types)), (-1 - op.transpose_a, op.transpose_b - 2)
         operands = [_rounded(data, (axis,), bits) for data, axis in zip(operands, depths, strict=True)]
     given = list(zip(node.inputs, operands, strict=True))
     if type(node.op) is Reshape and not node.inputs[0].is_constant:
