@@ -27,6 +27,7 @@ from aotc.passes.channels import prune_channels, settle_constant_channels
 from aotc.passes.floats import fold_float_tails, lower_float_layers
 from aotc.passes.folding import fold_constants, remove_dead_code
 from aotc.passes.fusion import fuse_padding, fuse_tails
+from aotc.passes.gathers import simplify_gathers
 from aotc.passes.layout import convert_layout, fuse_edge_transposes
 from aotc.passes.legalize import copy_states_that_are_results, split_batches
 from aotc.passes.loops import hoist_products, open_loops, straighten_loops, trim_loops
@@ -34,7 +35,7 @@ from aotc.passes.misquantized import describe_misquantized_layers
 from aotc.passes.sequences import unwrap_sequences
 from aotc.passes.signed import make_signed
 from aotc.passes.sliding import expand_slides, find_slides, reuse_rows
-from aotc.passes.spectra import drop_energy_masks
+from aotc.passes.spectra import drop_energy_masks, drop_frame_padding
 from aotc.passes.tables import tabulate
 from aotc.passes.transposed import expand_transposed_convs
 from aotc.progress import Progress
@@ -48,6 +49,8 @@ Pass = Callable[[Graph], Graph]
 PASSES: tuple[Pass, ...] = (
     open_loops,
     fold_constants,
+    simplify_gathers,
+    drop_frame_padding,
     drop_energy_masks,
     find_slides,
     lower_float_layers,

@@ -4,8 +4,10 @@ import numpy as np
 
 from aotc.ir import Graph, Node, Tensor
 from aotc.ops.conversion import Cast
-from aotc.ops.movement import Concat, Slice
+from aotc.ops.movement import Concat, Pad, Slice
 from aotc.ops.signal.energy import Energy
+from aotc.ops.signal.fft import Rfft
+from aotc.passes.reshapes import reshaped, unreshaped
 from aotc.passes.rewrite import Rewriter, rewrite
 
 
@@ -38,6 +40,22 @@ def drop_energy_masks(graph: Graph) -> Graph:
         return energies if stays_in_place and start <= source.op.start and source.op.end <= bins.stop else None
 
     return rewrite(graph, unmask) if any(type(node.op) is Energy for node in graph.nodes) else graph
+
+
+def drop_frame_padding(graph: Graph) -> Graph:
+    """Has a transform fill its own frames with zeros, which takes neither time nor RAM."""
+
+    def absorb(rewriter: Rewriter, node: Node) -> Tensor | None:
+        pad = rewriter.producers.get(unreshaped(rewriter, node.inputs[0])) if type(node.op) is Rfft else None
+        if not (pad and type(pad.op) is Pad and pad.output.shape[-1:] == node.inputs[0].shape[-1:]):
+            return None
+        (x,), (*others, (before, _)) = pad.inputs, pad.op.padding
+        if before or any(map(any, others)) or pad.op.fill(x.type):
+            return None
+        frames = reshaped(rewriter, x, (*node.inputs[0].shape[:-1], x.shape[-1]))
+        return rewriter.add(node.op, frames, name=node.output.name, origins=(*pad.origins, *node.origins))
+
+    return rewrite(graph, absorb)
 
 
 def _keeps_words(node: Node) -> bool:

@@ -134,7 +134,7 @@ _QUANTIZED = {
     "perceptron_dynamic": lambda: quantized(perceptron(), [(1, 32)], xnnpack(is_per_channel=True, is_dynamic=True)),
 }
 MODELS = _FLOAT | _QUANTIZED
-_ALSO_COMMITTED_DECOMPOSED = ("assignment", "images", "sequences", "streaming", "residual_xnnpack")
+_ALSO_COMMITTED_DECOMPOSED = ("assignment", "images", "sequences", "spectra", "streaming", "residual_xnnpack")
 
 
 def export(name, folder, *, decomposed=False):

@@ -208,6 +208,29 @@ def reductions():
     return family, [(2, 3, 4)]
 
 
+def spectra():
+    window = torch.hann_window(24)
+
+    def stft(x, length=32, **options):
+        return torch.stft(x, length, 10, 24, window, return_complex=True, **options)
+
+    def normalized_in_place(x):
+        bins = stft(x).reshape(1, 2, 17, -1)
+        bins /= window.pow(2).sum().sqrt()
+        return bins.abs().pow(2)
+
+    family = Family(
+        magnitudes=lambda x: (stft(x).abs(), stft(x[0], 24, center=False, normalized=True)[1:, :-1].abs()),
+        parts=lambda x: (stft(x, pad_mode="constant").real, (2 * stft(x, 30, onesided=False)).mT.imag),
+        pairs=lambda x: torch.view_as_real(torch.stft(x, 16, win_length=11, window=window[:11], return_complex=True)),
+        whole=lambda x: (torch.fft.rfft(x, 64, norm="ortho").abs(), torch.fft.rfft(x.T, 12, 0, "forward").imag),
+        two_sided=lambda x: torch.fft.fft(x.unfold(1, 20, 15)).imag,
+        normalized_in_place=normalized_in_place,
+    )
+    return family, [(2, 50)]
+
+
 FAMILIES = {
-    each.__name__: each for each in (elementwise, movement, assignment, images, sequences, recurrent, reductions)
+    each.__name__: each
+    for each in (elementwise, movement, assignment, images, sequences, recurrent, reductions, spectra)
 }

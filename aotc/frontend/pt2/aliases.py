@@ -9,7 +9,7 @@ from aotc.frontend.pt2.schema import TensorMeta
 _VIEWS = frozenset(
     """_unsafe_view alias chunk detach dropout expand expand_as feature_dropout moveaxis movedim narrow numpy_T mT
     permute select slice split split_with_sizes squeeze swapaxes swapdims t tensor_split transpose unbind unflatten
-    unfold unsqueeze view view_as""".split()  # noqa: SIM905
+    unfold unsqueeze view view_as imag real view_as_real""".split()  # noqa: SIM905
 )
 _VIEWS_IF_POSSIBLE = ("reshape", "reshape_as", "flatten", "ravel")
 _ITSELF_IF_POSSIBLE = ("contiguous", "to", "type_as")

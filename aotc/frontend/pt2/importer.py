@@ -13,7 +13,8 @@ from aotc.frontend.composing.quantization import quantized_inputs
 from aotc.frontend.pt2 import converters as _registered  # noqa: F401
 from aotc.frontend.pt2.aliases import Aliases, writes
 from aotc.frontend.pt2.converters.assignment import assigned, positions
-from aotc.frontend.pt2.layer import TRAINING, Layer, convert, registered_name, tensor_of
+from aotc.frontend.pt2.converters.spectrum import TAKE_A_PART, convert_complex, has_complex
+from aotc.frontend.pt2.layer import TRAINING, Complex, Layer, convert, registered_name, tensor_of
 from aotc.frontend.pt2.program import Call, Name, Program
 from aotc.frontend.pt2.shapes import dtype_of, input_types
 from aotc.ir import Graph, Shape, State, Tensor, TensorType
@@ -97,7 +98,7 @@ class Importer:
 
     def _results(self, call: Call, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """A converter may leave out the last results, such as those that only training reads."""
-        results = convert(self._layer(call), arguments)
+        results = (convert_complex if has_complex(arguments) else convert)(self._layer(call), arguments)
         return dict(zip(call.results, results if isinstance(results, list) else [results], strict=False))
 
     def _as_declared(self, call: Call, name: str, value: Any) -> Any:
@@ -125,7 +126,9 @@ class Importer:
         return self.values[name]
 
     def _tensor(self, name: str) -> Tensor:
-        if not isinstance(value := self._value(Name(name)), Tensor):
+        if isinstance(value := self._value(Name(name)), Complex):
+            raise InputError(f"The result {name!r} is complex. {TAKE_A_PART}")
+        if not isinstance(value, Tensor):
             raise InputError(f"The result {name!r} is empty or a plain number. Return only tensors with elements.")
         return value
 
@@ -136,12 +139,21 @@ class Importer:
             whole = self._results(call, arguments)[result]
         return whole
 
-    def _write(self, call: Call, name: str, value: Tensor) -> None:
-        owner = self.aliases.owner(name)
-        if self.aliases.steps_to(name):
-            layer, whole = self._layer(call), self.values[owner]
-            value = assigned(layer, whole, layer.constant(self._view(name, positions(layer, whole))), value)
-        self.values[owner] = value
+    def _write(self, call: Call, name: str, value: Tensor | Complex) -> None:
+        layer, owner = self._layer(call), self.aliases.owner(name)
+
+        def updated(whole: Tensor, part: Tensor) -> Tensor:
+            return assigned(layer, whole, layer.constant(self._view(name, positions(layer, whole))), part)
+
+        whole = self.values[owner]
+        if not self.aliases.steps_to(name):
+            self.values[owner] = value
+        elif isinstance(value, Complex):
+            self.values[owner] = Complex(updated(whole.real, value.real), updated(whole.imaginary, value.imaginary))
+        elif isinstance(whole, Complex):
+            raise InputError("It writes to the parts of a complex tensor. Use the form that does not work in place.")
+        else:
+            self.values[owner] = updated(whole, value)
         self._writes[owner] += 1
 
 

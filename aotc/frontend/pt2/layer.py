@@ -38,6 +38,14 @@ class Empty:
 
 
 @dataclass(frozen=True)
+class Complex:
+    """A tensor of complex numbers, which the IR does not have either."""
+
+    real: Tensor
+    imaginary: Tensor
+
+
+@dataclass(frozen=True)
 class Layer(Composer):
     operator: str  # as the converter is registered
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from aotc.errors import InputError
 from aotc.frontend.tflite import diagnosis
+from aotc.frontend.tflite.converters.complex_numbers import moves_complex_numbers, on_parts
 from aotc.frontend.tflite.layer import Converter, Layer, UnknownValueError, converters
 from aotc.frontend.tflite.versions import newest_version
 from aotc.ir import Tensor
@@ -38,7 +39,7 @@ def _converter(layer: Layer) -> Converter:
 
 def convert(layer: Layer) -> None:
     operator, converter = layer.operator, _converter(layer)
-    result = converter.convert(layer)
+    result = (on_parts if moves_complex_numbers(layer) else converter.convert)(layer)
     for name, option in operator.options.items():
         if not (option.is_default or name in layer.options_read or name in converter.ignored_options):
             raise InputError(f"Its option {name} is set to {option.value}, which is not supported.")

@@ -10,7 +10,7 @@ _ACCELERATORS = {
     "CUSTOM:NeutronGraph": "an NXP Neutron NPU",
     "CUSTOM:DISPATCH_OP": "an NPU, by LiteRT",
 }
-_SIGNAL_PROCESSING = ("CUSTOM:AudioSpectrogram", "CUSTOM:Mfcc", "CUSTOM:AudioMicrofrontend", "RFFT2D")
+_SIGNAL_PROCESSING = ("CUSTOM:AudioSpectrogram", "CUSTOM:Mfcc", "CUSTOM:AudioMicrofrontend")
 
 
 def check_is_portable(model: Model) -> None:

@@ -74,6 +74,7 @@ class Context:
         self.follows_litert = follows_litert  # instead of TFLite Micro; `runtimes` says when
         self.builder = GraphBuilder()
         self.tensors: dict[StoredTensor, Tensor] = {}
+        self.parts: dict[StoredTensor, Sequence[Tensor]] = {}  # of a complex one, the real and the imaginary
         self.variables = Variables()
         self.converted: list[Layer] = []
         self.runs: dict[Operator, int] = {}  # in one inference, of the operators in loops
@@ -104,6 +105,11 @@ class Context:
         check_count(what, self._spent[what], limit)
 
     def tensor(self, stored: StoredTensor) -> Tensor:
+        if stored in self.parts:
+            raise InputError(
+                f"The tensor {stored.name!r} is complex, and can only be reshaped or transposed. "
+                "Take tf.abs, tf.math.real or tf.math.imag of it first."
+            )
         if stored.is_variable:
             return self.variables.read(stored, stored.name, stored.type)
         if stored not in self.tensors:

@@ -7,8 +7,8 @@ layers round once where Micro's round twice.
 from aotc.frontend.tflite.records import Model, Operator
 
 _NEVER_IN_MICRO = """
-    DENSIFY GELU LOCAL_RESPONSE_NORMALIZATION ONE_HOT POW RANGE RANK REDUCE_ANY REDUCE_PROD RELU_0_TO_1 RELU_N1_TO_1
-    SELECT SIGN TILE TOPK_V2
+    COMPLEX_ABS DENSIFY GELU IMAG LOCAL_RESPONSE_NORMALIZATION ONE_HOT POW RANGE RANK REAL REDUCE_ANY REDUCE_PROD
+    RELU_0_TO_1 RELU_N1_TO_1 RFFT2D SELECT SIGN TILE TOPK_V2
 """
 # Operators that Micro has no kernel for, each with the types of first input that it lacks; None is all of them.
 MISSING_FROM_MICRO: dict[str, tuple[str, ...] | None] = {

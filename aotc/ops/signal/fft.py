@@ -6,6 +6,7 @@ import numpy as np
 
 from aotc.ir import Array, DType, TensorType, Value, requires
 from aotc.ops.float_error import magnitudes, sum_error
+from aotc.ops.movement import Slice
 from aotc.ops.signal.fixed_fft import FixedFft, radices
 from aotc.ops.signal.frames import FrameByFrame, is_plain, with_frames_of
 
@@ -15,6 +16,13 @@ _ROUNDINGS_PER_BIT = 4  # that a term meets for each doubling of the length: a r
 
 def is_fft_length(length: int) -> bool:
     return 4 <= length <= MAX_LENGTH and length % 2 == 0 and radices(length // 2) is not None
+
+
+def parts_of(spectra: TensorType) -> list[Slice]:
+    """What takes the real parts from the results of `rfft`, and what takes the imaginary ones."""
+    *frames, values = spectra.shape
+    zeros, ones = (0,) * len(frames), (1,) * len(frames)
+    return [Slice(starts=(*zeros, part), shape=(*frames, values // 2), steps=(*ones, 2)) for part in range(2)]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,8 +1,9 @@
 """What the operators from samples to a spectrum have in common."""
 
+import math
 from dataclasses import dataclass
 
-from aotc.ir import DType, Op, RowSpans, TensorType, requires, row_count
+from aotc.ir import DType, Op, RowSpans, Shape, TensorType, requires, row_count
 
 MAX_RANK = 3  # beyond which a row would hold several frames
 
@@ -14,6 +15,11 @@ def is_plain(x: TensorType, *dtypes: DType) -> bool:
 def with_frames_of(x: TensorType, length: int, dtype: DType | None = None) -> TensorType:
     """As many frames as `x` has, of another length."""
     return TensorType((*x.shape[:-1], length), dtype or x.dtype)
+
+
+def frames_as_rows(shape: Shape) -> Shape:
+    """Any shape with the axes that count frames joined, as far as it takes for each frame to be a row."""
+    return shape if len(shape) <= MAX_RANK else (shape[0], math.prod(shape[1:-1]), shape[-1])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""TFLite Micro's Signal operators from a frame to its bands, against that runtime."""
+"""TFLite Micro's Signal operators from a frame to its bands, and `tf.signal`'s spectra, against their runtimes."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from aotc.errors import InputError
 from tests.support.spectra import hard_frames
-from tests.support.tflite_models import assert_matches, random_array, signal_model
+from tests.support.tflite_models import TfliteModel, assert_matches, random_array, run_litert, signal_model
 
 LENGTHS = [4, 6, 16, 30, 100, 512]
 
@@ -60,12 +60,38 @@ def test_filter_bank_with_pieces_that_overlap_or_are_empty():
     assert_matches(filter_bank([2, 4, 0, 8, 16], [0, 4, 0, 12, 20], [4, 8, 0, 8, 8]), steps=4)
 
 
+def tf_spectrum(shape, lengths, *steps):
+    """Each step is a code, and any constant inputs."""
+    model = TfliteModel()
+    x = model.op("RFFT2D", [model.input(shape, "float32"), model.constant(lengths)], model.tensor("complex64"))
+    for code, *constants in steps:
+        result = model.tensor("float32" if code in ("COMPLEX_ABS", "REAL", "IMAG") else "complex64")
+        x = model.op(code, [x, *map(model.constant, constants)], result)
+    return model
+
+
+@pytest.mark.parametrize("part", ["COMPLEX_ABS", "REAL", "IMAG"])
+@pytest.mark.parametrize(
+    ("shape", "moves"),
+    [
+        ((1, 5, 1, 32), [("RESHAPE", [1, -1, 17])]),
+        ((2, 2, 3, 1, 25), [("SQUEEZE",), ("EXPAND_DIMS", -1)]),
+        ((3, 40), []),
+    ],
+)
+def test_a_spectrum_as_tf_signal_writes_it(shape, moves, part):
+    assert_matches(tf_spectrum(shape, [1, 32], *moves, (part,)), run_litert, atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("model", "message"),
     [
         (lambda: transform("Rfft", (14,), 14, "int16"), "no prime factor but"),
         (lambda: transform("Rfft", (20,), 16, "int16"), "at most `length` samples"),
         (lambda: transform("Irfft", (16,), 16, "int16"), "has 18 values"),
+        (lambda: tf_spectrum((4, 8), [4, 8], ("REAL",)), "along one axis"),
+        (lambda: tf_spectrum((1, 8), [1, 8]), "is complex"),
+        (lambda: tf_spectrum((1, 8), [1, 8], ("NEG",), ("REAL",)), "is complex"),
         (lambda: filter_bank([0, 20], [0, 4], [4, 8]), "more bins than the 24"),
         (lambda: filter_bank([0, 4], [0, 24], [4, 8]), "outside its weights"),
     ],

@@ -11,7 +11,7 @@ from aotc.ops.signal.auto_scale import FftAutoScale
 from aotc.ops.signal.energy import Energy
 from aotc.ops.signal.fft import Irfft, Rfft
 from aotc.ops.signal.filter_bank import FilterBank
-from aotc.ops.signal.frames import MAX_RANK
+from aotc.ops.signal.frames import MAX_RANK, frames_as_rows
 from aotc.ops.signal.window import ApplyWindow
 
 
@@ -19,7 +19,7 @@ def on_frames(layer: Layer, op: Op, x: Tensor, *others: Tensor) -> Tensor:
     """Along the last axis, however many come before it."""
     if x.type.rank <= MAX_RANK:
         return layer.add(op, x, *others)
-    y = layer.add(op, layer.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1])), *others)
+    y = layer.add(op, layer.reshape(x, frames_as_rows(x.shape)), *others)
     return layer.reshape(y, (*x.shape[:-1], y.shape[-1]))
 
 
