@@ -31,6 +31,7 @@ from aotc.passes.gathers import simplify_gathers
 from aotc.passes.layout import convert_layout, fuse_edge_transposes
 from aotc.passes.legalize import copy_states_that_are_results, split_batches
 from aotc.passes.loops import hoist_products, open_loops, straighten_loops, trim_loops
+from aotc.passes.lstms import expand_lstms
 from aotc.passes.misquantized import describe_misquantized_layers
 from aotc.passes.sequences import unwrap_sequences
 from aotc.passes.signed import make_signed
@@ -47,6 +48,7 @@ __all__ = ["PASSES", "Build", "Model", "Pass", "build", "import_model", "resolve
 
 Pass = Callable[[Graph], Graph]
 PASSES: tuple[Pass, ...] = (
+    expand_lstms,
     open_loops,
     fold_constants,
     simplify_gathers,
