@@ -33,7 +33,7 @@ from tests.support.movements import KINDS, random_movement
 from tests.support.tflite_stateful import lstm, svdf
 
 BYTES = Quant.per_tensor(0.1, 0)
-NEVER_COMPILED_ALONE = {"loop", "slide", "batch_norm", "fused", "conv_transpose"}
+NEVER_COMPILED_ALONE = {"loop", "lstm", "slide", "batch_norm", "fused", "conv_transpose"}
 
 
 def stranger(op):

@@ -8,8 +8,8 @@ from aotc.asm.armv6m import ARMV6M, far_branch, to_high
 from aotc.asm.instruction_set import Line
 from aotc.asm.thumb import SUFFIXES
 from aotc.ir import DType
+from aotc.kernels.recurrent.cell_tiles import recurrent_tiles
 from aotc.kernels.recurrent.lanes import SAMPLE_BYTES, TRIPS, Lanes, Ties
-from aotc.kernels.recurrent.tiles import recurrent_tiles
 
 _INDEXED_BYTES = 2  # the index counts halfwords' bytes
 

@@ -4,8 +4,8 @@ from aotc.asm import Register, indexed
 from aotc.asm.armv7em import ARMV7EM
 from aotc.asm.thumb import SUFFIXES
 from aotc.ir import DType
+from aotc.kernels.recurrent.cell_tiles import recurrent_tiles
 from aotc.kernels.recurrent.lanes import Lanes, Ties
-from aotc.kernels.recurrent.tiles import recurrent_tiles
 
 
 class DspLanes(Lanes):

@@ -7,8 +7,8 @@ from aotc.asm import Register, indexed
 from aotc.asm.helium import HELIUM, LOADS, STORES, hardware_loop, vector
 from aotc.asm.thumb import LOW
 from aotc.ir import DType
+from aotc.kernels.recurrent.cell_tiles import recurrent_tiles
 from aotc.kernels.recurrent.lanes import SAMPLE_BYTES, Lanes, Ties
-from aotc.kernels.recurrent.tiles import recurrent_tiles
 
 _LANES = 4
 

@@ -3,8 +3,8 @@
 from aotc.asm import Register, at
 from aotc.asm.rv32im import IMMEDIATES, LOADS, RV32IM, STORES
 from aotc.ir import DType
+from aotc.kernels.recurrent.cell_tiles import recurrent_tiles
 from aotc.kernels.recurrent.lanes import SAMPLE_BYTES, Lanes, Ties
-from aotc.kernels.recurrent.tiles import recurrent_tiles
 
 
 class ScalarLanes(Lanes):

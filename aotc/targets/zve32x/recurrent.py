@@ -8,8 +8,8 @@ from aotc.asm import Register, at
 from aotc.asm.rv32im import ZERO
 from aotc.asm.zve32x import ZVE32X, RoundingMode, Vectors
 from aotc.ir import DType
+from aotc.kernels.recurrent.cell_tiles import recurrent_tiles
 from aotc.kernels.recurrent.lanes import SAMPLE_BYTES, TRIPS, Lanes, Ties
-from aotc.kernels.recurrent.tiles import recurrent_tiles
 
 
 class VectorLanes(Lanes):

@@ -8,29 +8,19 @@ from typing import ClassVar
 import numpy as np
 
 from aotc.asm import Register, Routine
-from aotc.ir import Array, DType, Tensor
+from aotc.ir import DType, Tensor
 from aotc.kernels.code import Call
 from aotc.kernels.contract import Job, KernelFactory, require
 from aotc.kernels.drivers import ROW_INSTRUCTIONS, call_on_each_row, row_of
 from aotc.kernels.packing import joined
 from aotc.kernels.recurrent.lanes import SAMPLE_BYTES, TRIPS, Lanes, Ties
+from aotc.kernels.recurrent.samples import SAMPLES_A_SIDE, signed_samples
 from aotc.kernels.tiles import MicroKernel, Tile, TiledKernel
 from aotc.ops.cells import ACTIVATION_SCALE, GATE_SCALE, Cell, GruCell, LstmCell
-from aotc.ops.fixed_math import sigmoid_samples
 from aotc.ops.fixed_point import Multiplier
 
 _OPERANDS = ("const void *samples", "const int16_t *gates", "const int16_t *recurrent", "const int16_t *state")
-_SAMPLES_A_SIDE = 256
 _Q15 = 15
-
-
-def signed_samples() -> Array:
-    """Of the logistic function less a half, on both sides of 0, so that no sign need be taken off an argument.
-
-    The reference mirrors its result less one, and rounds that with ties up: which is to round with ties away from 0.
-    """
-    right = np.pad(sigmoid_samples() - 2**15, (0, 1), "edge")
-    return np.concatenate([-right[:0:-1], right]).astype("<i2")
 
 
 class Step(MicroKernel):
@@ -49,7 +39,7 @@ class Step(MicroKernel):
 
     def _write(self, lanes: Lanes) -> None:
         self.lanes, (self.samples, self.gates, self.recurrent, *others) = lanes, lanes.pointers
-        lanes.asm.advance(self.samples, _SAMPLES_A_SIDE * SAMPLE_BYTES)
+        lanes.asm.advance(self.samples, SAMPLES_A_SIDE * SAMPLE_BYTES)
         with lanes.each(self.units):
             self.update(*others)
 

@@ -1,0 +1,1 @@
+"""The C that builds for any core."""
