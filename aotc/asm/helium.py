@@ -94,6 +94,17 @@ def _spectrum_rows() -> Iterator[Opcode]:
     yield from rows("vmlaldava.u32", "mmrr", _MULTIPLY)
 
 
+def _band_rows() -> Iterator[Opcode]:
+    """Unsigned words, such as the energies of bands."""
+    yield from rows("vmin.u32 vmax.u32 vqsub.u32 vhsub.u32 vhadd.s32 vorr vbic", "wrr", _ALU)
+    yield from rows("vshl.u32", "mr wrr", _ALU)
+    yield from rows("vmaxv.u32", "mr", _ALU)
+    yield from rows("vmov.32", "mr", _ALU)
+    yield from rows("vmulh.u32 vmullb.u16", "wrr", _MULTIPLY)
+    gather = _memory(Pipe.LOAD, issue=3, hold=4)
+    yield from rows("vldrb.u32.gather", "wa", gather, reads=(MEMORY,), spelling="vldrb.u32")
+
+
 def _control_rows() -> Iterator[Opcode]:
     yield from rows(_typed("vctp", ""), "r", Timing(Pipe.ALU), writes=_PREDICATE)
     yield from rows("vpst", "", Timing(Pipe.ALU), reads=_PREDICATE, governs=1)
@@ -109,6 +120,7 @@ class Helium(Armv7EM):
         _memory_rows(),
         _arithmetic_rows(),
         _spectrum_rows(),
+        _band_rows(),
         _control_rows(),
     )
     files = Armv7EM.files | {VECTOR: tuple(f"q{number}" for number in range(8))}

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aotc.ir import Array, DType, Graph, GraphBuilder, Op, State, Tensor, TensorType
+from aotc.ir import Array, DType, Graph, GraphBuilder, Op, Shape, State, Tensor, TensorType
 from aotc.ops.conversion import Cast
 from aotc.ops.movement import Concat, Reinterpret, Slice
 from aotc.ops.plain import Arithmetic, Minimum, Operation
@@ -53,8 +53,8 @@ class Microfrontend:
             operands = [each if isinstance(each, Tensor) else Tensor.constant(label, each) for each in inputs]
             return builder.add_node(op, operands, [label], [label]).outputs
 
-        def at_rest(name: str, length: int, dtype: DType) -> Tensor:
-            zeros = np.zeros((1, length), dtype.numpy)
+        def at_rest(name: str, shape: Shape, dtype: DType) -> Tensor:
+            zeros = np.zeros(shape, dtype.numpy)
             return Tensor(f"features/{name}", TensorType(zeros.shape, dtype), None if is_stream else zeros)
 
         def keep(current: Tensor, next: Tensor) -> None:
@@ -62,7 +62,7 @@ class Microfrontend:
 
         x = builder.input("samples", TensorType((1, frames * self.step + (0 if is_stream else overlap)), DType.INT16))
         if is_stream:
-            history = at_rest("history", overlap, DType.INT16)
+            history = at_rest("history", (1, overlap), DType.INT16)
             (x,) = stage("frames", Concat(), history, x)
             keep(history, *stage("history", Slice(starts=(0, frames * self.step), shape=history.shape), x))
         (x,) = stage("frames", Frame(length=FRAME_SAMPLES, step=self.step), x)
@@ -75,10 +75,10 @@ class Microfrontend:
         (x,) = stage("energy", Energy(start=bins.start, end=bins.stop), x)
         (x,) = stage("filter_bank", FilterBank(), x, weights)
         (x,) = stage("root", BandRoot(), x, bits)
-        noise = at_rest("noise", CHANNELS, DType.UINT32)
-        x, estimates, last = stage("noise", _noise_subtraction(), x, noise)
+        noise = at_rest("noise", (1, 1, CHANNELS), DType.UINT32)
+        x, estimates = stage("noise", _noise_subtraction(), x, noise)
         if is_stream:
-            keep(noise, last)
+            keep(noise, *stage("noise", Slice(starts=(0, frames - 1, 0), shape=noise.shape), estimates))
         (x,) = stage("pcan", Pcan(shift=_GAIN_BITS - _CORRECTION_BITS - SNR_BITS), x, estimates, _gains())
         (x,) = stage("log", BandLog(scale=_LOG_SCALE, shift=_CORRECTION_BITS), x)
         for op, *numbers in _to_bytes(byte) if byte else [(Reinterpret(scale=FEATURE_SCALE),)]:

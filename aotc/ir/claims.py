@@ -75,6 +75,8 @@ class Claims:
     avoids_arithmetic: ClassVar[bool] = False
     # It copies or averages stored values, so that a converter must give its input and its output one scale.
     carries_stored_values: ClassVar[bool] = False
+    # It has so few different results that its kernels can look up any bytes that are made of one.
+    has_few_results: ClassVar[bool] = False
     # Its kernels are plain copies or views, with no place for an activation.
     is_plain_copy: ClassVar[bool] = False
     # Its second operand holds filters along the first axis, each of which gives one channel of sums.

@@ -48,7 +48,7 @@ def _can_follow(producer: Node, node: Node) -> bool:
     first = stages[0].op
     if first.bodies:
         return False
-    if all(each.op.elementwise or _adds_bias(each) for each in (*stages, node)):
+    if all(each.op.elementwise or _adds_bias(each) for each in (*stages[first.has_few_results :], node)):
         return len(node.outputs) == 1 and node.output.shape == producer.output.shape and _has_fixed_operands(node.op)
     if _adds_bias(node) or type(node.op) is Requantize:
         return first.has_filters and all(map(_adds_bias, stages[1:]))

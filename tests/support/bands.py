@@ -3,6 +3,8 @@
 import numpy as np
 
 from aotc.ir import DType, GraphBuilder, Tensor, TensorType
+from aotc.ops.conversion import Cast
+from aotc.ops.plain import Arithmetic, Minimum, Operation
 from aotc.ops.signal.framing import Frame, OverlapAdd
 from aotc.ops.signal.logarithm import BandLog
 from aotc.ops.signal.noise import GAIN_TABLE_LENGTH, Pcan, SubtractNoise
@@ -41,6 +43,19 @@ def random_subtraction(rng):
     )
 
 
+def as_bytes(builder, logs, divisor):
+    """As a front end's file spells it."""
+    x = builder.add(Cast(dtype=DType.INT32), logs)
+    steps = [
+        (Arithmetic(operation=Operation.MUL), 256),
+        (Arithmetic(operation=Operation.DIV), divisor),
+        (Minimum(), 255),
+    ]
+    for op, number in steps:
+        x = builder.add(op, x, Tensor.constant("number", np.int32(number)))
+    return builder.add(Cast(dtype=DType.UINT8), x)
+
+
 def layer(op, *operands):
     """An operand is a constant array, or the shape and the type of an input."""
     builder = GraphBuilder()
@@ -58,7 +73,7 @@ def band_layers():
     for channels, scale, shift in [(40, 64, 3), (7, 1600, 0), (1, 2**31 - 1, 31), (18, 2900, 9)]:
         bands = ((2, 3, channels), DType.UINT32)
         yield layer(BandRoot(), ((3, channels), DType.UINT64), ((3, 1), DType.INT32))
-        yield layer(random_subtraction(rng), bands, ((2, channels), DType.UINT32))
+        yield layer(random_subtraction(rng), bands, ((2, 1, channels), DType.UINT32))
         gains = ((GAIN_TABLE_LENGTH,), DType.INT16) if channels == 7 else random_gains(rng)
         yield layer(Pcan(shift=2 * shift), bands, bands, gains)
         yield layer(BandLog(scale=scale, shift=shift), bands)

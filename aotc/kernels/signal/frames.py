@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aotc.asm import InstructionSet, Routine
-from aotc.ir import Array, DType
+from aotc.ir import Array, DType, Op
 from aotc.kernels.code import Call, Definition, Int16s, Struct, Untyped, assembled, c_type, define
 from aotc.kernels.contract import Job, Kernel, KernelFactory, require
 from aotc.kernels.drivers import ROW_INSTRUCTIONS, row_of
@@ -46,9 +46,12 @@ class FrameKernel(Kernel):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self.op, self.input = job.sole_op(*self.computes), job.node.inputs[0]
+        self.op, self.input = self.own_op(), job.node.inputs[0]
         require(not self.input.is_constant, "The input is computed at run time.")
         self.length = self.input.shape[-1]
+
+    def own_op(self) -> Op:
+        return self.job.sole_op(*self.computes)
 
     def list_passes(self) -> Iterator[Pass]:
         raise NotImplementedError

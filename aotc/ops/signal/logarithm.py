@@ -33,6 +33,7 @@ class BandLog(FrameByFrame):
     """
 
     name = "band_log"
+    has_few_results = True
     scale: int
     shift: int = 0
 

@@ -21,7 +21,7 @@ class SubtractNoise(Op):
     the last, each a pair for the even and the odd channels. With `clamping` it never exceeds the signal. At least
     `floor` times the signal remains. Those factors have `fraction_bits`, and results wrap around in uint32.
 
-    It gives what remains of each frame, the estimates at each frame, and the last of those.
+    It gives what remains of each frame, and the estimates at each frame.
     """
 
     name = "subtract_noise"
@@ -32,20 +32,20 @@ class SubtractNoise(Op):
     extra_bits: int
     clamping: bool = False
 
-    @requires("The input is uint32 of `[batch, frames, channels]`, and the noise is uint32 of `[batch, channels]`.")
+    @requires("The input is uint32 of `[batch, frames, channels]`, and the noise is uint32 of `[batch, 1, channels]`.")
     def _are_bands(self, x: TensorType, noise: TensorType) -> bool:
-        return is_plain(x, DType.UINT32) and x.rank == 3 and noise == x.with_shape(x.shape[::2])
+        return is_plain(x, DType.UINT32) and x.rank == 3 and noise == x.with_shape((x.shape[0], 1, x.shape[2]))
 
     @requires("The factors are from 0 to 2**31 - 1, and the numbers of bits from 0 to 31.")
     def _are_in_range(self, x: TensorType, noise: TensorType) -> bool:
         factors, shifts = (*self.smoothing, *self.retention, self.floor), (self.fraction_bits, self.extra_bits)
         return all(0 <= each < 1 << 31 for each in factors) and all(0 <= each < 32 for each in shifts)
 
-    def infer(self, x: TensorType, noise: TensorType) -> tuple[TensorType, TensorType, TensorType]:
-        return x, x, noise
+    def infer(self, x: TensorType, noise: TensorType) -> tuple[TensorType, TensorType]:
+        return x, x
 
-    def evaluate(self, x: Value, noise: Value) -> tuple[Array, Array, Array]:
-        signal, estimate = x.data.astype(np.uint64), noise.data.astype(np.uint64)
+    def evaluate(self, x: Value, noise: Value) -> tuple[Array, Array]:
+        signal, estimate = x.data.astype(np.uint64), noise.data[:, 0].astype(np.uint64)
         scaled, estimates = signal << self.extra_bits & _WORD, np.empty_like(signal)
         smoothing, retention = (
             np.resize(np.array(each, np.uint64), x.type.shape[2]) for each in (self.smoothing, self.retention)
@@ -54,7 +54,7 @@ class SubtractNoise(Op):
             estimate = (scaled[:, frame] * smoothing + estimate * retention) >> self.fraction_bits & _WORD
             estimates[:, frame] = estimate = np.minimum(estimate, scaled[:, frame]) if self.clamping else estimate
         remainder = (scaled - np.minimum(estimates, scaled)) >> self.extra_bits
-        return np.maximum(remainder, signal * self.floor >> self.fraction_bits & _WORD), estimates, estimate
+        return np.maximum(remainder, signal * self.floor >> self.fraction_bits & _WORD), estimates
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,8 +28,8 @@ def chain(front: Graph, model: Graph) -> Graph:
         builder.append(node)
     for (result, fed), given in zip(pairs, repeated.outputs.values(), strict=False):
         builder.origins, targets = (fed.name,), stored_forms(model, fed)
-        arranged = _arranged(builder, given, fed.shape, _is_transposed(result, fed, model))
-        forms |= dict.fromkeys(targets, _as_type(builder, arranged, targets[0].type))
+        stored = _as_type(builder, given, targets[0].type.with_shape(given.shape))
+        forms |= dict.fromkeys(targets, _arranged(builder, stored, fed.shape, _is_transposed(result, fed, model)))
     for node in model.nodes:
         if node.outputs[0] not in forms:
             builder.append(replace(node, inputs=tuple(forms.get(each, each) for each in node.inputs)))

@@ -13,7 +13,7 @@ from aotc.ops.signal.logarithm import BandLog
 from aotc.ops.signal.noise import Pcan
 from aotc.ops.signal.square_root import BandRoot
 from aotc.ops.signal.window import ApplyWindow
-from tests.support.bands import random_gains, random_subtraction
+from tests.support.bands import as_bytes, random_gains, random_subtraction
 from tests.support.graphs import pick
 
 
@@ -57,9 +57,15 @@ def random_front_end(rng):
     distances = np.abs(np.arange(bins) - rng.integers(start, end, (channels, 1)))
     weights = np.maximum(4096 - distances * pick(rng, 300, 1500), 0).astype(np.int16)
     roots = builder.add(BandRoot(), builder.add(FilterBank(), energies, Tensor.constant("bands", weights)), bits)
-    rest, noise = remembering((batch, channels), DType.UINT32, lambda x: outputs(random_subtraction(rng), roots, x))
+
+    def denoised(before):
+        rest, noise = outputs(random_subtraction(rng), roots, before)
+        return rest, noise, builder.add(Slice(starts=(0, count - 1, 0), shape=before.shape), noise)
+
+    rest, noise = remembering((batch, 1, channels), DType.UINT32, denoised)
     gained = builder.add(Pcan(shift=pick(rng, 0, 6, 6, 20)), rest, noise, Tensor.constant("gains", random_gains(rng)))
     results = [builder.add(BandLog(scale=pick(rng, 64, 1600), shift=pick(rng, 0, 3)), pick(rng, gained, gained, rest))]
+    results += [as_bytes(builder, results.pop(), pick(rng, 100, 666))] if rng.random() < 0.5 else []
     results += [each for each in (frames, spectrum, roots, noise, gained) if rng.random() < 0.2]
     if rng.random() < 0.3:
         heard = builder.add(Irfft(), spectrum)

@@ -28,9 +28,9 @@ def _spectral_subtraction(layer: Layer) -> tuple[Tensor, Tensor]:
         extra_bits=extra_bits,
         clamping=bool(clamping),
     )
-    noise = layer.recall("noise", x.type.with_shape((1, channels)))
-    remainder, estimates, last = layer.add_node(op, layer.reshape(x, (1, 1, channels)), noise)
-    layer.keep("noise", last)
+    noise = layer.recall("noise", x.type.with_shape((1, 1, channels)))
+    remainder, estimates = layer.add_node(op, layer.reshape(x, noise.shape), noise)
+    layer.keep("noise", estimates)
     return layer.reshape(remainder, x.shape), layer.reshape(estimates, x.shape)
 
 
