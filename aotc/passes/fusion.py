@@ -7,6 +7,8 @@ from aotc.ops.binary import Add
 from aotc.ops.fused import fuse, unfuse
 from aotc.ops.linear import Conv1D, Conv2D
 from aotc.ops.movement import Pad
+from aotc.ops.signal.framing import Frame
+from aotc.ops.signal.window import ApplyWindow
 from aotc.ops.tail import Requantize
 from aotc.passes.rewrite import Rewriter, rewrite
 
@@ -50,6 +52,8 @@ def _can_follow(producer: Node, node: Node) -> bool:
         return False
     if all(each.op.elementwise or _adds_bias(each) for each in (*stages[first.has_few_results :], node)):
         return len(node.outputs) == 1 and node.output.shape == producer.output.shape and _has_fixed_operands(node.op)
+    if type(node.op) is ApplyWindow:
+        return type(producer.op) is Frame
     if _adds_bias(node) or type(node.op) is Requantize:
         return first.has_filters and all(map(_adds_bias, stages[1:]))
     if type(node.op) is Add:

@@ -54,6 +54,15 @@ def test_microwakeword_equals_esphome():
     np.testing.assert_array_equal(features().reshape(-1, 40), np.minimum((wanted * 256 + 333) // 666 - 128, 127))
 
 
+def test_micro_speech_takes_a_clip_or_a_stream():
+    samples, model = sound(320 * 8), passing((1, 8, 40))
+    clip = aotc.run(model, np.pad(samples, (160, 0)), features="micro_speech").outputs["y"]
+    hops = aotc.run(model, samples.reshape(4, 640), features="micro_speech", hop=2, hop_axis=1).outputs["y"]
+    np.testing.assert_array_equal(hops[-1], clip)
+    assert len(np.unique(clip)) > 50
+    assert not import_fully(model, Options(features="micro_speech")).graph.states
+
+
 def test_micro_speech_has_the_tables_of_the_published_preprocessor():
     """The sums are of the constants in TFLite Micro's audio_preprocessor_int8.tflite, as aotc reads them."""
     graph = import_fully(passing((1, 40)), Options(features="micro_speech")).graph

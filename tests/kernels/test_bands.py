@@ -5,7 +5,7 @@ from aotc.compiler.pipeline import build
 from aotc.ir import DType, GraphBuilder, Tensor, TensorType
 from aotc.kernels.catalogue import kernels_of
 from aotc.kernels.portable.copy import StridedCopy
-from aotc.kernels.signal import logarithm, noise, overlap_add, pcan, square_root
+from aotc.kernels.signal import logarithm, noise, overlap_add, pcan, square_root, window
 from aotc.ops.reference import evaluate
 from aotc.ops.signal.logarithm import BandLog
 from aotc.ops.signal.noise import Pcan
@@ -22,9 +22,12 @@ def test_portable_kernels():
     check_kernels([*kernels, StridedCopy], "host", [*bands.band_layers(), *bands.framing_layers()])
 
 
-@pytest.mark.parametrize(("module", "target"), [(vector_bands, "cortex-m55")])
-def test_tiles(module, target):
-    check_kernels(kernels_of(module), target, list(bands.band_layers()))
+def test_helium_tiles():
+    check_kernels(kernels_of(vector_bands), "cortex-m55", list(bands.band_layers()))
+
+
+def test_a_window_reads_frames_in_place():
+    assert len(check_kernels([window.Taper], "host", list(bands.framed_windows()))) == 3
 
 
 @pytest.mark.parametrize("target", ["host", "cortex-m4", "cortex-m55"])

@@ -9,6 +9,7 @@ from aotc.ops.signal.framing import Frame, OverlapAdd
 from aotc.ops.signal.logarithm import BandLog
 from aotc.ops.signal.noise import GAIN_TABLE_LENGTH, Pcan, SubtractNoise
 from aotc.ops.signal.square_root import BandRoot
+from aotc.ops.signal.window import ApplyWindow
 
 
 def of_every_length(rng, shape, dtype):
@@ -77,6 +78,15 @@ def band_layers():
         gains = ((GAIN_TABLE_LENGTH,), DType.INT16) if channels == 7 else random_gains(rng)
         yield layer(Pcan(shift=2 * shift), bands, bands, gains)
         yield layer(BandLog(scale=scale, shift=shift), bands)
+
+
+def framed_windows():
+    rng = np.random.default_rng(0)
+    for shape, length, step in [((1, 800), 480, 160), ((2, 40), 13, 6), ((30,), 4, 10)]:
+        builder = GraphBuilder()
+        frames = builder.add(Frame(length=length, step=step), builder.input("x", TensorType(shape, DType.INT16)))
+        weights = Tensor.constant("weights", rng.integers(4097, size=length, dtype=np.int16))
+        yield builder.finish({"y": builder.add(ApplyWindow(shift=12), frames, weights)})
 
 
 def framing_layers():

@@ -44,6 +44,8 @@ class FrameParams(Struct):
 class FrameKernel(Kernel):
     """In portable C. A tile is a subclass that has assembly for some of the passes."""
 
+    input_row = row_of(0)
+
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self.op, self.input = self.own_op(), job.node.inputs[0]
@@ -83,6 +85,7 @@ class FrameKernel(Kernel):
             frame_bytes=64,
             is_specialised=True,
             Params=FrameParams,
+            input_row=self.input_row,
             output_row=row_of(self.operands.index(self.job.node.outputs[0])),
             functions=[assembled(each.code) if isinstance(each.code, Routine) else each.code for each in self.passes],
             arguments=[[*([] if each.table is None else [place(each.table)]), *each.arguments] for each in self.passes],

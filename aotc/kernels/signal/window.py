@@ -6,20 +6,36 @@ import numpy as np
 
 from aotc.ir import DType
 from aotc.kernels.code import define
-from aotc.kernels.contract import Job
+from aotc.kernels.contract import Job, Stages, require
 from aotc.kernels.drivers import row_of
 from aotc.kernels.signal.frames import HERE, FrameKernel, Pass
+from aotc.ops.signal.framing import Frame
 from aotc.ops.signal.window import ApplyWindow
 
 
 class Taper(FrameKernel):
-    computes = (ApplyWindow,)
+    """It reads frames that overlap where they lie, if it is fused with their cutting."""
+
+    computes = (ApplyWindow, Frame)
     lead = 0
     op: ApplyWindow
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self.weights, self.in_place = job.node.inputs[1].data, (self.input,)
+        self.weights, self.length = job.node.inputs[1].data, job.node.output.shape[-1]
+        if framing := Stages(job).take(Frame):
+            step, count = framing[0].step, job.node.output.shape[-2]
+            require(step % 2 == self.input.shape[-1] % 2 == 0, "Each frame starts at a word.")
+            self.input_row = f"(const int16_t *){row_of(0, f'y / {count}')} + y % {count} * {step}"
+        else:
+            self.in_place = (self.input,)
+
+    def own_op(self) -> ApplyWindow:
+        stages = Stages(self.job)
+        stages.take(Frame)
+        op, _ = stages.expect(ApplyWindow)
+        stages.expect_end()
+        return op
 
     @property
     def can_saturate(self) -> bool:
