@@ -63,7 +63,7 @@ _SPELLINGS = {
     "resize": ("RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR", "Resize Upsample"),
     "rsqrt": ("RSQRT", ""),
     "select": ("DYNAMIC_UPDATE_SLICE ONE_HOT SELECT SELECT_V2", "Where ml.Imputer"),
-    "rfft": ("RFFT2D", "DFT STFT"),
+    "rfft": ("COMPLEX_ABS IMAG REAL RFFT2D", "DFT STFT"),
     "slice": ("REVERSE_V2 SLICE SPLIT SPLIT_V STRIDED_SLICE UNPACK", "Slice Split"),
     "softmax": ("SOFTMAX", "Softmax ms.QLinearSoftmax"),
     "space_to_depth": ("SPACE_TO_DEPTH", "SpaceToDepth"),
