@@ -18,6 +18,7 @@ from aotc.asm.thumb import LR, listed
 
 VECTOR_BYTES = 16
 EVEN = tuple(f"r{number}" for number in range(0, 13, 2))  # the only registers that a reduction can sum into
+ODD = tuple(f"r{number}" for number in range(1, 12, 2))  # and those for the upper word of a long sum
 _PREDICATE = ("p0",)
 _ALU = Timing(Pipe.VECTOR_ALU, holds=(Pipe.VECTOR_ALU,), hold=2)
 _MULTIPLY = Timing(Pipe.VECTOR_MULTIPLY, holds=(Pipe.VECTOR_MULTIPLY,), hold=2)
@@ -81,6 +82,8 @@ def _arithmetic_rows() -> Iterator[Opcode]:
     yield from rows(_typed("vmladav", "s"), "wrr", _MULTIPLY)
     yield from rows(_typed("vaddv", "s"), "wr", _MULTIPLY)
     yield from rows(_typed("vaddva", "s"), "mr", _MULTIPLY)
+    yield from rows("vaddlva.u32", "mmr", _MULTIPLY)
+    yield from rows("vmaxv.s8", "mr", _ALU)
 
 
 def _spectrum_rows() -> Iterator[Opcode]:

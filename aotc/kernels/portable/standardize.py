@@ -6,6 +6,7 @@ from pathlib import Path
 from aotc.ir import DType, row_count
 from aotc.kernels.code import C_FRAME_BYTES, LIBM_STACK_BYTES, Call, Struct, c_type, define
 from aotc.kernels.contract import Job, Kernel, require
+from aotc.kernels.norms.tiles import LONGEST_VECTOR
 from aotc.ops.standardization import ROOT_BITS, Standardize
 
 
@@ -43,18 +44,20 @@ class Standardizing(Kernel):
 
     def cycles(self, rows: int) -> float:
         elements = rows * self.input.elements / row_count(self.input.shape)
-        return 40 + elements * (45 + 300 / self.op.count(self.input))
+        return 40 + elements * (25 + 300 / self.op.count(self.input))
 
     def emit(self) -> Call:
         x, parameters = self.input, self._parameters()
+        is_short = x.dtype is DType.FLOAT32 or self.op.count(x) <= LONGEST_VECTOR
         function = define(
             Path(__file__).with_suffix(".c.j2"),
-            f"aotc_standardize_{x.dtype}{'_whole' * self.is_whole}",
+            f"aotc_standardize_{x.dtype}{'_whole' * self.is_whole}{'_long' * (not is_short)}",
             frame_bytes=C_FRAME_BYTES + LIBM_STACK_BYTES * (x.dtype is DType.FLOAT32),
             Params=type(parameters),
             ROOT_BITS=ROOT_BITS,
             input_t=c_type(x.dtype),
             is_whole=self.is_whole,
+            is_short=is_short,
         )
         return Call(function, parameters)
 

@@ -179,7 +179,6 @@ class EpilogueWriter:
         return values
 
     def _scale_to_even(self, sums: Register) -> None:
-        """Takes one off the high word if the low word is zero and the result would be even, so that a tie goes down."""
         asm, below = self.asm, vector(self.asm, "low_word")
         with asm.scope():
             multiplier = self._next("multiplier")
@@ -187,11 +186,16 @@ class EpilogueWriter:
             asm("vqdmulh.s32", sums, sums, multiplier)
         shift, floor = self._next("shift"), vector(asm, "floor")
         asm("vshl.s32", floor, sums, shift)
-        asm("vsli.32", below, floor, 31)
-        asm("vclz.i32", below, below)
-        asm("vshr.u32", below, below, 5)
-        asm("vqsub.s32", sums, sums, below)
+        lower_even_ties(asm, sums, below, floor)
         asm("vrshl.s32", sums, sums, shift)
+
+
+def lower_even_ties(asm: Function, high: Register, low: Register, floor: Register) -> None:
+    """Takes one off the high word if the low word is zero and the floor is even, so that a tie goes down."""
+    asm("vsli.32", low, floor, 31)
+    asm("vclz.i32", low, low)
+    asm("vshr.u32", low, low, 5)
+    asm("vqsub.s32", high, high, low)
 
 
 def clamp_bytes(asm: Function, values: Register, low: int, high: int) -> None:
