@@ -11,11 +11,11 @@ from aotc.errors import InputError, unknown
 from aotc.frontend import load
 from aotc.frontend.limits import check_limits
 from aotc.frontend.microfrontend import BYTE_SCALE, CHANNELS, MICROFRONTENDS, SAMPLE_RATE, Microfrontend
-from aotc.ir import Graph
+from aotc.ir import Graph, Tensor
 from aotc.ops.reference import Reference
 from aotc.ops.rescaling import BYTES
 from aotc.options import Options, by_name, names_a_file
-from aotc.passes.boundary import chain
+from aotc.passes.boundary import chain, slide_input
 from aotc.problems import Warn, ignore
 
 _SCALE_TOLERANCE = 0.1
@@ -27,20 +27,21 @@ def sample_rate(options: Options) -> int | None:
 
 
 def add_features(model: Graph, options: Options, warn: Warn = ignore) -> Graph:
-    if options.features is None:
-        return model
+    """With a hop too, for then the rows are frames."""
     if not model.inputs:
         raise InputError("The model has no input for a front end to feed. Leave --features out.")
     for flag in ("input_layout", "input_type", "input_mean", "input_std"):
         if by_name(getattr(options, flag)).keys() & {"", model.inputs[0].name}:
             raise InputError(f"With --features, the input is the front end's. Leave --{flag.replace('_', '-')} out.")
-    if options.features in MICROFRONTENDS:
-        front = _built_in(options.features, MICROFRONTENDS[options.features], model, warn)
-    elif names_a_file(options.features):
-        front = load(Path(options.features), warn=warn)
+    name = options.features or ""
+    if name in MICROFRONTENDS:
+        _check_suits(name, model.inputs[0], warn)
+        chained = _behind_built_in(MICROFRONTENDS[name], _hopping(model, options, CHANNELS))
+    elif names_a_file(name):
+        chained = _behind_file(load(Path(name), warn=warn), model, options)
     else:
-        raise unknown("front end", options.features, MICROFRONTENDS)
-    check_limits(chained := chain(front, model))
+        raise unknown("front end", name, MICROFRONTENDS)
+    check_limits(chained)
     return chained
 
 
@@ -48,7 +49,8 @@ def cases_for(model: Graph, data: Data, options: Options) -> Cases:
     """The model's own inputs, from data for its front end if it has one. Without state, each case starts afresh."""
     if options.features is None:
         return read_cases(data, model.inputs)
-    front = add_features(replace(model, outputs={x.name: x for x in model.inputs}), options)
+    probe = replace(model, outputs={x.name: x for x in model.inputs})
+    front = add_features(probe, replace(options, hop=None, hop_axis=None))
     cases, reference, results = read_cases(data, front.inputs), Reference(front.without_dead_nodes()), []
     for index in range(len(cases)):
         if not model.states:
@@ -57,20 +59,33 @@ def cases_for(model: Graph, data: Data, options: Options) -> Cases:
     return replace(cases, arrays=tuple(map(np.stack, zip(*results, strict=True))))
 
 
-def _built_in(name: str, front: Microfrontend, model: Graph, warn: Warn) -> Graph:
-    x = model.inputs[0]
-    frames, rest = divmod(x.type.elements, CHANNELS)
-    if rest:
+def _hopping(model: Graph, options: Options, frame_length: int) -> Graph:
+    return slide_input(model, options.hop, options.hop_axis, frame_length=frame_length) if options.hop else model
+
+
+def _behind_file(front: Graph, model: Graph, options: Options) -> Graph:
+    """One that makes the model's whole window slides with it. Any other runs only on what is new."""
+    features = next(iter(front.outputs.values()))
+    if options.hop and not front.states and features.type.elements == model.inputs[0].type.elements:
+        return slide_input(chain(front, model), options.hop, frames=features)
+    return chain(front, _hopping(model, options, next((size for size in features.shape[::-1] if size > 1), 1)))
+
+
+def _behind_built_in(front: Microfrontend, model: Graph) -> Graph:
+    x, is_stream = model.inputs[0].type, bool(model.states) or not front.takes_clips
+    return chain(front.graph(x.elements // CHANNELS, is_stream, x.dtype if x.dtype in BYTES else None), model)
+
+
+def _check_suits(name: str, x: Tensor, warn: Warn) -> None:
+    if x.type.elements % CHANNELS:
         raise InputError(
             f"The front end {name} gives frames of {CHANNELS} features, and the model's input {x.name!r} is {x.type}. "
             "Give the front end that the model was trained with."
         )
-    byte = x.type.dtype if x.type.dtype in BYTES else None
-    if byte and x.type.is_per_tensor:
-        has_scale = math.isclose(x.type.scale, BYTE_SCALE, rel_tol=_SCALE_TOLERANCE)
-        if not has_scale or x.type.zero_point != byte.limits[0]:
+    if x.type.dtype in BYTES and x.type.is_per_tensor:
+        least = x.type.dtype.limits[0]
+        if not math.isclose(x.type.scale, BYTE_SCALE, rel_tol=_SCALE_TOLERANCE) or x.type.zero_point != least:
             warn(
-                f"Warning: {name} gives bytes for a scale of {BYTE_SCALE:.3f} and a zero point of {byte.limits[0]}, "
-                f"and {x.name!r} has {x.type.scale:.3g} and {x.type.zero_point}. Check that it was trained with it."
+                f"Warning: {name} gives bytes for a scale of {BYTE_SCALE:.3f} and a zero point of {least}, and "
+                f"{x.name!r} has {x.type.scale:.3g} and {x.type.zero_point}. Check that it was trained with it."
             )
-    return front.graph(frames, is_stream=bool(model.states) or not front.takes_clips, byte=byte)

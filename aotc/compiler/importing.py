@@ -78,9 +78,10 @@ def import_fully(
     if (inputs, outputs) != (Wishes(), Wishes()):
         format = Format.TEXT if isinstance(model, Graph) else identify(read_file(Path(model)))[0]
         graph = adapt_boundary(graph, inputs, outputs, format.layout)
-    if options.hop is not None:
+    if options.features is not None:
+        graph = add_features(graph, options, notes.append)
+    elif options.hop is not None:
         graph = slide_input(graph, options.hop, options.hop_axis)
-    graph = add_features(graph, options, notes.append)
     verify(graph)
     return Imported(graph, tuple(notes), account)
 

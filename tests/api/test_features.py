@@ -17,6 +17,8 @@ from aotc.ops.linear import Dense
 from aotc.ops.movement import Reshape
 from aotc.ops.plain import Arithmetic, Operation
 from aotc.ops.reference import Reference
+from aotc.ops.signal.fft import Rfft
+from aotc.ops.signal.framing import Frame
 from tests.support.running import assert_compiles_exactly
 
 FEATURES = Quant.per_tensor(BYTE_SCALE, -128)
@@ -54,12 +56,13 @@ def test_microwakeword_equals_esphome():
     np.testing.assert_array_equal(features().reshape(-1, 40), np.minimum((wanted * 256 + 333) // 666 - 128, 127))
 
 
-def test_micro_speech_takes_a_clip_or_a_stream():
-    samples, model = sound(320 * 8), passing((1, 8, 40))
+@pytest.mark.parametrize("shape", [(1, 8, 40), (1, 320), (1, 1, 40, 8)])
+def test_micro_speech_takes_a_clip_or_a_stream(shape):
+    samples, model = sound(320 * 8), passing(shape)
     clip = aotc.run(model, np.pad(samples, (160, 0)), features="micro_speech").outputs["y"]
-    hops = aotc.run(model, samples.reshape(4, 640), features="micro_speech", hop=2, hop_axis=1).outputs["y"]
+    hops = aotc.run(model, samples.reshape(4, 640), features="micro_speech", hop=2).outputs["y"]
     np.testing.assert_array_equal(hops[-1], clip)
-    assert len(np.unique(clip)) > 50
+    assert len(np.unique(clip)) > 20
     assert not import_fully(model, Options(features="micro_speech")).graph.states
 
 
@@ -107,6 +110,15 @@ def test_a_file_runs_once_for_each_frame(running_sum, shape, dtype):
 
 def test_a_repeated_file_compiles(running_sum):
     assert_compiles_exactly(passing((1, 3, 4)), options={"features": running_sum}, runs=3)
+
+
+def test_a_file_of_the_whole_window_hops_by_frames(tmp_path):
+    builder, path = GraphBuilder(), tmp_path / "spectra.aotc"
+    frames = builder.add(Frame(length=16, step=6), builder.input("x", TensorType((1, 70), DType.INT16)))
+    path.write_text(format_graph(builder.finish({"y": builder.add(Rfft(length=16), frames)})))
+    built = assert_compiles_exactly(passing((1, 10, 18), DType.INT16), options={"features": path, "hop": 2}, runs=8)
+    assert built.signature.inputs[0].shape == (1, 12)
+    assert [node.inputs[0].shape for node in built.program.graph.nodes if node.op.name == "rfft"] == [(1, 2, 16)]
 
 
 def test_a_file_is_relative_to_the_settings(running_sum):

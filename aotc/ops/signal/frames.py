@@ -2,8 +2,9 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
-from aotc.ir import DType, Op, RowSpans, Shape, TensorType, requires, row_count
+from aotc.ir import DType, Op, Reach, Reaches, RowSpans, Shape, TensorType, requires, row_count
 
 MAX_RANK = 3  # beyond which a row would hold several frames
 
@@ -24,12 +25,20 @@ def frames_as_rows(shape: Shape) -> Shape:
 
 @dataclass(frozen=True, kw_only=True)
 class FrameByFrame(Op):
-    """Each frame of the outputs comes from that of the first operand, and from all of any other."""
+    """Each frame of the outputs comes from that of each of the first `framed_operands`, and from all of any other."""
+
+    framed_operands: ClassVar[int] = 1
 
     @requires("The input's last axis is a frame, and at most two axes come before it.")
     def _has_frames_for_rows(self, x: TensorType, *_: TensorType) -> bool:
         return 1 <= x.rank <= MAX_RANK
 
     def rows_needed(self, x: TensorType, *others: TensorType) -> tuple[RowSpans, ...]:
-        frames = row_count(x.shape)
-        return RowSpans.same(frames), *(RowSpans.every(frames, row_count(each.shape)) for each in others)
+        frames, whole = row_count(x.shape), others[self.framed_operands - 1 :]
+        return (RowSpans.same(frames),) * self.framed_operands + tuple(
+            RowSpans.every(frames, row_count(each.shape)) for each in whole
+        )
+
+    def reach_along(self, axis: int, x: TensorType, *others: TensorType) -> Reaches | None:
+        reaches = (Reach(axis),) * self.framed_operands + (None,) * (1 + len(others) - self.framed_operands)
+        return reaches if axis < x.rank - 1 else None

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aotc.ir import Array, DType, Op, TensorType, Value, requires
+from aotc.ir import Array, DType, Op, Reach, Reaches, TensorType, Value, requires
 from aotc.ops.fixed_point import saturate
 from aotc.ops.movement import Movement
 from aotc.ops.rearrangement import Rearrangement, strides
@@ -29,6 +29,11 @@ class Frame(Movement, Rearrangement):
     def offsets(self, x: TensorType) -> tuple[Array, ...]:
         steps = (*strides(x.shape)[:-1], self.step, 1)
         return tuple(np.arange(count) * step for count, step in zip(self.infer(x).shape, steps, strict=True))
+
+    def reach_along(self, axis: int, x: TensorType) -> Reaches | None:
+        if axis == x.rank - 1:
+            return (Reach(axis, extent=self.length, stride=self.step),)
+        return (Reach(axis),) if axis < x.rank else None
 
     def evaluate(self, x: Value) -> Array:
         return np.lib.stride_tricks.sliding_window_view(x.data, self.length, -1)[..., :: self.step, :]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aotc.ir import Array, DType, Op, RowSpans, TensorType, Value, requires, row_count
+from aotc.ir import Array, DType, Op, TensorType, Value, requires
 from aotc.ops.signal.frames import FrameByFrame, is_plain
 from aotc.ops.signal.logarithm import normalized
 
@@ -67,6 +67,7 @@ class Pcan(FrameByFrame):
     """
 
     name = "pcan"
+    framed_operands = 2
     shift: int
 
     @requires("The input and the noise are uint32 of one shape, and `shift` is from 0 to 63.")
@@ -87,10 +88,6 @@ class Pcan(FrameByFrame):
         ratio = x.data.astype(np.uint64) * gain.astype(np.int16).astype(np.uint32) >> self.shift & _WORD
         low, high = ratio * ratio >> 2 + 2 * SNR_BITS - SHRUNK_BITS, ratio >> SNR_BITS - SHRUNK_BITS
         return np.asarray(np.where(ratio < 2 << SNR_BITS, low, high - (1 << SHRUNK_BITS)))
-
-    def rows_needed(self, x: TensorType, *others: TensorType) -> tuple[RowSpans, ...]:
-        frames = row_count(x.shape)
-        return RowSpans.same(frames), RowSpans.same(frames), RowSpans.every(frames, 1)
 
 
 def parabolas(gains: Array) -> Array:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aotc.ir import Array, DType, RowSpans, TensorType, Value, requires, row_count
+from aotc.ir import Array, DType, TensorType, Value, requires
 from aotc.ops.signal.frames import FrameByFrame, is_plain, with_frames_of
 
 
@@ -17,6 +17,7 @@ class BandRoot(FrameByFrame):
     """
 
     name = "band_root"
+    framed_operands = 2
 
     @requires("The input is uint64, and `bits` has one plain int32 in place of each frame.")
     def _is_defined(self, x: TensorType, bits: TensorType) -> bool:
@@ -28,9 +29,6 @@ class BandRoot(FrameByFrame):
     def evaluate(self, x: Value, bits: Value) -> Array:
         roots = np.reshape([_root(each) for each in x.data.ravel().tolist()], x.type.shape)
         return np.asarray(roots >> bits.data % 32)
-
-    def rows_needed(self, x: TensorType, *others: TensorType) -> tuple[RowSpans, ...]:
-        return (RowSpans.same(row_count(x.shape)),) * 2
 
 
 def _root(number: int) -> int:

@@ -21,8 +21,13 @@ class _Time(NamedTuple):
     row_length: int = 1  # in indices: more than one if the tensor is yet to be cut into rows
 
 
-def slide_input(graph: Graph, hop: int, axis: int | None = None) -> Graph:
-    """This is the meaning of --hop: the whole model, on a window that starts as real zeros."""
+def slide_input(
+    graph: Graph, hop: int, axis: int | None = None, *, frame_length: int | None = None, frames: Tensor | None = None
+) -> Graph:
+    """This is the meaning of --hop: the whole model, on a window that starts as real zeros.
+
+    With a front end, rows are frames: of `frame_length` elements of the input, or those of the later tensor `frames`.
+    """
     if graph.states:
         raise InputError(
             f"--hop is for a model that takes a whole window and keeps nothing. This one already has state "
@@ -31,7 +36,10 @@ def slide_input(graph: Graph, hop: int, axis: int | None = None) -> Graph:
     if not graph.inputs or graph.inputs[0].type.scales.size > 1 or graph.inputs[0].type.elements == 1:
         raise InputError("--hop needs a first input that is a sequence, with at most one scale. Leave --hop out.")
     whole = graph.inputs[0]
-    axis, row_length = _default_time(graph) if axis is None else _named_time(whole, axis)
+    if frames or frame_length:
+        axis, row_length = _time_behind(graph, frames) if frames else _frame_time(graph, frame_length or 1, axis)
+    else:
+        axis, row_length = _default_time(graph) if axis is None else _named_time(whole, axis)
     if hop > (rows := whole.shape[axis] // row_length):
         raise InputError(
             f"A hop of {hop:,} is more than the window: the input {whole.name!r}, {list(whole.shape)}, has {rows:,} "
@@ -49,6 +57,32 @@ def _named_time(x: Tensor, axis: int) -> _Time:
     if not -x.type.rank <= axis < x.type.rank:
         raise InputError(f"The input {x.name!r} is {list(x.shape)}, and has no axis {axis}. Axes count from 0.")
     return _Time(axis % x.type.rank)
+
+
+def _frame_time(graph: Graph, length: int, named: int | None) -> _Time:
+    """The axis whose indices are frames, or else the outermost, if a frame is several of its indices."""
+    x = graph.inputs[0]
+    across = {axis: x.type.elements // size for axis, size in enumerate(x.shape) if size > 1}
+    exact = [axis for axis, elements in across.items() if elements == length]
+    if named is None and len(exact) > 1:
+        return _default_time(graph)
+    axis = (exact or [*across])[0] if named is None else _named_time(x, named).axis
+    if axis not in across or length % across[axis]:
+        raise InputError(f"Axis {axis} of the input {x.name!r}, {list(x.shape)}, holds no frames of {length} values.")
+    return _Time(axis, length // across[axis])
+
+
+def _time_behind(graph: Graph, frames: Tensor) -> _Time:
+    """Of the input, where the frames of a later tensor come from evenly spaced stretches of it."""
+    fed = {graph.inputs[0]}
+    for node in graph.nodes:
+        fed.update(() if fed.isdisjoint(node.inputs) else node.outputs)
+    for axis, length in enumerate(frames.shape):
+        if length > 1 and frames in fed and (time := _traced(graph, fed, frames, axis)):
+            return time
+    raise InputError(
+        "The front end's frames do not slide along its input. Export it for one frame, or leave --hop out."
+    )
 
 
 def _default_time(graph: Graph) -> _Time:
