@@ -51,6 +51,8 @@ def write_readers_files(page, folder):
     lite.op("FULLY_CONNECTED", operands, lite.tensor("float32", shape=(1, 4)))
     (folder / "float.tflite").write_bytes(lite.contents())
     np.savez(folder / "typical.npz", in0=net.floats(8, 3, 8, 8))
+    if page.name == "sequences.md":
+        write_sequence_files(folder)
     if page.name == "pytorch.md":
         shutil.copy(ARCHIVES / "residual.pt2", folder / "float.pt2")
         shutil.copy(ARCHIVES / "residual_xnnpack.pt2", folder / "model.pt2")
@@ -60,6 +62,16 @@ def write_readers_files(page, folder):
         (folder / "roll.py").write_text(plugin)
     if page.parent.parent == ROOT / "examples":
         shutil.copytree(page.parent, folder, dirs_exist_ok=True)
+
+
+def write_sequence_files(folder):
+    net = Net(opset=19)
+    features = net.node("Relu", net.node("Conv", net.input(1, 3, 48), net.floats(8, 3, 5)))
+    model = net.model(net.node("MaxPool", features, kernel_shape=[4], strides=[4]))
+    model.graph.output[0].type.tensor_type.elem_type = model.graph.input[0].type.tensor_type.elem_type
+    (folder / "motion.onnx").write_bytes(model.SerializeToString())
+    np.save(folder / "windows.npy", net.floats(8, 3, 48))
+    np.save(folder / "recording.npy", net.floats(200, 3))
 
 
 def assert_runs(arguments):

@@ -18,6 +18,7 @@ from aotc.errors import InputError, ToolError
 from aotc.ir import Op
 from aotc.kernels.selection import Choice
 from aotc.ops.fused import stages_of
+from aotc.ops.sliding import stream_axis
 from aotc.options import Options
 from aotc.records import Count
 from aotc.targets.cores import Architecture
@@ -58,8 +59,8 @@ def profile(
     A board gives its own counter. QEMU gives modelled cycles where the core has a model, and otherwise instructions.
     """
     built = build(model, (options or Options()).updated(overrides))
-    inputs = built.graph.inputs
-    cases = generate_cases(inputs, 1) if data is None else read_cases(data, inputs)
+    inputs, time_axis = built.graph.inputs, stream_axis(built.graph)
+    cases = generate_cases(inputs, 1) if data is None else read_cases(data, inputs, time_axis=time_axis)
     result = profile_build(built, case_bytes(cases, 0))
     if not result.total and built.signature.steps:
         raise standing_counter(result.place)

@@ -12,6 +12,7 @@ from aotc.compiler.pipeline import Model, build
 from aotc.data import Cases, Data, read_cases
 from aotc.ir import Array, Graph
 from aotc.ops.reference import Reference
+from aotc.ops.sliding import stream_axis
 from aotc.options import Options
 from aotc.progress import Progress
 
@@ -41,7 +42,7 @@ def run(
     if options.target or options.board or options.port or options.elf:
         built = build(model, options, progress)
         graph, results = built.graph, []
-        cases = read_cases(data, graph.inputs)
+        cases = read_cases(data, graph.inputs, time_axis=stream_axis(graph))
         with open_device(built) as (agent, setup):
             report_progress(agent, cases, progress)
             for index in range(len(cases)):
@@ -51,7 +52,7 @@ def run(
         place, notes = setup.place, built.import_notes + setup.notes
     else:
         graph, import_notes = read_model(model, options)
-        cases = read_cases(data, graph.inputs)
+        cases = read_cases(data, graph.inputs, time_axis=stream_axis(graph))
         results, place, notes = (
             list(reference_outputs(graph, cases, independent)),
             "the numpy reference",

@@ -21,11 +21,13 @@ from aotc.device.connect import Setup
 from aotc.device.slots.format import ModelImage
 from aotc.errors import InputError
 from aotc.ir import Array
+from aotc.ops.sliding import runs_to_fill, stream_axis
 from aotc.options import Options
 from aotc.progress import Progress
 from aotc.saving import save_arrays
 
 DEFAULT_CASES = 3
+_MOST_FILLING_CASES = 200  # which come on top for a sliding window
 MAX_CASES = 100_000
 
 
@@ -136,8 +138,9 @@ def choose_cases(built: Build, data: Data | None, labels: Path | str | Array | N
     if data is None:
         if labels is not None:
             raise InputError("Labels need the data that they describe. Give it with --input.")
-        return generate_cases(built.graph.inputs, count or DEFAULT_CASES)
-    cases = read_cases(data, built.graph.inputs, labels)
+        filling = min(runs_to_fill(built.graph), _MOST_FILLING_CASES)
+        return generate_cases(built.graph.inputs, count or DEFAULT_CASES + filling)
+    cases = read_cases(data, built.graph.inputs, labels, time_axis=stream_axis(built.graph))
     classes = None if cases.labels is None else class_numbers(cases.labels, len(cases))
     if cases.labels is not None and classes is None:
         problem = (

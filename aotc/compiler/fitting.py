@@ -25,6 +25,12 @@ _WORTH_PLANNING = 0.995  # of the cost: planning again takes time
 _CULPRITS = 3  # how many layers to name
 
 
+class OverLimitError(BudgetError):
+    def __init__(self, message: str, distance: tuple[bool, int] = (True, 0)) -> None:
+        super().__init__(message)
+        self.distance = distance  # whether it is RAM that is short, and the least that would do
+
+
 @dataclass(frozen=True, eq=False)
 class Fit:
     emitter: Emitter
@@ -155,30 +161,31 @@ def _is_within(nbytes: int, limit: int | None) -> bool:
     return limit is None or nbytes <= limit
 
 
-def _over_ram(smallest: Emitter, limit: int) -> BudgetError:
+def _over_ram(smallest: Emitter, limit: int) -> OverLimitError:
     memory, program = smallest.memory, smallest.program
     message = (
         f"The model does not fit in {limit:,} bytes of RAM. The least that it can run in is {memory.ram:,}: "
         f"arena {memory.arena:,}, state {memory.state:,}, stack {memory.stack:,}."
     )
     if not program.plan.steps:
-        return BudgetError(message)
+        return OverLimitError(message, (True, memory.ram))
     busiest = program.plan.steps[program.plan.busiest_step]
     held = ", ".join(f"{nbytes:,} of {name!r}" for name, nbytes in program.plan.busiest_buffers[:_CULPRITS])
     message += f" The peak is in layer {', '.join(map(repr, program.origins(busiest)))}, with {held}."
     inputs = program.graph.inputs
     if len(inputs) == 1 and not program.lowered.streamed_input and 2 * inputs[0].type.nbytes > memory.arena:
-        return BudgetError(f"{message} Most of that is the input: try --stream-input.")
-    return BudgetError(f"{message} Raise the limit, or make those layers narrower.")
+        return OverLimitError(f"{message} Most of that is the input: try --stream-input.", (True, memory.ram))
+    return OverLimitError(f"{message} Raise the limit, or make those layers narrower.", (True, memory.ram))
 
 
-def _over_flash(smallest: Emitter, limit: int) -> BudgetError:
+def _over_flash(smallest: Emitter, limit: int) -> OverLimitError:
     memory, weights = smallest.memory, Counter[str]()
     for node in smallest.program.graph.walk():
         weights[node.label] += sum(tensor.type.nbytes for tensor in node.inputs if tensor.is_constant)
     largest = ", ".join(f"{label!r} ({nbytes:,})" for label, nbytes in weights.most_common(_CULPRITS))
-    return BudgetError(
+    return OverLimitError(
         f"The model does not fit in {limit:,} bytes of flash. The least that it can take is about "
         f"{memory.flash_estimate:,}: constants {memory.constants:,}, code an estimated {memory.code_estimate:,}. "
-        f"The largest layers are {largest}. Raise the limit, or make those smaller."
+        f"The largest layers are {largest}. Raise the limit, or make those smaller.",
+        (False, memory.flash_estimate),
     )

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, partial, update_wrapper
 from pathlib import Path
 
 import aotc
 from aotc.compiler.features import sample_rate
 from aotc.compiler.fitting import Fit, fit
+from aotc.compiler.hopping import fit_reuse, hop_notes
 from aotc.compiler.importing import Model, import_fully
 from aotc.compiler.insight import describe_float_layers, describe_transposes, dump_graphs
 from aotc.compiler.provenance import source_sha256
@@ -35,7 +36,7 @@ from aotc.passes.lstms import expand_lstms
 from aotc.passes.misquantized import describe_misquantized_layers
 from aotc.passes.sequences import unwrap_sequences
 from aotc.passes.signed import make_signed
-from aotc.passes.sliding import expand_slides, find_slides, reuse_rows
+from aotc.passes.sliding import Reuse, expand_slides, find_slides, reuse_rows
 from aotc.passes.spectra import drop_energy_masks, drop_frame_padding
 from aotc.passes.tables import tabulate
 from aotc.passes.transposed import expand_transposed_convs
@@ -47,6 +48,7 @@ from aotc.targets.cores import TARGETS, Target, find_target
 __all__ = ["PASSES", "Build", "Model", "Pass", "build", "import_model", "resolve_target", "run_passes"]
 
 Pass = Callable[[Graph], Graph]
+_History = list[tuple[str, Graph]]
 PASSES: tuple[Pass, ...] = (
     expand_lstms,
     open_loops,
@@ -79,6 +81,7 @@ PASSES: tuple[Pass, ...] = (
     split_batches,
     copy_states_that_are_results,
 )
+_REUSE = PASSES.index(reuse_rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +93,7 @@ class Build:
     fit: Fit
     import_notes: tuple[str, ...]
     quantization: Account | None = None
+    reuse: Reuse = Reuse.ALL
 
     @property
     def graph(self) -> Graph:
@@ -104,10 +108,15 @@ class Build:
             *describe_misquantized_layers(self.graph),
             *describe_float_layers(self.program.graph, self.target),
             *(describe_transposes(self.program.graph) if self.options.explain_layout else ()),
+            *(hop_notes(self._before_reuse, self.reuse, self.options.hop) if self.options.hop else ()),
             *pruning_notes(self.history[fuse_tails.__name__], self.fit),
             *limit_notes(self.fit),
             *binding_notes(self.options.bindings, self.options.name),
         )
+
+    @property
+    def _before_reuse(self) -> Graph:
+        return self.history[PASSES[_REUSE - 1].__name__]
 
     @property
     def program(self) -> Program:
@@ -147,12 +156,12 @@ def import_model(model: Model, options: Options) -> Graph:
 
 
 def run_passes(graph: Graph, passes: Sequence[Pass], options: Options) -> Graph:
-    return _history(graph, passes, options)[-1][1]
+    return _history([("import", graph)], passes, options)[-1][1]
 
 
-def _history(graph: Graph, passes: Sequence[Pass], options: Options) -> list[tuple[str, Graph]]:
-    """The graph as given, and after each pass."""
-    history = [("import", graph)]
+def _history(earlier: _History, passes: Sequence[Pass], options: Options) -> _History:
+    """Goes on with the graph after each of these passes."""
+    history, graph = [*earlier], earlier[-1][1]
     try:
         for apply in passes:
             graph = _from_inside(apply, graph)
@@ -173,8 +182,17 @@ def _from_inside(apply: Pass, graph: Graph) -> Graph:
 def build(model: Model, options: Options, progress: Progress | None = None) -> Build:
     target = resolve_target(options)
     imported = import_fully(model, options, progress)
-    history = dict(_history(imported.graph, PASSES, options))
+    early = _history([("import", imported.graph)], PASSES[:_REUSE], options)
     settings = Settings(options.name, target, options.weights_section, options.kernels_section, sample_rate(options))
     digest = None if isinstance(model, Graph) else source_sha256(Path(model))
-    fitted = fit([*history.values()][-1], settings, options)
-    return Build(options, target, history, digest, fitted, imported.notes, imported.quantization)
+    histories: dict[Reuse, _History] = {}
+
+    def fit_with(reuse: Reuse) -> Fit:
+        reusing = update_wrapper(partial(reuse_rows, reuse=reuse), reuse_rows)
+        histories[reuse] = _history(early, (reusing, *PASSES[_REUSE + 1 :]), options)
+        return fit(histories[reuse][-1][1], settings, options)
+
+    reuse, fitted = fit_reuse(early[-1][1], fit_with, options)
+    if options.dump_ir and len(histories) > 1:
+        dump_graphs(histories[reuse], Path(options.dump_ir))
+    return Build(options, target, dict(histories[reuse]), digest, fitted, imported.notes, imported.quantization, reuse)

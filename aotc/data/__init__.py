@@ -36,11 +36,16 @@ class Cases:
         return [array[index, ...] for array in self.arrays]
 
 
-def read_cases(data: Data, inputs: Sequence[Tensor], labels: str | Path | Array | None = None) -> Cases:
-    """Floats are real values, which are quantized if the input is. Integers of the input's type are stored values."""
+def read_cases(
+    data: Data, inputs: Sequence[Tensor], labels: str | Path | Array | None = None, *, time_axis: int | None = None
+) -> Cases:
+    """Floats are real values, which are quantized if the input is. Integers of the input's type are stored values.
+
+    If the first input is a stream along a `time_axis`, its data may also be one long recording.
+    """
     named = _named_arrays(data, inputs)
     given = _match(named.by_name, inputs)
-    stacked = [_stack(array, tensor) for array, tensor in zip(given, inputs, strict=True)]
+    stacked, cuts = _stack_all(given, inputs, time_axis)
     if len(counts := {len(array) for array in stacked}) > 1:
         raise InputError(f"The inputs hold different numbers of cases: {sorted(counts)}. Give each the same number.")
     spare = {key: array for key, array in named.by_name.items() if not any(array is each for each in given)}
@@ -49,7 +54,7 @@ def read_cases(data: Data, inputs: Sequence[Tensor], labels: str | Path | Array 
         tuple(array for array, _ in stored),
         had_case_axis=any(_has_case_axis(a, s, t) for a, s, t in zip(given, stacked, inputs, strict=True)),
         labels=next((spare[key] for key in LABEL_KEYS if key in spare), None) if labels is None else _labels(labels),
-        warnings=(*named.notes, *(note for _, note in stored if note)),
+        warnings=(*named.notes, *cuts, *(note for _, note in stored if note)),
         spare=spare,
     )
 
@@ -124,20 +129,48 @@ def _squeezed(shape: Shape) -> Shape:
     return tuple(size for size in shape if size != 1)
 
 
+def _stack_all(given: list[Array], inputs: Sequence[Tensor], time_axis: int | None) -> tuple[list[Array], list[str]]:
+    """With a note on any rows that are left over."""
+    is_plain = time_axis is None or given[0].shape[1:] == inputs[0].shape
+    if is_plain or not (cut := _in_hops(given[0], inputs[0], time_axis or 0)):
+        return list(map(_stack, given, inputs)), []
+    hops, left_over = cut
+    if _is_stack(given[0], inputs[0]) and hops.tobytes() != given[0].tobytes():
+        raise InputError(
+            f"The data for {inputs[0].name!r}, {list(given[0].shape)}, could be one recording or a stack of hops. "
+            f"Give a stack with all its axes: [N, {', '.join(map(str, inputs[0].shape))}]."
+        )
+    notes = [f"The last {left_over:,} rows of the recording do not fill a hop, and are left out."] * bool(left_over)
+    return [hops, *map(_stack, given[1:], inputs[1:])], notes
+
+
+def _in_hops(recording: Array, tensor: Tensor, axis: int) -> tuple[Array, int] | None:
+    """A stack of cases and the rows that are left over, if its shape is the input's but for being longer."""
+    before, hop, after = tensor.shape[:axis], tensor.shape[axis], tensor.shape[axis + 1 :]
+    rows = recording.size * hop // tensor.type.elements
+    if rows < hop or _squeezed(recording.shape) != _squeezed((*before, rows, *after)):
+        return None
+    whole_hops = recording.reshape(*before, rows, *after).take(np.arange(rows - rows % hop), axis)
+    return np.moveaxis(whole_hops.reshape(*before, -1, hop, *after), axis, 0), rows % hop
+
+
+def _is_stack(array: Array, tensor: Tensor) -> bool:
+    is_flat = array.ndim <= 2 and array.shape[-1:] == (tensor.type.elements,)
+    return bool(array.size) and (is_flat or _squeezed(tensor.shape) in map(_squeezed, (array.shape, array.shape[1:])))
+
+
 def _stack(array: Array, tensor: Tensor) -> Array:
     """Axes of length 1, such as the batch, may be left out, since they do not change the order of the elements.
 
     A case may also be flat.
     """
-    wanted, present = _squeezed(tensor.shape), (_squeezed(array.shape), _squeezed(array.shape[1:]))
-    is_flat = array.ndim <= 2 and array.shape[-1:] == (tensor.type.elements,)
-    if array.size and (wanted in present or is_flat):
+    if _is_stack(array, tensor):
         return array.reshape(-1, *tensor.shape)
     if not array.size:
         raise InputError(
             f"The data for {tensor.name!r} has no cases: its shape is {list(array.shape)}. Give at least one."
         )
-    permuted = sorted(wanted) in map(sorted, present)
+    permuted = sorted(_squeezed(tensor.shape)) in map(sorted, map(_squeezed, (array.shape, array.shape[1:])))
     raise InputError(
         f"The input {tensor.name!r} has the shape {list(tensor.shape)}, and the data has {list(array.shape)}. "
         + ("Transpose the data to the model's order." if permuted else "Give that shape, or a stack of such cases.")

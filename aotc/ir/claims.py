@@ -37,6 +37,7 @@ class Reach:
     extent: int = 1
     stride: int = 1
     start: int = 0
+    least_inside: int = 1  # how many indices at an edge of the operand it takes to know the padding there
 
     def read_by(self, indices: range) -> range:
         return range(self.start + indices.start * self.stride, self.start + indices[-1] * self.stride + self.extent)

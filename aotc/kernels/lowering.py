@@ -199,7 +199,7 @@ class Lowering:
         self._ranges, self._steps = analyse_ranges(graph), dict[Node, tuple[Graph, Views]]()
         runs = Counter[Node]()
         self._count_runs(self._views, 1, runs)
-        self._selector = Selector(list(runs), self._ranges, tuned, runs)
+        self._selector = Selector(list(runs), self._ranges, tuned, runs, _ring_readers(graph, self._views))
 
     def lower(self, preferences: Preferences) -> Lowered:
         preferences = preferences._replace(keeps_rows=bool(self._receives))
@@ -253,6 +253,13 @@ def _with_advances(choices: Sequence[Choice], advances: list[Advance], views: Vi
         yield choice
         done = due
     yield from advances[done:]
+
+
+def _ring_readers(graph: Graph, views: Views) -> set[Node]:
+    """Those that read so little of a window that having it end to end cannot pay for moving it."""
+    rings = {node.inputs[0] for node, op in slides_in_place(graph).items() if _is_worth_a_ring(Advance(node, op))}
+    parts = ((node, x, views[x].root) for node in views.computed_nodes for x in node.inputs)
+    return {node for node, x, root in parts if root in rings and 2 * x.type.nbytes < root.type.nbytes}
 
 
 def _is_worth_a_ring(advance: Advance) -> bool:

@@ -1,7 +1,7 @@
 """Chooses the kernel for each node."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -134,8 +134,13 @@ class Selector:
         ranges: Ranges,
         tuned: Sequence[KernelFactory],
         runs: Mapping[Node, int] | None = None,
+        by_rows: Container[Node] = (),
     ) -> None:
-        """`runs` says how often a node is computed in one inference, if that is more than once."""
+        """`runs` says how often a node is computed in one inference, if that is more than once.
+
+        A node that is to go `by_rows` keeps them under any preferences.
+        """
+        self._by_rows = by_rows
         covers = [_cover(Job(node, ranges), tuned) for node in nodes]
         if stuck := [node for node, cover in zip(nodes, covers, strict=True) if not cover]:
             lines = "".join(f"\n  {node.label}: {describe(node)}" for node in stuck)
@@ -152,7 +157,8 @@ class Selector:
 
     def choose(self, preferences: Preferences) -> list[Choice]:
         """One choice for each node, or several for a fused node that is better computed in parts."""
-        allowed = [each.allowed(preferences) for each in self._offers]
+        own = (preferences._replace(keeps_rows=True) if node in self._by_rows else preferences for node in self._nodes)
+        allowed = list(map(_Offers.allowed, self._offers, own))
         chosen = [fastest(_smallest(each)) for each in allowed]
 
         def gain(index: int, kernel: Kernel) -> float:

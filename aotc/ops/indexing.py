@@ -7,7 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from aotc.ir import Array, DType, Permutation, Range, Relayout, RowSpans, Shape, TensorType, Value, requires, row_count
+from aotc.ir import (
+    Array,
+    DType,
+    Permutation,
+    Range,
+    Reach,
+    Reaches,
+    Relayout,
+    RowSpans,
+    Shape,
+    TensorType,
+    Value,
+    requires,
+    row_count,
+)
 from aotc.ir.rows import row_axes
 from aotc.ops.movement import Movement, Padded
 from aotc.ops.rearrangement import Permuting, Separable
@@ -31,6 +45,9 @@ class MirrorPad(Padded):
 
     def evaluate(self, x: Value) -> Array:
         return self._pad(x.data, self.padding)
+
+    def reach_along(self, axis: int, x: TensorType) -> Reaches:
+        return (Reach(axis, start=-self.padding[axis][0], least_inside=max(self.padding[axis]) + 1),)
 
     def _pad(self, data: Array, padding: Any) -> Array:
         mode: Any = self.mode.value

@@ -145,6 +145,9 @@ class Padded(Movement, Separable):
     def infer(self, x: TensorType) -> TensorType:
         return x.with_shape([length + sum(padding) for length, padding in zip(x.shape, self.padding, strict=True)])
 
+    def cropped(self, crop: Crop, x: TensorType) -> Op:
+        return replace(self, padding=with_item(self.padding, crop.axis, crop.padding))
+
     def relayout(self, permutation: Permutation, x: TensorType) -> Relayout:
         moved = replace(self, padding=tuple(self.padding[axis] for axis in permutation))
         return Relayout(moved, (permutation,), (permutation,))
@@ -173,9 +176,6 @@ class Pad(Padded):
 
     def reach_along(self, axis: int, x: TensorType) -> Reaches:
         return (Reach(axis, start=-self.padding[axis][0]),)
-
-    def cropped(self, crop: Crop, x: TensorType) -> Op:
-        return replace(self, padding=with_item(self.padding, crop.axis, crop.padding))
 
     def source_axes(self, rank: int) -> Permutation:
         return tuple(range(rank))

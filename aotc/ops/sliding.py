@@ -55,3 +55,14 @@ def slides_in_place(graph: Graph) -> dict[Node, SlideWindow]:
         for node in graph.nodes
         if type(node.op) is SlideWindow and nexts.get(node.inputs[0]) is node.output and graph.uses[node.inputs[0]] == 1
     }
+
+
+def stream_axis(graph: Graph) -> int | None:
+    """Along which the first input is the newest part of a window, if it is."""
+    slides = slides_in_place(graph).items()
+    return next((op.axis for node, op in slides if node.inputs[1:2] == graph.inputs[:1]), None)
+
+
+def runs_to_fill(graph: Graph) -> int:
+    """After so many, no window holds anything from the reset."""
+    return max((-(-node.output.shape[op.axis] // op.hop) for node, op in slides_in_place(graph).items()), default=0)

@@ -9,7 +9,7 @@ import numpy as np
 from aotc.errors import InputError
 from aotc.ir import Graph, Node, State, Tensor
 from aotc.ops.fused import stages_of
-from aotc.ops.movement import Reshape
+from aotc.ops.movement import Reshape, Slice
 from aotc.ops.rearrangement import find_axis, strides, with_item
 from aotc.ops.sliding import SlideWindow
 
@@ -86,13 +86,13 @@ def _time_behind(graph: Graph, frames: Tensor) -> _Time:
 
 
 def _default_time(graph: Graph) -> _Time:
-    """That of the first layer that slides a window. Failing any, that of the first to go through rows one by one."""
+    """That of the first layer that slides a window. Failing any, that of the first to take rows one by one."""
     x, fed, readers = graph.inputs[0], {graph.inputs[0]}, list[Node]()
     for node in graph.nodes:
         if not fed.isdisjoint(node.inputs):
             fed.update(node.outputs)
             readers.append(node)
-    for find in (_window_axis, _row_axis):
+    for find in (_window_axis, _row_axis, _step_axis):
         for node in readers:
             if node.inputs[0] in fed and (axis := find(node)) is not None:
                 if time := _traced(graph, fed, node.inputs[0], axis):
@@ -120,6 +120,13 @@ def _row_axis(node: Node) -> int | None:
     """The outer axis along which a layer with weights goes from vector to vector."""
     axes = (axis for axis, length in enumerate(node.inputs[0].shape[:-1]) if length > 1)
     return next(axes, None) if node.op.multiplications(*node.input_types) else None
+
+
+def _step_axis(node: Node) -> int | None:
+    """The axis from which an unrolled recurrent layer takes one step."""
+    x, y = node.inputs[0], node.outputs[0]
+    axes = (axis for axis, length in enumerate(x.shape) if length > 1 and y.shape == with_item(x.shape, axis, 1))
+    return next(axes, None) if type(node.op) is Slice else None
 
 
 def _traced(graph: Graph, fed: set[Tensor], x: Tensor, axis: int) -> _Time | None:

@@ -3,9 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from aotc.ir import Node, Tensor
 from aotc.passes.sliding.motion import Motion, Motions, overlap, touching
+
+
+class Reuse(Enum):
+    """Which rows are kept for a later run, from the most to the fewest."""
+
+    ALL = auto()
+    NEWEST = auto()  # not those that would wait for as long as the window, to be read at its padded start
+    NONE = auto()  # only the input's
 
 
 @dataclass(frozen=True)
@@ -24,8 +33,7 @@ class Supply:
 
 
 class Demand:
-    def __init__(self, motions: Motions, keeps_oldest: bool = True) -> None:
-        """Unless it `keeps_oldest`, rows that only the window's padded start reads are computed again."""
+    def __init__(self, motions: Motions, reuse: Reuse = Reuse.ALL) -> None:
         self.motions, graph = motions, motions.graph
         self.supplies: dict[Tensor, Supply] = {}
         self._read: defaultdict[Tensor, list[range]] = defaultdict(list)
@@ -37,11 +45,11 @@ class Demand:
             if node in motions.windows:
                 motion = motions.of[node.output]
                 read = [*self._read[node.output], motion.steady[-motion.hop :]]
-                self.supplies[node.output] = _supply(read, motion, keeps_oldest=True)
+                self.supplies[node.output] = _supply(read, motion, Reuse.ALL)
             if node not in motions.reaches:
                 self._read_whole(node.inputs)
                 continue
-            self.supplies[node.output] = _supply(self._read[node.output], motions.of[node.output], keeps_oldest)
+            self.supplies[node.output] = _supply(self._read[node.output], motions.of[node.output], reuse)
             for rows in self.stretches(node).values():
                 for x, reach in zip(node.inputs, motions.reaches[node], strict=True):
                     if reach:
@@ -58,8 +66,17 @@ class Demand:
             stretches[wanted] = range(first, end)
         return stretches
 
-    def multiplications(self, node: Node) -> int:
+    @property
+    def multiplications(self) -> int:
         """In one run."""
+        return sum(map(self._multiplications, self.motions.graph.nodes))
+
+    @property
+    def kept_bytes(self) -> int:
+        pairs = self.supplies.items()
+        return sum(x.type.nbytes * len(supply.window) // x.shape[self.motions.of[x].axis] for x, supply in pairs)
+
+    def _multiplications(self, node: Node) -> int:
         whole = node.op.multiplications(*node.input_types)
         if node not in self.motions.reaches:
             return whole
@@ -72,10 +89,10 @@ class Demand:
                 self._read[x].append(range(x.shape[motion.axis]))
 
 
-def _supply(read: Iterable[range], motion: Motion, keeps_oldest: bool) -> Supply:
+def _supply(read: Iterable[range], motion: Motion, reuse: Reuse) -> Supply:
     runs = _merged(read)
-    steady_runs = [rows for rows in runs if overlap(rows, motion.steady)][0 if keeps_oldest else -1 :]
-    if steady_runs:
+    steady_runs = [rows for rows in runs if overlap(rows, motion.steady)][-1 if reuse is Reuse.NEWEST else 0 :]
+    if steady_runs and reuse is not Reuse.NONE:
         window = range(steady_runs[0].start, steady_runs[-1].stop)
         if reused := overlap(window, motion.steady)[: -motion.hop]:
             return Supply(tuple(rows for rows in runs if not overlap(rows, window)), window, reused)

@@ -18,16 +18,12 @@ class Motion:
     hop: int
     steady: range
 
-    @property
-    def can_reuse(self) -> bool:
-        return len(self.steady) > self.hop
-
 
 class Motions:
     """Of the windows that slide, and of each tensor that is computed row by row from those alone."""
 
-    def __init__(self, graph: Graph, hop: int | None = None) -> None:
-        """`hop` is to be assumed in place of the windows' own."""
+    def __init__(self, graph: Graph, hops: Mapping[Node, int] | None = None) -> None:
+        """`hops` are to be assumed in place of some windows' own."""
         self.graph = graph
         self.windows = {
             node: op
@@ -38,9 +34,16 @@ class Motions:
         self.reaches: dict[Node, Reaches] = {}
         for node in graph.nodes:
             if op := self.windows.get(node):
-                self.of[node.output] = Motion(op.axis, hop or op.hop, range(node.output.shape[op.axis]))
+                self.of[node.output] = Motion(
+                    op.axis, (hops or {}).get(node, op.hop), range(node.output.shape[op.axis])
+                )
             elif found := _follow(node, self.of):
                 self.of[node.output], self.reaches[node] = found
+
+    @property
+    def reusable(self) -> set[Tensor]:
+        """The tensors that have a row which the last run had too."""
+        return {x for x, motion in self.of.items() if len(motion.steady) > motion.hop}
 
 
 def overlap(a: range, b: range) -> range:
@@ -48,8 +51,9 @@ def overlap(a: range, b: range) -> range:
 
 
 def touching(reach: Reach, x: Tensor) -> range:
-    """The rows that read more than padding."""
-    return _inside(reach, range(1 - reach.extent, x.shape[reach.axis] + reach.extent - 1))
+    """The rows that read enough besides padding."""
+    beyond = reach.extent - reach.least_inside
+    return _inside(reach, range(-beyond, x.shape[reach.axis] + beyond))
 
 
 def _inside(reach: Reach, rows: range) -> range:

@@ -5,18 +5,19 @@ from dataclasses import replace
 import numpy as np
 
 from aotc.ir import Array, Crop, Graph, GraphBuilder, Node, Op, State, Tensor, Value
+from aotc.ops.indexing import MirrorPad
 from aotc.ops.movement import Pad, Reshape, Slice
 from aotc.ops.reference import apply
 from aotc.ops.sliding import SlideWindow
-from aotc.passes.sliding.demand import Demand
+from aotc.passes.sliding.demand import Demand, Reuse
 from aotc.passes.sliding.histories import stretch
 from aotc.passes.sliding.motion import Motions, overlap
 
 
-def reuse_rows(graph: Graph, keeps_oldest: bool = True) -> Graph:
+def reuse_rows(graph: Graph, reuse: Reuse = Reuse.ALL) -> Graph:
     """Runs after fusion. Each layer then computes the rows that are new, and those that padding changes."""
     motions = Motions(graph)
-    return _Rebuilder(Demand(motions, keeps_oldest)).rebuilt() if motions.windows else graph
+    return _Rebuilder(Demand(motions, reuse)).rebuilt() if motions.windows else graph
 
 
 class _Rebuilder(GraphBuilder):
@@ -54,7 +55,7 @@ class _Rebuilder(GraphBuilder):
                 operands[index], padding = self._rows(x, inside), (inside.start - read.start, read.stop - inside.stop)
         op = node.op.cropped(Crop(self._motions.of[node.output].axis, len(rows), padding), *node.input_types)
         result = Tensor(node.output.name, op.output_type(*(x.type for x in operands)))
-        if result.type == operands[0].type and _only_reshapes(op, operands[0]):
+        if result.type == operands[0].type and _keeps_order(op, operands[0]):
             return operands[0]
         return self.append(replace(node, op=op, inputs=tuple(operands), outputs=(result,))).output
 
@@ -79,8 +80,8 @@ class _Rebuilder(GraphBuilder):
         return stretch(self, piece, self._motions.of[x].axis, range(rows.start - held.start, rows.stop - held.start))
 
 
-def _only_reshapes(op: Op, x: Tensor) -> bool:
-    return type(op) is Pad or type(op) is Reshape or (type(op) is Slice and op.contiguous_offset(x.type) == 0)
+def _keeps_order(op: Op, x: Tensor) -> bool:
+    return type(op) in (Pad, MirrorPad, Reshape) or (type(op) is Slice and op.contiguous_offset(x.type) == 0)
 
 
 def _values_before_first_run(demand: Demand) -> dict[Tensor, Array]:

@@ -20,6 +20,7 @@ from aotc.ops.binary import Add
 from aotc.ops.fused import stages_of
 from aotc.ops.plain import Arithmetic, Operation
 from aotc.ops.rescaling import NARROW
+from aotc.ops.sliding import runs_to_fill
 from aotc.ops.window import Layout
 from aotc.options import GOALS
 from aotc.passes.boundary import tie_states
@@ -194,17 +195,12 @@ class Trial:
         """The inputs of each run in a sequence, and its outputs by the reference of the graph as imported."""
         graph = self.built.graph
         reference = oracle_for(graph, self.built.program.graph)
-        inputs = [random_inputs(self.rng, graph) for _ in range(3 + bool(graph.states) + self._runs_to_fill_windows)]
+        filling = min(runs_to_fill(self.built.program.graph), _MOST_RUNS)  # so that each ring goes all the way round
+        inputs = [random_inputs(self.rng, graph) for _ in range(3 + bool(graph.states) + filling)]
         for array, tensor in zip(inputs[1], graph.inputs, strict=True):
             if tensor.type.dtype in (DType.INT8, DType.UINT8, DType.INT16):  # the greatest sums
                 array[self.rng.random(array.shape) < pick(self.rng, 0.9, 1)] = pick(self.rng, *tensor.type.dtype.limits)
         return [(each, reference.run(each)) for each in inputs]
-
-    @property
-    def _runs_to_fill_windows(self):
-        """Each ring then goes all the way round."""
-        windows = self.built.program.windows.values()
-        return min(max((each.tensor.shape[each.op.axis] // each.op.hop for each in windows), default=0), _MOST_RUNS)
 
     @cached_property
     def reached(self):
