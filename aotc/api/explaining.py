@@ -10,11 +10,13 @@ import numpy as np
 
 from aotc.api.locations import location
 from aotc.compiler.pipeline import Build, Model, build
+from aotc.emit_c.program import Program
 from aotc.emit_c.text import Draft
 from aotc.errors import InputError, unknown
 from aotc.ir import Graph, Node, Tensor
 from aotc.kernels.catalogue import PORTABLE, kernels_in, name_of
 from aotc.kernels.contract import Kernel, NotApplicableError, OtherOperatorError
+from aotc.kernels.loop import LoopKernel
 from aotc.kernels.rows import row_bytes
 from aotc.kernels.selection import Choice, describe, total_cycles
 from aotc.ops.fused import stages_of
@@ -62,11 +64,7 @@ def explain(model: Model, layer: str, options: Options | None = None, **override
         for (_, before), (step, nodes) in itertools.pairwise(stages)
         if list(map(_essence, before)) != list(map(_essence, nodes))
     }
-    computations = tuple(
-        _computation(built, index, task)
-        for index, task in enumerate(built.program.lowered.tasks)
-        if isinstance(task, Choice) and name in task.node.source_names
-    )
+    computations = tuple(_computations(built, built.program, name, "layer"))
     return Explanation(name, tuple(map(describe, stages[0][1])), passes, computations)
 
 
@@ -75,7 +73,7 @@ def _section(title: str, lines: tuple[str, ...]) -> list[str]:
 
 
 def _find_layer(graph: Graph, wanted: str) -> str:
-    names = list(dict.fromkeys(name for node in graph.nodes for name in node.source_names))
+    names = list(dict.fromkeys(name for node in graph.walk() for name in node.source_names))
     matches = [wanted] if wanted in names else [name for name in names if wanted.lower() in name.lower()]
     if len(matches) > 1:
         raise InputError(f"Several layers have {wanted!r} in their names. Choose from: {', '.join(matches)}.")
@@ -85,17 +83,28 @@ def _find_layer(graph: Graph, wanted: str) -> str:
 
 
 def _nodes_of(graph: Graph, name: str) -> list[Node]:
-    return [node for node in graph.nodes if name in node.source_names]
+    return [node for node in graph.walk() if name in node.source_names]
 
 
 def _essence(node: Node) -> object:
     """Equal unless the operator, an operand's type or a constant has changed."""
-    return node.op, [each if each.is_constant else each.type for each in node.inputs]
+    return node.op.name if node.op.bodies else node.op, [
+        each if each.is_constant else each.type for each in node.inputs
+    ]
 
 
-def _computation(built: Build, index: int, choice: Choice) -> Computation:
-    steps = [step for step in built.program.plan.steps if step.layer == index]
-    tallest = max(len(built.program.kernel_rows(step)) for step in steps)
+def _computations(built: Build, program: Program, name: str, stem: str) -> Iterator[Computation]:
+    """A loop is followed by its body."""
+    for index, task in enumerate(program.lowered.tasks):
+        if isinstance(task, Choice) and name in task.node.source_names:
+            yield _computation(built, program, index, task, f"{stem}{index}")
+        if index in program.bodies:
+            yield from _computations(built, program.bodies[index], name, f"{stem}{index}_")
+
+
+def _computation(built: Build, program: Program, index: int, choice: Choice, function: str) -> Computation:
+    steps = [step for step in program.plan.steps if step.layer == index]
+    tallest = max(len(program.kernel_rows(step)) for step in steps)
     kernel = [
         f"{choice.best.name}, an estimated {total_cycles(choice.best):,.0f} cycles  {location(choice.best.source)}",
         f"in {len(steps)} band(s) of up to {tallest} row(s)",
@@ -107,8 +116,8 @@ def _computation(built: Build, index: int, choice: Choice) -> Computation:
         operators=tuple(f"{op.name}  {location(type(op))}" for op in stages_of(choice.node.op)),
         kernel=tuple(kernel),
         not_chosen=tuple(_not_chosen(built, choice)),
-        buffers=tuple(_buffers(built, index, choice)),
-        c=tuple(_c_lines(built, index, choice.best)),
+        buffers=tuple(_buffers(program, index, choice)),
+        c=tuple(_c_lines(built, function, choice.best)),
     )
 
 
@@ -140,16 +149,17 @@ def _why_not(other: Kernel, choice: Choice, is_tuned: bool) -> str | None:
     return f"faster ({cycles:,.0f} cycles) with {other.scratch_bytes:,} bytes of scratch, but ruled out to save memory"
 
 
-def _buffers(built: Build, index: int, choice: Choice) -> Iterator[str]:
+def _buffers(program: Program, index: int, choice: Choice) -> Iterator[str]:
     for verb, tensors in (("reads", choice.node.inputs), ("writes", choice.node.outputs)):
-        yield from (f"{verb} {each.name!r}, {each.type}, {_place(built, each)}" for each in tensors)
+        yield from (f"{verb} {each.name!r}, {each.type}, {_place(program, each)}" for each in tensors)
     if nbytes := choice.best.scratch_bytes:
-        yield f"{nbytes:,} bytes of scratch at arena + {built.program.plan.scratch_offsets[index]}"
+        yield f"{nbytes:,} bytes of scratch at arena + {program.plan.scratch_offsets[index]}"
 
 
-def _place(built: Build, tensor: Tensor) -> str:
-    program = built.program
+def _place(program: Program, tensor: Tensor) -> str:
     root = program.lowered.views[tensor].root
+    if root in program.lowered.ports:
+        return f"at the loop's port {program.lowered.ports[root]}"
     if root not in program.lowered.buffers:
         return "in flash" if root.is_constant else "in the state"
     offsets = program.row_offsets(tensor)
@@ -158,7 +168,7 @@ def _place(built: Build, tensor: Tensor) -> str:
     return f"as {len(offsets)} rows of {row_bytes(tensor):,} bytes that take turns in {len(np.unique(offsets))} places"
 
 
-def _c_lines(built: Build, index: int, kernel: Kernel) -> Iterator[str]:
+def _c_lines(built: Build, layer: str, kernel: Kernel) -> Iterator[str]:
     """The layer's function, then each that it leads to, with the first loop in it."""
     name = built.options.name
     text = built.files[f"{name}.c"]
@@ -166,7 +176,9 @@ def _c_lines(built: Build, index: int, kernel: Kernel) -> Iterator[str]:
     def line(position: int) -> str:
         return f"{name}.c:{text.count(chr(10), 0, position) + 1}"
 
-    yield f"{line(text.index(f' {name}_layer{index}('))}  {name}_layer{index}"
+    yield f"{line(text.index(f' {name}_{layer}('))}  {name}_{layer}"
+    if isinstance(kernel, LoopKernel):
+        return
     for definition in dict.fromkeys(reversed(list(kernel.emit().function.with_needs()))):
         source, function = (Draft(each).named(name).rstrip() for each in (definition.source, definition.name))
         if opening := re.search(rf"^\w+_(KERNEL|ASSEMBLY) .*\b{function}\(", source, re.MULTILINE):

@@ -126,12 +126,15 @@ def _by_layer(built: Build, counts: Sequence[float]) -> tuple[LayerCost, ...]:
         steps = [program.plan.steps[index] for index in indices]
         tasks = [program.lowered.tasks[layer] for layer in dict.fromkeys(step.layer for step in steps)]
         nodes = [task.node for task in tasks if isinstance(task, Choice)]
+        inner = [each for node in nodes for body in node.op.bodies for each in body.walk()]
         return LayerCost(
             name,
             operator=", ".join(dict.fromkeys(_operator(node.op) for node in nodes)) or "copy",
             count=round(sum(counts[index] for index in indices)),
             macs=sum(map(program.multiplications, steps)),
-            weight_bytes=sum(tensor.type.nbytes for node in nodes for tensor in node.inputs if tensor.is_constant),
+            weight_bytes=sum(
+                tensor.type.nbytes for node in nodes + inner for tensor in node.inputs if tensor.is_constant
+            ),
         )
 
     return tuple(cost(name, indices) for name, indices in steps_by_name.items())

@@ -20,7 +20,7 @@ from aotc.emit_c.source import Settings
 from aotc.errors import InputError
 from aotc.frontend.limits import check_limits
 from aotc.ir import Graph, verify
-from aotc.ops.loop import map_bodies
+from aotc.ops.loop import from_inside
 from aotc.options import Group, Options
 from aotc.passes.attention import fold_into_products, order_by_token
 from aotc.passes.broadcasts import defer_broadcasts
@@ -164,7 +164,7 @@ def _history(earlier: _History, passes: Sequence[Pass], options: Options) -> _Hi
     history, graph = [*earlier], earlier[-1][1]
     try:
         for apply in passes:
-            graph = _from_inside(apply, graph)
+            graph = from_inside(apply, graph)
             history.append((apply.__name__, graph))
             verify(graph)
             check_limits(graph)  # a new layout has other rows, and a batch may unfold into many layers
@@ -172,11 +172,6 @@ def _history(earlier: _History, passes: Sequence[Pass], options: Options) -> _Hi
         if options.dump_ir:
             dump_graphs(history, Path(options.dump_ir))
     return history
-
-
-def _from_inside(apply: Pass, graph: Graph) -> Graph:
-    """A pass sees one graph at a time: first the bodies of loops, then what holds them."""
-    return apply(map_bodies(graph, partial(_from_inside, apply)))
 
 
 def build(model: Model, options: Options, progress: Progress | None = None) -> Build:

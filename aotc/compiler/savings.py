@@ -7,6 +7,7 @@ from aotc.ir import Graph
 from aotc.kernels.lowering import Lowering
 from aotc.kernels.selection import Preferences
 from aotc.ops.fused import stages_of
+from aotc.ops.loop import from_inside
 from aotc.passes.legalize import split_batches
 from aotc.plan import Planner
 
@@ -21,7 +22,7 @@ def limit_notes(fit: Fit) -> list[str]:
 
 def pruning_notes(unpruned: Graph, fit: Fit) -> list[str]:
     """Retraining can bring channels back, so users need to know how much room that would take."""
-    unpruned, program, memory = split_batches(unpruned), fit.emitter.program, fit.emitter.memory
+    unpruned, program, memory = from_inside(split_batches, unpruned), fit.emitter.program, fit.emitter.memory
     before, after = _filters(unpruned), _filters(program.graph)
     removed = before - after
     if not removed:
@@ -40,13 +41,13 @@ def pruning_notes(unpruned: Graph, fit: Fit) -> list[str]:
 
 
 def _filters(graph: Graph) -> Counter[str]:
-    linear = (node for node in graph.nodes if stages_of(node.op)[0].has_filters)
+    linear = (node for node in graph.walk() if stages_of(node.op)[0].has_filters)
     return Counter({node.label: node.inputs[1].shape[0] for node in linear})
 
 
 def _constant_bytes(graph: Graph) -> int:
     """With a multiplier and a shift for each scale."""
-    constants = {tensor for node in graph.nodes for tensor in node.inputs if tensor.is_constant}
+    constants = {tensor for node in graph.walk() for tensor in node.inputs if tensor.is_constant}
     return sum(tensor.type.nbytes + 5 * tensor.type.scales.size for tensor in constants)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -146,6 +146,11 @@ def map_bodies(graph: Graph, change: Callable[[Graph], Graph]) -> Graph:
         for node in graph.nodes
     )
     return replace(graph, nodes=tuple(nodes))
+
+
+def from_inside(change: Callable[[Graph], Graph], graph: Graph) -> Graph:
+    """Changes one graph at a time: first the bodies of loops, at any depth, and then what holds them."""
+    return change(map_bodies(graph, partial(from_inside, change)))
 
 
 def step_inputs(body: GraphBuilder, operands: Operands[Tensor]) -> Operands[Tensor]:

@@ -15,6 +15,7 @@ _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"
 _PRODUCT = re.compile(r"(Conv2D|convolution|depthwise|MatMul|Tensordot|conv2d_transpose|conv_transpose)(_?\d+)?")
 _DEFAULT_MODEL_NAME = re.compile(r"(functional|sequential|model)(_\d+)*")
 _WRAPPER = re.compile(r"((Stateful)?PartitionedCall|Identity)(_\d+)*(:\d+)?(_int8|\d*)|tfl\..*|arith\.constant\d*|")
+_RECURRENT_STEP = re.compile(r"(?<=.)/while(/\w*cell\w*)?$")
 _MODULES = re.compile(r"(\w+(\.[\w<>]+)+/)*\w+(\.[\w<>]+)+")
 _WEIGHTED_MODULE = re.compile(r"Conv|Linear")
 
@@ -68,4 +69,4 @@ def _scope(path: list[str]) -> str:
     """Without the model's name in front and the operation's behind."""
     if len(path) == 2 and _DEFAULT_MODEL_NAME.fullmatch(path[0]):
         return path[1]
-    return "/".join(path[1:-1] or path[:1])
+    return _RECURRENT_STEP.sub("", "/".join(path[1:-1] or path[:1]))
