@@ -148,6 +148,9 @@ class HeliumFloat(Helium):
         rows("vfma.f32", "mrr", _MULTIPLY),
         rows("vcmpgt.f32", "rr", _MULTIPLY, writes=_PREDICATE, spelling="vcmp.f32 gt,"),
         rows("vmaxnm.f32", "wrr", _MULTIPLY),
+        rows("vadd.f32 vsub.f32 vmul.f32", "wrr", _MULTIPLY),
+        rows("vcmul.f32 vcadd.f32", "wrri", _MULTIPLY),
+        rows("vcmla.f32", "mrri", _MULTIPLY),
         rows("vpsel", "wrr", _ALU, reads=_PREDICATE),
     )
 

@@ -37,7 +37,7 @@ from aotc.passes.misquantized import describe_misquantized_layers
 from aotc.passes.sequences import unwrap_sequences
 from aotc.passes.signed import make_signed
 from aotc.passes.sliding import Reuse, expand_slides, find_slides, reuse_rows
-from aotc.passes.spectra import drop_energy_masks, drop_frame_padding
+from aotc.passes.spectra import drop_energy_masks, drop_frame_padding, find_energies, find_filter_banks
 from aotc.passes.tables import tabulate
 from aotc.passes.transposed import expand_transposed_convs
 from aotc.progress import Progress
@@ -58,9 +58,11 @@ PASSES: tuple[Pass, ...] = (
     drop_energy_masks,
     find_slides,
     lower_float_layers,
+    find_filter_banks,
     defer_broadcasts,
     convert_layout,
     remove_dead_code,
+    find_energies,
     unwrap_sequences,
     trim_loops,
     straighten_loops,

@@ -1,13 +1,18 @@
 """One-layer graphs of the operators from a frame to its bands, and frames that are hard on them."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 
 from aotc.ir import DType, GraphBuilder, Tensor, TensorType
+from aotc.ops.matmul import MatMul
+from aotc.ops.movement import Pad, Reshape, Transpose
+from aotc.ops.plain import Arithmetic, Function, Operation, Unary
+from aotc.ops.reduction import Sum
 from aotc.ops.signal.auto_scale import FftAutoScale
 from aotc.ops.signal.energy import Energy
-from aotc.ops.signal.fft import Irfft, Rfft, is_fft_length
+from aotc.ops.signal.fft import Irfft, Rfft, is_fft_length, parts_of
 from aotc.ops.signal.filter_bank import FilterBank
 from aotc.ops.signal.window import ApplyWindow
 
@@ -60,6 +65,7 @@ def transforms(dtype, lengths=(4, 16, 60, 64, 400, 512)):
 def energies():
     for bins, start, end in [(257, 5, 241), (33, 0, 33), (20, 3, 18), (2, 1, 2)]:
         yield layer(Energy(start=start, end=end), (3, 2 * bins), DType.INT16)
+    yield layer(Energy(start=1, end=8), (3, 18), DType.FLOAT32)
 
 
 def band_weights(rng, channels, bins, widest, low, high):
@@ -75,6 +81,7 @@ def filter_banks():
     rng = np.random.default_rng(0)
     for channels, bins, widest, low, high in [(40, 257, 24, 0, 4096), (7, 33, 33, -32768, 32767), (3, 2, 2, 0, 9)]:
         yield layer(FilterBank(), (3, bins), DType.UINT32, band_weights(rng, channels, bins, widest, low, high))
+    yield layer(FilterBank(), (3, 33), DType.FLOAT32, np.float32(band_weights(rng, 9, 33, 12, -99, 99) / 99))
 
 
 def steps():
@@ -100,3 +107,37 @@ def length_for(rng, samples):
     if rng.random() < 0.7:
         return max(4, 1 << (samples - 1).bit_length()) << int(rng.integers(3))
     return next(filter(is_fft_length, itertools.count(samples)))
+
+
+def padded_transform(builder, x, length=64):
+    padding = (*[(0, 0)] * (x.type.rank - 1), (0, length - x.shape[-1]))
+    return builder.add(Rfft(length=length), builder.add(Pad(padding=padding), x))
+
+
+def squares_of_slices(builder, x, starts=(0, 1), bins=None):
+    even, _ = parts_of(x.type)
+    shape = (*even.shape[:-1], bins or even.shape[-1])
+    parts = (builder.add(replace(even, starts=(*even.starts[:-1], start), shape=shape), x) for start in starts)
+    squares = [builder.add(Unary(function=Function.SQUARE), each) for each in parts]
+    return builder.add(Arithmetic(operation=Operation.ADD), *squares)
+
+
+def sums_of_pairs(builder, x):
+    pairs = builder.add(Reshape(shape=(*x.shape[:-1], x.shape[-1] // 2, 2)), x)
+    return builder.add(Sum(axes=(-1,)), builder.add(Arithmetic(operation=Operation.MUL), pairs, pairs))
+
+
+def squared_magnitudes(builder, x):
+    magnitudes = builder.add(Unary(function=Function.SQRT), sums_of_pairs(builder, x))
+    return builder.add(Unary(function=Function.SQUARE), magnitudes)
+
+
+POWERS = [squares_of_slices, sums_of_pairs, squared_magnitudes]
+
+
+def mel(builder, x, weights, from_the_left):
+    """Of `[batch, frames, bins]`. From the left is as in librosa, where the bins come before the frames."""
+    if not from_the_left:
+        return builder.add(MatMul(), x, Tensor.constant("mel", weights.T.copy()))
+    swap = Transpose(permutation=(0, 2, 1))
+    return builder.add(swap, builder.add(MatMul(), Tensor.constant("mel", weights), builder.add(swap, x)))

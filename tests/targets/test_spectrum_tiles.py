@@ -7,6 +7,7 @@ from aotc.targets.armv7em import fft as paired_fft
 from aotc.targets.armv7em import spectra as paired_steps
 from aotc.targets.helium import fft as vector_fft
 from aotc.targets.helium import spectra as vector_steps
+from aotc.targets.helium_float import fft as float_fft
 from tests.support import spectra
 from tests.support.kernel_tester import check_kernels
 from tests.support.running import assert_compiles_exactly
@@ -18,11 +19,15 @@ def test_the_steps_around_a_transform(module, target):
 
 
 @pytest.mark.parametrize(
-    ("module", "target", "lengths"),
-    [(paired_fft, "cortex-m4", (8, 16, 64, 2048)), (vector_fft, "cortex-m55", (32, 64, 256, 2048))],
+    ("module", "target", "dtype", "lengths"),
+    [
+        (paired_fft, "cortex-m4", DType.INT16, (8, 16, 64, 2048)),
+        (vector_fft, "cortex-m55", DType.INT16, (32, 64, 256, 2048)),
+        (float_fft, "cortex-m55", DType.FLOAT32, (8, 24, 128, 400)),
+    ],
 )
-def test_transforms(module, target, lengths):
-    graphs = list(spectra.transforms(DType.INT16, lengths))
+def test_transforms(module, target, dtype, lengths):
+    graphs = list(spectra.transforms(dtype, lengths))
     assert len(check_kernels(kernels_of(module), target, graphs, cases_per_kernel=len(graphs))) == len(graphs)
 
 

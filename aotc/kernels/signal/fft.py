@@ -43,8 +43,8 @@ class Fft(FrameKernel):
         self.points = self.op.samples(self.input.type) // 2
         self.given = 2 * self.points if self.is_inverse else self.length  # values that the first pass reads
         self.scratch_bytes = self.given * self.dtype.size if self.is_inverse else 0
-        self._circle = Circle(self.dtype, self.is_inverse)
-        self._radices = radices(self.points) or []
+        self.circle = Circle(self.dtype, self.is_inverse)
+        self.radices = radices(self.points) or []
 
     def list_passes(self) -> Iterator[Pass]:
         first, *later = self._stages()
@@ -68,33 +68,46 @@ class Fft(FrameKernel):
         code = self._define("untangle", 2, points=self.points, are_ends=False)
         return Pass(code, 22 * self.points, self.untangling_twiddles())
 
+    def first_runs(self, stage: Stage, together: int) -> Iterator[tuple[int, list[int]]]:
+        """Runs of trips, of so many butterflies each, in which each leg has as many values before the zeros."""
+        starts = 2 * np.arange(self.points).reshape(stage.radix, -1, together)[..., 0].T
+        for values, trips in itertools.groupby((self.given - starts).clip(0, 2 * together).tolist()):
+            yield len(list(trips)), values
+
+    def mirrored_legs(self) -> tuple[int, int]:
+        """The results of a butterfly of four that gain i times the odd legs' difference, and that lose it."""
+        return (1, 3) if self.is_inverse else (3, 1)
+
     def _untangling(self, *arguments: str) -> Iterator[Pass]:
         yield Pass(self._define("untangle", 2, points=self.points, are_ends=True), 15, arguments=arguments)
         yield self.untangle()._replace(arguments=arguments)
 
     def destinations(self) -> Array:
         """For each butterfly of the first pass, the point at which its results start: its digits in reverse."""
-        *outer, radix = self._radices
+        *outer, radix = self.radices
         return radix * np.arange(self.points // radix).reshape(outer).T.ravel()
 
     def twiddles(self, stage: Stage) -> Array:
         """As `[butterfly of a group, leg but the first, part]`."""
         powers = stage.groups * np.outer(np.arange(stage.span), np.arange(1, stage.radix))
-        return self._as_table(self._circle.roots(powers, self.points))
+        return self._as_table(self.circle.roots(powers, self.points))
+
+    def roots(self, radix: int) -> Array:
+        """Of unity, within a butterfly, as `[power, part]`."""
+        return self._as_table(self.circle.roots(np.arange(radix) * (self.points // radix), self.points))
 
     def untangling_twiddles(self) -> Array:
         """As `[bin from 1 to the middle, part]`."""
-        return self._as_table(self._circle.untangling(self.points))
+        return self._as_table(self.circle.untangling(self.points))
 
     def _as_table(self, roots: Array) -> Array:
         return np.moveaxis(roots, 0, -1).astype(self.dtype.numpy)
 
     def _stages(self) -> Iterator[Stage]:
-        for level, radix in reversed(list(enumerate(self._radices))):
-            yield Stage(radix, math.prod(self._radices[level + 1 :]), math.prod(self._radices[:level]))
+        for level, radix in reversed(list(enumerate(self.radices))):
+            yield Stage(radix, math.prod(self.radices[level + 1 :]), math.prod(self.radices[:level]))
 
     def _define(self, stem: str, radix: int, **sizes: Any) -> Definition:
-        roots = self._as_table(self._circle.roots(np.arange(radix) * (self.points // radix), self.points))
         return define(
             HERE / f"{stem}.c.j2",
             f"aotc_{stem}",
@@ -104,7 +117,7 @@ class Fft(FrameKernel):
             fraction_bits=8 * self.dtype.size - 1 if self.dtype.is_integer else 0,
             is_inverse=self.is_inverse,
             radix=radix,
-            roots=[list(map(literal, root)) for root in roots],
+            roots=[list(map(literal, root)) for root in self.roots(radix)],
             **sizes,
         )
 
@@ -125,16 +138,6 @@ class PackedFft(Fft):
 
     def destination_offsets(self) -> Array:
         return (POINT_BYTES * self.destinations()).astype(np.int16)
-
-    def first_runs(self, stage: Stage, together: int) -> Iterator[tuple[int, list[int]]]:
-        """Runs of trips, of so many butterflies each, in which each leg has as many values before the zeros."""
-        starts = 2 * np.arange(self.points).reshape(stage.radix, -1, together)[..., 0].T
-        for values, trips in itertools.groupby((self.given - starts).clip(0, 2 * together).tolist()):
-            yield len(list(trips)), values
-
-    def mirrored_legs(self) -> tuple[int, int]:
-        """The results of a butterfly of four that gain i times the odd legs' difference, and that lose it."""
-        return (1, 3) if self.is_inverse else (3, 1)
 
 
 def reciprocal(radix: int) -> int:

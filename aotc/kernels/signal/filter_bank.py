@@ -15,11 +15,6 @@ _HEAVIEST_RUN = 1 << 15  # the magnitudes of weights that 16-bit values can meet
 
 
 class Bands(FrameKernel):
-    """Each channel has runs of bins whose halves sum in 32 bits, for small cores have no wider product.
-
-    Its table holds their number, and for each its first bin, its length and its weights.
-    """
-
     computes = (FilterBank,)
 
     def __init__(self, job: Job) -> None:
@@ -38,12 +33,25 @@ class Bands(FrameKernel):
 
     def unsigned_table(self, multiple: int) -> tuple[Array, float]:
         """For tiles: each band's offset in bytes, its groups of so many weights, and those. Also the mean groups."""
-        require(self.weights.min() >= 0, "No weight is negative.")
+        require(self.weights.dtype == np.int16 and self.weights.min() >= 0, "The weights are int16, and not negative.")
         require(4 * self.length < _MOST_BINS, f"There are fewer than {_MOST_BINS // 4:,} bins.")
         bands = [(4 * first, len(weights) // multiple, *weights) for first, weights in self.bands(multiple)]
         return np.concatenate(bands).astype(np.int16), sum(band[1] for band in bands) / len(bands)
 
     def list_passes(self) -> Iterator[Pass]:
+        yield self._in_halves() if self.input.type.dtype.is_integer else self._in_float()
+
+    def _in_float(self) -> Pass:
+        """The table holds each channel's first bin, its length and its weights."""
+        table = np.concatenate([(first, len(weights), *weights) for first, weights in self.bands()], dtype=np.float32)
+        code = define(HERE / "float_filter_bank.c.j2", "aotc_sum_float_bands")
+        return Pass(code, 9 * len(table), table, ("in", "out", str(len(self.weights))))
+
+    def _in_halves(self) -> Pass:
+        """Each channel has runs of bins whose halves sum in 32 bits, for small cores have no wider product.
+
+        The table holds their number, and for each its first bin, its length and its weights.
+        """
         table = []
         for first, weights in self.bands():
             runs = list(_light_runs(weights.tolist()))
@@ -53,7 +61,7 @@ class Bands(FrameKernel):
                 first += len(run)
         code = define(HERE / "filter_bank.c.j2", "aotc_sum_bands", frame_bytes=80)
         channels = len(self.weights)
-        yield Pass(code, 11 * len(table), np.array(table, np.int16), ("in", "out", str(channels)))
+        return Pass(code, 11 * len(table), np.array(table, np.int16), ("in", "out", str(channels)))
 
 
 def _light_runs(weights: list[int]) -> Iterator[list[int]]:

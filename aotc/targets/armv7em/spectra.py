@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from aotc.asm import Function, Register
 from aotc.asm.armv7em import ARMV7EM
 from aotc.asm.thumb import SUFFIXES
-from aotc.kernels.contract import required
+from aotc.kernels.contract import require, required
 from aotc.kernels.signal.auto_scale import PEAK_PARAMETERS, SHIFT_PARAMETERS, AutoScale
 from aotc.kernels.signal.energy import SquaredMagnitudes
 from aotc.kernels.signal.filter_bank import Bands
@@ -93,6 +93,7 @@ class PairedAutoScale(AutoScale):
 
 class PairedSquares(SquaredMagnitudes):
     def square(self, bins: int) -> Pass:
+        require(self.input.type.dtype.is_integer, "The bins are int16.")
         asm = Function(ARMV7EM, "aotc_square_bins", PASS_PARAMETERS[1:], f"The squared magnitudes of {bins} bins.")
         source, out = asm.arguments
         for sizes in _batches(asm, 2 * bins, words=8):

@@ -11,15 +11,15 @@ from aotc.kernels.signal.fft import IN_PLACE_PARAMETERS, POINT_BYTES, PackedFft,
 from aotc.kernels.signal.frames import PASS_PARAMETERS, Pass, assembly_pass, frame_tiles
 
 _POINTS, _LANES = 4, 8
-_GATHER, _SCATTER = "vldrw.u32.gather", "vstrw.32.scatter"
+GATHER, SCATTER = "vldrw.u32.gather", "vstrw.32.scatter"
 
 
-def _load(asm: Function, role: str, pointer: Register, mnemonic: str = LOAD_WORDS) -> Register:
-    asm.stream(mnemonic, loaded := vector(asm, role), pointer)
-    return loaded
+def loaded(asm: Function, role: str, pointer: Register, mnemonic: str = LOAD_WORDS) -> Register:
+    asm.stream(mnemonic, values := vector(asm, role), pointer)
+    return values
 
 
-def _pointers(asm: Function, first: Register, count: int, stride: int) -> list[Register]:
+def spaced_pointers(asm: Function, first: Register, count: int, stride: int) -> list[Register]:
     others = asm.take_many(first.role, count - 1)
     for index, pointer in enumerate(others, 1):
         asm.add_constant(pointer, first, stride * index)
@@ -27,7 +27,7 @@ def _pointers(asm: Function, first: Register, count: int, stride: int) -> list[R
 
 
 def _rotated(asm: Function, points: Register, table: Register) -> Register:
-    twiddles, result = _load(asm, "twiddles", table), vector(asm, "rotated")
+    twiddles, result = loaded(asm, "twiddles", table), vector(asm, "rotated")
     asm("vqrdmlsdh.s16", result, points, twiddles)
     asm("vqrdmladhx.s16", result, points, twiddles)
     asm.release(points, twiddles)
@@ -37,7 +37,7 @@ def _rotated(asm: Function, points: Register, table: Register) -> Register:
 def _rotate_wrapping(asm: Function, points: Register, table: Register) -> None:
     """In place, through products of 32 bits, for points so large that the result may wrap around."""
     with asm.scope():
-        twiddles, real, other = _load(asm, "twiddles", table), vector(asm, "real"), vector(asm, "other")
+        twiddles, real, other = loaded(asm, "twiddles", table), vector(asm, "real"), vector(asm, "other")
         asm("vmullb.s16", real, points, twiddles)
         asm("vmullt.s16", other, points, twiddles)
         asm("vsub.i32", real, real, other)
@@ -68,9 +68,9 @@ class VectorFft(PackedFft):
     def first_pass(self, stage: Stage) -> Pass:
         asm = Function(HELIUM, "aotc_first_butterflies", PASS_PARAMETERS, f"Butterflies of {stage.radix} samples.")
         table, source, out = asm.arguments
-        sources = _pointers(asm, source, stage.radix, POINT_BYTES * stage.groups)
+        sources = spaced_pointers(asm, source, stage.radix, POINT_BYTES * stage.groups)
         outs, factor = (
-            _pointers(asm, out, stage.radix, POINT_BYTES),
+            spaced_pointers(asm, out, stage.radix, POINT_BYTES),
             asm.constant("reciprocal", reciprocal(stage.radix)),
         )
         if self.given % _LANES:
@@ -84,9 +84,9 @@ class VectorFft(PackedFft):
                         asm("vqrdmulh.s16", leg, leg, factor)
                     else:
                         asm("vmov.i16", leg, 0)
-                places = _load(asm, "places", table, LOADS[2][_POINTS])
+                places = loaded(asm, "places", table, LOADS[2][_POINTS])
                 for index, result in self._butterfly(asm, legs).items():
-                    asm(_SCATTER, result, at(outs[index], places))
+                    asm(SCATTER, result, at(outs[index], places))
         return assembly_pass(asm.finish(), self.destination_offsets())
 
     def later_pass(self, stage: Stage) -> Pass:
@@ -96,8 +96,8 @@ class VectorFft(PackedFft):
         together, stride = max(1, _POINTS // stage.span), POINT_BYTES * stage.span
         twiddles = np.tile(self.twiddles(stage), (together, 1, 1))
         constants = twiddles.reshape(-1, _POINTS, stage.radix - 1, 2).swapaxes(1, 2).ravel()
-        pointers, factor = _pointers(asm, points, stage.radix, stride), asm.constant("reciprocal", reciprocal(4))
-        places = _load(asm, "places", table, LOADS[2][_POINTS]) if together > 1 else None
+        pointers, factor = spaced_pointers(asm, points, stage.radix, stride), asm.constant("reciprocal", reciprocal(4))
+        places = loaded(asm, "places", table, LOADS[2][_POINTS]) if together > 1 else None
         if places:
             offsets = np.add.outer(stage.radix * stride * np.arange(together), POINT_BYTES * np.arange(stage.span))
             constants = np.concatenate([offsets.ravel(), constants], dtype=np.int16)
@@ -106,12 +106,12 @@ class VectorFft(PackedFft):
             legs: list[Register] = []
             for pointer in pointers:
                 leg = vector(asm, "leg")
-                asm(_GATHER, leg, at(pointer, places)) if places else asm(LOAD_WORDS, leg, at(pointer))
+                asm(GATHER, leg, at(pointer, places)) if places else asm(LOAD_WORDS, leg, at(pointer))
                 asm("vqrdmulh.s16", leg, leg, factor)
                 legs.append(_rotated(asm, leg, table) if legs else leg)
             for index, result in self._butterfly(asm, legs).items():
                 if places:
-                    asm(_SCATTER, result, at(pointers[index], places))
+                    asm(SCATTER, result, at(pointers[index], places))
                 else:
                     asm.stream(STORE_WORDS, result, pointers[index])
 
@@ -133,13 +133,13 @@ class VectorFft(PackedFft):
             asm.add_constant(end, start, POINT_BYTES * (self.points - _POINTS))
             asm.advance(start, POINT_BYTES)
         header = [*(POINT_BYTES * np.arange(_POINTS)[::-1]), *[1, -1] * _POINTS]
-        backwards, conjugating = _load(asm, "backwards", table, LOADS[2][_POINTS]), _load(asm, "signs", table)
+        backwards, conjugating = loaded(asm, "backwards", table, LOADS[2][_POINTS]), loaded(asm, "signs", table)
         factor = asm.constant("reciprocal", reciprocal(2))
         plus, minus = ("vadd.i16", "vsub.i16") if self.is_inverse else ("vhadd.s16", "vhsub.s16")
         with hardware_loop(asm, self.points // 2 // _POINTS):
-            asm(_GATHER, high := vector(asm, "high"), at(source_end, backwards))
+            asm(GATHER, high := vector(asm, "high"), at(source_end, backwards))
             asm("vmul.i16", high, high, conjugating)
-            low = _load(asm, "low", source)
+            low = loaded(asm, "low", source)
             for leg in (high, low):
                 asm("vqrdmulh.s16", leg, leg, factor)
             even, odd = _mix(asm, low, high)
@@ -149,7 +149,7 @@ class VectorFft(PackedFft):
             asm(minus, real := vector(asm, "real"), even, odd)
             asm(minus, odd, odd, even)
             asm("vmovnb.i32", odd, real)
-            asm(_SCATTER, odd, at(out_end, backwards))
+            asm(SCATTER, odd, at(out_end, backwards))
             for end in (source_end, out_end):
                 asm.advance(end, -VECTOR_BYTES)
         return assembly_pass(asm.finish(), np.concatenate([header, self.untangling_twiddles().ravel()], dtype=np.int16))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from aotc.asm import Function
 from aotc.asm.helium import HELIUM, LOAD_WORDS, LOADS, STORE_WORDS, STORES, hardware_loop, mask, stream, vector
-from aotc.kernels.contract import required
+from aotc.kernels.contract import require, required
 from aotc.kernels.signal.auto_scale import PEAK_PARAMETERS, SHIFT_PARAMETERS, AutoScale
 from aotc.kernels.signal.energy import SquaredMagnitudes
 from aotc.kernels.signal.filter_bank import Bands
@@ -72,6 +72,7 @@ class VectorAutoScale(AutoScale):
 
 class VectorSquares(SquaredMagnitudes):
     def square(self, bins: int) -> Pass:
+        require(self.input.type.dtype.is_integer, "The bins are int16.")
         asm = Function(HELIUM, "aotc_square_bins", PASS_PARAMETERS[1:], f"The squared magnitudes of {bins} bins.")
         source, out = asm.arguments
         with hardware_loop(asm, bins, masked_lanes=_BINS):
