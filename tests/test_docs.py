@@ -58,6 +58,13 @@ def write_readers_files(page, folder):
         shutil.copy(ARCHIVES / "residual_xnnpack.pt2", folder / "model.pt2")
         np.savez(folder / "typical.npz", net.floats(8, 3, 12, 12))
 
+    if page.name == "audio.md":
+        for name, width, outputs in [("wake_word", 120, 1), ("keywords", 1960, 4), ("front_end", 480, 40)]:
+            dense = TfliteModel()
+            operands = [dense.input((1, width), "float32"), dense.constant(net.floats(outputs, width)), None]
+            dense.op("FULLY_CONNECTED", operands, dense.tensor("float32", shape=(1, outputs)))
+            (folder / f"{name}.tflite").write_bytes(dense.contents())
+
     for plugin in (block for block in blocks(page, "python") if "class RollChannels" in block):
         (folder / "roll.py").write_text(plugin)
     if page.parent.parent == ROOT / "examples":
