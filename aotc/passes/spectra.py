@@ -79,7 +79,11 @@ def find_energies(graph: Graph) -> Graph:
     def find(rewriter: Rewriter, node: Node) -> Tensor | None:
         if len(node.outputs) > 1 or node.output.type.dtype is not DType.FLOAT32:
             return None
-        found = _energies(rewriter, pairs) if (pairs := _added_squares(rewriter, node)) else _power(rewriter, node)
+        if type(node.op) is Concat:  # as `torch.view_as_real` puts the parts back together
+            is_stack = node.output.shape[-1] == len(node.inputs) and all(x.shape[-1] == 1 for x in node.inputs)
+            found = _interleaved(rewriter, *node.inputs) if is_stack else None
+        else:
+            found = _energies(rewriter, pairs) if (pairs := _added_squares(rewriter, node)) else _power(rewriter, node)
         return found and reshaped(rewriter, found, node.output.shape)
 
     return rewrite(graph, find) if _has_float_spectra(graph) else graph
@@ -136,14 +140,21 @@ def _added_squares(rewriter: Rewriter, node: Node) -> Tensor | None:
         return _squared(_source(rewriter, x)) if is_of_pairs else None
     if node.op != _SUM or any(x.shape != node.output.shape for x in node.inputs):
         return None
-    wholes, parts = set(), set()
-    for x in node.inputs:
-        cut = _source(rewriter, root) if (root := _squared(_source(rewriter, x))) else None
-        if not (cut and type(cut.op) is Slice) or (whole := cut.inputs[0]).type.elements != 2 * x.type.elements:
+    first, second = (_squared(_source(rewriter, x)) for x in node.inputs)
+    return first and second and (_interleaved(rewriter, first, second) or _interleaved(rewriter, second, first))
+
+
+def _interleaved(rewriter: Rewriter, *parts: Tensor) -> Tensor | None:
+    """The tensor whose elements these are slices of, each taking one in turn."""
+    wholes = set()
+    for start, part in enumerate(parts):
+        if not ((cut := _source(rewriter, part)) and type(cut.op) is Slice):
+            return None
+        (whole,) = cut.inputs
+        if not np.array_equal(cut.op.sources(whole.type), np.arange(start, whole.type.elements, len(parts))):
             return None
         wholes.add(unreshaped(rewriter, whole))
-        parts.add(tuple(np.unique(cut.op.sources(whole.type) - 2 * np.arange(x.type.elements))))
-    return wholes.pop() if len(wholes) == 1 and parts == {(0,), (1,)} else None
+    return wholes.pop() if len(wholes) == 1 else None
 
 
 def _energies(rewriter: Rewriter, pairs: Tensor) -> Tensor | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from aotc.ir import DType, GraphBuilder, Tensor, TensorType
 from aotc.ops.matmul import MatMul
-from aotc.ops.movement import Pad, Reshape, Transpose
+from aotc.ops.movement import Concat, Pad, Reshape, Transpose
 from aotc.ops.plain import Arithmetic, Function, Operation, Unary
 from aotc.ops.reduction import Sum
 from aotc.ops.signal.auto_scale import FftAutoScale
@@ -132,7 +132,13 @@ def squared_magnitudes(builder, x):
     return builder.add(Unary(function=Function.SQUARE), magnitudes)
 
 
-POWERS = [squares_of_slices, sums_of_pairs, squared_magnitudes]
+def sums_of_stacked_parts(builder, x):
+    parts = [builder.add(Reshape(shape=(*op.shape, 1)), builder.add(op, x)) for op in parts_of(x.type)]
+    pairs = builder.add(Concat(), *parts)
+    return builder.add(Sum(axes=(-1,)), builder.add(Unary(function=Function.SQUARE), pairs))
+
+
+POWERS = [squares_of_slices, sums_of_stacked_parts, sums_of_pairs, squared_magnitudes]
 
 
 def mel(builder, x, weights, from_the_left):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from aotc.ir import DType, GraphBuilder, State, Tensor, TensorType
+from aotc.ops.indexing import Gather
 from aotc.ops.movement import Concat, Slice
 from aotc.ops.signal.auto_scale import FftAutoScale
 from aotc.ops.signal.energy import Energy
@@ -13,6 +14,7 @@ from aotc.ops.signal.logarithm import BandLog
 from aotc.ops.signal.noise import Pcan
 from aotc.ops.signal.square_root import BandRoot
 from aotc.ops.signal.window import ApplyWindow
+from tests.support import spectra
 from tests.support.bands import as_bytes, random_gains, random_subtraction
 from tests.support.graphs import pick
 
@@ -71,3 +73,22 @@ def random_front_end(rng):
         heard = builder.add(Irfft(), spectrum)
         results += remembering((batch, length - step), DType.INT16, lambda x: outputs(OverlapAdd(step=step), heard, x))
     return builder.finish({f"out{index}": x for index, x in enumerate(results)}, states)
+
+
+def random_spectrogram(rng):
+    """In float, as an exporter writes one inside a model."""
+    builder, length = GraphBuilder(), pick(rng, 8, 12, 24, 40, 64, 100, 128, 400)
+    size, count, step = (
+        pick(rng, length, int(rng.integers(2, length))),
+        pick(rng, 1, 3, 6),
+        int(rng.integers(1, length)),
+    )
+    x = builder.input("samples", TensorType((pick(rng, 1, 1, 2), size + count * step), DType.FLOAT32))
+    runs = np.add.outer(step * np.arange(count), np.arange(size), dtype=np.int32)
+    frames = builder.add(Gather(axis=1), x, Tensor.constant("runs", runs))
+    spectrum = spectra.padded_transform(builder, frames, length)
+    power, bins = pick(rng, *spectra.POWERS)(builder, spectrum), length // 2 + 1
+    weights = spectra.band_weights(rng, pick(rng, 2, 5, 13), bins, max(1, bins // 6), 1, 99).astype(np.float32)
+    results = [spectra.mel(builder, power, weights, from_the_left=pick(rng, True, False))]
+    results += [each for each in (spectrum, power, builder.add(Irfft(), spectrum)) if rng.random() < 0.3]
+    return builder.finish({f"out{index}": x for index, x in enumerate(results)}).without_dead_nodes()

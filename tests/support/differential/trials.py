@@ -29,7 +29,7 @@ from aotc.plan import packing
 from aotc.targets.cores import TARGETS
 from tests.support import arithmetic_cases, tflite_stateful
 from tests.support.differential.networks import random_network, random_sequence_network
-from tests.support.differential.sound import random_front_end
+from tests.support.differential.sound import random_front_end, random_spectrogram
 from tests.support.graphs import pick, random_inputs
 from tests.support.layout_graphs import random_nchw_graph
 from tests.support.running import oracle_for
@@ -57,6 +57,8 @@ def random_graph(rng, linear_share):
         return _recurrent(rng)
     if draw > 0.96:
         return random_front_end(rng)
+    if draw > 0.94:
+        return random_spectrogram(rng)
     if draw < 0.06:
         return random_nchw_graph(int(rng.integers(2**32)))
     if draw < 0.06 + (1 - linear_share) / 6:
