@@ -62,6 +62,7 @@ def _memory_rows() -> Iterator[Opcode]:
     words = partial(_memory, issue=3, hold=4)
     yield from rows("vldrw.u32.gather", "wa", words(Pipe.LOAD), reads=(MEMORY,), spelling=LOAD_WORDS)
     yield from rows("vstrw.32.scatter", "ra", words(Pipe.STORE), writes=(MEMORY,), spelling=STORE_WORDS)
+    yield from rows("vldrb.s32.gather", "wa", words(Pipe.LOAD), reads=(MEMORY,), spelling="vldrb.s32")
     yield from rows("vldrh.s32.gather", "wa", words(Pipe.LOAD), reads=(MEMORY,), spelling="vldrh.s32")
     yield from rows("vpop", "w", Timing(Pipe.LOAD, _one_each), reads=(MEMORY, "sp"), writes=("sp",))
     yield from rows("vpush", "r", Timing(Pipe.STORE, _one_each), reads=("sp",), writes=(MEMORY, "sp"))
@@ -145,9 +146,9 @@ class HeliumFloat(Helium):
     name = "helium_float"
     table = Table(
         Helium.table,
-        rows("vfma.f32", "mrr", _MULTIPLY),
+        rows("vfma.f32 vfmas.f32", "mrr", _MULTIPLY),
         rows("vcmpgt.f32", "rr", _MULTIPLY, writes=_PREDICATE, spelling="vcmp.f32 gt,"),
-        rows("vmaxnm.f32", "wrr", _MULTIPLY),
+        rows("vmaxnm.f32 vminnm.f32", "wrr", _MULTIPLY),
         rows("vadd.f32 vsub.f32 vmul.f32", "wrr", _MULTIPLY),
         rows("vcmul.f32 vcadd.f32", "wrri", _MULTIPLY),
         rows("vcmla.f32", "mrri", _MULTIPLY),

@@ -53,7 +53,7 @@ def _vector_rows() -> Iterator[Opcode]:
     yield from rows("vsmul.vv vsmul.vx vssra.vx", "wrr", plain, reads=_ROUNDED)
     yield from rows("vssra.vi", "wri", plain, reads=_ROUNDED)
     yield from rows("vmul.vv vand.vx", "wrr", plain, reads=_TYPE)
-    yield from rows("vmacc.vx vmadd.vv", "mrr", plain, reads=_TYPE)
+    yield from rows("vmacc.vx vmacc.vv vmadd.vv", "mrr", plain, reads=_TYPE)
     yield from rows("vmv.v.x vsext.vf2 vsext.vf4 vzext.vf2", "wr", plain, reads=_TYPE)
     yield from rows("vwadd.wv vwadd.vx vwsub.vx vwsub.vv vwmul.vv vwmul.vx", "wrr", wide, reads=_TYPE)
     yield from rows("vwmacc.vv vwmacc.vx", "mrr", wide, reads=_TYPE)

@@ -1,7 +1,10 @@
-"""Graphs of one recurrent cell."""
+"""Graphs of one recurrent cell, or of the time stage of an SVDF layer."""
 
-from aotc.ir import DType, GraphBuilder, Quant, TensorType
+import numpy as np
+
+from aotc.ir import DType, GraphBuilder, Quant, Tensor, TensorType
 from aotc.ops.cells import GruCell, LstmCell
+from aotc.ops.recurrent import Svdf
 from tests.support.graphs import pick
 
 
@@ -30,3 +33,33 @@ def random_cell(rng, units=None):
     zero_point = pick(rng, 0, int(rng.integers(*dtype.limits)))
     op = LstmCell(scale=scale, zero_point=zero_point, dtype=dtype, clip=pick(rng, None, 0, 700, 20000, 32767))
     return cell_graph(op, shape, gate_power, int(rng.integers(-20, -2)))
+
+
+def random_float_cell(rng):
+    op = pick(rng, LstmCell(), LstmCell(clip=0.7), GruCell(), GruCell(resets=False))
+    return cell_graph(op, (int(rng.integers(1, 4)), pick(rng, 1, 3, 13, 16, 70)))
+
+
+def time_filter(rng, dtype, steps, units, rank=1, offset=0):
+    """The time stage of an SVDF layer. Sums of int16 may wrap around, as TFLite Micro's do."""
+    builder, features, is_float = GraphBuilder(), units * rank, dtype is DType.FLOAT32
+    quant = None if is_float else Quant.per_tensor(0.01)
+    history = builder.input("history", TensorType((int(rng.integers(1, 3)), steps, features), dtype, quant))
+    if is_float:
+        op, weights, bias = Svdf(rank=rank), rng.normal(size=(features, steps)), np.float32(rng.normal(size=units))
+    else:
+        reach = min(2**31, dtype.limits[1] ** 2 * (steps * rank) ** 0.5)
+        op = Svdf(
+            rank=rank, scale=1e-4 * reach / rng.uniform(100, 200), zero_point=int(rng.integers(-9, 9)), offset=offset
+        )
+        weights, bias = rng.integers(*dtype.limits, (features, steps)), rng.integers(-3000, 3000, units, np.int32)
+    constants = Tensor.constant("weights", weights.astype(dtype.numpy), quant), Tensor.constant("bias", bias)
+    return builder.finish({"y": builder.add(op, history, *constants)})
+
+
+def random_time_filter(rng, dtype=None):
+    dtype = dtype or pick(rng, DType.INT8, DType.INT16)
+    offset = 0 if dtype is DType.FLOAT32 else pick(rng, 0, int(rng.integers(-128, 128)))
+    return time_filter(
+        rng, dtype, pick(rng, 1, 3, 8, 16, 21), pick(rng, 1, 5, 16, 35, 150), pick(rng, 1, 1, 2, 3), offset
+    )

@@ -3,9 +3,10 @@ import importlib
 import numpy as np
 import pytest
 
+from aotc.ir import DType
 from aotc.kernels.catalogue import kernels_of
 from aotc.ops.cells import GruCell, LstmCell
-from tests.support.cells import cell_graph, random_cell
+from tests.support.cells import cell_graph, random_cell, random_float_cell, random_time_filter, time_filter
 from tests.support.kernel_tester import check_kernels
 
 CORES = {
@@ -22,8 +23,16 @@ def tiles(name):
 
 
 @pytest.mark.parametrize("name", CORES)
-def test_cells_equal_the_reference(name):
+def test_integer_tiles_equal_the_reference(name):
     rng = np.random.default_rng(0)
-    # Their gates lie beyond the reach of any offset, and among so many values some land on ties.
-    long = [cell_graph(op, (1, 530), -12, -12) for op in (LstmCell(scale=0.0031, zero_point=-9), GruCell())]
-    check_kernels(tiles(name), CORES[name], [*long, *(random_cell(rng) for _ in range(40))], cases_per_kernel=8)
+    # Gates and steps lie beyond the reach of any offset, and among so many values some land on ties.
+    graphs = [cell_graph(op, (1, 700), -12, -12) for op in (LstmCell(scale=0.0031, zero_point=-9), GruCell())]
+    graphs += [time_filter(rng, DType.INT16, 21, 150, rank=2), time_filter(rng, DType.INT8, 8, 5, offset=-17)]
+    graphs += [each for _ in range(30) for each in (random_cell(rng), random_time_filter(rng))]
+    check_kernels(tiles(name), CORES[name], graphs, cases_per_kernel=6)
+
+
+def test_float_tiles_are_within_their_bounds():
+    rng = np.random.default_rng(0)
+    graphs = [each for _ in range(20) for each in (random_float_cell(rng), random_time_filter(rng, DType.FLOAT32))]
+    check_kernels(tiles("helium_float"), "cortex-m55", graphs, cases_per_kernel=5)

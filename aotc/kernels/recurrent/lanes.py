@@ -1,22 +1,18 @@
-"""Fixed-point arithmetic on 32-bit lanes, in which a tile is written once for all instruction sets."""
+"""Arithmetic on 32-bit lanes, in which a tile is written once for all instruction sets."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from enum import Enum, auto
 from typing import ClassVar, Self
 
-from aotc.asm import Address, Function, InstructionSet, Register, Routine, at
+from aotc.asm import Function, InstructionSet, Register, Routine, at
 from aotc.ir import DType
+from aotc.ops.fixed_point import Multiplier
 
-TRIPS = "tiles"  # the name of the loop's count
 SAMPLE_BYTES = 2
-
-
-class Ties(Enum):
-    UP = auto()
-    AWAY = auto()  # from zero
+Steps = Mapping[Register, int]  # the bytes by which pointers move
 
 
 class Lanes(ABC):
@@ -25,6 +21,8 @@ class Lanes(ABC):
     isa: ClassVar[InstructionSet]
     widths: ClassVar[tuple[int, ...]] = (1,)  # the numbers of lanes that it can work on
     spare_registers: ClassVar[int]  # for constants, beside six pointers and the values of a cell
+    pointer_registers: ClassVar[Sequence[str] | None] = None  # if not any will do
+    abreast: ClassVar[int] = 2  # products whose operands are best loaded together
 
     def __init__(self, asm: Function, width: int, hoisted: Sequence[int] = ()) -> None:
         self.asm, self.width = asm, width
@@ -43,13 +41,14 @@ class Lanes(ABC):
         write(final := cls(Function(cls.isa, name, parameters, summary), width, hoisted))
         return final.asm.finish()
 
+    # Registers
+
     def take_arguments(self) -> list[Register]:
         asm = self.asm
         return [*asm.arguments, *(asm.load("pointer", slot, self.pointer_registers) for slot in asm.stack_arguments)]
 
-    @property
-    def pointer_registers(self) -> Sequence[str] | None:
-        return None
+    def take(self, role: str) -> Register:
+        return self.asm.take(role)
 
     def hoist(self, value: int) -> Register:
         return self.asm.constant("constant", value)
@@ -62,36 +61,67 @@ class Lanes(ABC):
             self._spent[value] += len(self.isa.set(register, value))
             yield register
 
-    def take(self, role: str) -> Register:
-        return self.asm.take(role)
+    # Loops
 
     @contextmanager
-    def each(self, count: int) -> Iterator[None]:
-        """The loop. Its body must load or store, with no offset, through each pointer that is to move on."""
-        with self.asm.scope(), self.asm.counted(self.asm.constant("left", count), TRIPS):
+    def each(self, count: int, steps: Steps) -> Iterator[None]:
+        """The loop over so many elements, given the steps for one. Offsets count from where a trip starts."""
+        with self.asm.scope(), self.loop(count, steps):
             yield
+            for pointer, step in steps.items():
+                self._move_to(pointer, self.width * step)
 
-    def load(self, role: str, pointer: Register, offset: int = 0, dtype: DType = DType.INT16) -> Register:
-        """This trip's elements, or those so many bytes further on, in a new register."""
-        asm, mnemonic, x = self.asm, self.load_mnemonic(dtype), self.take(role)
-        opcode = self.isa.table.find(mnemonic, 2)
-        if offset:
-            with asm.scope():
-                asm(mnemonic, x, self._address(pointer, offset - self._moved[pointer], opcode.offsets))
-        else:
-            asm.stream(mnemonic, x, pointer)
-            self._moved[pointer] = opcode.access_bytes
+    @contextmanager
+    def repeated(self, trips: int, steps: Steps) -> Iterator[None]:
+        """A loop within a trip. The offsets in its body are those of its first turn."""
+        before = self._moved.copy()
+        with self.asm.repeated(trips):
+            yield
+            for pointer, step in steps.items():
+                self._move_to(pointer, before[pointer] + step)
+        for pointer, step in steps.items():
+            self._moved[pointer] = before[pointer] + trips * step
+
+    def loop(self, count: int, steps: Steps) -> AbstractContextManager[None]:
+        return self.asm.repeated(count)
+
+    def advance(self, pointer: Register, nbytes: int) -> None:
+        self.asm.advance(pointer, nbytes)
+
+    def _move_to(self, pointer: Register, offset: int) -> None:
+        if offset != self._moved[pointer]:
+            self.advance(pointer, offset - self._moved[pointer])
+        self._moved[pointer] = offset
+
+    def reach(self, pointer: Register, offset: int, offsets: range) -> int:
+        """From where the pointer is. It moves there, unless that is one of the `offsets`."""
+        if offset - self._moved[pointer] not in offsets:
+            self._move_to(pointer, offset)
+        return offset - self._moved[pointer]
+
+    # Memory
+
+    def spacing(self, nbytes: int) -> Register | None:
+        """What `load` needs for elements that lie so far apart."""
+        return None
+
+    def load(
+        self, role: str, pointer: Register, offset: int, dtype: DType, spacing: Register | None = None
+    ) -> Register:
+        self._access(self.load_mnemonic(dtype), x := self.take(role), pointer, offset)
         return x
 
-    def store(self, x: Register, pointer: Register, dtype: DType = DType.INT16) -> None:
+    def store(self, x: Register, pointer: Register, dtype: DType) -> None:
         """The values fit the type."""
-        self.asm.stream(self.store_mnemonic(dtype), x, pointer)
+        self._access(self.store_mnemonic(dtype), x, pointer, 0)
 
-    def _address(self, pointer: Register, offset: int, reach: range) -> Address:
-        if offset in reach:
-            return at(pointer, offset)
-        self.asm.add_constant(far := self.asm.take("address", among=self.pointer_registers), pointer, offset)
-        return at(far)
+    def _access(self, mnemonic: str, x: Register, pointer: Register, offset: int) -> None:
+        opcode = self.isa.table.find(mnemonic, 2)
+        if opcode.steps and offset == self._moved[pointer] == 0:  # which often makes the trip's step for nothing
+            self.asm.stream(mnemonic, x, pointer)
+            self._moved[pointer] = opcode.access_bytes
+        else:
+            self.asm(mnemonic, x, at(pointer, self.reach(pointer, offset, opcode.offsets)))
 
     def load_mnemonic(self, dtype: DType) -> str:
         raise NotImplementedError
@@ -99,11 +129,7 @@ class Lanes(ABC):
     def store_mnemonic(self, dtype: DType) -> str:
         raise NotImplementedError
 
-    def saturate(self, x: Register, bits: int, shift: int = 0) -> None:
-        """To a signed integer of so many bits, after a left shift that does not overflow."""
-        if shift:
-            self.shift_left(x, shift)
-        self.clamp(x, -(1 << bits - 1), (1 << bits - 1) - 1)
+    # Arithmetic
 
     @abstractmethod
     def add(self, x: Register, y: Register) -> None: ...
@@ -114,6 +140,39 @@ class Lanes(ABC):
     @abstractmethod
     def multiply(self, x: Register, y: Register) -> None: ...
 
+    def add_product(self, total: Register, x: Register, y: Register) -> None:
+        """May spoil `x`."""
+        self.multiply(x, y)
+        self.add(total, x)
+
+
+class Ties(Enum):
+    UP = auto()
+    AWAY = auto()  # from zero
+
+
+class FixedLanes(Lanes):
+    def saturate(self, x: Register, bits: int, shift: int = 0) -> None:
+        """To a signed integer of so many bits, after a left shift that does not overflow."""
+        if shift:
+            self.shift_left(x, shift)
+        self.clamp(x, -(1 << bits - 1), (1 << bits - 1) - 1)
+
+    def scale(self, x: Register, multiplier: Multiplier, may_fill_word: bool = False) -> None:
+        """With double rounding, by less than 1."""
+        if multiplier.mantissa == 1 << 30 and not may_fill_word:
+            self.shift_right(x, 1, Ties.UP)
+        else:
+            self.high_product(x, int(multiplier.mantissa))
+        if multiplier.exponent:
+            self.shift_right(x, -int(multiplier.exponent), Ties.AWAY)
+
+    def store_quantized(self, x: Register, pointer: Register, dtype: DType, zero_point: int) -> None:
+        if zero_point:
+            self.add_constant(x, zero_point)
+        self.saturate(x, 8 * dtype.size)
+        self.store(x, pointer, dtype)
+
     @abstractmethod
     def add_constant(self, x: Register, value: int) -> None: ...
 
@@ -121,18 +180,22 @@ class Lanes(ABC):
     def triple(self, x: Register) -> None: ...
 
     @abstractmethod
+    def keep_low(self, x: Register, bits: int) -> None:
+        """8 or 16 of them, as an unsigned number."""
+
+    @abstractmethod
     def shift_left(self, x: Register, bits: int) -> None: ...
 
     @abstractmethod
     def shift_right(self, x: Register, bits: int, ties: Ties, plus: int = 0) -> None:
-        """By at least one bit, to the nearest. Then it gains `plus`, which could as well be added first."""
+        """By at least one bit, to the nearest, and then adds `plus`. There is room to add that and the half first."""
 
     @abstractmethod
     def clamp(self, x: Register, low: int, high: int) -> None: ...
 
     @abstractmethod
     def high_product(self, x: Register, mantissa: int) -> None:
-        """Times a positive Q31 number, with ties up. `x` is less than 2**30 in magnitude."""
+        """Times a Q31 number of at least a half, with ties up."""
 
     @abstractmethod
     def interpolate(self, x: Register, samples: Register, bits: int) -> None:

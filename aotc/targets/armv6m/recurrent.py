@@ -1,58 +1,63 @@
-"""Recurrent cells, a unit at a time from the last. The rows' pointers are in high registers, and share one index."""
+"""Recurrent cells and SVDF, a unit at a time. The pointers that are used least are in high registers."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from aotc.asm import Register, at
 from aotc.asm.armv6m import ARMV6M, far_branch, to_high
-from aotc.asm.instruction_set import Line
-from aotc.asm.thumb import SUFFIXES
+from aotc.asm.thumb import LOW, SUFFIXES
 from aotc.ir import DType
-from aotc.kernels.recurrent.cell_tiles import recurrent_tiles
-from aotc.kernels.recurrent.lanes import SAMPLE_BYTES, TRIPS, Lanes, Ties
+from aotc.kernels.recurrent.cells import cell_tiles
+from aotc.kernels.recurrent.lanes import SAMPLE_BYTES, FixedLanes, Steps, Ties
+from aotc.kernels.recurrent.svdf import svdf_tiles
 
-_INDEXED_BYTES = 2  # the index counts halfwords' bytes
+_LOW_POINTERS = 3
+_SMALL = range(256)  # the numbers that one instruction gives
 
 
-class ThumbLanes(Lanes):
-    isa, spare_registers = ARMV6M, 2
+class ThumbLanes(FixedLanes):
+    isa, spare_registers, abreast = ARMV6M, 1, 1
 
     def take_arguments(self) -> list[Register]:
-        asm, (constants, *rows) = self.asm, self.asm.arguments
-        rows = [to_high(asm, each) for each in rows]
-        return [constants, *rows, *(to_high(asm, asm.load("pointer", slot)) for slot in asm.stack_arguments)]
+        asm = self.asm
+        high = [to_high(asm, each) for each in asm.arguments[_LOW_POINTERS:]]
+        high += [to_high(asm, asm.load("pointer", slot)) for slot in asm.stack_arguments]
+        return [*asm.arguments[:_LOW_POINTERS], *high]
 
     @contextmanager
-    def each(self, count: int) -> Iterator[None]:
-        self._index = self.asm.constant("index", _INDEXED_BYTES * (count - 1))
-        with self.asm.loop(TRIPS) as top:
+    def loop(self, count: int, steps: Steps) -> Iterator[None]:
+        asm, (pointer, step) = self.asm, next(iter(steps.items()))
+        asm.add_constant(end := asm.take("end"), pointer, count * step)
+        end = to_high(asm, end)
+        with asm.loop(count) as top:
             yield
-            self.asm("subs", self._index, _INDEXED_BYTES)
-            far_branch(self.asm, "pl", top)
+            asm("cmp", pointer, end)
+            far_branch(asm, "ne", top)
 
-    def _locate(self, base: Register, pointer: Register, offset: int, dtype: DType) -> None:
-        """Sets the base to which the index is added."""
-        asm = self.asm
-        if dtype.size == _INDEXED_BYTES and not offset:
-            asm.move(base, pointer)
+    def advance(self, pointer: Register, nbytes: int) -> None:
+        if pointer.physical in LOW:
+            self.asm.advance(pointer, nbytes)
             return
-        if dtype.size == _INDEXED_BYTES:
-            asm.set(base, offset)
-        else:
-            halved: list[Line] = [("lsrs", base, self._index, 1), ("negs", base, base)]
-            asm.emit(halved if dtype.size == 1 else [("movs", base, self._index)])
-            asm.add_constant(base, base, offset)
-        asm("add", base, pointer)
+        with self.constant(nbytes) as step:
+            self.asm("add", pointer, step)
 
-    def load(self, role: str, pointer: Register, offset: int = 0, dtype: DType = DType.INT16) -> Register:
-        self._locate(x := self.take(role), pointer, offset, dtype)
-        self.asm("ldr" if dtype is DType.INT32 else f"ldrs{SUFFIXES[dtype.size]}", x, at(x, self._index))
+    def load(
+        self, role: str, pointer: Register, offset: int, dtype: DType, spacing: Register | None = None
+    ) -> Register:
+        asm, x, suffix = self.asm, self.take(role), SUFFIXES[dtype.size]
+        if pointer.physical in LOW:
+            asm.set(x, self.reach(pointer, offset, _SMALL))
+            asm(f"ldrs{suffix}" if suffix else "ldr", x, at(pointer, x))
+        else:
+            asm.emit([("mov", x, pointer), (f"ldr{suffix}", x, at(x, offset)), (f"sxt{suffix}", x, x)])
         return x
 
-    def store(self, x: Register, pointer: Register, dtype: DType = DType.INT16) -> None:
+    def store(self, x: Register, pointer: Register, dtype: DType) -> None:
         with self.asm.scope():
-            self._locate(base := self.take("address"), pointer, 0, dtype)
-            self.asm(f"str{SUFFIXES[dtype.size]}", x, at(base, self._index))
+            if pointer.physical not in LOW:
+                self.asm.move(low := self.take("address"), pointer)
+                pointer = low
+            self.asm(f"str{SUFFIXES[dtype.size]}", x, at(pointer))
 
     def add(self, x: Register, y: Register) -> None:
         self.asm("adds", x, x, y)
@@ -64,7 +69,7 @@ class ThumbLanes(Lanes):
         self.asm("muls", x, y)
 
     def add_constant(self, x: Register, value: int) -> None:
-        if abs(value) < 256:
+        if abs(value) in _SMALL:
             self.asm.add_constant(x, x, value)
             return
         with self.constant(value) as addend:
@@ -73,6 +78,9 @@ class ThumbLanes(Lanes):
     def triple(self, x: Register) -> None:
         with self.constant(3) as three:
             self.multiply(x, three)
+
+    def keep_low(self, x: Register, bits: int) -> None:
+        self.asm(f"uxt{SUFFIXES[bits // 8]}", x, x)
 
     def shift_left(self, x: Register, bits: int) -> None:
         self.asm("lsls", x, x, bits)
@@ -114,7 +122,7 @@ class ThumbLanes(Lanes):
         asm, upper = self.asm, mantissa + (1 << 15) >> 16
         with asm.scope():
             low, middle, factor = map(self.take, ("low", "middle", "factor"))
-            asm.emit([("sxth", low, x), ("subs", x, x, low), ("asrs", x, x, 16)])
+            asm.emit([("sxth", low, x), ("movs", factor, 0), ("asrs", x, x, 16), ("adcs", x, factor)])
             asm.set(factor, mantissa - (upper << 16))
             asm.emit([("movs", middle, low), ("muls", middle, factor), ("asrs", middle, middle, 16)])
             asm.emit([("muls", factor, x), ("adds", middle, middle, factor)])
@@ -137,4 +145,4 @@ class ThumbLanes(Lanes):
             self.add(x, below)
 
 
-TILES = recurrent_tiles(ThumbLanes)
+TILES = [*cell_tiles(ThumbLanes), *svdf_tiles(ThumbLanes)]

@@ -1,14 +1,15 @@
-"""Recurrent cells, a unit at a time. One load gives two neighbouring samples, and one dual product weighs them."""
+"""Recurrent cells and SVDF, a unit at a time. One load gives two samples, and one dual product weighs them."""
 
 from aotc.asm import Register, indexed
 from aotc.asm.armv7em import ARMV7EM
 from aotc.asm.thumb import SUFFIXES
 from aotc.ir import DType
-from aotc.kernels.recurrent.cell_tiles import recurrent_tiles
-from aotc.kernels.recurrent.lanes import Lanes, Ties
+from aotc.kernels.recurrent.cells import cell_tiles
+from aotc.kernels.recurrent.lanes import FixedLanes, Ties
+from aotc.kernels.recurrent.svdf import svdf_tiles
 
 
-class DspLanes(Lanes):
+class DspLanes(FixedLanes):
     isa, spare_registers = ARMV7EM, 4
 
     def load_mnemonic(self, dtype: DType) -> str:
@@ -26,6 +27,9 @@ class DspLanes(Lanes):
     def multiply(self, x: Register, y: Register) -> None:
         self.asm("mul", x, x, y)
 
+    def add_product(self, total: Register, x: Register, y: Register) -> None:
+        self.asm("mla", total, x, y, total)
+
     def add_constant(self, x: Register, value: int) -> None:
         if len(self.isa.add(x, x, value, lambda: x)) == 1:
             self.asm.add_constant(x, x, value)
@@ -35,6 +39,9 @@ class DspLanes(Lanes):
 
     def triple(self, x: Register) -> None:
         self.asm("add", x, x, x, "lsl #1")
+
+    def keep_low(self, x: Register, bits: int) -> None:
+        self.asm("ubfx", x, x, 0, bits)
 
     def shift_left(self, x: Register, bits: int) -> None:
         self.asm("lsl", x, x, bits)
@@ -56,19 +63,18 @@ class DspLanes(Lanes):
                     self.asm.move(x, limit)
 
     def high_product(self, x: Register, mantissa: int) -> None:
-        self.add(x, x)
-        with self.constant(mantissa) as multiplier:
-            self.asm("smmulr", x, x, multiplier)
+        with self.constant(2 * mantissa - 2**32) as less_one:
+            self.asm("smmlar", x, x, less_one, x)
 
     def interpolate(self, x: Register, samples: Register, bits: int) -> None:
         asm = self.asm
         with asm.scope():
             asm("asr", pair := self.take("pair"), x, bits)
             asm("ldr", pair, indexed(samples, pair, "lsl #1", misaligned=0.5))
-            asm("ubfx", x, x, 0, bits)
+            self.keep_low(x, bits)
             asm("rsb", x, x, x, "lsl #16")
             asm("add", x, x, 1 << bits, note="the fraction above, and its complement below")
             asm("smuad", x, x, pair)
 
 
-TILES = recurrent_tiles(DspLanes)
+TILES = [*cell_tiles(DspLanes), *svdf_tiles(DspLanes)]

@@ -1,13 +1,14 @@
-"""Recurrent cells, a unit at a time. A value that is out of bounds takes a detour."""
+"""Recurrent cells and SVDF, a unit at a time. A value that is out of bounds takes a detour."""
 
 from aotc.asm import Register, at
 from aotc.asm.rv32im import IMMEDIATES, LOADS, RV32IM, STORES
 from aotc.ir import DType
-from aotc.kernels.recurrent.cell_tiles import recurrent_tiles
-from aotc.kernels.recurrent.lanes import SAMPLE_BYTES, Lanes, Ties
+from aotc.kernels.recurrent.cells import cell_tiles
+from aotc.kernels.recurrent.lanes import SAMPLE_BYTES, FixedLanes, Ties
+from aotc.kernels.recurrent.svdf import svdf_tiles
 
 
-class ScalarLanes(Lanes):
+class ScalarLanes(FixedLanes):
     isa, spare_registers = RV32IM, 12
 
     def load_mnemonic(self, dtype: DType) -> str:
@@ -36,6 +37,13 @@ class ScalarLanes(Lanes):
         with self.constant(3) as three:
             self.multiply(x, three)
 
+    def keep_low(self, x: Register, bits: int) -> None:
+        if (mask := (1 << bits) - 1) in IMMEDIATES:
+            self.asm("andi", x, x, mask)
+            return
+        with self.constant(mask) as wide:
+            self.asm("and", x, x, wide)
+
     def shift_left(self, x: Register, bits: int) -> None:
         self.asm("slli", x, x, bits)
 
@@ -53,10 +61,12 @@ class ScalarLanes(Lanes):
                 self.asm.move(x, limit)
 
     def high_product(self, x: Register, mantissa: int) -> None:
-        self.shift_left(x, 1)
+        asm = self.asm
         with self.constant(2 * mantissa - 2**32) as doubled:
-            self.asm("mulhsu", x, x, doubled)
-        self.shift_right(x, 1, Ties.UP)
+            asm("mul", half := self.take("half"), x, doubled)
+            asm("mulhsu", x, x, doubled)
+            asm("srli", half, half, 31)
+            self.add(x, half)
 
     def interpolate(self, x: Register, samples: Register, bits: int) -> None:
         asm = self.asm
@@ -67,11 +77,11 @@ class ScalarLanes(Lanes):
             self.add(slope, samples)
             asm("lh", below, at(slope))
             asm("lh", slope, at(slope, SAMPLE_BYTES))
-            asm("andi", x, x, (1 << bits) - 1)
+            self.keep_low(x, bits)
             self.subtract(slope, below)
             self.multiply(x, slope)
             self.shift_left(below, bits)
             self.add(x, below)
 
 
-TILES = recurrent_tiles(ScalarLanes)
+TILES = [*cell_tiles(ScalarLanes), *svdf_tiles(ScalarLanes)]

@@ -1,4 +1,4 @@
-"""Recurrent cells, with a lane for each unit and indexed loads from the table."""
+"""Recurrent cells and SVDF, with a lane for each unit and indexed loads from the table."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,11 +8,12 @@ from aotc.asm import Register, at
 from aotc.asm.rv32im import ZERO
 from aotc.asm.zve32x import ZVE32X, RoundingMode, Vectors
 from aotc.ir import DType
-from aotc.kernels.recurrent.cell_tiles import recurrent_tiles
-from aotc.kernels.recurrent.lanes import SAMPLE_BYTES, TRIPS, Lanes, Ties
+from aotc.kernels.recurrent.cells import cell_tiles
+from aotc.kernels.recurrent.lanes import SAMPLE_BYTES, FixedLanes, Steps, Ties
+from aotc.kernels.recurrent.svdf import svdf_tiles
 
 
-class VectorLanes(Lanes):
+class VectorLanes(FixedLanes):
     """Elements have 32 bits between operations."""
 
     isa, widths, spare_registers = ZVE32X, (8, 16), 12
@@ -25,33 +26,45 @@ class VectorLanes(Lanes):
         return self.vectors.group(role, 32)
 
     @contextmanager
-    def each(self, count: int) -> Iterator[None]:
-        asm, self._moving = self.asm, dict[Register, int]()
+    def loop(self, count: int, steps: Steps) -> Iterator[None]:
         self.vectors.rounding(RoundingMode.NEAREST_UP)
-        with asm.until(left := asm.constant("left", count), ZERO, TRIPS):
-            self.vectors.set_length(granted := asm.take("count"), left, 32)
+        with self.asm.until(left := self.asm.constant("left", count), ZERO, -(-count // self.width)):
+            self.asm.release(self.vectors.take_block(left))
+            self.vectors.elements(32)
             yield
-            for size in sorted(set(self._moving.values())):
-                self.vectors.skip(granted, size, *(each for each in self._moving if self._moving[each] == size))
-            asm("sub", left, left, granted)
 
-    def load(self, role: str, pointer: Register, offset: int = 0, dtype: DType = DType.INT16) -> Register:
-        x, self._moving[pointer] = self.take(role), dtype.size
+    def spacing(self, nbytes: int) -> Register:
+        return self.asm.constant("spacing", nbytes)
+
+    def load(
+        self, role: str, pointer: Register, offset: int, dtype: DType, spacing: Register | None = None
+    ) -> Register:
+        x, bits = self.take(role), 8 * dtype.size
+        self.reach(pointer, offset, range(1))
+        self.vectors.elements(32)
         with self.asm.scope():
-            self.asm.add_constant(address := self.asm.take("address") if offset else pointer, pointer, offset)
-            self.vectors.load_as(32, x, address, 8 * dtype.size)
+            if spacing:
+                self.asm(f"vlse{bits}.v", stored := self.vectors.group("stored", bits), at(pointer), spacing)
+                self.asm(f"vsext.vf{32 // bits}", x, stored)
+            else:
+                self.vectors.load_as(32, x, pointer, bits)
         return x
 
-    def store(self, x: Register, pointer: Register, dtype: DType = DType.INT16) -> None:
-        self._moving[pointer] = dtype.size
+    def store(self, x: Register, pointer: Register, dtype: DType) -> None:
+        self.vectors.elements(16)
         with self.asm.scope():
-            narrow = self.vectors.group("narrow", 16)
-            for bits in (16, 8)[: (4 // dtype.size).bit_length() - 1]:
-                self.vectors.elements(bits)
-                self.asm("vnclip.wi", narrow, x, 0)
-                x = narrow
-            self.asm(f"vse{8 * dtype.size}.v", x, at(pointer))
+            self.asm("vnclip.wi", narrow := self.vectors.group("narrow", 16), x, 0)
+            if dtype is DType.INT8:
+                self.vectors.elements(8)
+                self.asm("vnclip.wi", narrow, narrow, 0)
+            self.asm(f"vse{8 * dtype.size}.v", narrow, at(pointer))
         self.vectors.elements(32)
+
+    def store_quantized(self, x: Register, pointer: Register, dtype: DType, zero_point: int) -> None:
+        """Narrowing saturates by itself."""
+        if zero_point:
+            self.add_constant(x, zero_point)
+        self.store(x, pointer, dtype)
 
     def add(self, x: Register, y: Register) -> None:
         self.asm("vadd.vv", x, x, y)
@@ -62,6 +75,9 @@ class VectorLanes(Lanes):
     def multiply(self, x: Register, y: Register) -> None:
         self.asm("vmul.vv", x, x, y)
 
+    def add_product(self, total: Register, x: Register, y: Register) -> None:
+        self.asm("vmacc.vv", total, x, y)
+
     def _with_scalar(self, mnemonic: str, x: Register, value: int) -> None:
         with self.constant(value) as scalar:
             self.asm(mnemonic, x, x, scalar)
@@ -71,6 +87,9 @@ class VectorLanes(Lanes):
 
     def triple(self, x: Register) -> None:
         self._with_scalar("vmul.vx", x, 3)
+
+    def keep_low(self, x: Register, bits: int) -> None:
+        self._with_scalar("vand.vx", x, (1 << bits) - 1)
 
     def shift_left(self, x: Register, bits: int) -> None:
         self.asm("vsll.vi", x, x, bits)
@@ -106,8 +125,8 @@ class VectorLanes(Lanes):
             with self.constant(1 << bits) as spacing:
                 asm("vwmul.vx", start, below, spacing)
             vectors.elements(32)
-            self._with_scalar("vand.vx", x, (1 << bits) - 1)
+            self.keep_low(x, bits)
             asm("vmadd.vv", x, slope, start)
 
 
-TILES = recurrent_tiles(VectorLanes)
+TILES = [*cell_tiles(VectorLanes), *svdf_tiles(VectorLanes)]
