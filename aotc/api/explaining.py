@@ -176,6 +176,8 @@ def _c_lines(built: Build, layer: str, kernel: Kernel) -> Iterator[str]:
     def line(position: int) -> str:
         return f"{name}.c:{text.count(chr(10), 0, position) + 1}"
 
+    shared = (each for each in built.fit.emitter.layers if layer == f"layer{each.index}")
+    layer = next((each.function.removeprefix("aotc_") for each in shared), layer)  # like layers have one function
     yield f"{line(text.index(f' {name}_{layer}('))}  {name}_{layer}"
     if isinstance(kernel, LoopKernel):
         return

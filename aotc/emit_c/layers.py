@@ -1,16 +1,17 @@
 """Each task as a C function, together with all the code and constants that those need."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from aotc.asm import Routine
+from aotc.emit_c.alike import InArena, Site, alike_groups, table_driven
+from aotc.emit_c.lines import array, indented, plus, wrapped
 from aotc.emit_c.program import Program
 from aotc.emit_c.rings import Formula, row_function
 from aotc.emit_c.shared import Builds, Constants, Definitions
-from aotc.ir import Array, Node, Tensor
+from aotc.ir import Node, Tensor
 from aotc.kernels.code import Definition, Struct, assembled, support
 from aotc.kernels.contract import Kernel
 from aotc.kernels.literals import literal
@@ -19,7 +20,6 @@ from aotc.kernels.lowering import Advance, Commit, Receive, Task
 from aotc.kernels.rows import row_bytes
 from aotc.kernels.selection import describe
 
-_LINE_LENGTH = 116
 _ROWS_BYTES = 12  # of an aotc_rows on the stack
 _LOOP_FRAME_BYTES = 80  # the registers that a loop and the layer that it calls save
 
@@ -33,6 +33,7 @@ class Layer:
     constant_bytes: int = 0  # on the target's own core, less what it shares with earlier layers
     function: str = ""
     ports: str = ""  # in the body of a loop, the name of the parameter that points to its ports
+    serves: tuple[int, ...] = ()  # the layers that share this function, if there are several
 
 
 class LayerWriter:
@@ -49,39 +50,44 @@ class LayerWriter:
         self.kernel_stack_bytes = 0
         self.parameter_words = 0  # in a build for the target's own core
         self.layers: list[Layer] = []
+        self._sites: dict[int, dict[Builds, Site]] = {}
         for index, task in enumerate(program.lowered.tasks):
             self.layers.append(layer := replace(self._layer(index, task), function=f"{stem}{index}", ports=self._ports))
             if layer.bodies and not (outer and isinstance(task, Commit)):
                 self.functions.append(layer)
+        if not outer:
+            self._share_functions()
 
     def address(self, tensor: Tensor, name: str, builds: Builds = Builds.ALL) -> str:
         """A C expression for where a contiguous tensor starts. `name` is for its contents, if it is a constant."""
         root, offset = self.program.lowered.views[tensor]
         if root.data is not None:
-            return _plus(f"(int8_t *){self.constants.add(root.data, name, builds)}", offset)
+            return plus(f"(int8_t *){self.constants.add(root.data, name, builds)}", offset)
         if root in self.program.lowered.ports:
-            return _plus(f"{self._ports}[{self.program.lowered.ports[root]}]", offset)
+            return plus(f"{self._ports}[{self.program.lowered.ports[root]}]", offset)
         if root in self.program.lowered.state_rings:
             window, (row, column) = self.program.windows[root], divmod(offset, row_bytes(root))
             return f"state + {window.offset + column} + *({window.rows_from(self._slots(root, builds), row)})"
         if root in self.program.state_offsets:
-            return _plus("state", self.program.state_offsets[root] + offset)
-        return _plus("arena", self.program.row_offsets(tensor)[0])
+            return plus("state", self.program.state_offsets[root] + offset)
+        return plus("arena", self.program.row_offsets(tensor)[0])
 
-    def rows(self, tensor: Tensor, name: str, builds: Builds = Builds.ALL) -> str:
+    def rows(self, tensor: Tensor, name: str, builds: Builds = Builds.ALL) -> InArena | str:
         """An initialiser for an aotc_rows."""
         self.use("aotc_rows", builds)
         root, offset = self.program.lowered.views[tensor]
         if root in self.program.lowered.state_rings and tensor.type.nbytes > row_bytes(root):
             window = self.program.windows[root]
             table = window.rows_from(self._slots(root, builds), offset // row_bytes(root))
-            return f"{{{_plus('state', window.offset)}, {table}, 0}}"
+            return f"{{{plus('state', window.offset)}, {table}, 0}}"
         if self.program.is_contiguous(tensor):
+            if root in self.program.lowered.buffers:
+                return InArena(int(self.program.row_offsets(tensor)[0]), row_bytes(tensor))
             return f"{{{self.address(tensor, name, builds)}, NULL, {row_bytes(tensor)}}}"
         offsets, ring = self.program.row_offsets(tensor), self.program.rings.get(tensor)
         if isinstance(ring, Formula):
             formula = f"(const void *)&{self._ring(ring, builds)}"
-            return f"{{{_plus('arena', offsets.min())}, {formula}, {row_bytes(tensor)}}}"
+            return f"{{{plus('arena', offsets.min())}, {formula}, {row_bytes(tensor)}}}"
         listed = offsets[: ring.rows] if ring else offsets
         table = self.constants.add(listed.astype(self.offset_dtype), f"{name}_rows", builds)
         return f"{{arena, {table}, {-ring.rows if ring else 0}}}"
@@ -131,7 +137,8 @@ class LayerWriter:
             {Builds.TUNED: task.best, Builds.PORTABLE: task.portable} if task.is_tuned else {Builds.ALL: task.best}
         )
         earlier_bytes = self.constants.tuned_bytes
-        bodies = {builds: self._call(index, kernel, builds) for builds, kernel in kernels.items()}
+        self._sites[index] = {builds: self._site(index, kernel, builds) for builds, kernel in kernels.items()}
+        bodies = {builds: site.lines() for builds, site in self._sites[index].items()}
         own_bytes = self.constants.tuned_bytes - earlier_bytes
         return Layer(index, task.node.source_names, describe(task.node), bodies, own_bytes)
 
@@ -156,26 +163,25 @@ class LayerWriter:
             ports.append(row or self.address(tensor, f"{stem}_in{position}"))
         if sequences:
             self.use("aotc_row")
-            lines += _array(
-                "const aotc_rows sequences", [self.rows(x, f"{stem}_sequence{i}") for i, x in enumerate(sequences)]
+            lines += array(
+                "const aotc_rows sequences", [str(self.rows(x, f"{stem}_sequence{i}")) for i, x in enumerate(sequences)]
             )
         if carried:
             copies = (self._copy(to, source, f"{stem}_initial") for to, source in zip(carried, initial, strict=True))
-            lines += ["if (first == 0) {", *_indented(copies), "}"]
-        step = _array(f"int8_t *const {body._ports}", ports)
+            lines += ["if (first == 0) {", *indented(copies), "}"]
+        step = array(f"int8_t *const {body._ports}", ports)
         for each in body.program.plan.steps:
             layer, rows = body.layers[each.layer], body.program.kernel_rows(each)
             call = f"{layer.function}(arena, {body._ports}, {rows.start}, {rows.stop});"
             step += [call] if layer in body.functions else layer.bodies[Builds.ALL]
-        return [*lines, "for (int y = first; y < end; y++) {", *_indented(step), "}"]
+        return [*lines, "for (int y = first; y < end; y++) {", *indented(step), "}"]
 
-    def _call(self, index: int, kernel: Kernel, builds: Builds) -> list[str]:
-        call, stem, lines = kernel.emit(), f"{self._stem}{index}", []
+    def _site(self, index: int, kernel: Kernel, builds: Builds) -> Site:
+        call, stem, struct, fields = kernel.emit(), f"{self._stem}{index}", None, []
         prefix = f"{stem}_portable" if builds is Builds.PORTABLE else stem
         if call.parameters:
-            struct = call.parameters.definition()
-            self.definitions.add([struct], builds)
-            lines += [f"static const {struct} p = {{", *self._fields(call.parameters, prefix, builds), "};"]
+            self.definitions.add([struct := call.parameters.definition()], builds)
+            fields = self._fields(call.parameters, prefix, builds)
         self.definitions.add([call.function, *call.routines], builds)
         last = kernel.job.node.outputs[0]
         operands = [
@@ -183,9 +189,23 @@ class LayerWriter:
             for position, tensor in enumerate(kernel.operands)
         ]
         self.kernel_stack_bytes = max(self.kernel_stack_bytes, call.stack_bytes + _ROWS_BYTES * len(operands))
-        scratch = _plus("arena", self.program.plan.scratch_offsets[index]) if kernel.scratch_bytes else "NULL"
-        lines += _array("const aotc_rows tensors", operands)
-        return [*lines, f"{call.function}({'&p' if call.parameters else 'NULL'}, tensors, {scratch}, first, end);"]
+        scratch = self.program.plan.scratch_offsets[index] if kernel.scratch_bytes else None
+        return Site(call.function.name, struct.name if struct else None, fields, operands, scratch)
+
+    def _share_functions(self) -> None:
+        groups, members = list(alike_groups(self._sites)), np.zeros(len(self.layers), np.int64)
+        for group in groups:
+            members[group] = range(len(group))
+        for group in groups:
+            table = self.constants.add(members.astype(np.min_scalar_type(members.max())), "aotc_members", Builds.ALL)
+            first, merged = self.layers[group[0]], {self.layers[index] for index in group}
+            bodies = {
+                builds: table_driven([self._sites[index][builds] for index in group], table) for builds in first.bodies
+            }
+            shared = replace(first, bodies=bodies, serves=tuple(group))
+            self.functions = [shared if x is first else x for x in self.functions if x is first or x not in merged]
+            for index in group:
+                self.layers[index] = replace(self.layers[index], function=first.function)
 
     def _fields(self, struct: Struct, prefix: str, builds: Builds) -> list[str]:
         """Designated initialisers, each nested struct on lines of its own."""
@@ -194,12 +214,12 @@ class LayerWriter:
         for field, value in struct.values().items():
             if isinstance(value, Struct):
                 inner = self._fields(value, f"{prefix}_{field}", builds)
-                lines += [*_wrapped(plain), f"    .{field} = {{", *(f"    {line}" for line in inner), "    },"]
+                lines += [*wrapped(plain), f"    .{field} = {{", *(f"    {line}" for line in inner), "    },"]
                 plain = []
             else:
                 plain.append(f".{field} = {self._value(value, f'{prefix}_{field}', builds)},")
                 self.parameter_words += Builds.TUNED in builds
-        return lines + _wrapped(plain)
+        return lines + wrapped(plain)
 
     def _value(self, value: Any, name: str, builds: Builds) -> str:
         if isinstance(value, np.ndarray) and value.ndim:
@@ -207,27 +227,3 @@ class LayerWriter:
         if isinstance(value, Routine):
             return assembled(value).name
         return "NULL" if value is None else literal(np.asarray(value).item())
-
-
-def _plus(base: str, offset: int | Array) -> str:
-    return f"{base} + {offset}" if offset else base
-
-
-def _array(declarator: str, items: list[str]) -> list[str]:
-    one_line = f"{declarator}[] = {{{', '.join(items)}}};"
-    several = [f"{declarator}[] = {{", *_wrapped([f"{each}," for each in items]), "};"]
-    return [one_line] if len(one_line) <= _LINE_LENGTH else several
-
-
-def _indented(lines: Iterable[str]) -> list[str]:
-    return [f"    {line}" for line in lines]
-
-
-def _wrapped(words: list[str]) -> list[str]:
-    lines: list[str] = []
-    for word in words:
-        if lines and len(lines[-1]) + len(word) < _LINE_LENGTH - 8:
-            lines[-1] += f" {word}"
-        else:
-            lines.append(f"    {word}")
-    return lines

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from aotc.emit_c.alike import MEMBER_BYTES
 from aotc.emit_c.layers import LayerWriter
 from aotc.emit_c.ports import aliases, input_ports, output_ports
 from aotc.emit_c.program import Program
@@ -63,6 +64,7 @@ class Emitter:
         writer, schedule = self._writer, self._context["schedule"]
         definitions = writer.definitions.used_in(Builds.TUNED)
         code = sum(map(_estimated_bytes, definitions)) + 4 * writer.parameter_words
+        code += MEMBER_BYTES * sum(len(each.serves) for each in writer.functions)
         if has_formulas(self.program.all_rings):
             code += FORMULA_CODE_BYTES * sum(each.source.count("aotc_row(") for each in definitions)
         if schedule and schedule["repeats"]:

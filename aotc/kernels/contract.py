@@ -152,6 +152,7 @@ class Kernel:
     row_multiple: int = 1  # bands of a multiple of this many rows waste no work. Any band must still be right.
     instruction_set: str = ""  # of its assembly, if it has any
     least_cycles: float = 0  # a bound below those of all its rows, which is quick to know
+    keeps_weights_apart: bool = False  # from what depends on the scales, so that layers can share them
     extra_flash_bytes: int = 0  # flash that it spends to gain speed, beyond the plain weights and small tables
 
     def __init__(self, job: Job) -> None:

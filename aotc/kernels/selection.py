@@ -10,6 +10,7 @@ from aotc.errors import InputError
 from aotc.ir import Node
 from aotc.kernels.catalogue import PORTABLE, kernels_in
 from aotc.kernels.contract import Job, Kernel, KernelFactory, NotApplicableError
+from aotc.kernels.gemm.tied import tied_nodes
 from aotc.kernels.linear import storages
 from aotc.kernels.one_row import OneRow, as_one_row
 from aotc.kernels.rows import held_bytes, traversal, traversed_rows
@@ -106,6 +107,13 @@ class _Offers:
         self.tuned = [*self.tuned, *offered] if joined.tuned else []
         self.portable = [*self.portable, *(OneRow(job, each) for each in joined.portable)]
 
+    def charge_for_weights(self) -> None:
+        """Of a layer that shares its weights. A tile that packs them with its multipliers stores them again."""
+        for kernel in self.tuned:
+            kernel.extra_flash_bytes += (not kernel.keeps_weights_apart) * kernel.job.node.inputs[1].type.elements
+        if not any(kernel.keeps_weights_apart for kernel in self.tuned):
+            self.candidates = [*self.tuned, *self.portable]
+
     @cached_property
     def extra_ram_bytes(self) -> dict[Kernel, int]:
         """Beyond the leanest of the kernels that take the least flash, one of which is therefore always allowed."""
@@ -146,6 +154,9 @@ class Selector:
             lines = "".join(f"\n  {node.label}: {describe(node)}" for node in stuck)
             raise InputError(f"No kernel computes these layers with these types. Quantize them to int8.{lines}")
         self._offers = [each for cover in covers for each in cover]
+        tied = tied_nodes(nodes)
+        for offers in (cover[0] for node, cover in zip(nodes, covers, strict=True) if node in tied):
+            offers.charge_for_weights()
         self._nodes = [node for node, cover in zip(nodes, covers, strict=True) for _ in cover]
         self._runs = [(runs or {}).get(node, 1) for node in self._nodes]
 

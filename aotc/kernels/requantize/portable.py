@@ -1,4 +1,4 @@
-"""The epilogue of the portable matrix and depthwise kernels. `portable_linear.j2` has its C."""
+"""The epilogue of the portable matrix and depthwise kernels. `portable.j2` has its C."""
 
 from typing import Any
 
