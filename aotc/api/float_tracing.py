@@ -84,7 +84,7 @@ def trace_floats(build: Build, agent: Agent, sequence: Sequence[Sequence[Array]]
 def _culprits(build: Build, recording: _Recording) -> Iterator[Culprit]:
     for node in (choice.node for choice in build.program.lowered.choices):
         got = [recording.value(each).data for each in node.outputs]
-        results = allowed_results(node.op, [recording.value(each) for each in node.inputs], got)
+        results = allowed_results(node.op, [recording.value(each) for each in node.inputs])
         for tensor, values, allowed in zip(node.outputs, got, results, strict=True):
             steps = recording.steps(tensor)
             is_wrong = allowed.rules_out(values) & (steps != _NEVER)

@@ -116,13 +116,6 @@ class Claims:
         """From operand `Value`s, how far a kernel may be from each element of the reference. NaN allows anything."""
         raise NotImplementedError
 
-    def drift(self, *arguments: Any, **_: Any) -> tuple[Array, ...] | None:
-        """From a kernel's results and operand `Value`s, how far the reference moves if it feeds on those results.
-
-        None unless the operator reads its own earlier results.
-        """
-        return None
-
     def relayout(self, *arguments: Any, **_: Any) -> Relayout | None:
         """From a permutation and the operand types, the form of this operator whose first operand is so transposed.
 

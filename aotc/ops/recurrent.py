@@ -1,6 +1,5 @@
 """Layers that work along time. Their state is an operand and a result like any other."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -71,24 +70,18 @@ class Lstm(Op):
         return not are_floats(cell)
 
     def rounding_error(self, *operands: Value) -> tuple[Array, Array]:
-        return self._retraced(self.evaluate(*operands)[0], *operands)[1]
-
-    def drift(self, results: Sequence[Array], *operands: Value) -> tuple[Array, ...]:
-        retraced = self._retraced(results[0], *operands)[0]
-        return tuple(np.abs(a - b) for a, b in zip(retraced, self.evaluate(*operands), strict=True))
-
-    def _retraced(self, sequence: Array, *operands: Value) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-        """The results and their errors, if each step reads the hidden state before it from `sequence`."""
+        """If each step is given the reference's hidden state."""
+        sequence = self.evaluate(*operands)[0]
         gates, weights, hidden, cell = map(numbers, operands)
         before, step = np.concatenate([hidden[:, None], sequence[:, :-1]], 1), self.step(operands[2].type)
         sums = gates + before @ weights.T
         errors = sum_error(np.abs(gates) + np.abs(before) @ np.abs(weights).T, weights.shape[1] + 1)
-        shown, of_shown, of_cell = np.zeros_like(before), np.zeros_like(before), np.zeros_like(cell)
+        of_shown, of_cell = np.zeros_like(before), np.zeros_like(cell)
         for time in range(sums.shape[1]):
             kept = np.split(1 / (1 + np.exp(-sums[:, time] - errors[:, time])), 4, axis=-1)[1]
             of_shown[:, time], of_cell = step.errors(errors[:, time], cell, of_cell * kept)
-            shown[:, time], cell = step.of_floats(sums[:, time], cell)
-        return (shown, cell), (of_shown, of_cell)
+            _, cell = step.of_floats(sums[:, time], cell)
+        return of_shown, of_cell
 
     def multiplications(self, gates: TensorType, weights: TensorType, hidden: TensorType, cell: TensorType) -> int:
         return gates.elements * hidden.shape[1]

@@ -47,8 +47,8 @@ def is_exact(*nodes: Node) -> bool:
     return all(stage.op.is_exact(*stage.input_types) for node in nodes for stage in unfuse(node))
 
 
-def allowed_results(op: Op, operands: Sequence[Value], got: Sequence[Array]) -> list[Allowed]:
-    """For one kernel that was given these operands, and gave `got`."""
+def allowed_results(op: Op, operands: Sequence[Value]) -> list[Allowed]:
+    """For one kernel that was given these operands."""
     if type(op) is Loop:
         return _allowed_of_loop(op, [each.data for each in operands])
     (first, share), *later = op.split_operands(operands) if isinstance(op, Fused) else [(op, operands)]
@@ -58,12 +58,7 @@ def allowed_results(op: Op, operands: Sequence[Value], got: Sequence[Array]) -> 
         terms = 0
     else:
         terms = first.multiplications(*(each.type for each in share)) // values[0].type.elements
-        with np.errstate(all="ignore"):
-            drifts = first.drift(got, *share) or [np.zeros(())] * len(values)
-        results = [
-            each.widened(error + drift)
-            for each, error, drift in zip(results, _errors(first, share), drifts, strict=True)
-        ]
+        results = [each.widened(error) for each, error in zip(results, _errors(first, share), strict=True)]
     for stage, others in later:
         results = [_after(stage, values[0], results[0], others, terms)]
         values = apply(stage, values[0], *others)

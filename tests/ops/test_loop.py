@@ -84,6 +84,6 @@ def test_a_float_loop_is_allowed_its_rounding_and_no_more():
     (node,), data = graph.nodes, rng.normal(0, 1, xs.shape).astype(np.float32)
     expected = evaluate(graph, [data])
     operands = [Value(node.inputs[0].type, data), node.inputs[1].value]
-    for allowed, values in zip(allowed_results(node.op, operands, expected), expected, strict=True):
+    for allowed, values in zip(allowed_results(node.op, operands), expected, strict=True):
         assert not allowed.rules_out(values + np.float32(2e-7)).any()
         assert allowed.rules_out(values + np.float32(30 * LIBM_ERROR)).all()

@@ -62,14 +62,13 @@ def check_kernels(factories, target, graphs, cases_per_kernel=10, seed=0, **batc
     return kernels
 
 
-def _expected(graph, inputs, outputs):
+def _expected(graph, inputs):
     values = dict(Reference(graph).trace(inputs))
-    got = {graph.producers[x].inputs[0]: each for x, each in zip(graph.outputs.values(), outputs, strict=True)}
     for node in graph.nodes:
         if not is_exact(node):
             operands = [x.value if x.is_constant else Value(x.type, values[x]) for x in node.inputs]
-            values |= zip(node.outputs, allowed_results(node.op, operands, [got[x] for x in node.outputs]), strict=True)
-    return [values[x] for x in got]
+            values |= zip(node.outputs, allowed_results(node.op, operands), strict=True)
+    return [values[graph.producers[x].inputs[0]] for x in graph.outputs.values()]
 
 
 @dataclass(frozen=True, kw_only=True)

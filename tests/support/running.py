@@ -51,14 +51,14 @@ def oracle_for(graph, compiled):
 
 
 def assert_emitted_equals_reference(emitter, graph, runs=2, seed=0, expect=None, **batch_options):
-    """`expect` takes a run's inputs and outputs to what those should be."""
+    """`expect` takes a run's inputs to what its outputs should be."""
     rng, oracle = np.random.default_rng(seed), oracle_for(graph, emitter.program.graph)
     inputs = [random_inputs(rng, graph) for _ in range(runs)]
     result = run_emitted(emitter, inputs, **batch_options)
     wrong = {}
     for case, outputs in zip(inputs, result.outputs, strict=True):
         got = [array_of(raw, x) for raw, x in zip(outputs, graph.outputs.values(), strict=True)]
-        wanted = expect(case, got) if expect else oracle.run(case)
+        wanted = expect(case) if expect else oracle.run(case)
         for name, actual, expected in zip(graph.outputs, got, wanted, strict=True):
             if difference := describe_difference(actual, expected):
                 wrong[name] = difference

@@ -27,7 +27,7 @@ from aotc.passes.boundary import tie_states
 from aotc.passes.layout import convert_layout
 from aotc.plan import packing
 from aotc.targets.cores import TARGETS
-from tests.support import arithmetic_cases, tflite_stateful
+from tests.support import arithmetic_cases, cells, tflite_stateful
 from tests.support.differential.networks import random_network, random_sequence_network
 from tests.support.differential.sound import random_front_end, random_spectrogram
 from tests.support.graphs import pick, random_inputs
@@ -39,6 +39,8 @@ _MOST_RUNS = 40
 
 
 def _recurrent(rng):
+    if pick(rng, True, False, False):
+        return pick(rng, cells.random_cell, cells.random_float_cell, cells.random_time_filter)(rng)
     batch, steps, depth, units = rng.integers(1, [4, 6, 20, 20]).tolist()
     dtype = pick(rng, "int8", "int16", "float32")
     if dtype == "float32":
