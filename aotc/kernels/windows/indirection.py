@@ -54,6 +54,7 @@ class Indirection(Windows):
         self._columns = _inner(g.width, g.out_width, (g.kernel_width - 1) * g.dilation_x, g.stride_x, g.pad_left)
         most = _PADDING_BYTES // (g.stride_x * slide.pixel_bytes) if g.pad_top or g.pad_bottom else 1
         self._padded_run = max(1, min(most, len(self._columns)))
+        self._is_column = g.width == g.out_width == g.kernel_width == slide.groups == pixels == 1 and not g.pad_left
 
     def cycles(self, rows: int, micro: WindowMicroKernel) -> float:
         g, pixels = self.geometry, self.tile.pixels
@@ -63,6 +64,8 @@ class Indirection(Windows):
         )
         calls = padded_share * padded + (1 - padded_share) * inside
         listing = self.slide.groups * pixels * (44 + 15 * g.kernel_height + 5.5 * g.taps)
+        if self._is_column:
+            listing = 5 + 8 * g.kernel_height
         each_turn = micro.cycles(2 * pixels) - micro.cycles(pixels)
         tile = calls * micro.cycles(pixels) + (turns - calls) * each_turn
         cycles = self.tile.in_shared_c(calls * (25 + listing + 15 * len(self.passes))) + len(self.passes) * tile
@@ -88,6 +91,8 @@ class Indirection(Windows):
             padding=np.full(_shareable(padded_pixels * g.channels), slide.padding, slide.dtype.numpy),
             padded_run=self._padded_run,
         )
+        if self._is_column:
+            return self.drive(HERE / "column.c.j2", parameters, frame_bytes=96)
         return self.drive(HERE / "indirection.c.j2", parameters, frame_bytes=128, PIXELS=self.tile.pixels)
 
 

@@ -9,7 +9,7 @@ from aotc.kernels.catalogue import kernels_of
 from aotc.kernels.contract import NotApplicableError
 from aotc.kernels.requantize.rungs import Rung
 from aotc.ops.fixed_point import Rounding
-from aotc.targets.armv7em import dense, depthwise, depthwise_3x3, gemm, pool, winograd
+from aotc.targets.armv7em import dense, depthwise, depthwise_3x3, dot, gemm, pool, winograd
 from aotc.targets.armv7em.gemm_products import Packing
 from aotc.targets.armv7em.widen import Layout
 from tests.support.graphs import Network, conv_layer, dense_layer, depthwise_layer, layers, pool_layer
@@ -238,3 +238,11 @@ def test_other_builds(build):
     kernels = [*GEMMS, *kernels_of(depthwise), *kernels_of(depthwise_3x3), *kernels_of(winograd), *kernels_of(pool)]
     graphs = layers(10, 30, (conv_layer, depthwise_layer), residual=False, **PLAIN_3X3) + layers(1, 20, (pool_layer,))
     check_kernels(kernels, "cortex-m33", graphs, cases_per_kernel=2, **build)
+
+
+def test_dot_products_equal_the_reference():
+    rng = np.random.default_rng(0)
+    shapes = [((32,), 1), ((36,), 2), ((3, 60), 1), ((2, 200), 2), ((384,), 1)]
+    graphs = [sized(rng, shape, Network.dense, filters=n, **how) for shape, n in shapes for how in ({}, SIGNED)]
+    kernels = check_kernels(kernels_of(dot), TARGET, graphs, cases_per_kernel=8)
+    assert len(rungs(kernel.micro.epilogue.shape for kernel in kernels)) > 1
