@@ -89,8 +89,18 @@ class LinearLayer:
         """
         if self.is_float:
             return self.bias
-        folded = self.bias - self.input.type.zero_point * self.matrix.sum(axis=1, dtype=np.int64)
-        return np.asarray(folded).astype(self.accumulator.numpy)
+        return self._unwrapped_bias.astype(self.accumulator.numpy)
+
+    @property
+    def may_wrap_int32(self) -> bool:
+        """Whether its sums or its folded bias may, so that a kernel with wider sums would differ."""
+        is_unbounded = self.staircase is None or self.staircase.reach().max() >= 2**31
+        has_wrapped = not np.array_equal(self._unwrapped_bias, self.folded_bias)
+        return self.accumulator is DType.INT32 and bool(is_unbounded or has_wrapped)
+
+    @property
+    def _unwrapped_bias(self) -> Array:
+        return np.asarray(self.bias - self.input.type.zero_point * self.matrix.sum(axis=1, dtype=np.int64))
 
 
 class LinearKernel(Kernel):

@@ -108,6 +108,6 @@ def _narrow(layer: LinearLayer, matrix: Array, offsets: Array, packings: list[Pa
 def _wide(layer: LinearLayer, offsets: Array, packings: list[Packing]) -> Iterator[Filters]:
     stairs = required(layer.staircase, "The sums are requantized.")
     for packing in packings:
-        is_possible = packing is not Packing.MERGED and packing.holds(layer.weights)
+        is_possible = packing is not Packing.MERGED and packing.holds(layer.weights) and not layer.may_wrap_int32
         if is_possible and (epilogue := wide_epilogue(stairs, packing.scale_bits(layer.filters))):
             yield Filters(layer, packing, 0, epilogue, offsets, is_wide=True)

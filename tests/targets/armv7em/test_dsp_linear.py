@@ -15,6 +15,7 @@ from aotc.targets.armv7em.widen import Layout
 from tests.support.graphs import Network, conv_layer, dense_layer, depthwise_layer, layers, pool_layer
 from tests.support.kernel_tester import check_kernels, job_of
 from tests.support.passes import graph_of
+from tests.support.running import assert_compiles_exactly
 
 TARGET = "cortex-m4"
 PLAIN_3X3 = {"kernel": (3, 3), "strides": (1, 1), "dilations": (1, 1)}
@@ -246,3 +247,10 @@ def test_dot_products_equal_the_reference():
     graphs = [sized(rng, shape, Network.dense, filters=n, **how) for shape, n in shapes for how in ({}, SIGNED)]
     kernels = check_kernels(kernels_of(dot), TARGET, graphs, cases_per_kernel=8)
     assert len(rungs(kernel.micro.epilogue.shape for kernel in kernels)) > 1
+
+
+def test_sums_that_wrap_around_int32_are_not_added_up_in_64_bits():
+    graph = graph_of("""input %x: int8[6,8] {scale=0.5}  const %w: int8[4,8] {scale=0.01} = 100
+        const %b: int32[4] {scale=0.005} = -2147483000
+        %y = dense(%x, %w) | bias_add(%b) | requantize(scale=0.7, rounding=even)  output %y""")
+    assert_compiles_exactly(graph, TARGET)
