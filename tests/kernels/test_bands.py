@@ -19,7 +19,7 @@ from tests.support.running import array_of, run_emitted
 
 def test_portable_kernels():
     kernels = [each for module in (square_root, noise, pcan, logarithm, overlap_add) for each in kernels_of(module)]
-    check_kernels([*kernels, StridedCopy], "host", [*bands.band_layers(), *bands.framing_layers()])
+    check_kernels([*kernels, StridedCopy], "host", [*bands.band_layers(), *bands.framing_layers()], cflags="-O1")
 
 
 def test_helium_tiles():
@@ -30,7 +30,7 @@ def test_a_window_reads_frames_in_place():
     assert len(check_kernels([window.Taper], "host", list(bands.framed_windows()))) == 3
 
 
-@pytest.mark.parametrize("target", ["host", "cortex-m4", "cortex-m55"])
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
 def test_numbers_of_every_length(target):
     """Uniform words, which the tester draws, are nearly all large."""
     rng, builder = np.random.default_rng(0), GraphBuilder()

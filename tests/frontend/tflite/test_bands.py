@@ -7,6 +7,7 @@ from ai_edge_litert import schema_py_generated as schema
 from aotc.errors import InputError
 from aotc.ops.reference import Reference
 from tests.support.bands import hard_squares, of_every_length, random_gains, random_subtraction
+from tests.support.running import assert_compiles_exactly
 from tests.support.tflite_models import assert_matches, random_array, run_micro, signal_model
 
 BANDS = ((301,), "uint32")
@@ -113,6 +114,11 @@ def stacker(left, right, step):
 @pytest.mark.parametrize("context", [(0, 0, 1), (2, 0, 1), (0, 2, 1), (1, 0, 2), (3, 2, 3), (0, 3, 4)])
 def test_stacker(context):
     assert_matches_where_valid(stacker(*context))
+
+
+@pytest.mark.parametrize("model", [lambda: stacker(3, 2, 3), lambda: framer((2, 6), 11, 3, prefill=False)])
+def test_the_buffers_compile(model):
+    assert_compiles_exactly(model().graph(), runs=8, cflags="-O1")
 
 
 @pytest.mark.parametrize(
