@@ -32,7 +32,7 @@ def product_attributes(net, a, b, depth):
 def strided_product(rng):
     """Heads lie side by side in rows that may hold more, and either axis of `b` is along its rows."""
     net = Network(rng)
-    batch, tokens, heads = net.pick(1, 1, 1, 2), net.pick(1, 2, 3), net.pick(1, 2, 3)
+    batch, tokens, heads = net.pick(1, 1, 1, 2), net.pick(1, 2, 4, 7), net.pick(1, 2, 3)
     depth, columns, is_dot = net.pick(*_LENGTHS), net.pick(*_LENGTHS), net.pick(True, False)
     (a_start, a_row), (b_start, b_row) = (
         (start := net.pick(0, 0, 4, 1, length), start + heads * length + net.pick(0, 0, 0, 4, 3, 300, 600))

@@ -46,6 +46,12 @@ class Product:
         return [each for each in list(axes)[row_axes(self.output.shape) :] if each[0] > 1]
 
     @property
+    def has_same_matrices(self) -> bool:
+        """For every row of the output."""
+        axes = row_axes(self.output.shape)
+        return not _indices(self.matrices.shape[:axes], self.matrices.steps[:axes])
+
+    @property
     def first_vector(self) -> str:
         """In C, of the output's row `y`."""
         if not (rows := self.op.rows_of_a(self.a.type, self.b.type)):

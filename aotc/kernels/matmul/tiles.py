@@ -7,14 +7,16 @@ of `b` costs one product for the whole vector, since every sum starts from minus
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from aotc.ir import Array, Range, Tensor
-from aotc.kernels.code import Call
+from aotc.ir import Array, Range, Tensor, row_count
+from aotc.kernels.code import Call, define
 from aotc.kernels.contract import Job, KernelFactory, Operators, require, required
-from aotc.kernels.drivers import ROW_INSTRUCTIONS, call_on_each_row, row_of
+from aotc.kernels.drivers import ROW_INSTRUCTIONS, TileConstants, call_on_each_row, row_of
+from aotc.kernels.gemm.triples import MIDDLE_SHIFT, SUM_BITS
 from aotc.kernels.matmul.product import OPERATORS, product
 from aotc.kernels.packing import as_bytes, joined
 from aotc.kernels.requantize.staircase import Staircase, uniform_staircase
@@ -22,7 +24,10 @@ from aotc.kernels.tiles import MicroKernel, Tile, TiledKernel
 
 # One call gives one row of the output.
 PARAMETERS = ("const void *constants", "const int8_t *a", "const int8_t *b", "int8_t *out", "void *centered")
+# For a tile of several `pixels`, which are rows that meet the same `b`: so many of `a`, and then those of the output.
+LISTED_PARAMETERS = ("const void *constants", "const int8_t *const *rows", "const int8_t *b", "void *centered")
 OUTPUT_OPERAND = 2
+TRIPLE_DEPTH = (1 << SUM_BITS - 1) // (255 * 128)  # products of a centred element and a byte that a triple's sums hold
 
 
 class Walk(NamedTuple):
@@ -57,7 +62,7 @@ class ProductTile(Tile):
 
 
 class ProductMicroKernel(MicroKernel):
-    """Its routine takes `PARAMETERS`. Its constants are the zero points of `a` and `b`, negated, and the epilogue's."""
+    """Its routine takes `PARAMETERS`. Its constants are its `offsets`, as words, and then the epilogue's."""
 
     scratch_bytes: int  # for one centred vector
 
@@ -68,9 +73,28 @@ class ProductMicroKernel(MicroKernel):
     def epilogue_constants(self) -> Array:
         raise NotImplementedError
 
+    def offsets(self) -> list[int]:
+        """What takes the zero points off `a` and `b`."""
+        return [-each.type.zero_point for each in (self.product.a, self.product.b)]
+
     def constants(self) -> Array:
-        zero_points = np.array([each.type.zero_point for each in (self.product.a, self.product.b)])
-        return joined(as_bytes(-zero_points, np.int32), self.epilogue_constants())
+        return joined(as_bytes(np.array(self.offsets()), np.int32), self.epilogue_constants())
+
+
+class TripleProducts(ProductMicroKernel):
+    """Three rows at a time, whose centred vectors share pairs of words as in `aotc.kernels.gemm.triples`.
+
+    The sums are taken apart after every `TRIPLE_DEPTH` elements. The zero point of `a` comes spread over a pair too.
+    """
+
+    def __init__(self, job: Job, tile: Tile) -> None:
+        super().__init__(job, tile)
+        require(self.walk.depth <= 128 * TRIPLE_DEPTH, "A vector's total fits its share of a word.")
+        self.scratch_bytes = 8 * self.walk.depth
+
+    def offsets(self) -> list[int]:
+        of_a, of_b = super().offsets()
+        return [of_a + (of_a << SUM_BITS), of_a + (of_a << MIDDLE_SHIFT), of_b]
 
 
 def _walk(job: Job) -> Walk:
@@ -101,22 +125,29 @@ def _centered_ends(values: Range) -> Array:
 
 class TiledProduct(TiledKernel):
     micro: ProductMicroKernel
-    lead = 0
 
     def __init__(self, job: Job, tile: Tile) -> None:
         super().__init__(job, tile)
         self.product = job.shared(product)
         tile.require_activations(*(each.type for each in self.operands))
+        is_shared = row_count(self.product.output.shape) > 1 and self.product.has_same_matrices
+        require(tile.pixels == 1 or is_shared, "Several rows meet the same `b`.")
         self.micro = tile.generator(job, tile)
-        self.scratch_bytes = self.micro.scratch_bytes
+        self.scratch_bytes, self.lead, self.row_multiple = self.micro.scratch_bytes, tile.pixels - 1, tile.pixels
 
     @property
     def operands(self) -> tuple[Tensor, ...]:
         return self.product.operands
 
     def band_cycles(self, rows: int) -> float:
-        return rows * (self.tile.in_c(3 * ROW_INSTRUCTIONS) + self.micro.routine.cycles())
+        count = self.tile.pixels
+        return -(-rows // count) * (self.tile.in_c(3 * count * ROW_INSTRUCTIONS) + self.micro.routine.cycles())
 
     def call(self) -> Call:
+        if self.tile.pixels > 1:
+            context = {"product": self.product, "count": self.tile.pixels, "routine": self.micro.routine}
+            template = Path(__file__).with_name("listed_rows.c.j2")
+            driver = define(template, "aotc_listed_rows", is_specialised=True, Params=TileConstants, **context)
+            return Call(driver, TileConstants(constants=self.micro.constants()))
         arguments = self.product.first_vector, self.product.first_matrix, row_of(OUTPUT_OPERAND), "scratch"
         return call_on_each_row(self.micro.routine, self.micro.constants(), arguments)

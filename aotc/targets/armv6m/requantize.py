@@ -27,6 +27,7 @@ _LADDERS = {
     Rounding.EVEN: {Rung.ONCE: _FOUR_PRODUCTS, Rung.EVEN: _FOUR_PRODUCTS},
     Rounding.REDUCED: {Rung.REDUCED: Datapath(least_shift=2, largest_sum=2**31 - 1)},
 }
+_DIVISION_SLOTS = ("to_first_step", "span", "reciprocal", "divisor", "edge")
 
 
 class Output(NamedTuple):
@@ -79,6 +80,15 @@ def by_division(job: Job) -> Epilogue:
     return Epilogue(form, columns, extra_bytes=8 * layer.filters)
 
 
+def uniform_epilogue(stairs: Staircase) -> Epilogue:
+    """For `finish`: the fastest one for a staircase of one channel, with all its constants in slots."""
+    if not (found := find_division(stairs)):
+        return product_epilogue(stairs)
+    values = -found.first_step, found.span, found.reciprocal, found.divisor, found.edge
+    header = {slot: int(each[0]) for slot, each in zip(_DIVISION_SLOTS, values, strict=True)}
+    return Epilogue(Form(Rung.DIVISION, Output.of(stairs.dtype, (stairs.low, stairs.high)), 1), (), header)
+
+
 def by_product(job: Job) -> Epilogue:
     return product_epilogue(job.shared(staircase_in_int32))
 
@@ -118,6 +128,17 @@ def finish_sums(asm: Function, form: Form, sums: Sequence[Register], stream: Reg
             else:
                 scale(asm, form, x, record)
                 store(asm, form.output, x, at(out, index * gap))
+
+
+def finish(asm: Function, form: Form, x: Register, destination: Address) -> None:
+    """By a `uniform_epilogue`. It needs five free registers, and may leave a detour to be placed within reach."""
+    if form.rung is not Rung.DIVISION:
+        scale(asm, form, x)
+        store(asm, form.output, x, destination)
+        return
+    add_slot(asm, x, _DIVISION_SLOTS[0])
+    with asm.scope():
+        _divide(asm, form.output, x, [asm.fetch(slot) for slot in _DIVISION_SLOTS[1:]], destination)
 
 
 def _divide(asm: Function, output: Output, x: Register, record: Sequence[Register], destination: Address) -> None:

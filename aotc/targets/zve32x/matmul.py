@@ -1,6 +1,7 @@
 """Products of two activations as outer products: a lane for each column, and an element of `a` as the scalar.
 
-Where the columns of `b` are the runs of bytes, the loads are strided, and each brings a word if that is aligned.
+Each element is centred as it is loaded, so there is no scratch. Where the columns of `b` are the runs of bytes, the
+loads are strided, and each brings a word if that is aligned.
 """
 
 import math
@@ -14,7 +15,7 @@ from aotc.ir import Array
 from aotc.kernels.contract import Job, require
 from aotc.kernels.matmul.tiles import PARAMETERS, ProductMicroKernel, ProductTile, Walk
 from aotc.kernels.tiles import Tile
-from aotc.targets.rv32im.matmul import along_depth, center, load_offsets
+from aotc.targets.rv32im.matmul import along_depth, load_offsets
 from aotc.targets.zve32x.requantize import Epilogue, EpilogueWriter, Form
 
 _UNROLLED = 4  # the bytes of a word
@@ -25,7 +26,7 @@ class VectorProducts(ProductMicroKernel):
         super().__init__(job, tile)
         walk, each = self.walk, self.product
         require(2 * walk.columns > tile.channels or tile.channels <= 8, "The columns fill half the lanes.")
-        self.epilogue, self.scratch_bytes = Epilogue(self.stairs), 2 * walk.depth
+        self.epilogue, self.scratch_bytes = Epilogue(self.stairs), 0
         steps = [step for step, n in zip(each.matrices.steps[:-2], each.matrices.shape, strict=False) if n > 1]
         alignment = math.gcd(each.b.type.nbytes, each.matrices.start, walk.depth, walk.column_step, *steps)
         self.reads_words = walk.depth_step == 1 and alignment % 4 == 0
@@ -47,36 +48,43 @@ class _Writer:
         self.walk, self.reads_words = walk, reads_words
         self.asm = Function(ZVE32X, "aotc_multiply_vectors", PARAMETERS, walk.summary)
         self.vectors = Vectors(self.asm, lanes)
-        self.constants, self.a, self.b, self.out, self.centered = self.asm.arguments
+        self.constants, self.a, self.b, self.out, _ = self.asm.arguments
 
     def write(self, form: Form) -> Routine:
         asm, walk = self.asm, self.walk
-        offsets = load_offsets(asm, self.constants)
+        self.a_offset, self.b_offset = load_offsets(asm, self.constants)
         self.epilogue = EpilogueWriter(self.vectors, form, self.constants)
         self.stride = asm.constant("stride", walk.column_step) if walk.column_step > 1 else None
         with asm.repeated(walk.vectors), asm.stepping(self.b, walk.b_step):
-            start = center(asm, walk, self.a, self.centered, *offsets)
             for columns, count in walk.runs(self.vectors.lanes):
                 with asm.repeated(count), asm.stepping(self.b, columns * walk.column_step):
-                    self._tile(columns, start)
+                    self._tile(columns)
+            asm.skip(self.a, walk.a_step)
         return asm.finish()
 
-    def _tile(self, columns: int, start: Register) -> None:
+    def _tile(self, columns: int) -> None:
         asm, vectors = self.asm, self.vectors
         vectors.set_length(ZERO, asm.constant("count", columns), 32)
-        asm("vmv.v.x", sums := vectors.group("sums", 32), start)
+        asm("vmv.v.x", sums := vectors.group("sums", 32), ZERO)
         vectors.elements(16)
-        with asm.stepping(self.centered, 0):
-            along_depth(asm, self.walk.depth, _UNROLLED, lambda count: self._multiply(sums, count))
+        total = asm.constant("total", 0)
+        with asm.stepping(self.a, 0):
+            along_depth(asm, self.walk.depth, _UNROLLED, lambda count: self._multiply(sums, total, count))
+        asm("mul", total, total, self.b_offset)
+        vectors.elements(32)
+        asm("vadd.vx", sums, sums, total)
         self.epilogue.multiply([sums], self.epilogue.fields["multiplier"])
         self.epilogue.narrow([sums], self.epilogue.fields["shift"])
         asm("vse8.v", sums, at(self.out))
         asm.advance(self.out, columns)
 
-    def _multiply(self, sums: Register, count: int) -> None:
+    def _multiply(self, sums: Register, total: Register, count: int) -> None:
         asm, vectors = self.asm, self.vectors
         for value in (values := asm.take_many("value", count)):
-            asm.stream("lh", value, self.centered)
+            asm.stream("lb", value, self.a)
+        for value in values:
+            asm("add", value, value, self.a_offset)
+            asm("add", total, total, value)
         if self.reads_words:
             self._multiply_words(sums, values)
             return
