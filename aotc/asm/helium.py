@@ -59,6 +59,8 @@ def _memory_rows() -> Iterator[Opcode]:
             yield from rows(masked(store), "ra", _memory(Pipe.STORE), reads=_PREDICATE, writes=(MEMORY,), **access)
     gather = _memory(Pipe.LOAD, issue=VECTOR_BYTES - 1, hold=VECTOR_BYTES)
     yield from rows("vldrb.u8.gather", "wa", gather, reads=(MEMORY,), spelling="vldrb.u8")
+    halfwords = _memory(Pipe.LOAD, issue=7, hold=8)
+    yield from rows("vldrh.u16.gather", "wa", halfwords, reads=(MEMORY,), spelling="vldrh.u16")
     words = partial(_memory, issue=3, hold=4)
     yield from rows("vldrw.u32.gather", "wa", words(Pipe.LOAD), reads=(MEMORY,), spelling=LOAD_WORDS)
     yield from rows("vstrw.32.scatter", "ra", words(Pipe.STORE), writes=(MEMORY,), spelling=STORE_WORDS)
@@ -95,7 +97,7 @@ def _spectrum_rows() -> Iterator[Opcode]:
     yield from rows("vmovnb.i32 vmaxa.s16 vmaxv.u16", "mr", _ALU)
     yield from rows("vrshrnb.i32 vrshrnt.i32 vshrnb.i32 vshrnt.i32", "mri", _ALU)
     yield from rows("vqrdmlsdh.s16 vqrdmladhx.s16", "mrr", _MULTIPLY)
-    yield from rows("vmlaldava.u32", "mmrr", _MULTIPLY)
+    yield from rows("vmlaldava.u32 vmlaldava.s16", "mmrr", _MULTIPLY)
 
 
 def _band_rows() -> Iterator[Opcode]:

@@ -12,6 +12,7 @@ from aotc.ir import Graph, Node, RowSpans, State, Tensor, row_count
 from aotc.ir.rows import row_axes
 from aotc.kernels.contract import Job, KernelFactory, Traversal
 from aotc.kernels.loop import LoopKernel, ports_of, step_graph
+from aotc.kernels.matmul.scores import score_layers
 from aotc.kernels.rows import TensorSpans, reads_and_writes, row_bytes, traversed_rows, whole
 from aotc.kernels.selection import Choice, Preferences, Selector
 from aotc.kernels.views import Views
@@ -199,7 +200,8 @@ class Lowering:
         self._ranges, self._steps = analyse_ranges(graph), dict[Node, tuple[Graph, Views]]()
         runs = Counter[Node]()
         self._count_runs(self._views, 1, runs)
-        self._selector = Selector(list(runs), self._ranges, tuned, runs, _ring_readers(graph, self._views))
+        by_rows = {*_ring_readers(graph, self._views), *score_layers(runs)}
+        self._selector = Selector(list(runs), self._ranges, tuned, runs, by_rows)
 
     def lower(self, preferences: Preferences) -> Lowered:
         preferences = preferences._replace(keeps_rows=bool(self._receives))

@@ -74,11 +74,14 @@ def test_every_spelling_keeps_its_outputs_and_loses_its_transposes(seed):
     assert not {"transpose", "slice"} & {node.op.name for node in both(graph).nodes}
 
 
-@pytest.mark.parametrize(("seed", "heads", "swaps_back"), [(0, 2, True), (1, 2, False), (2, 1, True), (3, 4, True)])
-def test_the_scores_of_not_even_one_head_are_ever_whole(seed, heads, swaps_back):
-    graph = attending(seed, (1, 160, 8), heads, depth=8, swaps_back=swaps_back, masks=False)
-    target = ("cortex-m4", "cortex-m55")[seed % 2]
-    assert build(graph, Options(target=target, name="net")).signature.memory.arena < 160 * 160
+@pytest.mark.parametrize(
+    ("target", "tokens", "heads", "swaps_back"),
+    [("cortex-m4", 160, 2, False), ("cortex-m55", 64, 1, True), ("rv32imc", 144, 3, True)],
+)
+def test_the_scores_of_not_even_one_head_are_ever_whole(target, tokens, heads, swaps_back):
+    graph = attending(heads, (1, tokens, 8), heads, depth=8, swaps_back=swaps_back, masks=False)
+    arena = build(graph, Options(target=target, name="net")).signature.memory.arena
+    assert arena < tokens**2
 
 
 @pytest.mark.parametrize("dtype", [DType.INT8, DType.FLOAT32])

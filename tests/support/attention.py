@@ -29,7 +29,7 @@ def product_attributes(net, a, b, depth):
     return {"scale": scale, "zero_point": net.zero_point(a.type.dtype), "rounding": rounding}
 
 
-def strided_product(rng):
+def strided_product(rng, dtype):
     """Heads lie side by side in rows that may hold more, and either axis of `b` is along its rows."""
     net = Network(rng)
     batch, tokens, heads = net.pick(1, 1, 1, 2), net.pick(1, 2, 4, 7), net.pick(1, 2, 3)
@@ -39,7 +39,7 @@ def strided_product(rng):
         for length in (depth, depth if is_dot else columns)
     )
     keys = columns if is_dot else depth
-    a, b = net.input((batch, tokens, a_row)), net.input((batch, keys, b_row))
+    a, b = net.input((batch, tokens, a_row), dtype), net.input((batch, keys, b_row), dtype)
     op = StridedMatMul(
         shape=(batch, tokens, heads, columns),
         depth=depth,
@@ -54,9 +54,9 @@ def strided_product(rng):
     return net.builder.finish({"y": net.builder.add(activation, y) if activation else y})
 
 
-def strided_products(count, seed=0):
+def strided_products(count, seed=0, dtype=DType.INT8):
     rng = np.random.default_rng(seed)
-    return [strided_product(rng) for _ in range(count)]
+    return [strided_product(rng, dtype) for _ in range(count)]
 
 
 def attention(net, x, heads, depth, swaps_back=None, masks=True):

@@ -1,7 +1,7 @@
-"""The tiles of products of int8 activations. They read `b` where it lies, and nothing is packed ahead of them.
+"""The tiles of products of two activations. They read `b` where it lies, and nothing is packed ahead of them.
 
-A tile first centres a vector of `a`: it takes the zero point off each element, which then needs 9 bits. The zero point
-of `b` costs one product for the whole vector, since every sum starts from minus that times the vector's total.
+An int8 tile first centres a vector of `a`: it takes the zero point off each element, which then needs 9 bits. The zero
+point of `b` costs one product for the whole vector, since every sum starts from minus that times the vector's total.
 """
 
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ from aotc.kernels.requantize.staircase import Staircase, uniform_staircase
 from aotc.kernels.tiles import MicroKernel, Tile, TiledKernel
 
 # One call gives one row of the output.
-PARAMETERS = ("const void *constants", "const int8_t *a", "const int8_t *b", "int8_t *out", "void *centered")
+PARAMETERS = ("const void *constants", "const void *a", "const void *b", "void *out", "void *centered")
 # For a tile of several `pixels`, which are rows that meet the same `b`: so many of `a`, and then those of the output.
 LISTED_PARAMETERS = ("const void *constants", "const int8_t *const *rows", "const int8_t *b", "void *centered")
 OUTPUT_OPERAND = 2
@@ -31,7 +31,7 @@ TRIPLE_DEPTH = (1 << SUM_BITS - 1) // (255 * 128)  # products of a centred eleme
 
 
 class Walk(NamedTuple):
-    """How a row's product moves through memory. The vectors' elements and the outputs are consecutive."""
+    """How a row's product moves through memory, in elements. The vectors' elements and the outputs are consecutive."""
 
     vectors: int
     a_step: int  # from one vector to the next
@@ -114,7 +114,9 @@ def _staircase(job: Job) -> Staircase:
     products = np.outer(_centered_ends(job.ranges[each.a]), _centered_ends(job.ranges[each.b]))
     sums = each.depth * int(products.min()), each.depth * int(products.max())
     multiplier, clamp = each.op.multiplier(each.a.type, each.b.type), required(each.clamp, "The sums are integers.")
-    stairs = uniform_staircase(multiplier, each.op.rounding, sums, each.output.type.zero_point, clamp)
+    stairs = uniform_staircase(
+        multiplier, each.op.rounding, sums, each.output.type.zero_point, clamp, each.output.type.dtype
+    )
     require(not stairs.may_wrap, "Requantization does not overflow.")
     return stairs
 
