@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -147,7 +147,11 @@ class TiledProduct(TiledKernel):
 
     def call(self) -> Call:
         if self.tile.pixels > 1:
-            context = {"product": self.product, "count": self.tile.pixels, "routine": self.micro.routine}
+            context: dict[str, Any] = {
+                "product": self.product,
+                "count": self.tile.pixels,
+                "routine": self.micro.routine,
+            }
             template = Path(__file__).with_name("listed_rows.c.j2")
             driver = define(template, "aotc_listed_rows", is_specialised=True, Params=TileConstants, **context)
             return Call(driver, TileConstants(constants=self.micro.constants()))

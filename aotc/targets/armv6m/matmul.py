@@ -198,9 +198,9 @@ def _center_triple(asm: Function, walk: Walk) -> None:
                 asm("adds", index, 1)
                 asm("bne", top)
         b_offset = asm.fetch("b_offset")
-        for row, total in enumerate(_apart(asm, *totals)):
+        for place, total in enumerate(_apart(asm, *totals)):
             asm("muls", total, b_offset)
-            asm.store(total, asm.slot(f"start{row}"))
+            asm.store(total, asm.slot(f"start{place}"))
 
 
 def _apart(asm: Function, first: Register, second: Register) -> list[Register]:

@@ -10,6 +10,7 @@ from aotc.asm.armv7em import ARMV7EM, REACH
 from aotc.ir import Array, DType
 from aotc.kernels.contract import Job, require, required
 from aotc.kernels.matmul.tiles import OUTPUT_OPERAND, PARAMETERS, ProductMicroKernel, ProductTile, Walk
+from aotc.kernels.packing import as_bytes
 from aotc.kernels.tiles import Tile
 from aotc.targets.armv7em.clamp import clamp_to
 from aotc.targets.armv7em.loads import misaligned_share
@@ -67,7 +68,7 @@ class WideProducts(ProductMicroKernel):
             self.clamp = clamp_to((stairs.low, stairs.high), self.product.output, OUTPUT_OPERAND)
 
     def constants(self) -> Array:
-        return self.epilogue.constants[0].astype("<i4").view(np.int8)
+        return as_bytes(self.epilogue.constants[0], np.int32)
 
 
 class DspWideProducts(WideProducts):

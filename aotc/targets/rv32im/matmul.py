@@ -179,9 +179,9 @@ class _TripleWriter:
                     asm.stream("sw", word, self.centered)
 
         along_depth(asm, walk.depth, _UNROLLED, emit)
-        for row in rows if walk.vectors > 1 else ():
-            asm.skip(row, walk.a_step - walk.depth)
-            asm.save(row)
+        for pointer in rows if walk.vectors > 1 else ():
+            asm.skip(pointer, walk.a_step - walk.depth)
+            asm.save(pointer)
         asm.forget(*rows)
         b_offset = asm.fetch("b_offset")
         for row, total in enumerate(self._apart(*(total for _, total in pairs))):
