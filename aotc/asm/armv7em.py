@@ -118,7 +118,7 @@ def scalar_rows(load: Timing, store: Timing, multiple: Callable[[Instruction], f
 
 def _dsp_rows() -> Iterator[Opcode]:
     yield from rows("smulbb smulbt smultb smultt smuad smmul", "wrr", _ALU)
-    yield from rows("smlad smlsd smladx smmla smlabb smlabt smlatb smlatt smlawb smlawt", "wrrr", _ALU)
+    yield from rows("smlad usada8 smlsd smladx smmla smlabb smlabt smlatb smlatt smlawb smlawt", "wrrr", _ALU)
     yield from rows("smlald", "mmrr", _ALU)
     yield from rows("sxtb16", "wr wri", _ALU)
     yield from rows("sxtb sxth", "wr", _ALU, is_narrow=_is_low)

@@ -106,7 +106,7 @@ def _center(
 def _multiply(
     asm: Function, walk: Walk, depth: int, sums: Sequence[Sequence[Register]], centered: Register, b: Register
 ) -> None:
-    """A column has a sum for each word of a centred element, or one for its halfword. Bytes are loaded a column early."""
+    """A column has a sum for each word of a centred element, or one for its halfword. Loads run a column ahead."""
     words, columns = len(sums[0]), len(sums)
     load = "lh" if words == 1 else "lw"
 
