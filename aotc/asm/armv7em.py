@@ -79,7 +79,7 @@ def scalar_rows(load: Timing, store: Timing, multiple: Callable[[Instruction], f
     yield from rows("add sub", "mx wrx wrxi", _ALU, is_narrow=_is_narrow_add)
     yield from rows("adds subs", "mx wrx", _ALU, writes=FLAGS, is_narrow=_is_narrow_arithmetic)
     yield from rows("rsb and bic orr eor asr lsl lsr ror", "wrx", _ALU)
-    yield from rows("rsb", "wrri", _ALU)
+    yield from rows("rsb orr", "wrri", _ALU)
     yield from rows("mov", "wx", _ALU, is_narrow=_is_narrow_move)
     yield from rows("movs", "wx", _ALU, writes=FLAGS, is_narrow=_is_narrow_arithmetic)
     yield from rows("movw", "wi", _ALU)
@@ -100,7 +100,9 @@ def scalar_rows(load: Timing, store: Timing, multiple: Callable[[Instruction], f
     yield from rows("adcs.w", "wrr", _ALU, reads=FLAGS, writes=FLAGS)
     yield from rows("ssat usat", "wir wiri", _ALU)
     yield from rows("nop.n", "", _ALU, size=2)
-    yield from rows("itt", "i", _ALU, size=2, reads=FLAGS, governs=2)
+    yield from rows("itt ite", "i", _ALU, size=2, reads=FLAGS, governs=2)
+    yield from rows("subhi.w addls.w", "mrr", _ALU, reads=FLAGS)
+    yield from rows("mlage mlalt", "mrrr", _ALU, reads=FLAGS)
     yield from rows("subeq", "mi", _ALU, reads=FLAGS, is_narrow=_is_narrow_arithmetic)
     for nbytes, suffix in SUFFIXES.items():
         access = {"access_bytes": nbytes, "offsets": range(-255, REACH), "steps": range(-255, 256)}

@@ -65,6 +65,7 @@ def _memory_rows() -> Iterator[Opcode]:
     yield from rows("vldrw.u32.gather", "wa", words(Pipe.LOAD), reads=(MEMORY,), spelling=LOAD_WORDS)
     yield from rows("vstrw.32.scatter", "ra", words(Pipe.STORE), writes=(MEMORY,), spelling=STORE_WORDS)
     yield from rows("vldrb.s32.gather", "wa", words(Pipe.LOAD), reads=(MEMORY,), spelling="vldrb.s32")
+    yield from rows("vstrb.32.scatter", "ra", words(Pipe.STORE), writes=(MEMORY,), spelling=STORES[1][4])
     yield from rows("vldrh.s32.gather", "wa", words(Pipe.LOAD), reads=(MEMORY,), spelling="vldrh.s32")
     yield from rows("vpop", "w", Timing(Pipe.LOAD, _one_each), reads=(MEMORY, "sp"), writes=("sp",))
     yield from rows("vpush", "r", Timing(Pipe.STORE, _one_each), reads=("sp",), writes=(MEMORY, "sp"))
@@ -85,6 +86,7 @@ def _arithmetic_rows() -> Iterator[Opcode]:
     yield from rows(_typed("vmladav", "s"), "wrr", _MULTIPLY)
     yield from rows(_typed("vaddv", "s"), "wr", _MULTIPLY)
     yield from rows(_typed("vaddva", "s"), "mr", _MULTIPLY)
+    yield from rows("vbic.i32 vorr.i32", "mi", _ALU)
     yield from rows("vaddlva.u32", "mmr", _MULTIPLY)
     yield from rows("vmaxv.s8", "mr", _ALU)
 
@@ -113,6 +115,9 @@ def _band_rows() -> Iterator[Opcode]:
 
 def _control_rows() -> Iterator[Opcode]:
     yield from rows(_typed("vctp", ""), "r", Timing(Pipe.ALU), writes=_PREDICATE)
+    yield from rows("vcmpge.s32", "rr", _ALU, writes=_PREDICATE, spelling="vcmp.s32 ge,")
+    yield from rows("vcmphi.u32", "rr", _ALU, writes=_PREDICATE, spelling="vcmp.u32 hi,")
+    yield from rows("vpsel", "wrr", _ALU, reads=_PREDICATE)
     yield from rows("vpst", "", Timing(Pipe.ALU), reads=_PREDICATE, governs=1)
     # These end a block too, for nothing must move to where lanes are masked.
     yield from rows(f"dls {_typed('dlstp', '')}", "wr", Timing(Pipe.BRANCH))
@@ -154,7 +159,6 @@ class HeliumFloat(Helium):
         rows("vadd.f32 vsub.f32 vmul.f32", "wrr", _MULTIPLY),
         rows("vcmul.f32 vcadd.f32", "wrri", _MULTIPLY),
         rows("vcmla.f32", "mrri", _MULTIPLY),
-        rows("vpsel", "wrr", _ALU, reads=_PREDICATE),
     )
 
 
@@ -163,6 +167,14 @@ HELIUM, HELIUM_FLOAT = Helium(), HeliumFloat()
 
 def vector(asm: Function, role: str) -> Register:
     return asm.take_stalest(role, VECTOR)
+
+
+def splat(asm: Function, role: str, value: int) -> Register:
+    """A new vector with this word in each lane."""
+    lanes = vector(asm, role)
+    with asm.scope():
+        asm("vdup.32", lanes, asm.constant(role, value))
+    return lanes
 
 
 def mask(asm: Function, lanes: int, count: Register) -> None:

@@ -34,6 +34,8 @@ from aotc.passes.legalize import copy_states_that_are_results, split_batches
 from aotc.passes.loops import hoist_products, open_loops, straighten_loops, trim_loops
 from aotc.passes.lstms import expand_lstms
 from aotc.passes.misquantized import describe_misquantized_layers
+from aotc.passes.narrow import fold_narrow_images
+from aotc.passes.pools import hoist_max_pools
 from aotc.passes.sequences import unwrap_sequences
 from aotc.passes.signed import make_signed
 from aotc.passes.sliding import Reuse, expand_slides, find_slides, reuse_rows
@@ -75,10 +77,12 @@ PASSES: tuple[Pass, ...] = (
     fold_into_products,
     fuse_padding,
     fuse_tails,
+    hoist_max_pools,
     settle_constant_channels,
     prune_channels,
     reuse_rows,
     expand_slides,
+    fold_narrow_images,
     fuse_edge_transposes,
     split_batches,
     copy_states_that_are_results,

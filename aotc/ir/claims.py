@@ -136,7 +136,10 @@ class Claims:
         return cast("Op", self) if self.elementwise else None
 
     def along_one_row(self, *operands: Any, **_: Any) -> "Op | None":
-        """From operand types, what does the same once all that have the result's rank gain an axis 1 of length 1."""
+        """From operand types, what does the same once all that have the result's rank gain an axis 1 of length 1.
+
+        Under a window of two axes, an image's rows are instead joined end to end.
+        """
         return cast("Op", self) if self.elementwise else None
 
     def along_last_axis(self, *operands: Any, **_: Any) -> "Op | None":

@@ -54,6 +54,7 @@ class Job:
     node: Node
     ranges: Ranges
     weight_dtype: DType | None = None  # in which to store its weights, if not as the model has them
+    joins_groups: bool = False  # whether each filter is to read all channels, with zeros for those of other groups
     _analyses: dict[Callable[["Job"], Any], Any] = field(default_factory=dict, init=False)
 
     @cached_property

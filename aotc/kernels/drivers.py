@@ -62,9 +62,13 @@ def row_of(operand: int, y: str = "y") -> str:
     return f"aotc_row(&tensors[{operand}], {y})"
 
 
-def call_on_each_row(routine: Routine, constants: Array | None, arguments: Sequence[str]) -> Call:
-    """The routine takes its constants, and then these C expressions, which may use `p->constants` and the row `y`."""
-    context = {"Params": TileConstants, "routine": routine, "arguments": arguments}
+def call_on_each_row(routine: Routine, constants: Array | None, arguments: Sequence[str], row_step: int = 0) -> Call:
+    """The routine takes its constants, and then these C expressions, which may use `p->constants` and the row `y`.
+
+    With a `row_step`, each row has so many bytes of constants of its own.
+    """
+    own = f"p->constants + y * {row_step}" if row_step else "p->constants"
+    context = {"Params": TileConstants, "routine": routine, "arguments": [own, *arguments]}
     driver = define(HERE / "each_row.c.j2", "aotc_each_row", frame_bytes=64, is_specialised=True, **context)
     return Call(driver, TileConstants(constants=constants))
 

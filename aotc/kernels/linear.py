@@ -16,6 +16,7 @@ from aotc.ops.linear import Conv, Conv1D, Conv2D, Dense
 from aotc.ops.tail import BiasAdd, Requantize
 
 _LEAST_SAVING = 256  # bytes of weights, which repay the code that takes nibbles apart
+_MOST_JOINED_WEIGHTS = 160  # which are too few to count as extra flash
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,11 +124,16 @@ class LinearKernel(Kernel):
 
 
 def storages(job: Job) -> dict[Job, int]:
-    """The job, and a twin that stores its weights the other way if they fit 4 bits, each with its extra bytes."""
+    """The job and its twins that store the weights otherwise, each with its extra bytes.
+
+    Weights that fit 4 bits may take 4 or 8. A few channels that would leave most lanes empty may join their groups.
+    """
     try:
         layer = job.shared(linear_layer)
     except NotApplicableError:
         return {job: 0}
+    if layer.groups > 1 and not layer.is_float and layer.weights.size * layer.groups <= _MOST_JOINED_WEIGHTS:
+        return {job: 0, Job(job.node, job.ranges, joins_groups=True): 0}
     saving, are_nibbles = layer.weights.size // 2, layer.weight_dtype is DType.INT4
     if layer.is_float or not layer.fits_nibbles or not (are_nibbles or saving >= _LEAST_SAVING):
         return {job: 0}
@@ -163,11 +169,12 @@ def linear_layer(job: Job) -> LinearLayer:
         staircase = _of_whole_sums(required(staircase, "Sums with a fraction are requantized."), bias, bits)
         sum_range = Range(node.output.type, staircase.least_sum, staircase.greatest_sum)
     shape = (geometry.out_channels, geometry.kernel_height, geometry.kernel_width, -1)
+    filters = (weights.value.data if is_float else weights.value.centered.astype(np.int16)).reshape(shape)
     return LinearLayer(
         input=x,
         output=job.node.output,
         geometry=geometry,
-        weights=(weights.value.data if is_float else weights.value.centered.astype(np.int16)).reshape(shape),
+        weights=_over_all_channels(filters, geometry.channels) if job.joins_groups else filters,
         weight_dtype=job.weight_dtype or weights.type.dtype,
         bias=bias >> bits if bits else bias,
         accumulator=node.output.type.dtype,
@@ -177,6 +184,12 @@ def linear_layer(job: Job) -> LinearLayer:
         residual=residual,
         float_bounds=float_bounds,
     )
+
+
+def _over_all_channels(filters: Array, channels: int) -> Array:
+    groups = channels // filters.shape[-1]
+    is_own = np.arange(len(filters))[:, None] * groups // len(filters) == np.arange(channels) // filters.shape[-1]
+    return np.asarray(np.tile(filters, groups) * is_own[:, None, None])
 
 
 def _staircase(op: Requantize, node: Node, sums: Range, stages: Stages) -> Staircase:

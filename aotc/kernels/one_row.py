@@ -9,7 +9,7 @@ from pathlib import Path
 from types import NoneType
 from typing import Any
 
-from aotc.ir import Node, Tensor, row_count
+from aotc.ir import Node, Shape, Tensor, row_count
 from aotc.kernels.code import Call, define
 from aotc.kernels.contract import Job, Kernel, Traversal
 from aotc.ops.fused import fuse
@@ -20,15 +20,19 @@ _MOST_BYTES = 8 << 10  # of a tensor
 
 
 def as_one_row(job: Job) -> Job | None:
-    """The same node, in which each tensor `[1, rows, ...]` is `[1, 1, rows, ...]`. None if it has no use for that."""
+    """The same node, with the shapes that `Op.along_one_row` means. None if it has no use for that."""
     if not _has_short_rows(job.node):
         return None
     rank, ranges = job.node.output.type.rank, Ranges()
+    is_image = rank == 4 and job.stages[0].op.slides_window
     twins: dict[Tensor, Tensor] = {}
+
+    def joined(shape: Shape) -> Shape:
+        return (shape[0], 1, shape[1] * shape[2], shape[3]) if is_image else (shape[0], 1, *shape[1:])
 
     def twin(x: Tensor) -> Tensor:
         if x not in twins:
-            shape = (x.shape[0], 1, *x.shape[1:]) if x.type.rank == rank else x.shape
+            shape = joined(x.shape) if x.type.rank == rank else x.shape
             twins[x] = Tensor(x.name, x.type.with_shape(shape), None if x.data is None else x.data.reshape(shape))
             if not x.is_constant:
                 ranges[twins[x]] = replace(job.ranges[x], type=twins[x].type)

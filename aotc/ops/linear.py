@@ -194,6 +194,11 @@ class Conv(Linear):
     def filters_last_axis(self) -> bool:
         return self.layout is Layout.NHWC
 
+    def along_one_row(self, x: TensorType, weights: TensorType) -> Op | None:
+        if not (row := self.window(weights).along_one_row(x.shape, self.layout)):
+            return None
+        return Conv2D(strides=row.strides, dilations=row.dilations, padding=row.padding, accumulator=self.accumulator)
+
     def reads_padding(self) -> bool:
         return any(map(any, self.padding))
 
@@ -235,16 +240,6 @@ class Conv1D(Conv):
     strides: Shape = (1,)
     dilations: Shape = (1,)
     padding: Padding = ((0, 0),)
-
-    def along_one_row(self, x: TensorType, weights: TensorType) -> Op | None:
-        if self.layout is not Layout.NHWC:
-            return None
-        return Conv2D(
-            strides=(1, *self.strides),
-            dilations=(1, *self.dilations),
-            padding=((0, 0), *self.padding),
-            accumulator=self.accumulator,
-        )
 
 
 def exact_matmul(a: Array, b: Array) -> Array:

@@ -85,10 +85,8 @@ class Pool(Op):
         return replace(self, size=window.size[1:], strides=window.strides[1:], padding=window.padding[1:])
 
     def along_one_row(self, x: TensorType) -> Self | None:
-        if x.rank != 3 or self.layout is not Layout.NHWC:
-            return None
-        window = self.window
-        return replace(self, size=(1, *window.size), strides=(1, *window.strides), padding=((0, 0), *window.padding))
+        row = self.window.along_one_row(x.shape, self.layout)
+        return replace(self, size=row.size, strides=row.strides, padding=row.padding) if row else None
 
     def separates_channels(self, x: TensorType) -> bool:
         return self.layout is Layout.NHWC
@@ -213,8 +211,9 @@ class AveragePool(Rescaling, Pool):
         return pool and replace(pool, counted_padding=self.counted_padding[1:])
 
     def along_one_row(self, x: TensorType) -> Self | None:
-        pool = super().along_one_row(x)
-        return pool and replace(pool, counted_padding=self.counted_padding and ((0, 0), *self.counted_padding))
+        pool, width = super().along_one_row(x), math.prod(x.shape[2:-1])
+        counted = [((0, 0), (before * width, after * width)) for before, after in self.counted_padding[:1]]
+        return pool and replace(pool, counted_padding=counted[0] if counted else ())
 
     def lowered_attributes(self, offset: int) -> dict[str, Any]:
         """Away from zero is up, for values that were never negative."""

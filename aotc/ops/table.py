@@ -1,13 +1,13 @@
 """Functions of one element that are given by their values."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from aotc.ir import Array, DType, ElementCost, Node, Quant, Range, Tensor, TensorType, Value, requires
-from aotc.ops.elementwise import Elementwise, tabulated_range
+from aotc.ops.elementwise import Elementwise, every_byte, tabulated_range
 from aotc.ops.fixed_math import interpolate
 from aotc.ops.reference import apply
 from aotc.ops.rescaling import BYTES, Rescaling
@@ -95,3 +95,21 @@ def tabulated(node: Node, known: Mapping[Tensor, Value]) -> Value | None:
         else:
             return None
     return apply(node.op, *operands)[0] if any(tensor in known for tensor in node.inputs) else None
+
+
+def tabulated_by_channel(stages: Sequence[Node], x: Tensor) -> Array | None:
+    """The results `[256, ...]` of elementwise stages that read only `x`, each other and constants.
+
+    They are for each value of `x`, least first, and the other axes are those over which the constants broadcast.
+    """
+    if not can_index(x):
+        return None
+    inputs = every_byte(x.type)
+    shape = (*inputs.type.shape, *[1] * x.type.rank)
+    known = {x: Value(x.type.with_shape(shape), inputs.data.reshape(shape))}
+    for stage in stages:
+        are_known = all((each in known or each.is_constant) and each.type.scales.size == 1 for each in stage.inputs)
+        if not (stage.op.elementwise and are_known) or [y.shape for y in stage.outputs] != [x.shape]:
+            return None
+        (known[stage.output],) = apply(stage.op, *(known.get(each) or each.value for each in stage.inputs))
+    return known[stages[-1].output].data

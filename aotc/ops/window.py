@@ -94,6 +94,15 @@ class Window:
         is_one_row = shape[1] == self.size[0] == 1 and self.padding[0] == (0, 0)
         return layout is Layout.NHWC and is_one_row and shape[2] > 1
 
+    def along_one_row(self, shape: Shape, layout: Layout) -> "Window | None":
+        """The same over the rows end to end, if it slides only along the first axis and reads whole rows."""
+        width = math.prod(shape[2:-1])
+        takes_rows = self.size[1:] == shape[2:-1] and not any(map(any, self.padding[1:]))
+        if layout is not Layout.NHWC or not takes_rows or (width > 1 and max(self.dilations) > 1):
+            return None
+        (before, after), size, stride = self.padding[0], self.size[0] * width, self.strides[0] * width
+        return Window((1, size), (1, stride), (1, self.dilations[0]), ((0, 0), (before * width, after * width)))
+
     def swept_elements(self, shape: Shape, layout: Layout) -> int:
         axes = zip(layout.spatial(shape), self.strides, self.padding, strict=True)
         spans = (max(length, stride) + sum(padding) for length, stride, padding in axes)

@@ -5,6 +5,7 @@ import pytest
 
 from aotc.compiler.pipeline import build
 from aotc.kernels.one_row import OneRow
+from aotc.ops.fixed_point import Rounding
 from aotc.ops.linear import Conv1D
 from aotc.ops.pool import AveragePool, MaxPool
 from aotc.ops.reduction import Mean
@@ -40,3 +41,18 @@ def test_thin_layers_are_joined_for_speed():
 def test_streamed_and_long_sequences_keep_their_rows():
     assert not joined_layers(thin_sequence(), optimize="speed", stream_input=True)
     assert not joined_layers(thin_sequence(20_000), optimize="speed")
+
+
+@pytest.mark.parametrize("target", ["host", "cortex-m55"])
+def test_narrow_images_and_few_channels(target):
+    net = Network(np.random.default_rng(1))
+    same = {"dilations": (1, 1), "padding": "same", "gain": 1}
+    x = net.conv(net.input((1, 40, 3, 1)), 3, (4, 3), (1, 1), weight_zero_point=9, **same)
+    padding = ((1, 2), (0, 0))
+    pool = AveragePool(size=(3, 3), strides=(2, 1), padding=padding, counted_padding=padding, rounding=Rounding.EVEN)
+    x = net.depthwise(net.builder.add(pool, x), 1, kernel=(5, 1), strides=(1, 1), **same)
+    assert_compiles_exactly(graph := net.finish(x), target, {"optimize": "speed"})
+    first, *_, last = choices = build(graph, Options(target="cortex-m55", optimize="speed")).program.lowered.choices
+    assert all(isinstance(each.best, OneRow) for each in choices)
+    assert first.node.output.shape == (1, 40, 1, 9)
+    assert last.best.inner.job.joins_groups

@@ -10,6 +10,7 @@ from aotc.ops.window import Layout
 from aotc.passes.layout import convert_layout, explain_layout
 from aotc.passes.layout.sweep import layout_of
 from tests.support.layout_graphs import random_inputs, random_nchw_graph
+from tests.support.passes import graph_of
 
 HEADER = """aotc 1
 input %x: int8[1,3,4,5] {scale=0.1}
@@ -163,3 +164,15 @@ def test_generated_graphs_keep_their_outputs_there_and_back(seed):
 def test_generated_graphs_keep_their_outputs_through_fusion_and_all_other_passes(seed):
     graph = random_nchw_graph(seed)
     assert_same_outputs(graph, run_passes(graph, PASSES, Options()), seed)
+
+
+def test_a_constant_is_reordered_where_a_reshape_has_mixed_channels_with_rows():
+    graph = graph_of(
+        """input %x: int8[1,4,32,3] {scale=0.5}  const %g: int8[6,1,1] {scale=0.01} = [1, 20, 30, 40, 50, -60]
+        %t = transpose(%x, permutation=(0, 3, 1, 2))  %r = reshape(%t, shape=(1, 6, 2, 32))
+        %m = mul(%r, %g, scale=0.3)  %s = reshape(%m, shape=(1, 3, 4, 32))
+        %y = transpose(%s, permutation=(0, 2, 3, 1))  output %y"""
+    )
+    converted = convert_layout(graph)
+    assert [(node.op.name, node.inputs[1].shape) for node in converted.nodes] == [("mul", (1, 4, 1, 3))]
+    assert_same_outputs(graph, converted)

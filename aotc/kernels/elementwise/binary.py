@@ -12,7 +12,7 @@ from aotc.ir import Array, DType, Tensor, row_count
 from aotc.kernels.contract import Job, Stages, require
 from aotc.kernels.elementwise.addition import Addition
 from aotc.kernels.requantize.staircase import Bounds, Staircase, uniform_staircase
-from aotc.ops.binary import Add, Additive, Mul, Multiplicative, Prelu, QuantizedBinary, Sub
+from aotc.ops.binary import Add, Additive, Mul, Multiplicative, Prelu, QuantizedBinary, SquaredDifference, Sub
 from aotc.ops.fixed_point import Multiplier, Rounding
 
 _LEAST_PERIOD = 3  # below it, a loop for each period is slower than portable C
@@ -20,7 +20,7 @@ _AMPLE_PERIOD = 32  # to which a constant is repeated in flash
 
 
 class StagedSum(NamedTuple):
-    """An addition with double rounding: each centred operand is shifted left and scaled, and then their sum is."""
+    """With double rounding each centred operand is shifted left and scaled, and then their sum or its square is."""
 
     headroom: int
     sign: int  # of the second term
@@ -42,9 +42,17 @@ class Binary:
         return self.output.type.elements // row_count(self.output.shape)
 
     @cached_property
+    def column(self) -> Tensor | None:
+        """The computed operand that has one element for each vector of the output, such as its mean."""
+        shape = self.output.shape
+        columns = (x for x in (self.a, self.b) if not x.is_constant and x.shape == (*shape[:-1], 1) != shape)
+        return next(columns, None) if shape else None
+
+    @cached_property
     def partial(self) -> Tensor | None:
-        """The operand that is a constant, or smaller than the output."""
-        partial = [x for x in (self.a, self.b) if x.is_constant or x.shape != self.output.shape]
+        """Any other operand that is a constant, or smaller than the output."""
+        others = [x for x in (self.a, self.b) if x is not self.column]
+        partial = [x for x in others if x.is_constant or x.shape != self.output.shape]
         require(len(partial) < 2, "One operand is computed, and has the output's shape.")
         return partial[0] if partial else None
 
@@ -54,7 +62,7 @@ class Binary:
         x, length = self.partial, self.row_length
         if not x or not x.is_constant:
             return None
-        if x.type.elements == self.output.type.elements:
+        if self.column or x.type.elements == self.output.type.elements:
             return x.value.data.ravel()
         periods = range(self._own_period(x), length + 1, self._own_period(x))
         period = next(each for each in periods if length % each == 0 and each >= min(length, _AMPLE_PERIOD))
@@ -62,6 +70,11 @@ class Binary:
 
     @cached_property
     def period(self) -> int:
+        if self.column:
+            depth, other = self.output.shape[-1], self.partial
+            is_vector = other and other.shape[-1:] == (other.type.elements,) == (depth,)
+            require(not other or is_vector, "Beside a column, an operand is whole or one vector.")
+            return depth
         if self.constant is not None:
             return min(self.constant.size, self.row_length)
         period = self._own_period(self.partial) if self.partial else self.row_length
@@ -96,12 +109,14 @@ class Binary:
     @cached_property
     def staged_sum(self) -> StagedSum:
         op = self.op
-        assert isinstance(op, Additive)
+        assert isinstance(op, Additive | SquaredDifference)
         require(op.rounding is Rounding.DOUBLE, "The rounding is double.")
         *of_terms, of_sum = op.staged_multipliers(self.a.type, self.b.type)
         headroom, unclamped = op.headroom(self.a.type), DType.INT16.limits
         reach = max(abs(bound) for x in (self.a, self.b) for bound in _centered(x)) << headroom
         terms = (uniform_staircase(each, op.rounding, (-reach, reach), 0, unclamped, DType.INT16) for each in of_terms)
+        if isinstance(op, SquaredDifference):
+            return StagedSum(headroom, -1, [self.staircase(of_sum, (0, (reach + 1) ** 2)), *terms])
         return StagedSum(headroom, op.sign, [self.staircase(of_sum, (-reach - 1, reach + 1)), *terms])
 
     def staircase(self, multiplier: Multiplier, sums: Bounds) -> Staircase:
@@ -124,7 +139,7 @@ def _centered(x: Tensor) -> Bounds:
 def lone_binary(job: Job) -> Binary:
     """For `Job.shared`."""
     stages = Stages(job)
-    op, node = stages.expect(Add, Sub, Mul, Prelu)
+    op, node = stages.expect(Add, Sub, Mul, Prelu, SquaredDifference)
     clamp = stages.take_clamps(node.output)
     stages.expect_end()
     a, b = node.inputs

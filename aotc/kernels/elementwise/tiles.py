@@ -1,5 +1,6 @@
 """The tiles of elementwise layers. Each computes one row, and must work in place."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -12,13 +13,15 @@ from aotc.kernels.code import Call, Struct
 from aotc.kernels.contract import Job, KernelFactory, Operators, require, required
 from aotc.kernels.drivers import ROW_INSTRUCTIONS, call_on_each_row, row_of
 from aotc.kernels.elementwise.binary import lone_binary
+from aotc.kernels.elementwise.lines import OPERATORS, lines_of
 from aotc.kernels.elementwise.portable.table import TableKernel
-from aotc.kernels.packing import joined
+from aotc.kernels.packing import in_tiles, joined
 from aotc.kernels.rows import row_bytes
 from aotc.kernels.tiles import MicroKernel, Tile, TiledKernel
 from aotc.ops.elementwise import Elementwise
 
 BINARY_PARAMETERS = ("const void *constants", "const void *a", "const void *b", "void *out")
+UNARY_PARAMETERS = ("const void *constants", "const void *in", "void *out")
 TABLE_PARAMETERS = ("const void *table", "const void *in", "void *out", "int count")
 
 
@@ -71,6 +74,22 @@ class PlaneMicroKernel(BinaryMicroKernel):
         ).as_header()
 
 
+class LinesMicroKernel(RowMicroKernel):
+    """Its routine takes `UNARY_PARAMETERS`. A row is `repeats` of a `period`, which is whole tiles of channels."""
+
+    def __init__(self, job: Job, tile: Tile) -> None:
+        super().__init__(job, tile)
+        self.lines = lines_of(job)
+        self.period = math.lcm(self.lines.period, tile.channels)
+        self.repeats, rest = divmod(self.lines.row_length, self.period)
+        require(not rest, f"A row is whole periods of the channels and of {tile.channels} lanes.")
+
+    def constants(self) -> Array:
+        """`[row, tile, i, lane]`."""
+        rows = np.tile(self.lines.constants, (1, self.period // self.lines.period, 1))
+        return np.stack([in_tiles(row, self.tile.channels) for row in rows])
+
+
 class _TiledRows(TiledKernel):
     micro: RowMicroKernel
     lead = 0
@@ -89,8 +108,10 @@ class TiledBinary(_TiledRows):
         super().__init__(job, tile)
         self.binary = binary = job.shared(lone_binary)
         tile.require_activations(binary.a.type, binary.b.type, binary.output.type)
+        takes_columns = isinstance(tile, BinaryTile) and tile.takes_columns
+        require(takes_columns or not binary.column, "No operand is broadcast along the last axis.")
         require(binary.a.type.dtype is binary.b.type.dtype and binary.period, "Both operands are of one type.")
-        self.in_place = tuple(x for x in (binary.a, binary.b) if x is not binary.partial)
+        self.in_place = tuple(x for x in (binary.a, binary.b) if x not in (binary.partial, binary.column))
         self.micro = tile.generator(job, tile)
 
     @property
@@ -128,10 +149,29 @@ class TiledLookUp(_TiledRows):
         return call_on_each_row(self.micro.routine, self.table.entries.view(np.int8), arguments)
 
 
+class TiledLines(_TiledRows):
+    micro: LinesMicroKernel
+
+    def __init__(self, job: Job, tile: Tile) -> None:
+        super().__init__(job, tile)
+        self.micro = tile.generator(job, tile)
+        self.in_place = self.micro.lines.in_place
+
+    @property
+    def operands(self) -> tuple[Tensor, ...]:
+        return self.micro.lines.input, self.micro.lines.output
+
+    def call(self) -> Call:
+        constants = self.micro.constants()
+        row_constants = constants[0].nbytes * self.micro.lines.differs_by_row
+        return call_on_each_row(self.micro.routine, joined(constants), [row_of(0), row_of(1)], row_constants)
+
+
 @dataclass(frozen=True, kw_only=True)
 class BinaryTile(Tile):
     """Its generator is a `BinaryMicroKernel`."""
 
+    takes_columns: bool = False  # whether an operand may be a `Binary.column`
     family: ClassVar[type[_TiledRows]] = TiledBinary
 
     def kernels(self) -> Iterator[KernelFactory]:
@@ -144,3 +184,11 @@ class TableTile(BinaryTile):
 
     computes: Operators = (Elementwise,)
     family = TiledLookUp
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinesTile(BinaryTile):
+    """Its generator is a `LinesMicroKernel`."""
+
+    computes: Operators = OPERATORS
+    family = TiledLines

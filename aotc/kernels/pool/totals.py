@@ -1,5 +1,6 @@
 """Pools and reductions over a whole image or sequence, which take their input a band at a time."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Annotated
 
 from aotc.asm import Routine
 from aotc.ir import Array, Node, Op, row_count
+from aotc.ir.rows import row_axes
 from aotc.kernels.code import Call, Int8s, Struct
 from aotc.kernels.contract import Job, KernelFactory, Operators, Stages, Traversal, require
 from aotc.kernels.drivers import ROW_INSTRUCTIONS, drive
@@ -27,7 +29,10 @@ FINISH_PARAMETERS = ("const void *constants", "const int32_t *totals", "int8_t *
 
 @dataclass(frozen=True, eq=False)
 class Totals:
-    """Each channel's values are folded into a word, which a staircase takes to its output."""
+    """Each channel's values are folded into a word, which a staircase takes to its output.
+
+    Where only the rows are folded, a whole row counts as the channels of one pixel.
+    """
 
     height: int
     width: int
@@ -44,8 +49,8 @@ def totals(job: Job) -> Totals:
     clamp, x = stages.take_clamps(node.output), node.inputs[0].type
     stages.expect_end()
     require(x.dtype is node.output.type.dtype and x.quant, "The input and output are quantized, and of one type.")
-    require(x.rank > 1 and _covers_all_but_channels(op, node), "Each channel gives one result.")
-    height, channels = row_count(x.shape), x.shape[-1]
+    require(x.rank > 1 and _covers_all_but_channels(op, node), "It folds all the rows, and keeps only the last axes.")
+    height, channels = row_count(x.shape), node.output.type.elements
     shape, count = (height, x.elements // (height * channels), channels), x.elements // channels
     if average := _average(op, node, count, clamp):
         return Totals(*shape, False, -average.origin * count, average.stairs)
@@ -57,8 +62,9 @@ def _covers_all_but_channels(op: Op, node: Node) -> bool:
     x = node.inputs[0].type
     if isinstance(op, Pool):
         return Geometry.of_window(op.window, op.layout, x.shape, node.output.shape).is_global
-    kept = [axis for axis in range(x.rank) if isinstance(op, Reduction) and axis not in op.reduced(x)]
-    return x.rank - 1 in kept and all(x.shape[axis] == 1 for axis in kept[:-1])
+    assert isinstance(op, Reduction)
+    folded = max(row_axes(x.shape), op.reduced(x)[-1] + 1)
+    return folded < x.rank and math.prod(x.shape[:folded]) == op.count(x)
 
 
 def _average(op: Op, node: Node, count: int, clamp: Bounds) -> Average | None:

@@ -3,11 +3,15 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from aotc.ir import Graph, GraphBuilder, Node, Op, Permutation, Relayout, Shape, Tensor
 from aotc.ops.movement import Reshape, Transpose
 from aotc.ops.reference import apply
 from aotc.ops.window import Layout
 from aotc.passes.layout.view import Runs, View, identity, inverse
+
+_LEAST_REUSE = 16  # of each element of a constant that grows to spare a transpose
 
 
 def layout_of(op: Op) -> Layout | None:
@@ -29,6 +33,23 @@ def form(node: Node, permutation: Permutation) -> Relayout | None:
 def reads_whole_pixels(op: Op, x: Shape, weights: Shape) -> bool:
     """Whether every filter covers the input's last axis, and gives one index of the output's."""
     return op.filters_last_axis() and x[-1] == weights[-1]
+
+
+def _in_stored_order(constant: Tensor, view: View) -> Tensor | None:
+    """One that broadcasts against the stored tensor as this does against the view, if no other order of axes will do.
+
+    It must stay far smaller than the tensor.
+    """
+    if constant.data is None or constant.type.scales.size > 1 or view.stored_order():
+        return None
+    shape, permutation = view.as_transpose()
+    spread = np.broadcast_to(constant.data, view.shape).reshape([shape[axis] for axis in permutation])
+    data = spread.transpose(inverse(permutation)).reshape(view.stored.shape)
+    for axis in range(data.ndim):
+        if np.broadcast_to(first := data.take([0], axis), data.shape).tobytes() == data.tobytes():
+            data = first
+    is_small = data.size <= max(constant.type.elements, view.stored.type.elements // _LEAST_REUSE)
+    return Tensor(constant.name, constant.type.with_shape(data.shape), data.copy()) if is_small else None
 
 
 class Sweep:
@@ -87,10 +108,13 @@ class Sweep:
         view = self._view(x)
         if not node.op.elementwise or view.is_in_order or view.axes is not None or x.shape != node.output.shape:
             return None
-        if any(other.type.elements > 1 or other.type.rank > view.stored.type.rank for other in others):
+        if all(other.type.elements == 1 and other.type.rank <= view.stored.type.rank for other in others):
+            operands = list(map(self._operand, others))
+        else:
+            operands = [moved for other in others if (moved := _in_stored_order(other, view))]
+        if len(operands) < len(others):
             return None
-        stored = self._builder.add(node.op, view.stored, *map(self._operand, others), name=node.output.name)
-        return replace(view, stored=stored)
+        return replace(view, stored=self._builder.add(node.op, view.stored, *operands, name=node.output.name))
 
     def _with_shuffled_weights(self, node: Node, chosen: Relayout) -> list[Tensor] | None:
         """After a flatten or a channel shuffle, a layer reads its input as it is stored, with its weights to match."""

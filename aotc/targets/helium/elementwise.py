@@ -9,6 +9,7 @@ import numpy as np
 
 from aotc.asm import Function, Register, Routine, at
 from aotc.asm.helium import HELIUM, LOADS, STORES, VECTOR_BYTES, hardware_loop, vector
+from aotc.asm.thumb import SUFFIXES
 from aotc.ir import Array, DType
 from aotc.kernels.code import load_fields
 from aotc.kernels.contract import Job, require
@@ -25,7 +26,7 @@ from aotc.kernels.elementwise.tiles import (
 )
 from aotc.kernels.requantize.staircase import Bounds, Staircase
 from aotc.kernels.tiles import Tile
-from aotc.ops.binary import Additive, Mul, Prelu
+from aotc.ops.binary import Additive, Mul, Prelu, SquaredDifference
 from aotc.targets.helium.requantize import SUM_LANES, Epilogue, EpilogueWriter, clamp_bytes
 
 
@@ -35,11 +36,13 @@ class _Row(NamedTuple):
     runs: int
     period: int
     repeats: tuple[bool, bool]
+    columns: tuple[bool, bool]
     size: int  # of an element
 
     @classmethod
     def of(cls, binary: Binary) -> "_Row":
-        return cls(binary.runs, binary.period, binary.repeats, binary.output.type.dtype.size)
+        columns = binary.a is binary.column, binary.b is binary.column
+        return cls(binary.runs, binary.period, binary.repeats, columns, binary.output.type.dtype.size)
 
     def function(self, name: str) -> Function:
         return Function(HELIUM, f"aotc_{name}_row", BINARY_PARAMETERS, f"A row of {self.runs} by {self.period}.")
@@ -47,19 +50,28 @@ class _Row(NamedTuple):
     @contextmanager
     def each_vector(self, asm: Function) -> Iterator[tuple[Register, Register]]:
         """Of each operand. The body leaves its results in the first, and reads the same constants each time."""
-        constants, a, b, out = asm.arguments
+        constants, *sources, out = asm.arguments
+        steps = [
+            1 if is_column else self.period * (not repeats)
+            for repeats, is_column in zip(self.repeats, self.columns, strict=True)
+        ]
         with (
             asm.repeated(self.runs),
-            asm.stepping(a, 0 if self.repeats[0] else self.period * self.size),
-            asm.stepping(b, 0 if self.repeats[1] else self.period * self.size),
+            asm.stepping(sources[0], steps[0] * self.size),
+            asm.stepping(sources[1], steps[1] * self.size),
             asm.stepping(out, self.period * self.size),
-            hardware_loop(asm, self.period, masked_lanes=SUM_LANES),
-            asm.stepping(constants, 0),
         ):
-            asm.stream(LOADS[self.size][SUM_LANES], results := vector(asm, "a"), a)
-            asm.stream(LOADS[self.size][SUM_LANES], others := vector(asm, "b"), b)
-            yield results, others
-            asm.stream(STORES[self.size][SUM_LANES], results, out)
+            if any(self.columns):
+                asm.stream(f"ldrs{SUFFIXES[self.size]}", element := asm.take("element"), sources[self.columns[1]])
+            with hardware_loop(asm, self.period, masked_lanes=SUM_LANES), asm.stepping(constants, 0):
+                operands = vector(asm, "a"), vector(asm, "b")
+                for values, source, is_column in zip(operands, sources, self.columns, strict=True):
+                    if is_column:
+                        asm("vdup.32", values, element)
+                    else:
+                        asm.stream(LOADS[self.size][SUM_LANES], values, source)
+                yield operands
+                asm.stream(STORES[self.size][SUM_LANES], operands[0], out)
 
 
 class HeliumAdd(PlaneMicroKernel):
@@ -141,7 +153,7 @@ class HeliumPrelu(_Scaled):
 
 
 class HeliumStagedAdd(_Scaled):
-    """Double rounding step by step, for int16 and for where no plane is exact."""
+    """Double rounding step by step, for int16, for where no plane is exact, and for a squared difference."""
 
     def staircases(self) -> Sequence[Staircase]:
         return self.binary.staged_sum.staircases
@@ -152,6 +164,8 @@ class HeliumStagedAdd(_Scaled):
             asm("vshl.i32", values, values, staged.headroom)
             writer.scale(values)
         asm("vadd.i32" if staged.sign > 0 else "vsub.i32", a, a, b)
+        if isinstance(self.binary.op, SquaredDifference):
+            asm("vmul.i32", a, a, a)
         writers[0].scale(a)
 
 
@@ -171,11 +185,13 @@ def _look_up() -> Routine:
     return asm.finish()
 
 
-_scaled = partial(BinaryTile, isa=HELIUM, channels=SUM_LANES, activations=(DType.INT8, DType.INT16))
+_binary = partial(BinaryTile, isa=HELIUM, channels=SUM_LANES, takes_columns=True)
+_scaled = partial(_binary, activations=(DType.INT8, DType.INT16))
 TILES = [
-    BinaryTile(isa=HELIUM, generator=HeliumAdd, computes=(Additive,), channels=SUM_LANES),
+    _binary(generator=HeliumAdd, computes=(Additive,)),
     _scaled(generator=HeliumStagedAdd, computes=(Additive,)),
     _scaled(generator=HeliumMul, computes=(Mul,)),
     _scaled(generator=HeliumPrelu, computes=(Prelu,)),
+    _binary(generator=HeliumStagedAdd, computes=(SquaredDifference,)),
     TableTile(isa=HELIUM, generator=HeliumLookUp, channels=VECTOR_BYTES),
 ]

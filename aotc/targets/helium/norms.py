@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import cache
 
 from aotc.asm import Function, Register, Routine, indexed
-from aotc.asm.helium import EVEN, HELIUM, LOADS, ODD, STORES, VECTOR_BYTES, hardware_loop, vector
+from aotc.asm.helium import EVEN, HELIUM, LOADS, ODD, STORES, VECTOR_BYTES, hardware_loop, splat, vector
 from aotc.kernels.norms.tiles import (
     NORM_PARAMETERS,
     Moments,
@@ -27,13 +27,6 @@ def _each(asm: Function, source: Register, depth: int, lanes: int, moves_on: boo
         yield values
 
 
-def _splat(asm: Function, role: str, value: int) -> Register:
-    lanes = vector(asm, role)
-    with asm.scope():
-        asm("vdup.32", lanes, asm.constant(role, value))
-    return lanes
-
-
 class HeliumSoftmax(SoftmaxMicroKernel):
     def generate(self) -> Routine:
         return _softmax(self.shares)
@@ -43,7 +36,7 @@ class HeliumSoftmax(SoftmaxMicroKernel):
 def _softmax(shares: Shares) -> Routine:
     asm = Function(HELIUM, "aotc_softmax_row", NORM_PARAMETERS, f"The softmax of vectors of {shares.depth}.")
     (table, source, out, vectors), depth = asm.arguments, shares.depth
-    zero_point, ceiling = _splat(asm, "zero_point", shares.zero_point), _splat(asm, "ceiling", 127)
+    zero_point, ceiling = splat(asm, "zero_point", shares.zero_point), splat(asm, "ceiling", 127)
 
     def exponentials(values: Register) -> Register:
         asm("vldrw.u32.gather", found := vector(asm, "exponentials"), indexed(entries, values, "uxtw #2"))

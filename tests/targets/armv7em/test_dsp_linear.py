@@ -9,7 +9,7 @@ from aotc.kernels.catalogue import kernels_of
 from aotc.kernels.contract import NotApplicableError
 from aotc.kernels.requantize.rungs import Rung
 from aotc.ops.fixed_point import Rounding
-from aotc.targets.armv7em import dense, depthwise, depthwise_3x3, dot, gemm, pool, winograd
+from aotc.targets.armv7em import dense, depthwise, depthwise_3x3, depthwise_small, dot, gemm, pool, winograd
 from aotc.targets.armv7em.gemm_products import Packing
 from aotc.targets.armv7em.widen import Layout
 from tests.support.graphs import Network, conv_layer, dense_layer, depthwise_layer, layers, pool_layer
@@ -254,3 +254,17 @@ def test_sums_that_wrap_around_int32_are_not_added_up_in_64_bits():
         const %b: int32[4] {scale=0.005} = -2147483000
         %y = dense(%x, %w) | bias_add(%b) | requantize(scale=0.7, rounding=even)  output %y""")
     assert_compiles_exactly(graph, TARGET)
+
+
+def test_small_depthwise_windows_equal_the_reference():
+    rng, windows = np.random.default_rng(0), [(1, 5), (3, 1), (1, 8), (2, 2), (2, 4), (3, 2), (1, 1)]
+    graphs = [
+        sized(rng, (3, width, channels), Network.depthwise, multiplier=1, kernel=kernel)
+        for width, channels in [(23, 3), (9, 70), (50, 8)]
+        for kernel in windows
+    ]
+    kernels = check_kernels(kernels_of(depthwise_small), TARGET, graphs, cases_per_kernel=len(graphs))
+    shapes = [kernel.micro.shape for kernel in kernels]
+    assert {each.pixels for each in shapes} == {3, 4}
+    assert {max(trips for _, trips in each.runs) > 1 for each in shapes} == {False, True}
+    assert {each.geometry.stride_x for each in shapes} == {1, 2, 3}

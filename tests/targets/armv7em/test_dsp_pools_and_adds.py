@@ -68,6 +68,8 @@ def test_totals_equal_the_reference():
     net = Network(rng)
     x = net.input((1, 6, 5, 9))
     graphs.append(net.finish(net.builder.add(Mean(axes=(1, 2), scale=x.type.scale / 3, zero_point=-9), x)))
+    net = Network(rng)
+    graphs.append(net.finish(net.builder.add(Mean(axes=(1,), scale=0.02), net.input((1, 6, 5, 3)))))
     kernels = check_kernels(kernels_of(totals), TARGET, graphs, cases_per_kernel=len(graphs))
     assert len(kernels) == len(graphs)
     assert len({(each.totals.is_maximum, each.totals.stairs.clamps_to_type) for each in kernels}) == 4

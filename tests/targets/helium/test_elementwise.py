@@ -2,14 +2,14 @@
 
 from aotc.ir import DType
 from aotc.kernels.catalogue import kernels_of
-from aotc.ops.binary import Add, Mul, Prelu, Sub
+from aotc.ops.binary import Add, Mul, Prelu, SquaredDifference, Sub
 from aotc.targets.helium import elementwise
-from tests.support.binary_layers import EVERY_REPETITION, binary_layer, repetitions, table_layers
+from tests.support.binary_layers import EVERY_REPETITION, binary_layer, column_layer, repetitions, table_layers
 from tests.support.graphs import layers
 from tests.support.kernel_tester import check_kernels
 
 TARGET = "cortex-m55"
-ADD, STAGED_ADD, MUL, PRELU, LOOK_UP = kernels_of(elementwise)
+ADD, STAGED_ADD, MUL, PRELU, SQUARED_DIFFERENCE, LOOK_UP = kernels_of(elementwise)
 
 
 def test_additions():
@@ -25,6 +25,14 @@ def test_products():
 def test_int16():
     graphs = layers(3, 50, [binary_layer], kinds=(Add, Sub, Mul, Prelu), dtype=DType.INT16)
     check_kernels([STAGED_ADD, MUL, PRELU], TARGET, graphs, 8)
+
+
+def test_columns_and_squared_differences():
+    graphs = layers(4, 40, [column_layer], kinds=(Sub, Mul, SquaredDifference))
+    graphs += layers(5, 6, [binary_layer], kinds=(SquaredDifference,))
+    graphs[:0] = layers(6, 4, [column_layer], kinds=(Sub, Mul), dtype=DType.INT16)
+    kernels = check_kernels([ADD, STAGED_ADD, MUL, SQUARED_DIFFERENCE], TARGET, graphs, 16)
+    assert {each.binary.column is each.binary.a for each in kernels if each.binary.column} == {False, True}
 
 
 def test_tables():

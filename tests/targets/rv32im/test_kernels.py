@@ -113,7 +113,11 @@ def mean_layer(rng, dtype):
     net = graphs.Network(rng)
     x, rounding = net.image(dtype=dtype), net.pick(Rounding.DOUBLE, Rounding.EVEN)
     scale, zero_point = x.type.scale * net.pick(1, 0.37), net.zero_point(dtype)
-    return net.finish(net.builder.add(Mean(axes=(1, 2), scale=scale, zero_point=zero_point, rounding=rounding), x))
+    return net.finish(
+        net.builder.add(
+            Mean(axes=net.pick((1, 2), (1, 2), (1,)), scale=scale, zero_point=zero_point, rounding=rounding), x
+        )
+    )
 
 
 def whole_average_layer(rng, dtype):

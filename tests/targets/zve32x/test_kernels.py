@@ -54,7 +54,12 @@ def test_biases_with_a_fraction():
 def mean_layer(rng):
     net = graphs.Network(rng)
     x = net.image()
-    mean = Mean(axes=(1, 2), keep_dims=True, scale=x.type.scale * net.pick(1, 0.37), zero_point=net.zero_point())
+    mean = Mean(
+        axes=net.pick((1, 2), (1, 2), (1,)),
+        keep_dims=True,
+        scale=x.type.scale * net.pick(1, 0.37),
+        zero_point=net.zero_point(),
+    )
     return net.finish(net.builder.add(mean, x))
 
 

@@ -25,16 +25,16 @@ def can_use_thresholds(op: Quantize) -> bool:
 
 def quantizer(op: Quantize, steps: int) -> tuple[Definition, Quantizer]:
     """`int32_t function(const aotc_quantizer *q, float x)`, less the zero point, for up to `steps` either way."""
-    thresholds = _thresholds(op, max(steps, 1))
+    bounds = thresholds(op, max(steps, 1))
     fraction, exponent = math.frexp(1 / op.scale)
     parameters = Quantizer(
-        thresholds=thresholds, greatest=int(thresholds[-1]), reciprocal=int(fraction * 2**15), shift=156 - exponent
+        thresholds=bounds, greatest=int(bounds[-1]), reciprocal=int(fraction * 2**15), shift=156 - exponent
     )
     template = Path(__file__).with_name("quantizer.c.j2")
     return define(template, "aotc_quantize_byte", frame_bytes=0, Quantizer=Quantizer), parameters
 
 
-def _thresholds(op: Quantize, steps: int) -> Array:
+def thresholds(op: Quantize, steps: int) -> Array:
     """Each is within a few floats of its tie, and the reference says which."""
     levels = np.arange(steps)[:, None]
     candidates = ((levels + 0.5) * op.scale).astype(np.float32).view(np.int32) + np.arange(-8, 9, dtype=np.int32)
