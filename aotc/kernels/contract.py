@@ -149,6 +149,7 @@ class Kernel:
     # follow a dying input through memory. None promises nothing within a band.
     lead: int | None = None
     in_place: tuple[Tensor, ...] = ()  # inputs that may have the same addresses as the output. Needs a lead of 0.
+    updates: tuple[tuple[Tensor, Tensor], ...] = ()  # inputs, each with an output that a loop may put in its place
     finds_each_row: bool = False  # of its first operand, which then need not be contiguous even if it is needed whole
     row_multiple: int = 1  # bands of a multiple of this many rows waste no work. Any band must still be right.
     instruction_set: str = ""  # of its assembly, if it has any

@@ -58,7 +58,15 @@ def ports_of(step: Graph, views: Views, choices: Sequence[Choice]) -> dict[Tenso
     first_written = {views[x].root: i for i, choice in reversed(list(enumerate(choices))) for x in choice.node.outputs}
     for state in step.states:
         root, nbytes = views[state.next].root, state.current.type.nbytes
-        is_aligned_whole = root.type.nbytes == nbytes and nbytes % 4 == 0
-        if is_aligned_whole and first_written.get(root, -1) > last_read.get(state.current, -1):
+        parts = (x for each in choices for x in (*each.node.inputs, *each.node.outputs) if views[x].root is root)
+        is_aligned = nbytes % 4 == 0 or all(x.type == state.current.type for x in parts)
+        written, read = first_written.get(root, -1), last_read.get(state.current, -1)
+        is_updated = written == read >= 0 and _updates(choices[written], state.current, root, views)
+        if root.type.nbytes == nbytes and is_aligned and (written > read or is_updated):
             ports.setdefault(root, ports[state.current])
     return ports
+
+
+def _updates(choice: Choice, old: Tensor, new: Tensor, views: Views) -> bool:
+    is_read_once = [views[x].root for x in choice.node.inputs].count(old) == 1
+    return is_read_once and all((old, new) in kernel.updates for kernel in (choice.best, choice.portable))

@@ -1,6 +1,9 @@
 import numpy as np
 import pytest
 
+from aotc.ir import DType
+from aotc.kernels.loop import LoopKernel
+from aotc.kernels.lowering import Commit
 from tests.support.running import SANITIZERS, assert_compiles_exactly
 from tests.support.tflite_stateful import lstm, running_window, svdf
 
@@ -19,3 +22,10 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_state_carries_over_in_c(name):
     assert_compiles_exactly(MODELS[name](np.random.default_rng(0)).graph(), runs=6, cflags=SANITIZERS)
+
+
+@pytest.mark.parametrize("units", [8, 9])
+def test_a_loop_copies_only_the_hidden_state_at_each_step(units):
+    built = assert_compiles_exactly(lstm(np.random.default_rng(0), (1, 7, 5), units).graph(), "cortex-m4")
+    (body,) = (each.best.body for each in built.program.lowered.choices if isinstance(each.best, LoopKernel))
+    assert [task.state.current.type.dtype for task in body.tasks if isinstance(task, Commit)] == [DType.INT8]

@@ -23,6 +23,7 @@ class Step(LaneMicroKernel):
         self.state, self.results = job.node.inputs[2].type, [each.type for each in job.node.outputs]
         self.dtype, self.units = self.state.dtype, self.state.shape[1]
         require(self.dtype in tile.activations, f"The state is {tile.activations[0]}.")
+        self.updates = ((job.node.inputs[2], job.node.outputs[-1]),)
         self.summary = f"One step of {self.units} units."
         self.parameters = (*_OPERANDS, *_RESULTS[-len(self.results) :])
 

@@ -17,6 +17,7 @@ from aotc.kernels.tiles import MicroKernel, Tile, TiledKernel
 
 class LaneMicroKernel(MicroKernel):
     traversal = Traversal.OUTPUT_ROWS
+    updates: tuple[tuple[Tensor, Tensor], ...] = ()  # as for a `Kernel`
     parameters: Sequence[str]
     summary: str
     lanes: Lanes  # while it is being written
@@ -47,7 +48,7 @@ class TiledLanes(TiledKernel):
     def __init__(self, job: Job, tile: "LaneTile") -> None:
         super().__init__(job, tile)
         self.micro = tile.generator(job, tile)
-        self.traversal = self.micro.traversal
+        self.traversal, self.updates = self.micro.traversal, self.micro.updates
         self.lead = 0 if self.traversal is Traversal.OUTPUT_ROWS else None
 
     @property

@@ -65,7 +65,7 @@ class _PortableCell(Kernel):
         super().__init__(job)
         job.sole_op(*self.computes)
         self.gates, _, self.state = job.node.input_types
-        self.units = self.state.shape[1]
+        self.units, self.updates = self.state.shape[1], ((job.node.inputs[2], job.node.outputs[-1]),)
 
     @property
     def operands(self) -> tuple[Tensor, ...]:
