@@ -13,6 +13,7 @@ from aotc.ops.movement import Concat
 from aotc.ops.rearrangement import Rearrangement, combine
 
 _MAX_SEGMENTS = 3  # of one loop, as in padding. With more, a table is smaller than the code.
+_LONGEST_TABLE = 256  # that is worth its flash, where a division could take its place
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,8 @@ class CopyPlan:
         start = int(wanted[0] - slope * positions[0])
         if np.array_equal(wanted, start + slope * positions):
             return Index(start, (variable if slope == 1 else f"{slope} * {variable}",) * bool(slope))
+        if len(values) > _LONGEST_TABLE and (index := _in_two_loops(values, variable)):
+            return index
         return Index(0, (f"{self.table(values)}[{variable}]",))
 
     def table(self, values: Array) -> str:
@@ -178,6 +181,17 @@ def plan_concat(op: Concat, parts: Sequence[TensorType]) -> CopyPlan:
         copy = Copy(output.elements // rows, plan.index(spans.first, "y", is_taken), operand=index)
         plan.branches.append(Branch(_not_among(plan, ~is_taken) if index + 1 < len(parts) else "", (copy,)))
     return plan
+
+
+def _in_two_loops(values: Array, variable: str) -> Index | None:
+    """If the variable counts through two axes, as the rows of a transposed batch of sequences do."""
+    steps = np.diff(values)
+    count, start, inner = int((steps != steps[0]).argmax()) + 1, int(values[0]), int(steps[0])
+    outer, (laps, places) = int(values[count]) - start, np.divmod(np.arange(len(values)), count)
+    if not np.array_equal(values, start + outer * laps + inner * places):
+        return None
+    terms = ((outer, "/"), (inner, "%"))
+    return Index(start, tuple(f"{n} * (int)((unsigned){variable} {sign} {count}u)" for n, sign in terms if n))
 
 
 def _not_among(plan: CopyPlan, is_among: Array) -> str:

@@ -23,15 +23,17 @@ def recurrent(layer: Layer) -> list[Tensor]:
     if layer.has(7) or (layer.has(4) and (layer.constant(4) != x.shape[1]).any()):
         raise InputError("Peepholes and packed sequences are not supported. Export it with sequences of one length.")
     reverses = layer.choice("direction", {"forward": [False], "reverse": [True], "bidirectional": [False, True]})
-    directions = [_run(layer, x, index, reverse) for index, reverse in enumerate(reverses)]
-    return [joined(layer, list(parts), -3) for parts in zip(*directions, strict=True)]
+    sequences, *lasts = zip(*(_run(layer, x, index, reverse) for index, reverse in enumerate(reverses)), strict=True)
+    # Exporters put the directions side by side again, and then these moves cancel.
+    by_direction = layer.reshape(joined(layer, sequences, 2), (*x.shape[:2], len(reverses), -1))
+    return [transposed(layer, by_direction, (1, 2, 0, 3)), *(joined(layer, parts, 0) for parts in lasts)]
 
 
 def _run(layer: Layer, x: Tensor, direction: int, reverse: bool) -> list[Tensor]:
-    """The hidden state at each step and the last states, each with an axis for the direction."""
+    """The hidden state at each step, then the last states with an axis for the direction."""
     step, defaults, gates = _KINDS[layer.code]
     from_input, from_hidden = (in_order(layer.constant(index)[direction], gates) for index in (1, 2))
-    (batch, steps, _), (width, units) = x.shape, from_hidden.shape
+    batch, (width, units) = x.shape[0], from_hidden.shape
     biases = layer.constant(3)[direction].reshape(2, width) if layer.has(3) else np.zeros((2, width), np.float32)
     names = layer.attribute("activations", defaults * 2)[direction * len(defaults) :][: len(defaults)]
     if not {str(name).lower() for name in names} <= ACTIVATIONS.keys():
@@ -47,10 +49,7 @@ def _run(layer: Layer, x: Tensor, direction: int, reverse: bool) -> list[Tensor]
     )
     states = [_initial(layer, index, direction, (batch, units)) for index in (5, 6)[: 1 + (layer.code == "LSTM")]]
     sequence, states = cell.run(step, x, states, reverse)
-    return [
-        layer.reshape(transposed(layer, sequence, (1, 0, 2)), (steps, 1, batch, units)),
-        *(layer.reshape(each, (1, batch, units)) for each in states),
-    ]
+    return [sequence, *(layer.reshape(each, (1, batch, units)) for each in states)]
 
 
 def _initial(layer: Layer, index: int, direction: int, shape: tuple[int, int]) -> Tensor:
