@@ -7,6 +7,7 @@ from aotc.ops.indexing import MirrorPad, Repeat, Tile
 from aotc.ops.movement import Concat, Pad, Slice, Transpose
 from tests.support.kernel_tester import check_kernels
 from tests.support.movements import KINDS, random_movement
+from tests.support.passes import graph_of
 from tests.support.running import assert_compiles_exactly
 
 
@@ -52,3 +53,10 @@ def test_chains_of_copies_under_the_planner():
             x = builder.add(op, *[x] * (2 if isinstance(op, Concat) else 1))
         outputs[f"y{chain}"] = builder.add(Slice(starts=(0, 0, 0, 1), shape=(*x.shape[:3], 1)), x)
     assert_compiles_exactly(builder.finish(outputs))
+
+
+def test_the_rows_of_a_long_transposed_batch_need_no_table():
+    built = assert_compiles_exactly(
+        graph_of("input %x: int8[3,300,4]  %y = transpose(%x, permutation=(1, 0, 2))  output %y")
+    )
+    assert "table0" not in built.files["net.c"]

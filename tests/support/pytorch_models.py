@@ -47,6 +47,15 @@ class Streaming(nn.Module):
         return self.mean * 2
 
 
+class Projected(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm, self.gru = nn.LSTM(4, 8, proj_size=3, batch_first=True), nn.GRU(3, 5, batch_first=True)
+
+    def forward(self, x):
+        return self.gru(self.lstm(x)[0])[0][:, -1]
+
+
 class Flexible(nn.Module):
     """Its weights are views of one tensor, at an offset and across its strides."""
 
@@ -119,6 +128,7 @@ _IMAGE, _TOKENS = [(1, 3, 12, 12)], [(1, 5, 8)]
 _FLOAT = FAMILIES | {
     "residual": lambda: (Residual(), _IMAGE),
     "streaming": lambda: (Streaming(), [(1, 2)]),
+    "projected": lambda: (Projected(), [(1, 13, 4)]),
     "flexible": lambda: (Flexible(), [(2, 3, 4)]),
     "unsupported": lambda: (Unsupported(), [(1, 4)]),
 }
