@@ -98,6 +98,9 @@ def _refuse_unknown_keys(
         case msgspec.inspect.VarTupleType(item_type=each), list() as items:
             for item in items:
                 _refuse_unknown_keys(item, each, prefix)
+        case msgspec.inspect.DictType(value_type=each), dict() as table:
+            for key, item in table.items():
+                _refuse_unknown_keys(item, each, f"{prefix}{key}.")
         case msgspec.inspect.DataclassType(fields=fields), dict() as table:
             known = {field.name: field.type for field in fields if field.name not in reserved}
             for key, item in table.items():

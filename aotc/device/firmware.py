@@ -8,7 +8,8 @@ from aotc.device.model import Interface
 from aotc.device.templates import TEMPLATES, render, verbatim, write_files
 from aotc.device.toolchain import Toolchain
 from aotc.errors import BudgetError, InputError, ToolError
-from aotc.targets.boards import Board, Region
+from aotc.targets.boards import Board
+from aotc.targets.memories import Region
 
 LINKER_SCRIPT = "link.ld"
 

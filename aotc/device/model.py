@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from aotc.targets.boards import Region
+from aotc.targets.memories import Region
 
 Case = Sequence[bytes]  # the bytes of each input, or of each output, of one inference
 

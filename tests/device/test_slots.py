@@ -27,8 +27,9 @@ from aotc.device.toolchain import STRICT_C, find_toolchain
 from aotc.ir import State, Tensor
 from aotc.ops.binary import Add
 from aotc.ops.reference import Reference
-from aotc.targets.boards import Region, stand_in
+from aotc.targets.boards import stand_in
 from aotc.targets.cores import find_target
+from aotc.targets.memories import Region
 from tests.support.commands import aotc_command, saved
 from tests.support.fuzz import fuzz, mutate
 from tests.support.graphs import Network, random_inputs

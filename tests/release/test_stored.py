@@ -14,7 +14,8 @@ from aotc.device.protocol import Decoder
 from aotc.frontend.text import parse
 from aotc.ops.fused import stages_of
 from aotc.rigs import read_rig
-from aotc.targets.boards import Arduino, Region, find_board
+from aotc.targets.boards import Arduino, find_board
+from aotc.targets.memories import Memory, Region
 from tests.release import samples, sessions
 from tests.support.tools import require
 
@@ -53,7 +54,7 @@ def test_settings_and_rigs(release):
 def test_boards(release):
     board, sketch = (find_board(release / f"lab/{name}.toml") for name in ("board", "arduino"))
     assert (board.description, board.tested, board.target.name) == ("A board of one's own", "in the lab", "cortex-m4")
-    assert (board.flash, board.ram) == (Region(0x1000, 0x10_0000), Region(0x2000_0000, 0x1_0000))
+    assert (board.flash, board.ram) == (Memory(0x1000, 0x10_0000), Memory(0x2000_0000, 0x1_0000))
     assert (board.vectors, board.clock_hz, board.baud, board.counter) == (Region(0, 0x400), 25_000_000, 57600, "ticks")
     assert (board.port, board.qemu) == (("cmsdk_uart.c", "systick_counter.c"), ("-M", "mps2-an386"))
     assert board.defines == {"UART_BASE": 0x4000_4000, "UART_RX_IRQ": 0}

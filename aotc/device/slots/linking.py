@@ -16,8 +16,8 @@ from aotc.device.templates import render, write_files
 from aotc.device.toolchain import find_toolchain
 from aotc.errors import BudgetError, InputError
 from aotc.options import parse_bytes
-from aotc.targets.boards import Region
 from aotc.targets.cores import Architecture, Target
+from aotc.targets.memories import Region
 
 _C_TYPES = {ctypes.c_uint32: "uint32_t", ctypes.c_int32: "int32_t", ctypes.c_float: "float"}
 

@@ -2,27 +2,16 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 from pathlib import Path
 
 from aotc.errors import InputError, naming, unknown
 from aotc.records import Count, read_versioned, to_record
 from aotc.targets.cores import TARGETS, Architecture, Target, find_target
+from aotc.targets.memories import Memory, Region
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _SHIPPED = Path(__file__).resolve().parent
-
-
-@dataclass(frozen=True)
-class Region:
-    origin: Count
-    bytes: Count
-
-    def __post_init__(self) -> None:
-        if not self.bytes or self.origin + self.bytes > 1 << 32:
-            raise InputError(f"{self.bytes} bytes at {self.origin:#x} is not a region of a 32-bit memory map.")
-
-    def holds(self, other: "Region") -> bool:
-        return self.origin <= other.origin and other.origin + other.bytes <= self.origin + self.bytes
 
 
 @dataclass(frozen=True)
@@ -41,8 +30,9 @@ class Board:
     name: str
     directory: Path  # where the files of `port` are looked for first
     target: Target
-    flash: Region
-    ram: Region
+    flash: Memory  # where code and constants go unless they name a section
+    ram: Memory  # and likewise the arena and the stack
+    memories: dict[str, Memory] = field(default_factory=dict)  # any others, by name
     vectors: Region | None = None
     description: str = ""
     tested: str = "by its author"
@@ -60,6 +50,18 @@ class Board:
             raise InputError("baud must be positive, and it, clock_hz and each define must fit in 32 bits.")
         if names := [name for name in self.defines if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)]:
             raise InputError(f"The define {names[0]!r} is not a C identifier.")
+        for name in self.memories:
+            if name in ("flash", "ram", "vectors", "slot") or not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+                raise InputError(f"A memory cannot be named {name!r}. Use a new name in lower case, such as dtcm.")
+        for (name, memory), (other, second) in combinations(self.all_memories.items(), 2):
+            if other in self.memories and memory.overlaps(second):
+                raise InputError(f"The memories {name} and {other} overlap. Check their origins and sizes.")
+        if not (self.flash.mapped and self.ram.mapped):
+            raise InputError("flash and ram must be mapped. List a memory that is not under [memories.NAME].")
+
+    @property
+    def all_memories(self) -> dict[str, Memory]:
+        return {"flash": self.flash, "ram": self.ram, **self.memories}
 
     @property
     def is_shipped(self) -> bool:
@@ -99,7 +101,7 @@ def shipped_boards() -> list[Board]:
 def stand_in(target: Target) -> Board:
     """What a model is run on when only a core is named."""
     if target.architecture is Architecture.HOST:
-        anywhere = Region(0, 1 << 32)
+        anywhere = Memory(0, 1 << 32)
         return Board("host", _SHIPPED, target, anywhere, anywhere, port=("stdio.c",), counter="")
     return replace(find_board(target.stand_in), target=target)
 
