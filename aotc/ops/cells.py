@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -36,10 +37,12 @@ def _logistic(x: Array) -> Array:
 @dataclass(frozen=True, kw_only=True)
 class Cell(Op):
     means_real_numbers = True
+    share_powers: ClassVar[range] = range(-12, -11 + MOST_HEADROOM)  # of two, that a scale can be
+    state_powers: ClassVar[range]
 
     @requires("The shares are alike: float32 as the state is, or int16 with a power of two from 2**-12 to 2**-8.")
     def _shares_are_alike(self, gates: TensorType, recurrent: TensorType, state: TensorType) -> bool:
-        is_fixed_point = _is_fixed_point(gates, range(-12, -11 + MOST_HEADROOM))
+        is_fixed_point = _is_fixed_point(gates, self.share_powers)
         return gates == recurrent and (are_floats(gates) if are_floats(state) else is_fixed_point)
 
     @staticmethod
@@ -67,6 +70,7 @@ class LstmCell(Cell):
     """
 
     name = "lstm_cell"
+    state_powers = range(-20, -2)
     scale: float = 0.0
     zero_point: int = 0
     dtype: DType = DType.INT8
@@ -74,7 +78,7 @@ class LstmCell(Cell):
 
     @requires("The cell state is a matrix: float32, or int16 with a scale that is a power of two from 2**-20 to 2**-3.")
     def _cell_is_fixed_point(self, gates: TensorType, recurrent: TensorType, cell: TensorType) -> bool:
-        return cell.rank == 2 and (are_floats(cell) or _is_fixed_point(cell, range(-20, -2)))
+        return cell.rank == 2 and (are_floats(cell) or _is_fixed_point(cell, self.state_powers))
 
     @requires("Both shares of the gates are four times as wide.")
     def _gates_fit(self, gates: TensorType, recurrent: TensorType, cell: TensorType) -> bool:
@@ -143,11 +147,12 @@ class GruCell(Cell):
     """
 
     name = "gru_cell"
+    state_powers = range(-15, -7)
     resets: bool = True
 
     @requires("The state is a matrix: float32, or int16 with a scale that is a power of two from 2**-15 to 2**-8.")
     def _state_is_fixed_point(self, gates: TensorType, recurrent: TensorType, state: TensorType) -> bool:
-        return state.rank == 2 and (are_floats(state) or _is_fixed_point(state, range(-15, -7)))
+        return state.rank == 2 and (are_floats(state) or _is_fixed_point(state, self.state_powers))
 
     @requires("Both shares are as wide as the state for each gate.")
     def _gates_fit(self, gates: TensorType, recurrent: TensorType, state: TensorType) -> bool:

@@ -14,6 +14,7 @@ from aotc.ir import Graph
 from aotc.progress import Progress
 from aotc.quantize.calibration.account import Account
 from aotc.quantize.calibration.batches import Sweep
+from aotc.quantize.calibration.cells import with_cells
 from aotc.quantize.calibration.channels import spans
 from aotc.quantize.calibration.equalizing import equalized
 from aotc.quantize.calibration.judging import Verdict, coarse_inputs, doubts, layer_accounts, shortfall
@@ -44,7 +45,7 @@ class Request:
 
 
 def check_is_float(graph: Graph) -> None:
-    computed = (x for node in normal_form(graph).nodes for x in node.outputs)
+    computed = (x for node in normal_form(graph).walk() for x in node.outputs)
     if any(x.type.quant for x in (*graph.sources, *computed)):
         raise InputError("This model is already quantized. Leave --calibrate out.")
 
@@ -56,7 +57,7 @@ def calibrate(graph: Graph, cases: Cases, request: Request, progress: Progress |
         return lambda share: progress((index + share) / _STAGES) if progress else None
 
     check_cases(cases, graph.inputs)
-    floats = normal_form(graph)
+    floats = with_cells(normal_form(graph))
     _precisions(Network(floats, request.byte_inputs, request.byte_outputs), request)  # a wrong name is told at once
     with np.errstate(all="ignore"):  # what is not finite is refused where it matters
         everything, scalable = Sweep(cases, np.arange(len(cases)), stage(0)), list(spans(floats, request.byte_inputs))
@@ -68,9 +69,8 @@ def calibrate(graph: Graph, cases: Cases, request: Request, progress: Progress |
         network = Network(balanced, request.byte_inputs, request.byte_outputs)
         seen = histograms(network, replace(typical, progress=stage(1)))
         sample = replace(typical, progress=stage(2)).sample(network.graph)
-        pairing = Pairing(
-            network, {group: each.targets(network.response(group)) for group, each in seen.items()}, sample
-        )
+        targets = {group: each.targets(network.response(group), group.powers) for group, each in seen.items()}
+        pairing = Pairing(network, targets, sample)
         search = Search(pairing)
 
         (start, free), aim = _precisions(network, request), request.goal
@@ -107,8 +107,7 @@ def _precisions(network: Network, request: Request) -> tuple[dict[Layer, Precisi
     named = {layer: each for name, each in request.precisions.items() if name for layer in network.named(name)}
     start, free = {}, []
     for layer in network.layers:
-        precision = layer.fixed or named.get(layer) or everywhere or Precision.INT8
-        start[layer] = Precision.INT8 if precision is Precision.INT4 and not layer.has_weights else precision
+        start[layer] = layer.nearest(layer.fixed or named.get(layer) or everywhere or layer.usual)
         if not (layer.fixed or layer in named or (everywhere and request.min_snr is None)):
             free.append(layer)
     return start, free

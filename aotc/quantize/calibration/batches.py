@@ -1,24 +1,27 @@
 """Runs a graph on many cases at once, with the same result whatever order a machine adds in."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from aotc.data import Cases
 from aotc.ir import Array, Graph, Node, Op, Shape, Tensor, Value
+from aotc.ops.cells import Cell
 from aotc.ops.linear import Dense, Linear
+from aotc.ops.loop import Loop
 from aotc.ops.matmul import MatMul
-from aotc.ops.movement import Reshape
+from aotc.ops.movement import Concat, Reshape, Slice, Transpose
 from aotc.ops.reference import apply
 from aotc.progress import Progress
 from aotc.quantize.calibration.floats import has_float_weights, is_float
 
-Values = dict[Tensor, Array]  # each with a leading axis of cases
+Values = dict[Tensor, Array]  # each with a leading axis of cases, or in a loop of each case's steps in turn
 
 _BATCH_ELEMENTS = 1 << 21  # of all the tensors together
 _SAMPLE_ELEMENTS = 1 << 24
 _LEAST_SAMPLE, _MOST_SAMPLE = 8, 256
+_STRETCH = 64  # cases in a row, in the sample of a model with state
 _EXACT_BITS = 53  # of float64
 
 
@@ -31,7 +34,9 @@ class Sweep:
     progress: Progress | None = None
 
     def size_for(self, graph: Graph) -> int:
-        return max(1, _BATCH_ELEMENTS // _elements(graph))
+        """Each batch takes a loop through all its steps, so there it pays to have few."""
+        has_loops = any(node.op.bodies for node in graph.nodes)
+        return max(1, (_SAMPLE_ELEMENTS if has_loops else _BATCH_ELEMENTS) // _elements(graph))
 
     def batches(self, graph: Graph, size: int | None = None) -> Iterator[Values]:
         """Every tensor of a few cases at a time. For a model with state, the cases are one sequence."""
@@ -39,36 +44,133 @@ class Sweep:
         for start in range(0, len(self.chosen), size):
             numbers = self.chosen[start : start + size]
             inputs = {x: array[numbers] for x, array in zip(graph.inputs, self.cases.arrays, strict=True)}
-            if graph.states:
-                steps = []
-                for index in range(len(numbers)):
-                    steps.append(run(graph, {x: array[index, None] for x, array in inputs.items()} | state))
-                    state = {each.current: steps[-1][each.next] for each in graph.states}
-                yield _joined(steps)
-            else:
-                yield run(graph, inputs)
+            values = run(graph, inputs | state, sequences=1)
+            state = {each.current: values[each.next][-1:] for each in graph.states}
+            yield values
             if self.progress:
                 self.progress((start + len(numbers)) / len(self.chosen))
 
-    def sample(self, graph: Graph) -> Values:
-        """Every tensor of as many cases as can be held, from all over the data."""
+    def sample(self, graph: Graph) -> "Sample":
+        """As many cases as can be held, from all over the data."""
         count = min(len(self.chosen), int(np.clip(_SAMPLE_ELEMENTS // _elements(graph), _LEAST_SAMPLE, _MOST_SAMPLE)))
-        places = np.arange(count) * len(self.chosen) // count
-        if not graph.states:
-            return _joined(list(Sweep(self.cases, self.chosen[places]).batches(graph)))
-        return _joined([step for place, step in enumerate(self.batches(graph, 1)) if place in places])
+        length = min(count, _STRETCH) if graph.states else 1
+        starts = np.arange(count // length) * len(self.chosen) // (count // length)
+        places = (starts[:, None] + np.arange(length)).ravel()
+        if graph.states:
+            parts = [step for place, step in enumerate(self.batches(graph, 1)) if place in places]
+        else:
+            parts = list(Sweep(self.cases, self.chosen[places]).batches(graph))
+        return Sample({x: np.concatenate([part[x] for part in parts]) for x in parts[0]}, len(starts), length)
 
 
-def run(graph: Graph, sources: Values) -> Values:
+@dataclass(frozen=True)
+class Sample:
+    """Every tensor of the float model, on stretches of cases that follow each other."""
+
+    values: Values
+    stretches: int
+    length: int
+
+    def __getitem__(self, x: Tensor) -> Array:
+        return self.values[x]
+
+    @property
+    def elements_in_a_case(self) -> int:
+        return sum(each.size for each in self.values.values()) // (self.stretches * self.length)
+
+    def of_about(self, cases: int) -> "Sample":
+        count = int(np.clip(cases // self.length, 1, self.stretches))
+        places = np.arange(count) * self.stretches // count
+        values = {x: _apart(each, self.stretches)[places].reshape(-1, *x.shape) for x, each in self.values.items()}
+        return Sample(values, count, self.length)
+
+
+def run(graph: Graph, sources: Values, sequences: int) -> Values:
+    """A model with state takes the cases as so many sequences, and only the first state of each from `sources`."""
+    if not graph.states:
+        return _run_once(graph, sources)
+    return _run_in_steps(graph, sources, {each.current: each.next for each in graph.states}, sequences)
+
+
+def _run_once(graph: Graph, sources: Values) -> Values:
     values = {x: sources[x] for x in graph.sources}
     for node in graph.nodes:
-        values.update(zip(node.outputs, evaluate(node, values), strict=True))
+        values |= computed(node, values)
     count = len(values[graph.sources[0]])
     return values | {x: np.broadcast_to(x.data, (count, *x.shape)) for x in graph.results if x.data is not None}
 
 
-def evaluate(node: Node, values: Values) -> Sequence[Array]:
-    count = len(next(iter(values.values())))
+def _run_in_steps(
+    graph: Graph, sources: Values, carried: Mapping[Tensor, Tensor], sequences: int, reverse: bool = False
+) -> Values:
+    given, order = {x: _apart(sources[x], sequences) for x in graph.sources}, -1 if reverse else 1
+    state, steps = {x: given.pop(x)[:, 0] for x in carried}, list[Values]()
+    for time in range(len(sources[graph.sources[0]]) // sequences)[::order]:
+        steps.append(_run_once(graph, {x: each[:, time] for x, each in given.items()} | state))
+        state = {x: steps[-1][result] for x, result in carried.items()}
+    return {
+        x: np.stack([_apart(step.pop(x), sequences) for step in steps[::order]], 1).reshape(-1, *x.shape)
+        for x in list(steps[0])
+    }
+
+
+def computed(node: Node, values: Values) -> Values:
+    """Its results, and for a loop every tensor of the body too."""
+    if type(loop := node.op) is not Loop:
+        return dict(zip(node.outputs, _evaluate(node, values), strict=True))
+    count, (stacked, carried) = _count(node, values), loop.body_outputs
+    nexts = dict(zip(loop.body_inputs.carried, carried, strict=True))
+    inner = _run_in_steps(loop.body, body_inputs(node, values), nexts, count, loop.reverse)
+    sequences = (_apart(inner[x], count).swapaxes(1, 2) for x in stacked)
+    lasts = (_apart(inner[x], count)[:, 0 if loop.reverse else -1] for x in carried)
+    return inner | dict(zip(node.outputs, (*sequences, *lasts), strict=True))
+
+
+def body_inputs(node: Node, values: Values) -> Values:
+    """At every step of a loop, as if what it carries never changed."""
+    loop = node.op
+    assert isinstance(loop, Loop)
+    operands = loop.split_operands(_for_each_case(node, values))
+    steps = [each.swapaxes(1, 2) for each in operands.sliced]
+    steps += [each.repeat(loop.steps, 0) for each in (*operands.carried, *operands.invariant)]
+    return {x: each.reshape(-1, *x.shape) for x, each in zip(loop.body.inputs, steps, strict=True)}
+
+
+def _apart(values: Array, sequences: int) -> Array:
+    return values.reshape(sequences, -1, *values.shape[1:])
+
+
+def _count(node: Node, values: Values) -> int:
+    return len(next((values[x] for x in node.inputs if x.data is None), next(iter(values.values()))))
+
+
+def _for_each_case(node: Node, values: Values) -> list[Array]:
+    count = _count(node, values)
+    return [values[x] if x.data is None else np.broadcast_to(x.data, (count, *x.shape)) for x in node.inputs]
+
+
+def _all_at_once(node: Node, values: Values) -> Sequence[Array] | None:
+    """The results of those operators that are as easily given an axis of cases."""
+    op, operands = node.op, _for_each_case(node, values)
+    x, count = operands[0], len(operands[0])
+    if type(op) is Reshape:
+        return [x.reshape(count, *op.shape)]
+    if type(op) is Transpose:
+        return [x.transpose(0, *(axis + 1 for axis in op.permutation))]
+    if type(op) is Slice:
+        return [x[np.ix_(range(count), *op.indices)]]
+    if type(op) is Concat:
+        return [np.concatenate(operands, op.axis % (x.ndim - 1) + 1)]
+    if isinstance(op, Cell):
+        rows = (each.reshape(-1, each.shape[-1]) for each in operands)
+        return [_apart(each.data, count) for each in apply(op, *map(_value, node.inputs, rows))]
+    return None
+
+
+def _evaluate(node: Node, values: Values) -> Sequence[Array]:
+    if results := _all_at_once(node, values):
+        return results
+    count = _count(node, values)
     operands = [values[x] if x.data is None else x.data for x in node.inputs]
     if has_float_weights(node):
         operands = _on_grids(node, *operands)
@@ -76,8 +178,6 @@ def evaluate(node: Node, values: Values) -> Sequence[Array]:
         bits, depths = _exact_bits(op.depth_of(*node.input_types)), (-1 - op.transpose_a, op.transpose_b - 2)
         operands = [_rounded(data, (axis,), bits) for data, axis in zip(operands, depths, strict=True)]
     given = list(zip(node.inputs, operands, strict=True))
-    if type(node.op) is Reshape and not node.inputs[0].is_constant:
-        return [operands[0].reshape(count, *node.op.shape)]
     if _takes_any_batch(node.op, node):
         stacked = [data if x.is_constant else data.reshape(-1, *x.shape[1:]) for x, data in given]
         (result,) = apply(node.op, *map(_value, node.inputs, stacked))
@@ -99,9 +199,8 @@ def _takes_any_batch(op: Op, node: Node) -> bool:
     if x.is_constant or len(node.outputs) > 1 or output.type.rank < 2:
         return False
     if op.elementwise:
-        return output.shape[0] == 1 and all(
-            each.is_constant or each.type.rank == output.type.rank for each in node.inputs
-        )
+        firsts = {each: each.shape[0] if each.type.rank == output.type.rank else None for each in node.inputs}
+        return all(n in (None, 1) if each.is_constant else n == output.shape[0] for each, n in firsts.items())
     keeps_first_axis = op.slides_window or type(op) is Dense or bool(op.bias_axis(x.type))
     return keeps_first_axis and all(each.is_constant for each in node.inputs[1:])
 
@@ -133,9 +232,6 @@ def _rounded(data: Array, axes: Shape, bits: int) -> Array:
     return np.asarray(np.rint(data / step) * step)
 
 
-def _joined(parts: Sequence[Values]) -> Values:
-    return {x: np.concatenate([part[x] for part in parts]) for x in parts[0]}
-
-
 def _elements(graph: Graph) -> int:
-    return sum(x.type.elements for x in (*graph.sources, *graph.producers))
+    in_loops = (node.op.steps * _elements(node.op.body) for node in graph.nodes if type(node.op) is Loop)
+    return sum(x.type.elements for x in (*graph.sources, *graph.producers)) + sum(in_loops)

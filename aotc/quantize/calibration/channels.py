@@ -56,10 +56,7 @@ class Span:
 
 def spans(graph: Graph, fixed_inputs: Collection[str]) -> Iterator[Span]:
     """Each layer with weights of its own is the sink of one, which is local if there is no other way."""
-    readers, taken, done = defaultdict(list), set[Tensor](), set[Node]()
-    for node in graph.nodes:
-        for x in dict.fromkeys(node.inputs):
-            readers[x].append(node)
+    readers, taken, done = _readers(graph), set[Tensor](), set[Node]()
     layers = list(filter(has_float_weights, graph.nodes))
     for x, node in [*((node.output, node) for node in layers), *((node.inputs[0], node) for node in layers)]:
         if x not in taken and (channels := _filter_channels(node, x)).count > 1:
@@ -69,12 +66,27 @@ def spans(graph: Graph, fixed_inputs: Collection[str]) -> Iterator[Span]:
             if is_free and span.sinks and not any(each.name in fixed_inputs for each in span.stepped):
                 done.update(span.sinks)
                 yield span
-    for node in layers:
+    yield from _local_spans(graph, done)
+
+
+def _local_spans(graph: Graph, done: set[Node]) -> Iterator[Span]:
+    readers = _readers(graph)
+    for node in graph.nodes:
         x = node.inputs[0]
+        for body in node.op.bodies:
+            yield from _local_spans(body, done)
         if node not in done and _is_sink(graph, node) and (channels := _filter_channels(node, x)).count > 1:
             sinks = [each for each in readers[x] if _is_sink(graph, each) and _filter_channels(each, x) == channels]
             done.update(readers[x])
             yield Span({x: channels}, stepped=[x], sinks=sinks, is_local=True)
+
+
+def _readers(graph: Graph) -> dict[Tensor, list[Node]]:
+    readers = defaultdict(list)
+    for node in graph.nodes:
+        for x in dict.fromkeys(node.inputs):
+            readers[x].append(node)
+    return readers
 
 
 def _is_sink(graph: Graph, node: Node) -> bool:
@@ -145,7 +157,7 @@ def _linked(graph: Graph, node: Node, x: Tensor, channels: Channels, span: Span)
     if bounds := _bounds(node):
         span.ceiling = min([span.ceiling, *(abs(bound) for bound in bounds if bound)])
         return dict.fromkeys((*variables, output), channels)
-    if (axis := channels.axis(x.shape)) is None or not is_float(output):
+    if (axis := channels.axis(x.shape)) is None or not is_float(output) or op.bodies:
         return None
     if type(op) in (Arithmetic, BiasAdd):
         operation = op.operation if type(op) is Arithmetic else Operation.ADD

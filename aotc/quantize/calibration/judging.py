@@ -9,7 +9,7 @@ import numpy as np
 from aotc.data.labels import class_numbers, predicted_class
 from aotc.ir import DType, Graph
 from aotc.quantize.calibration.account import LayerAccount, OutputAccount, some
-from aotc.quantize.calibration.batches import Sweep, Values
+from aotc.quantize.calibration.batches import Sample, Sweep
 from aotc.quantize.calibration.floats import is_float
 from aotc.quantize.calibration.layers import Layer, Precision
 from aotc.quantize.calibration.pairing import Pairing
@@ -61,11 +61,11 @@ class Verdict:
         )
 
 
-def layer_accounts(search: Search, chosen: Candidate, sample: Values) -> tuple[LayerAccount, ...]:
+def layer_accounts(search: Search, chosen: Candidate, sample: Sample) -> tuple[LayerAccount, ...]:
     noises = {layer: search.noise(layer, precision) for layer, precision in chosen.precisions.items()}
     total = sum(noises.values()) or 1
     worst = [each for each in sorted(noises, key=noises.__getitem__)[-_WORST:] if noises[each] > _WORTH_A_CURE * total]
-    in_float = {(node.op, node.origins) for node in chosen.graph.nodes if is_float(node.inputs[0])}
+    in_float = {(node.op, node.origins) for node in chosen.graph.walk() if is_float(node.inputs[0])}
 
     def account(layer: Layer, precision: Precision) -> LayerAccount:
         x = layer.nodes[-1].outputs[0]

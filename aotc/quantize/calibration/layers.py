@@ -5,7 +5,7 @@ A layer's precision is that of what it reads: its inputs and its weights. It wri
 
 import fnmatch
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
@@ -13,7 +13,9 @@ import numpy as np
 
 from aotc.errors import unknown
 from aotc.ir import Array, DType, Graph, Node, Tensor
+from aotc.ops.cells import Cell
 from aotc.ops.linear import Linear
+from aotc.ops.loop import Loop
 from aotc.ops.movement import Movement, Reshape, Transpose
 from aotc.ops.plain import Arithmetic, Operation
 from aotc.ops.reduction import ExtremePosition
@@ -52,6 +54,8 @@ class Layer:
     fixed: Precision | None = None  # if it can have no other
     edge: str = ""  # "input" or "output", if it computes nothing and stands for the rounding there
     is_table: bool = False  # a function of one element
+    usual: Precision = Precision.INT8  # unless the user or the goal asks for another
+    repeats: int = 1  # in one run, as the loops around it have it
 
     @property
     def name(self) -> str:
@@ -64,7 +68,7 @@ class Layer:
 
     @property
     def multiplications(self) -> int:
-        return sum(node.op.multiplications(*node.input_types) for node in self.nodes)
+        return self.repeats * sum(node.op.multiplications(*node.input_types) for node in self.nodes)
 
     @property
     def has_weights(self) -> bool:
@@ -74,6 +78,15 @@ class Layer:
     def gives_floats(self) -> bool:
         """Whether that costs it no more than giving integers."""
         return self.is_table or self.edge == "input" or type(self.nodes[0].op) is Softmax
+
+    @property
+    def is_cell(self) -> bool:
+        return isinstance(self.nodes[0].op, Cell)
+
+    def nearest(self, precision: Precision) -> Precision:
+        """Of those that it can have."""
+        least = Precision.INT4 if self.has_weights else Precision.INT16 if self.is_cell else Precision.INT8
+        return max(precision, least, key=list(Precision).index)
 
 
 Precisions = Mapping[Layer, Precision]
@@ -86,6 +99,7 @@ class Group:
     tensors: list[Tensor]
     writers: list[Layer] = field(default_factory=list)
     readers: list[Layer] = field(default_factory=list)
+    powers: range | None = None  # of two, one of which a cell needs as their scale
 
 
 class Network:
@@ -97,12 +111,13 @@ class Network:
         self.groups: dict[Tensor, Group] = {}
         self._edges: dict[Node, tuple[str, Precision | None]] = {}
         self.graph = self._with_edges(graph, byte_inputs, byte_outputs)
-        self._masked = _masked(self.graph)
+        self.producers = {x: node for node in self.graph.walk() for x in node.outputs}
+        self._uses = Counter[Tensor]()
+        self._masked = set[Tensor]()
         self._raw = set(self.graph.inputs)  # the inputs, as they are moved and normalised
         self._roots: dict[Tensor, Tensor] = {}  # of the results of tables
         self._tables: dict[Tensor, Layer] = {}  # by their root
-        for node in self.graph.nodes:
-            self._take(node)
+        self._take_all(self.graph, [(each.current, each.next) for each in self.graph.states])
         for layer in self.layers:
             for x in layer.reads:
                 self.group(x).readers.append(layer)
@@ -110,18 +125,21 @@ class Network:
                 for x in node.outputs:
                     self.group(x).writers.append(layer)
         self._drop_idle_outputs()
+        self._suit_cells()
 
     def group(self, x: Tensor) -> Group:
         return self.groups.setdefault(x, Group([x]))
 
     def response(self, group: Group) -> Callable[[Array], Array] | None:
         """What a group's only reader makes of each value, if that is a table with one result."""
-        layer, *others = dict.fromkeys(group.readers)
+        if len(set(group.readers)) != 1:
+            return None
+        layer = group.readers[0]
         inner = Counter(x for node in layer.nodes for x in node.inputs)
         results = [
-            node.output for node in layer.nodes if layer.is_table and self.graph.uses[node.output] > inner[node.output]
+            node.output for node in layer.nodes if layer.is_table and self._uses[node.output] > inner[node.output]
         ]
-        if others or len(results) != 1:
+        if len(results) != 1:
             return None
 
         def respond(data: Array) -> Array:
@@ -167,18 +185,39 @@ class Network:
             for name, x in graph.outputs.items()
             if is_float(x) and not x.is_constant
         }
-        kept = {
-            each: edge("output", each.current.name, current(each.next), None)
-            for each in graph.states
-            if is_float(each.next) and not each.next.is_constant
-        }
         nodes = (replace(node, inputs=tuple(map(current, node.inputs))) for node in graph.nodes)
         return replace(
             graph,
-            nodes=(*first.values(), *nodes, *last.values(), *kept.values()),
+            nodes=(*first.values(), *nodes, *last.values()),
             outputs={**graph.outputs, **{name: node.output for name, node in last.items()}},
-            states=tuple(replace(each, next=kept[each].output) if each in kept else each for each in graph.states),
+            states=tuple(replace(each, next=current(each.next)) for each in graph.states),
         )
+
+    def _take_all(self, graph: Graph, carried: Iterable[tuple[Tensor, Tensor]]) -> None:
+        self._uses += graph.uses
+        self._masked |= _masked(graph)
+        for node in graph.nodes:
+            if type(node.op) is Loop:
+                self._take_loop(node, node.op)
+            else:
+                self._take(node)
+        for current, result in carried:
+            self._join(current, result)
+            for node in _accumulating(graph, current, result):
+                if layer := self.owners.get(node):
+                    layer.usual = Precision.INT16
+
+    def _take_loop(self, node: Node, loop: Loop) -> None:
+        before, carried = len(self.layers), loop.body_inputs.carried
+        for outer, inner in zip(node.inputs, loop.body.inputs, strict=True):
+            self._join(outer, inner)
+            if outer in self._raw and inner not in carried:
+                self._raw.add(inner)
+        self._take_all(loop.body, zip(carried, loop.body_outputs.carried, strict=True))
+        for outer, inner in zip(node.outputs, loop.body.results, strict=True):
+            self._join(outer, inner)
+        for layer in self.layers[before:]:
+            layer.repeats *= loop.steps
 
     def _take(self, node: Node) -> None:
         op, reads = node.op, [x for x in node.inputs if is_float(x) and not x.is_constant]
@@ -196,6 +235,10 @@ class Network:
             self._raw.add(node.output)
             for x in reads if picks else ():
                 self._join(node.output, x)
+        elif isinstance(op, Cell):
+            self._add(Layer([], reads, usual=Precision.INT16), node)
+            self._join(*node.inputs[:2])
+            self._join(node.inputs[2], node.outputs[-1])
         elif layer := self._finished_by(node):
             self._add(layer, node)
         elif (root := self._root(node, reads)) and (not picks or reads[0] in self._roots):
@@ -216,6 +259,8 @@ class Network:
         self.owners[node] = layer
 
     def _join(self, a: Tensor, b: Tensor) -> None:
+        if a.is_constant or b.is_constant:
+            return
         small, large = sorted((self.group(a), self.group(b)), key=lambda group: len(group.tensors))
         if small is not large:
             large.tensors += small.tensors
@@ -224,7 +269,7 @@ class Network:
     def _finished_by(self, node: Node) -> Layer | None:
         """The layer that can take this scaling or shifting in its stride, with no rounding before it."""
         terms = affine_terms(node)
-        before = self.graph.producers.get(terms[0]) if terms and self.graph.uses[terms[0]] == 1 else None
+        before = self.producers.get(terms[0]) if terms and self._uses[terms[0]] == 1 else None
         if not before or not (layer := self.owners.get(before)) or layer.is_table or layer.edge:
             return None
         is_bias = type(node.op) is BiasAdd and isinstance(before.op, Linear)
@@ -241,7 +286,7 @@ class Network:
         return roots.pop() if is_float(node.output) and node.output.shape == reads[0].shape else None
 
     def _has_integer_form(self, node: Node) -> bool:
-        op, before = node.op, self.graph.producers.get(node.inputs[0])
+        op, before = node.op, self.producers.get(node.inputs[0])
         if type(op) is Arithmetic and not affine_terms(node):
             return op.operation in (Operation.ADD, Operation.SUB, Operation.MUL, Operation.PRELU)
         if isinstance(op, ExtremePosition) and before and type(before.op) is Softmax:
@@ -256,6 +301,34 @@ class Network:
                 self.layers.remove(layer)
                 group.readers.remove(layer)
                 del self.owners[layer.nodes[0]]
+
+    def _suit_cells(self) -> None:
+        for node in self.graph.walk():
+            if isinstance(op := node.op, Cell):
+                shares, _, state = map(self.group, cell_representatives(node))
+                shares.powers, state.powers = op.share_powers, op.state_powers
+                for layer in state.readers:
+                    if layer.edge:  # fewer bits would only take one more step
+                        layer.usual = Precision.INT16
+
+
+def cell_representatives(node: Node) -> tuple[Tensor, Tensor, Tensor]:
+    """For each operand of a cell, which may be a constant, a tensor whose scale it must have."""
+    share = min(node.inputs[:2], key=lambda x: x.is_constant)
+    return share, share, node.outputs[-1]
+
+
+def _accumulating(graph: Graph, current: Tensor, result: Tensor) -> list[Node]:
+    """The nodes that take a state to its next value with no weights between. What they round away adds up."""
+    reached, ahead, path = {current}, {result}, []
+    for node in graph.nodes:
+        if not reached.isdisjoint(node.inputs) and not node.op.multiplications(*node.input_types):
+            reached.update(node.outputs)
+    for node in reversed(graph.nodes):
+        if node.outputs[0] in reached and not ahead.isdisjoint(node.outputs):
+            ahead.update(node.inputs)
+            path.append(node)
+    return path
 
 
 def _masked(graph: Graph) -> set[Tensor]:

@@ -2,6 +2,7 @@
 
 A product with constant weights is a `Linear` and then one `BiasAdd`, which hold whatever else scaled or shifted its
 filters, or its input past the model's own normalisation. Any other scaling or shifting is `Arithmetic` with a constant.
+A fused LSTM is a loop, and the time stage of an SVDF a convolution.
 """
 
 from collections.abc import Sequence
@@ -9,15 +10,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from aotc.ir import Array, Graph, Node, Op, Tensor
-from aotc.ops.linear import Conv, Dense, Linear
+from aotc.ir import Array, Graph, GraphBuilder, Node, Op, Tensor
+from aotc.ops.linear import Conv, Conv1D, Dense, Linear
+from aotc.ops.loop import Loop, body_of, step_of
 from aotc.ops.matmul import MatMul
 from aotc.ops.movement import Reshape, Transpose
 from aotc.ops.plain import Arithmetic, Operation
+from aotc.ops.recurrent import Lstm, Svdf, recurrent_share
 from aotc.ops.reduction import Mean
 from aotc.ops.reference import apply
 from aotc.ops.tail import BiasAdd
-from aotc.quantize.calibration.floats import affine_terms, float_constant, has_float_weights, input_channels
+from aotc.quantize.calibration.floats import affine_terms, float_constant, has_float_weights, input_channels, is_float
 
 
 def normal_form(graph: Graph) -> Graph:
@@ -53,6 +56,12 @@ class _Form:
             self._add_with_bias(linear)
             while self._take_over(linear.output):
                 pass
+        elif type(node.op) is Loop:
+            self._set(replace(node, op=replace(node.op, body=normal_form(_copied(node.op.body, node.origins)))))
+        elif type(node.op) is Lstm:
+            self.take(_as_loop(node, node.op))
+        elif type(node.op) is Svdf and is_float(node.output) and all(x.is_constant for x in node.inputs[1:]):
+            self._add_as_convolution(node, node.op)
         elif not (terms := affine_terms(node)):
             self._set(node)
         elif self._absorb(node.origins, *terms):
@@ -82,6 +91,17 @@ class _Form:
         sums, bias = replace(node.output), float_constant("bias", np.zeros(node.inputs[1].shape[0]))
         self._set(replace(node, outputs=(sums,)))
         self._set(replace(node, op=BiasAdd(axis=node.op.filter_axis(sums.type.rank)), inputs=(sums, bias)))
+
+    def _add_as_convolution(self, node: Node, op: Svdf) -> None:
+        (history, weights, bias), builder = node.inputs, GraphBuilder()
+        filters = weights.value.data.reshape(-1, op.rank, history.shape[1]).swapaxes(1, 2)
+        builder.origins, name = node.origins, node.output.name
+        sums = builder.add(Conv1D(), history, float_constant(weights.name, filters), name=name)
+        result = builder.add(BiasAdd(axis=2), sums, bias, name=name)
+        self._uses.update((sums, result, builder.nodes[0].inputs[1]))
+        for each in builder.nodes:
+            self._set(each)
+        self._set(replace(node, op=Reshape(shape=node.output.shape), inputs=(result,)))
 
     def _add_as_arithmetic(self, node: Node, x: Tensor, gains: Array, offsets: Array) -> None:
         def add(op: Op, operand: Tensor, constant: Array, result: Tensor) -> Tensor:
@@ -150,6 +170,28 @@ class _Form:
 
     def _private_producer(self, x: Tensor) -> Node | None:
         return self.producers.get(x) if self._uses[x] == 1 else None
+
+
+def _copied(body: Graph, origins: tuple[str, ...]) -> Graph:
+    """With tensors of its own, even if another loop has the same body."""
+    new = {x: replace(x) for x in (*body.inputs, *body.producers, *body.results)}
+    nodes = [
+        Node(n.op, tuple(new.get(x, x) for x in n.inputs), tuple(new[x] for x in n.outputs), n.origins or origins)
+        for n in body.nodes
+    ]
+    return body_of([new[x] for x in body.inputs], nodes, [new[x] for x in body.results])
+
+
+def _as_loop(node: Node, op: Lstm) -> Node:
+    (gates, weights, hidden, cell), body, name = node.inputs, GraphBuilder(), node.outputs[0].name
+    share = body.input(gates.name, step_of(gates.type))
+    states, given = [body.input(x.name, x.type) for x in (hidden, cell)], [] if weights.is_constant else [weights]
+    matrix = body.input(weights.name, weights.type) if given else weights
+    recurrent = body.add(recurrent_share(hidden.type), states[0], matrix, name=name)
+    results = body.add_node(op.step(hidden.type), (share, recurrent, states[1]), [name, name]).outputs
+    loop = Loop(steps=gates.shape[1], carried=2, body=body_of(body.inputs, body.nodes, (results[0], *results)))
+    outputs = node.outputs[0], Tensor(name, hidden.type), node.outputs[1]
+    return Node(loop, (gates, hidden, cell, *given), outputs, node.origins)
 
 
 def _carried(constant: Array, path: Sequence[Node], x: Tensor, axis: int) -> Array | None:

@@ -14,7 +14,7 @@ from aotc.quantize.calibration.channels import Span
 from aotc.quantize.calibration.equalizing import Spread, watched
 from aotc.quantize.calibration.floats import has_float_weights, is_float
 from aotc.quantize.calibration.layers import Group, Network
-from aotc.quantize.calibration.ranges import Histogram
+from aotc.quantize.calibration.ranges import TAIL, Histogram
 
 OUTLYING = 4  # times the peak of the other cases
 _MOST_OUTLIERS = 0.04  # any more are part of what the model must handle
@@ -51,11 +51,11 @@ class Survey:
 
 def survey(graph: Graph, spans: Sequence[Span], sweep: Sweep) -> Survey:
     spreads = {x: Spread(channels) for span in spans for x, channels in watched(span)}
-    sums = [node.output for node in graph.nodes if has_float_weights(node)]
+    sums = [node.output for node in graph.walk() if has_float_weights(node)]
     lookouts = [*filter(is_float, graph.inputs), *sums[:: -(-len(sums) // _LOOKOUTS) or 1]]
     peaks = []
     for values in _finite(graph, sweep, [*sums, *filter(is_float, graph.outputs.values())]):
-        peaks.append([np.abs(values[x]).reshape(len(values[x]), -1).max(1) for x in lookouts])
+        peaks.append([np.abs(_by_case(graph, values, x)).max(1) for x in lookouts])
         for x, spread in spreads.items():
             spread.add(values[x])
     return Survey(spreads, _outliers(np.concatenate(peaks, 1)) if lookouts else np.zeros(0, int))
@@ -64,22 +64,38 @@ def survey(graph: Graph, spans: Sequence[Span], sweep: Sweep) -> Survey:
 def histograms(network: Network, sweep: Sweep) -> dict[Group, Histogram]:
     """Of each group's values as its layers read them."""
     reads = dict.fromkeys(x for layer in network.layers for x in layer.reads)
-    found = {network.group(x): Histogram() for x in reads}
-    for values in _finite(network.graph, sweep, list(reads)):
+    reads |= dict.fromkeys(layer.nodes[0].outputs[-1] for layer in network.layers if layer.is_cell)
+    graph, remembering = network.graph, {network.group(x) for x in _after_states(network.graph)}
+    size = min(sweep.size_for(graph), -(-len(sweep.chosen) // TAIL)) if graph.states else sweep.size_for(graph)
+    found = {group: Histogram(size if group in remembering else 1) for group in map(network.group, reads)}
+    for values in _finite(graph, sweep, list(reads), size):
         for group, histogram in found.items():
-            histogram.add([values[x] for x in group.tensors if x in reads])
-    for node in network.graph.nodes:  # any row of a table may be looked up, and not just those that were
+            cases = (_by_case(graph, values, x) for x in group.tensors if x in reads)
+            histogram.add([each.reshape(1, -1) if group in remembering else each for each in cases])
+    for node in network.graph.walk():  # any row of a table may be looked up, and not just those that were
         table = node.inputs[0]
         if type(node.op) is Gather and table.data is not None and network.group(node.output) in found:
             found[network.group(node.output)].add([table.data[None]])
     return found
 
 
-def _finite(graph: Graph, sweep: Sweep, tensors: Sequence[Tensor]) -> Iterable[Values]:
+def _after_states(graph: Graph) -> set[Tensor]:
+    reached = {each.current for each in graph.states}
+    for node in graph.nodes:
+        if not reached.isdisjoint(node.inputs):
+            reached.update(node.outputs)
+    return reached
+
+
+def _by_case(graph: Graph, values: Values, x: Tensor) -> Array:
+    return values[x].reshape(len(values[graph.inputs[0]]), -1)
+
+
+def _finite(graph: Graph, sweep: Sweep, tensors: Sequence[Tensor], size: int | None = None) -> Iterable[Values]:
     done = 0
-    for values in sweep.batches(graph):
+    for values in sweep.batches(graph, size):
         for x in tensors:
-            if not (is_finite := np.isfinite(values[x]).reshape(len(values[x]), -1).all(1)).all():
+            if not (is_finite := np.isfinite(_by_case(graph, values, x)).all(1)).all():
                 raise InputError(
                     f"On calibration case {sweep.chosen[done + is_finite.argmin()]}, the float model itself has NaN or "
                     f"infinity in {x.name!r}. Check that the data is scaled as it was in training."

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from aotc.ir import Array, Graph, Node, Tensor
+from aotc.ops.loop import Loop
 from aotc.ops.plain import Arithmetic, Operation
 from aotc.ops.tail import BiasAdd
 from aotc.quantize.calibration.channels import Span, weighed_channels
@@ -16,7 +17,7 @@ class Rescaler:
         self._graph = graph
         self._constants: dict[Node, Array] = {}  # in place of each node's one constant
         self._steps: dict[tuple[Tensor, Node | None], list[Node]] = {}  # between a tensor and one reader, or all
-        self._biases = {node.inputs[0]: node for node in graph.nodes if type(node.op) is BiasAdd}
+        self._biases = {node.inputs[0]: node for node in graph.walk() if type(node.op) is BiasAdd}
 
     def constant(self, node: Node) -> Array:
         if node in self._constants:
@@ -49,6 +50,9 @@ class Rescaler:
             self._steps |= {(x, reader): steps for reader in (span.sinks if span.is_local else [None])}
 
     def graph(self) -> Graph:
+        return self._rescaled(self._graph)
+
+    def _rescaled(self, graph: Graph) -> Graph:
         nodes: dict[Node, None] = {}
 
         def operand(node: Node, x: Tensor) -> Tensor:
@@ -58,6 +62,7 @@ class Rescaler:
             nodes.update(dict.fromkeys(steps))
             return steps[-1].output if steps else x
 
-        for node in self._graph.nodes:
-            nodes[replace(node, inputs=tuple(operand(node, x) for x in node.inputs))] = None
-        return replace(self._graph, nodes=tuple(nodes))
+        for node in graph.nodes:
+            op = replace(node.op, body=self._rescaled(node.op.body)) if type(node.op) is Loop else node.op
+            nodes[replace(node, op=op, inputs=tuple(operand(node, x) for x in node.inputs))] = None
+        return replace(graph, nodes=tuple(nodes))

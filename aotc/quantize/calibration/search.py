@@ -4,15 +4,17 @@ import bisect
 import heapq
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from aotc.ir import Graph, Tensor
-from aotc.quantize.calibration.batches import run
+from aotc.ir import Graph, Tensor, Value
+from aotc.ops.reference import apply
+from aotc.quantize.calibration.batches import Values, run
 from aotc.quantize.calibration.floats import is_float
 from aotc.quantize.calibration.layers import Layer, Precision, Precisions
 from aotc.quantize.calibration.pairing import Paired, Pairing
 from aotc.quantize.calibration.quality import Deviation, worst_noise
 from aotc.quantize.pairs import fold_pairs
+from aotc.quantize.reals import Target
 
 _MOST_PROBES = 64  # beyond which neighbours are measured together, so that time grows with the model and no faster
 _PROBED_ELEMENTS = 1 << 26
@@ -45,8 +47,8 @@ class Search:
         layers = self._network.layers
         size = -(-len(layers) // _MOST_PROBES) or 1
         self._neighbours = {layer: layers[index - index % size :][:size] for index, layer in enumerate(layers)}
-        elements = sum(x.type.elements for x in pairing.sample) * min(len(layers) or 1, _MOST_PROBES)
-        self._prober = pairing.on_fewer_cases(max(_PROBED_ELEMENTS // elements, _LEAST_CASES))
+        elements = pairing.sample.elements_in_a_case * min(len(layers) or 1, _MOST_PROBES)
+        self._prober = replace(pairing, sample=pairing.sample.of_about(max(_PROBED_ELEMENTS // elements, _LEAST_CASES)))
         self._scores = [each for x in self._network.graph.outputs.values() if (each := self._scores_behind(x))]
         self._noises: dict[Step, float] = {}
         self._trials: dict[tuple[Precision, ...], list[Deviation]] = {}
@@ -57,7 +59,7 @@ class Search:
             return 0
         if (layer, precision) not in self._noises:
             together = [each for each in self._neighbours[layer] if each.fixed is not Precision.FLOAT32]
-            values = self._prober.paired(dict.fromkeys(together, precision)).values
+            values = self._prober.paired({each: each.nearest(precision) for each in together}).values
             noise = sum(Deviation(x).add(values[x], self._prober.sample[x]).noise for x in self._scores)
             self._noises.update({(each, precision): noise / len(together) for each in together})
         return self._noises[layer, precision]
@@ -72,7 +74,7 @@ class Search:
         if (key := tuple(precisions[layer] for layer in self._network.layers)) not in self._trials:
             graph, sample = self.candidate(precisions).graph, self._pairing.sample
             values, outputs = (
-                run(graph, sample),
+                run(graph, sample.values | self._states(graph), sample.stretches),
                 zip(graph.outputs.values(), self._network.graph.outputs.values(), strict=True),
             )
             self._trials[key] = [Deviation(x).add(values[x], sample[wanted]) for x, wanted in outputs]
@@ -121,6 +123,15 @@ class Search:
             if is_enough({**start, **dict(others := [each for each in taken if each != step])}):
                 taken = others
         return taken
+
+    def _states(self, folded: Graph) -> Values:
+        """Those of the sample, as the integer model stores them."""
+        states = {}
+        for floats, state in zip(self._network.graph.states, folded.states, strict=True):
+            x, data = state.current, self._pairing.sample[floats.current]
+            value = Value(floats.current.type.with_shape(data.shape), data)
+            states[x] = apply(Target.of(x).quantize, value)[0].data if x.type.quant else data
+        return states
 
     def _scores_behind(self, x: Tensor) -> Tensor | None:
         """An output, or the floats from which a label is picked."""
