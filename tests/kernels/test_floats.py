@@ -39,7 +39,7 @@ def assert_same_bits(pairs):
 
 @pytest.mark.parametrize("target", ["host", "rv32imc"])
 def test_quantize_on_both_sides_of_every_tie(target):
-    scales = [2 / 255, 1.0, 0.999, 3e-9, 7e8]
+    scales = [2 / 255, 1.0, 2.0**-15, 0.999, 3e-9, 7e8]
     ties = (np.arange(260) + 0.5) * np.float32(scales)[:, None]
     near = (ties.astype(np.float32).view(np.int32)[..., None] + np.arange(-2, 3, dtype=np.int32)).view(np.float32)
     inputs = [np.append(np.outer([1, -1], [*each.flat, *SPECIAL]), np.nan).astype(np.float32) for each in near]

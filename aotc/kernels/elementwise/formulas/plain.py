@@ -5,6 +5,7 @@ import numpy as np
 from aotc.ir import DType, Node
 from aotc.kernels.code import c_type
 from aotc.kernels.elementwise.formulas.formula import Formula, register_type, wrapping, writes
+from aotc.kernels.elementwise.formulas.fixed_point import is_a_shift, shifter
 from aotc.kernels.elementwise.formulas.quantizer import can_use_thresholds, quantizer
 from aotc.ops.conversion import Cast, Dequantize, Quantize
 from aotc.ops.fixed_point import Multiplier, Rounding
@@ -160,6 +161,9 @@ def quantize(f: Formula, op: Quantize, node: Node) -> str:
     if can_use_thresholds(op):
         function, parameters = quantizer(op, max(abs(bound - op.zero_point) for bound in f.clamp()))
         return f.saturated(f.let(f.call(function, "quantizer", parameters, x), cycles=18))
+    if is_a_shift(op):
+        function, shift = shifter(op)
+        return f.saturated(f.let(f.call(function, "fixed_point", shift, x), cycles=18))
     if op.by_reciprocal:
         steps = f"aotc_rounded({x} * {f.number('reciprocal', float(1 / scale))})"
     else:
