@@ -21,6 +21,8 @@ from aotc.ops.rescaling import BYTES
 from aotc.ops.window import Layout
 from aotc.options import Options, Several, by_name
 from aotc.passes.boundary import Wishes, adapt_boundary, slide_input, tie_states
+from aotc.passes.loops import open_loops
+from aotc.passes.lstms import expand_lstms
 from aotc.progress import Progress
 from aotc.quantize.calibration import Account, Precision, Request, calibrate, check_is_float
 
@@ -72,7 +74,7 @@ def import_fully(
         with nullcontext() if isinstance(model, Graph) else naming(model):
             check_is_float(graph)
         cases = cases_for(graph, data, options)
-        graph, account = calibrate(graph, cases, request, progress)
+        graph, account = calibrate(open_loops(expand_lstms(graph)), cases, request, progress)
         check_limits(graph)
         notes += [*cases.warnings, *account.notes]
     if (inputs, outputs) != (Wishes(), Wishes()):

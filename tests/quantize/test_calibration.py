@@ -16,7 +16,8 @@ from aotc.frontend import load
 from aotc.frontend.text import format_graph
 from aotc.ir import DType, GraphBuilder, State, Tensor, TensorType
 from aotc.ops.fused import stages_of
-from aotc.ops.linear import Dense
+from aotc.ops.linear import Dense, Linear
+from aotc.ops.matmul import MatMul
 from aotc.ops.plain import Arithmetic, Operation
 from aotc.ops.reference import evaluate
 from aotc.quantize.calibration.batches import Sweep
@@ -45,7 +46,7 @@ def held_out_decibels(model, graph):
 
 
 def weighted(graph):
-    return [node for node in graph.nodes if node.op.multiplications(*node.input_types) and node.inputs[1].is_constant]
+    return [node for node in graph.walk() if isinstance(node.op, Linear | MatMul) and node.inputs[1].is_constant]
 
 
 def saved(net, output, folder):
@@ -278,7 +279,9 @@ def test_generated_float_graphs_quantize_and_compile(precision):
     while done < 6:
         graph = random_network(rng, 0.4)
         if all(x.type.dtype is DType.FLOAT32 for x in (*graph.sources, *graph.producers)):
-            result = aotc.calibrate(graph, [rng.normal(size=(8, *x.shape)) for x in graph.inputs], precision=precision)
+            cases = [rng.normal(size=(8, *x.shape)) for x in graph.inputs]
+            goal = None if precision == "int4" else 16  # a mean of hundreds varies by less than a step of 8 bits
+            result = aotc.calibrate(graph, cases, precision=precision, min_snr=goal)
             assert all(node.inputs[1].type.quant for node in weighted(result.model))
             assert precision == "int4" or min(each.snr_db for each in result.quantization.outputs) > 15
             run_passes(result.model, PASSES, aotc.Options())

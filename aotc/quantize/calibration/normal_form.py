@@ -2,7 +2,7 @@
 
 A product with constant weights is a `Linear` and then one `BiasAdd`, which hold whatever else scaled or shifted its
 filters, or its input past the model's own normalisation. Any other scaling or shifting is `Arithmetic` with a constant.
-A fused LSTM is a loop, and the time stage of an SVDF a convolution.
+The time stage of an SVDF is a convolution.
 """
 
 from collections.abc import Sequence
@@ -12,11 +12,11 @@ import numpy as np
 
 from aotc.ir import Array, Graph, GraphBuilder, Node, Op, Tensor
 from aotc.ops.linear import Conv, Conv1D, Dense, Linear
-from aotc.ops.loop import Loop, body_of, step_of
+from aotc.ops.loop import Loop, body_of
 from aotc.ops.matmul import MatMul
 from aotc.ops.movement import Reshape, Transpose
 from aotc.ops.plain import Arithmetic, Operation
-from aotc.ops.recurrent import Lstm, Svdf, recurrent_share
+from aotc.ops.recurrent import Svdf
 from aotc.ops.reduction import Mean
 from aotc.ops.reference import apply
 from aotc.ops.tail import BiasAdd
@@ -58,8 +58,6 @@ class _Form:
                 pass
         elif type(node.op) is Loop:
             self._set(replace(node, op=replace(node.op, body=normal_form(_copied(node.op.body, node.origins)))))
-        elif type(node.op) is Lstm:
-            self.take(_as_loop(node, node.op))
         elif type(node.op) is Svdf and is_float(node.output) and all(x.is_constant for x in node.inputs[1:]):
             self._add_as_convolution(node, node.op)
         elif not (terms := affine_terms(node)):
@@ -180,18 +178,6 @@ def _copied(body: Graph, origins: tuple[str, ...]) -> Graph:
         for n in body.nodes
     ]
     return body_of([new[x] for x in body.inputs], nodes, [new[x] for x in body.results])
-
-
-def _as_loop(node: Node, op: Lstm) -> Node:
-    (gates, weights, hidden, cell), body, name = node.inputs, GraphBuilder(), node.outputs[0].name
-    share = body.input(gates.name, step_of(gates.type))
-    states, given = [body.input(x.name, x.type) for x in (hidden, cell)], [] if weights.is_constant else [weights]
-    matrix = body.input(weights.name, weights.type) if given else weights
-    recurrent = body.add(recurrent_share(hidden.type), states[0], matrix, name=name)
-    results = body.add_node(op.step(hidden.type), (share, recurrent, states[1]), [name, name]).outputs
-    loop = Loop(steps=gates.shape[1], carried=2, body=body_of(body.inputs, body.nodes, (results[0], *results)))
-    outputs = node.outputs[0], Tensor(name, hidden.type), node.outputs[1]
-    return Node(loop, (gates, hidden, cell, *given), outputs, node.origins)
 
 
 def _carried(constant: Array, path: Sequence[Node], x: Tensor, axis: int) -> Array | None:

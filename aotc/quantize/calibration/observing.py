@@ -65,7 +65,7 @@ def histograms(network: Network, sweep: Sweep) -> dict[Group, Histogram]:
     """Of each group's values as its layers read them."""
     reads = dict.fromkeys(x for layer in network.layers for x in layer.reads)
     reads |= dict.fromkeys(layer.nodes[0].outputs[-1] for layer in network.layers if layer.is_cell)
-    graph, remembering = network.graph, {network.group(x) for x in _after_states(network.graph)}
+    graph, remembering = network.graph, {network.group(x) for x in _after_feedback(network.graph)}
     size = min(sweep.size_for(graph), -(-len(sweep.chosen) // TAIL)) if graph.states else sweep.size_for(graph)
     found = {group: Histogram(size if group in remembering else 1) for group in map(network.group, reads)}
     for values in _finite(graph, sweep, list(reads), size):
@@ -79,12 +79,19 @@ def histograms(network: Network, sweep: Sweep) -> dict[Group, Histogram]:
     return found
 
 
-def _after_states(graph: Graph) -> set[Tensor]:
-    reached = {each.current for each in graph.states}
-    for node in graph.nodes:
-        if not reached.isdisjoint(node.inputs):
-            reached.update(node.outputs)
-    return reached
+def _after_feedback(graph: Graph) -> set[Tensor]:
+    """The tensors that follow from a state which is computed from itself, and so may remember for any time."""
+
+    def after(tensors: Iterable[Tensor]) -> set[Tensor]:
+        reached = set(tensors)
+        for node in graph.nodes:
+            if not reached.isdisjoint(node.inputs):
+                reached.update(node.outputs)
+        return reached
+
+    stateful = after(each.current for each in graph.states)
+    computed = after(x for node in graph.nodes if not node.op.is_plain_copy for x in node.outputs if x in stateful)
+    return after(each.current for each in graph.states if each.next in computed & after([each.current]))
 
 
 def _by_case(graph: Graph, values: Values, x: Tensor) -> Array:
