@@ -49,6 +49,7 @@ class Account:
     layers: tuple[LayerAccount, ...]
     equalized: tuple[str, ...]  # the layers that read rescaled channels
     warnings: tuple[str, ...]
+    precise: tuple[str, ...] = ()  # the layers that have more bits for the sake of their small values
 
     @property
     def summary(self) -> tuple[str, ...]:
@@ -58,6 +59,8 @@ class Account:
                 f"Left out as outliers, over {OUTLYING} times as large as the rest: case {some(self.outliers)}. "
                 "Inputs like them will be clipped."
             )
+        if self.precise:
+            lines.append(f"Kept precise, since small values matter there as much as large ones: {some(self.precise)}.")
         lines += map(str, self.outputs)
         if self.accuracy is not None:
             lines.append(f"Accuracy on those cases is {self.accuracy:.1%}, and in float {self.float_accuracy:.1%}.")

@@ -1,20 +1,20 @@
 """Runs a graph on many cases at once, with the same result whatever order a machine adds in."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from aotc.data import Cases
-from aotc.ir import Array, Graph, Node, Op, Shape, Tensor, Value
+from aotc.ir import Array, Graph, Node, Op, Tensor, Value
 from aotc.ops.cells import Cell
-from aotc.ops.linear import Dense, Linear
+from aotc.ops.linear import Dense
 from aotc.ops.loop import Loop
-from aotc.ops.matmul import MatMul
 from aotc.ops.movement import Concat, Reshape, Slice, Transpose
 from aotc.ops.reference import apply
 from aotc.progress import Progress
-from aotc.quantize.calibration.floats import has_float_weights, is_float
+from aotc.quantize.calibration.exact_sums import exact_parts
 
 Values = dict[Tensor, Array]  # each with a leading axis of cases, or in a loop of each case's steps in turn
 
@@ -22,7 +22,6 @@ _BATCH_ELEMENTS = 1 << 21  # of all the tensors together
 _SAMPLE_ELEMENTS = 1 << 24
 _LEAST_SAMPLE, _MOST_SAMPLE = 8, 256
 _STRETCH = 64  # cases in a row, in the sample of a model with state
-_EXACT_BITS = 53  # of float64
 
 
 @dataclass(frozen=True)
@@ -170,13 +169,14 @@ def _all_at_once(node: Node, values: Values) -> Sequence[Array] | None:
 def _evaluate(node: Node, values: Values) -> Sequence[Array]:
     if results := _all_at_once(node, values):
         return results
-    count = _count(node, values)
-    operands = [values[x] if x.data is None else x.data for x in node.inputs]
-    if has_float_weights(node):
-        operands = _on_grids(node, *operands)
-    elif type(op := node.op) is MatMul and is_float(node.output):
-        bits, depths = _exact_bits(op.depth_of(*node.input_types)), (-1 - op.transpose_a, op.transpose_b - 2)
-        operands = [_rounded(data, (axis,), bits) for data, axis in zip(operands, depths, strict=True)]
+    count, operands = _count(node, values), [values[x] if x.data is None else x.data for x in node.inputs]
+    if not (parts := exact_parts(node, operands)):
+        return _applied(node, operands, count)
+    first, *others = (_applied(node, each, count)[0] for each in itertools.product(*parts))
+    return [sum(others, first)]
+
+
+def _applied(node: Node, operands: Sequence[Array], count: int) -> Sequence[Array]:
     given = list(zip(node.inputs, operands, strict=True))
     if _takes_any_batch(node.op, node):
         stacked = [data if x.is_constant else data.reshape(-1, *x.shape[1:]) for x, data in given]
@@ -203,33 +203,6 @@ def _takes_any_batch(op: Op, node: Node) -> bool:
         return all(n in (None, 1) if each.is_constant else n == output.shape[0] for each, n in firsts.items())
     keeps_first_axis = op.slides_window or type(op) is Dense or bool(op.bias_axis(x.type))
     return keeps_first_axis and all(each.is_constant for each in node.inputs[1:])
-
-
-def _on_grids(node: Node, cases: Array, weights: Array) -> list[Array]:
-    """The operands of the same sums, rounded to so few bits that float64 adds their products up exactly.
-
-    Powers of two first move from the weights to the input, so that the bits are those of the greatest products.
-    """
-    assert isinstance(node.op, Linear)
-    bits = _exact_bits(weights[0].size)
-    x_axis, weights_axis = node.op.filter_axis(cases.ndim - 1) + 1, node.op.filter_axis(weights.ndim)
-    x, weights = np.moveaxis(cases, x_axis, -1), np.moveaxis(weights, weights_axis, -1)
-    depth = weights.shape[-1]
-    columns = np.abs(weights).reshape(-1, depth).max(0)
-    powers = np.ldexp(np.sign(columns), np.frexp(columns)[1])
-    groups, filters = x.reshape(len(x), -1, x.shape[-1] // depth, depth) * powers, weights / (powers + (powers == 0))
-    rounded = _rounded(groups, (1, 3), bits).reshape(x.shape), _rounded(filters, tuple(range(1, filters.ndim)), bits)
-    return [np.moveaxis(rounded[0], -1, x_axis), np.moveaxis(rounded[1], -1, weights_axis)]
-
-
-def _exact_bits(depth: int) -> int:
-    """Of each factor, for a sum of so many products."""
-    return (_EXACT_BITS - depth.bit_length()) // 2
-
-
-def _rounded(data: Array, axes: Shape, bits: int) -> Array:
-    step = np.ldexp(np.float32(1), np.maximum(np.frexp(np.abs(data).max(axes, keepdims=True))[1] - bits, -126))
-    return np.asarray(np.rint(data / step) * step)
 
 
 def _elements(graph: Graph) -> int:

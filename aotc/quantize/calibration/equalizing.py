@@ -62,9 +62,9 @@ def watched(span: Span) -> Iterator[tuple[Tensor, Channels]]:
     return ((x, span.tensors[x]) for x in tensors)
 
 
-def equalized(graph: Graph, spans: Sequence[Span], spreads: Mapping[Tensor, Spread]) -> tuple[Graph, list[str]]:
-    """Also the names of the layers that read rescaled channels."""
-    rescaler, names = Rescaler(graph), list[str]()
+def equalized(graph: Graph, spans: Sequence[Span], spreads: Mapping[Tensor, Spread]) -> tuple[Graph, list[Span]]:
+    """Also the spans that were rescaled."""
+    rescaler, rescaled = Rescaler(graph), []
     for span in spans:
         centers = _centers(span, spreads[span.sinks[0].inputs[0]])
         plain, centered = (
@@ -77,8 +77,8 @@ def equalized(graph: Graph, spans: Sequence[Span], spreads: Mapping[Tensor, Spre
         is_needed = before > _HARMFUL or not span.is_local
         if is_needed and before > after * (_WORTH_A_STEP if span.stepped else _WORTH_IT):
             rescaler.rescale(span, factors, centers)
-            names += [node.source_names[0] for node in span.sinks]
-    return rescaler.graph(), list(dict.fromkeys(names))
+            rescaled.append(span)
+    return rescaler.graph(), rescaled
 
 
 def _centers(span: Span, spread: Spread) -> Array:

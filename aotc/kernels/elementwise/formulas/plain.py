@@ -4,8 +4,8 @@ import numpy as np
 
 from aotc.ir import DType, Node
 from aotc.kernels.code import c_type
-from aotc.kernels.elementwise.formulas.formula import Formula, register_type, wrapping, writes
 from aotc.kernels.elementwise.formulas.fixed_point import is_a_shift, shifter
+from aotc.kernels.elementwise.formulas.formula import Formula, register_type, wrapping, writes
 from aotc.kernels.elementwise.formulas.quantizer import can_use_thresholds, quantizer
 from aotc.ops.conversion import Cast, Dequantize, Quantize
 from aotc.ops.fixed_point import Multiplier, Rounding
