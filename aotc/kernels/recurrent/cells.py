@@ -1,11 +1,12 @@
 """The micro-kernels of `lstm_cell` and `gru_cell`. Each computes a row, and may update the state in place."""
 
 import math
+from typing import cast
 
 from aotc.asm import Register
 from aotc.ir import Array, DType
 from aotc.kernels.contract import Job, require
-from aotc.kernels.recurrent.lanes import SAMPLE_BYTES, FixedLanes, Ties
+from aotc.kernels.recurrent.lanes import FixedLanes, Ties
 from aotc.kernels.recurrent.samples import SAMPLES_A_SIDE, signed_samples
 from aotc.kernels.recurrent.tiles import LaneMicroKernel, LaneTile
 from aotc.ops.cells import ACTIVATION_SCALE, GATE_SCALE, Cell, GruCell, LstmCell
@@ -60,19 +61,18 @@ class FixedStep(Step):
     lanes: FixedLanes
 
     def constants(self) -> Array:
-        return signed_samples()
+        return cast(type[FixedLanes], self.tile.lanes).table(signed_samples())
 
     def write(self) -> None:
         self.headroom = Cell.headroom(self.job.node.inputs[0].type)
-        self.lanes.advance(self.lanes.pointers[0], SAMPLES_A_SIDE * SAMPLE_BYTES)
+        self.lanes.advance(self.lanes.pointers[0], self.constants()[:SAMPLES_A_SIDE].nbytes)
         super().write()
 
     def logistic(self, x: Register) -> Register:
         """From a sum of shares to Q15."""
         self.lanes.saturate(x, 16, self.headroom)
         self.lanes.triple(x)
-        self.lanes.interpolate(x, self.samples, 9)
-        self.lanes.shift_right(x, 10, Ties.AWAY, plus=1 << 14)
+        self.lanes.activate(x, self.samples, 9, shift=10, plus=1 << 14)
         return x
 
     def tanh(self, x: Register, shift: int, may_pass_table: bool = True) -> Register:
@@ -84,8 +84,7 @@ class FixedStep(Step):
             self.lanes.saturate(x, 17, shift)
         elif shift:
             self.lanes.shift_left(x, shift)
-        self.lanes.interpolate(x, self.samples, 8)
-        self.lanes.shift_right(x, 8, Ties.AWAY)
+        self.lanes.activate(x, self.samples, 8, shift=8)
         return x
 
 

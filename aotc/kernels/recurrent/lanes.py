@@ -8,7 +8,7 @@ from enum import Enum, auto
 from typing import ClassVar, Self
 
 from aotc.asm import Function, InstructionSet, Register, Routine, at
-from aotc.ir import DType
+from aotc.ir import Array, DType
 from aotc.ops.fixed_point import Multiplier
 
 SAMPLE_BYTES = 2
@@ -54,10 +54,11 @@ class Lanes(ABC):
         return self.asm.constant("constant", value)
 
     @contextmanager
-    def constant(self, value: int) -> Iterator[Register]:
-        """In a general register, which must not be changed."""
+    def constant(self, value: int, into: Register | None = None) -> Iterator[Register]:
+        """In a general register, which must not be changed. Unless it has its own, that is `into` or a new one."""
         with self.asm.scope():
-            register = self._hoisted.get(value) or self.asm.constant("constant", value)
+            if not (register := self._hoisted.get(value)):
+                self.asm.set(register := into or self.asm.take("constant"), value)
             self._spent[value] += len(self.isa.set(register, value))
             yield register
 
@@ -152,6 +153,16 @@ class Ties(Enum):
 
 
 class FixedLanes(Lanes):
+    @staticmethod
+    def table(samples: Array) -> Array:
+        """The int16 samples as `activate` reads them, with an entry for each."""
+        return samples
+
+    def activate(self, x: Register, samples: Register, bits: int, shift: int, plus: int = 0) -> None:
+        """Interpolates an odd function that rises, and rounds the result."""
+        self.interpolate(x, samples, bits)
+        self.shift_right(x, shift, Ties.AWAY, plus)
+
     def saturate(self, x: Register, bits: int, shift: int = 0) -> None:
         """To a signed integer of so many bits, after a left shift that does not overflow."""
         if shift:
@@ -197,6 +208,6 @@ class FixedLanes(Lanes):
     def high_product(self, x: Register, mantissa: int) -> None:
         """Times a Q31 number of at least a half, with ties up."""
 
-    @abstractmethod
     def interpolate(self, x: Register, samples: Register, bits: int) -> None:
-        """Between int16 samples that lie `2**bits` apart on both sides of the pointer. The result keeps those bits."""
+        """Between samples that lie `2**bits` apart, on both sides of the pointer. The result keeps those bits."""
+        raise NotImplementedError

@@ -1,16 +1,18 @@
-"""Recurrent cells and SVDF, a unit at a time. One load gives two samples, and one dual product weighs them."""
+"""Recurrent cells and SVDF, a unit at a time. A word holds a sample and its slope, for one dual product."""
+
+import numpy as np
 
 from aotc.asm import Register, indexed
 from aotc.asm.armv7em import ARMV7EM
 from aotc.asm.thumb import SUFFIXES
-from aotc.ir import DType
+from aotc.ir import Array, DType
 from aotc.kernels.recurrent.cells import cell_tiles
 from aotc.kernels.recurrent.lanes import FixedLanes, Ties
 from aotc.kernels.recurrent.svdf import svdf_tiles
 
 
 class DspLanes(FixedLanes):
-    isa, spare_registers = ARMV7EM, 4
+    isa, spare_registers = ARMV7EM, 3
 
     def load_mnemonic(self, dtype: DType) -> str:
         return "ldr" if dtype is DType.INT32 else f"ldrs{SUFFIXES[dtype.size]}"
@@ -66,15 +68,22 @@ class DspLanes(FixedLanes):
         with self.constant(2 * mantissa - 2**32) as less_one:
             self.asm("smmlar", x, x, less_one, x)
 
-    def interpolate(self, x: Register, samples: Register, bits: int) -> None:
+    @staticmethod
+    def table(samples: Array) -> Array:
+        return np.stack([np.diff(samples), samples[:-1]], axis=1)
+
+    def activate(self, x: Register, samples: Register, bits: int, shift: int, plus: int = 0) -> None:
         asm = self.asm
         with asm.scope():
-            asm("asr", pair := self.take("pair"), x, bits)
-            asm("ldr", pair, indexed(samples, pair, "lsl #1", misaligned=0.5))
-            self.keep_low(x, bits)
-            asm("rsb", x, x, x, "lsl #16")
-            asm("add", x, x, 1 << bits, note="the fraction above, and its complement below")
-            asm("smuad", x, x, pair)
+            asm("asr", entry := self.take("entry"), x, bits)
+            asm("ldr", entry, indexed(samples, entry, "lsl #2"))
+            with self.constant(1 << 16) as one:
+                asm("bfi", x, one, bits, 32 - bits, note="the fraction below, and the spacing above")
+            start = self.take("start")
+            with self.constant(2 * plus + 1 << shift - 1, into=start) as half:
+                asm("add", start, half, entry, "asr #31", note="ties go away from zero")
+            asm("smlad", x, x, entry, start)
+        asm("asr", x, x, shift)
 
 
 TILES = [*cell_tiles(DspLanes), *svdf_tiles(DspLanes)]
