@@ -172,6 +172,8 @@ def _power(rewriter: Rewriter, node: Node) -> Tensor | None:
     before = _source(rewriter, x) if (x := _squared(node)) else None
     energy = _source(rewriter, before.inputs[0]) if before and before.op == _ROOT else None
     transform = _source(rewriter, energy.inputs[0]) if energy and type(energy.op) is Energy else None
+    while transform and type(transform.op) is Slice:
+        transform = _source(rewriter, transform.inputs[0])
     return energy.output if energy and transform and type(transform.op) is Rfft else None
 
 

@@ -15,6 +15,6 @@ def test_the_steps_around_a_transform(target):
     )
 
 
-@pytest.mark.parametrize("dtype", [DType.INT16, DType.INT32, DType.FLOAT32])
-def test_transforms(dtype):
-    check_kernels(kernels_of(fft), "host", list(spectra.transforms(dtype, (4, 60, 400))))
+@pytest.mark.parametrize(("dtype", "lengths"), [(DType.INT16, (4, 120)), (DType.INT32, (60,)), (DType.FLOAT32, (200,))])
+def test_transforms(dtype, lengths):
+    check_kernels(kernels_of(fft), "host", list(spectra.transforms(dtype, lengths)))

@@ -55,7 +55,7 @@ def auto_scales():
             yield layer(FftAutoScale(microfrontend=microfrontend), (3, length), DType.INT16)
 
 
-def transforms(dtype, lengths=(4, 16, 60, 64, 400, 512)):
+def transforms(dtype, lengths):
     for length in lengths:
         yield layer(Rfft(length=length), (2, length), dtype)
         yield layer(Rfft(length=length), (2, length * 5 // 8 | 1), dtype)

@@ -5,10 +5,13 @@ import numpy as np
 from aotc.frontend.composing.composer import Composer
 from aotc.frontend.composing.movement import joined, sliced
 from aotc.ir import Tensor
+from aotc.ops.matmul import MatMul
 from aotc.ops.plain import Operation
-from aotc.ops.signal.fft import Rfft
+from aotc.ops.signal.fft import Rfft, fourier_matrix, is_fft_length
 from aotc.ops.signal.frames import frames_as_rows
 from aotc.ops.signal.framing import Frame
+
+_LONGEST_MATRIX = 512  # for a length that `rfft` does not take. It then weighs a megabyte.
 
 
 def framed(layer: Composer, x: Tensor, length: int, step: int, window: Tensor | None) -> Tensor:
@@ -19,12 +22,25 @@ def framed(layer: Composer, x: Tensor, length: int, step: int, window: Tensor | 
 def transformed(layer: Composer, x: Tensor, length: int, is_one_sided: bool = True) -> Tensor:
     """Along the last axis, which is cropped or filled with zeros to `length`."""
     frames = sliced(layer, x, {x.type.rank - 1: range(min(length, x.shape[-1]))})
-    spectra = layer.add(Rfft(length=length), layer.reshape(frames, frames_as_rows(frames.shape)))
-    return layer.reshape(spectra if is_one_sided else _with_mirror_image(layer, spectra), (*x.shape[:-1], -1))
+    frames = layer.reshape(frames, frames_as_rows(frames.shape))
+    if 0 < length <= _LONGEST_MATRIX and not is_fft_length(length):
+        spectra = _by_matrix(layer, frames, length)
+    else:
+        spectra = layer.add(Rfft(length=length), frames)
+    if not is_one_sided and length > 2:
+        spectra = _with_mirror_image(layer, spectra, length)
+    return layer.reshape(spectra, (*x.shape[:-1], -1))
 
 
-def _with_mirror_image(layer: Composer, spectra: Tensor) -> Tensor:
+def _by_matrix(layer: Composer, frames: Tensor, length: int) -> Tensor:
+    bins, samples = length // 2 + 1, frames.shape[-1]
+    layer.builder.allow_constant(2 * bins * samples, 4)
+    matrix = np.array(fourier_matrix(bins, samples, length).T, np.complex64, order="C").view(np.float32)
+    return layer.add(MatMul(), layer.reshape(frames, (-1, samples)), Tensor.constant(layer.name, matrix))
+
+
+def _with_mirror_image(layer: Composer, spectra: Tensor, length: int) -> Tensor:
     """The upper bins are the conjugates of the lower ones."""
     bins, axis = layer.reshape(spectra, (*spectra.shape[:-1], -1, 2)), spectra.type.rank - 1
-    mirrored = sliced(layer, bins, {axis: range(bins.shape[axis] - 2, 0, -1)})
+    mirrored = sliced(layer, bins, {axis: range((length - 1) // 2, 0, -1)})
     return joined(layer, [bins, layer.arithmetic(Operation.MUL, mirrored, np.array([1, -1]))], axis)

@@ -18,6 +18,11 @@ def is_fft_length(length: int) -> bool:
     return 4 <= length <= MAX_LENGTH and length % 2 == 0 and radices(length // 2) is not None
 
 
+def fourier_matrix(bins: int, samples: int, length: int) -> Array:
+    """Complex, for what no FFT here computes: the first bins of a transform, from its first samples."""
+    return np.exp(-2j * np.pi * (np.outer(np.arange(bins), np.arange(samples)) % length) / length)
+
+
 def parts_of(spectra: TensorType) -> list[Slice]:
     """What takes the real parts from the results of `rfft`, and what takes the imaginary ones."""
     *frames, values = spectra.shape

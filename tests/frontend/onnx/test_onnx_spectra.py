@@ -6,7 +6,10 @@ from tests.support.onnx_models import Net
 
 
 @pytest.mark.parametrize("onesided", [0, 1])
-@pytest.mark.parametrize(("shape", "length", "has_window"), [((2, 100, 1), 32, True), ((1, 90), 20, False)])
+@pytest.mark.parametrize(
+    ("shape", "length", "has_window"),
+    [((2, 100, 1), 32, True), ((1, 90), 20, False), ((2, 50), 21, True), ((1, 40), 14, False)],
+)
 def test_stft(shape, length, has_window, onesided):
     net = Net()
     window = net.floats(length) if has_window else ""
@@ -24,7 +27,7 @@ def test_dft(opset, axis, length, onesided):
 
 @pytest.mark.parametrize(
     ("shape", "attributes", "message"),
-    [((1, 8, 2), {}, "real signal"), ((1, 8, 1), {"inverse": 1}, "inverse"), ((1, 14, 1), {}, "no prime factor but")],
+    [((1, 8, 2), {}, "real signal"), ((1, 8, 1), {"inverse": 1}, "inverse"), ((1, 514, 1), {}, "no prime factor but")],
 )
 def test_refusals(shape, attributes, message):
     net = Net()

@@ -83,13 +83,18 @@ def test_a_spectrum_as_tf_signal_writes_it(shape, moves, part):
     assert_matches(tf_spectrum(shape, [1, 32], *moves, (part,)), run_litert, atol=1e-5)
 
 
+@pytest.mark.parametrize("part", ["REAL", "IMAG"])
+@pytest.mark.parametrize("shape", [(4, 8), (2, 3, 7), (1, 2, 6, 9), (1, 8)])
+def test_a_transform_along_two_axes(shape, part):
+    assert_matches(tf_spectrum(shape, [4, 8], (part,)), run_litert, atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("model", "message"),
     [
         (lambda: transform("Rfft", (14,), 14, "int16"), "no prime factor but"),
         (lambda: transform("Rfft", (20,), 16, "int16"), "at most `length` samples"),
         (lambda: transform("Irfft", (16,), 16, "int16"), "has 18 values"),
-        (lambda: tf_spectrum((4, 8), [4, 8], ("REAL",)), "along one axis"),
         (lambda: tf_spectrum((1, 8), [1, 8]), "is complex"),
         (lambda: tf_spectrum((1, 8), [1, 8], ("NEG",), ("REAL",)), "is complex"),
         (lambda: filter_bank([0, 20], [0, 4], [4, 8]), "more bins than the 24"),
