@@ -43,7 +43,7 @@ def read_cases(
 
     If the first input is a stream along a `time_axis`, its data may also be one long recording.
     """
-    named = _named_arrays(data, inputs)
+    named = _named_arrays(data, inputs, time_axis)
     given = _match(named.by_name, inputs)
     stacked, cuts = _stack_all(given, inputs, time_axis)
     if len(counts := {len(array) for array in stacked}) > 1:
@@ -82,16 +82,20 @@ def generate_cases(inputs: Sequence[Tensor], count: int, seed: int = 0) -> Cases
     return Cases(tuple(np.stack([generate(type, i).astype(type.dtype.numpy) for i in range(count)]) for type in types))
 
 
-def _named_arrays(data: Data, inputs: Sequence[Tensor] = ()) -> Arrays:
+def _named_arrays(data: Data, inputs: Sequence[Tensor] = (), time_axis: int | None = None) -> Arrays:
     if isinstance(data, str | Path):
-        return load_arrays(Path(data), inputs[0] if len(inputs) == 1 else None)
+        return load_arrays(Path(data), inputs[0] if len(inputs) == 1 else None, time_axis)
     if isinstance(data, np.ndarray | np.generic):
         return Arrays({ONLY_ARRAY: np.asarray(data)})
     if isinstance(data, Mapping):
         return Arrays({key: np.asarray(array) for key, array in data.items()})
     paired = inputs if len(data) == len(inputs) else ()
     parts = [
-        _named_arrays(part if isinstance(part, str | Path) else np.asarray(part), paired[index : index + 1])
+        _named_arrays(
+            part if isinstance(part, str | Path) else np.asarray(part),
+            paired[index : index + 1],
+            None if index else time_axis,
+        )
         for index, part in enumerate(data)
     ]
     if len(parts) == 1:

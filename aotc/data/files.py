@@ -32,8 +32,11 @@ class Arrays:
     notes: tuple[str, ...] = ()
 
 
-def load_arrays(path: Path, tensor: Tensor | None = None) -> Arrays:
-    """CSV and raw files have no shape of their own, and take that of the input `tensor`. With none, they are labels."""
+def load_arrays(path: Path, tensor: Tensor | None = None, time_axis: int | None = None) -> Arrays:
+    """CSV and raw files have no shape of their own, and take that of the input `tensor`. With none, they are labels.
+
+    If that is a stream along a `time_axis`, a table with a line for each moment is one recording.
+    """
     with naming(path):
         contents, suffix = _read(path), path.suffix.lower()
         refuse_stand_in(contents, "data")
@@ -47,8 +50,8 @@ def load_arrays(path: Path, tensor: Tensor | None = None) -> Arrays:
             raise InputError("It is not an .npy or .npz file. Save the data with numpy.save or numpy.savez.")
         if is_text and suffix in _RAW_SUFFIXES:
             raise InputError("It is named as raw data, and holds text. End its name in .csv.")
-        read = _from_text if is_text or suffix in _TEXT_SUFFIXES else _from_raw
-        arrays = read(contents, path, tensor)
+        is_table = is_text or suffix in _TEXT_SUFFIXES
+        arrays = _from_text(contents, path, tensor, time_axis) if is_table else _from_raw(contents, path, tensor)
     return Arrays(arrays.by_name, tuple(f"In {path}, {note}" for note in arrays.notes))
 
 
@@ -98,7 +101,7 @@ def _from_numpy(contents: bytes) -> dict[str, Array]:
         raise InputError(f"numpy cannot read it ({error}). Save it again, as plain numeric arrays.") from None
 
 
-def _from_text(contents: bytes, path: Path, tensor: Tensor | None) -> Arrays:
+def _from_text(contents: bytes, path: Path, tensor: Tensor | None, time_axis: int | None) -> Arrays:
     _require_size(len(contents), MAX_TEXT_BYTES)
     try:
         table = read_table(decode(contents))
@@ -107,6 +110,11 @@ def _from_text(contents: bytes, path: Path, tensor: Tensor | None) -> Arrays:
         raise InputError(f"{error}{cure}") from None
     if tensor is None:
         return Arrays({ONLY_ARRAY: labels_in(table)}, table.notes)
+    if time_axis is not None and 1 < tensor.shape[time_axis] == tensor.type.elements / table.values.shape[1]:
+        moment = tensor.type.with_shape([size for axis, size in enumerate(tensor.shape) if axis != time_axis])
+        values, _, notes = cases_in(table, Tensor(tensor.name, moment))
+        recording = np.moveaxis(values.reshape(-1, *moment.shape), 0, time_axis)
+        return Arrays({ONLY_ARRAY: _typed(recording, named_type(path))}, notes)
     values, labels, notes = cases_in(table, tensor)
     arrays = {ONLY_ARRAY: _typed(_in_cases(values, tensor), named_type(path))}
     return Arrays(arrays if labels is None else arrays | {LABEL_KEYS[0]: labels}, notes)

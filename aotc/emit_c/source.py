@@ -2,7 +2,7 @@
 
 import zlib
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from aotc.emit_c.alike import MEMBER_BYTES
 from aotc.emit_c.layers import LayerWriter
 from aotc.emit_c.ports import aliases, input_ports, output_ports
 from aotc.emit_c.program import Program
+from aotc.emit_c.resets import reset_lines
 from aotc.emit_c.rings import FORMULA_CODE_BYTES, has_formulas
 from aotc.emit_c.schedule import REPEATS_CODE_BYTES, tabulate
 from aotc.emit_c.shared import Builds
@@ -55,7 +56,7 @@ class Emitter:
                 writer.address(tensor, f"aotc_output{i}_values") for i, tensor in enumerate(graph.outputs.values())
             ],
             "schedule": self._schedule(),
-            "initial_states": self._initial_states(),
+            "reset": self._reset(),
             "stream": self._stream(),
         }
 
@@ -156,19 +157,12 @@ class Emitter:
 
         return table(steps, "aotc_schedule") | {"repeats": None if repeats is None else table(repeats, "aotc_repeats")}
 
-    def _initial_states(self) -> list[dict[str, Any]]:
-        """Flash holds one period of each, and nothing of one that is the same byte throughout."""
-        found, heads = [], self.program.heads
+    def _reset(self) -> list[str]:
+        lines, heads = [], self.program.heads
         for index, state in enumerate(self.program.graph.states):
-            contents = state.initial.tobytes()
-            period = (contents * 2).index(contents, 1)
-            pattern = np.frombuffer(contents[:period], np.uint8)
-            copy = period > 1 and self._writer.constants.add(pattern, f"aotc_state{index}_initial", Builds.ALL)
-            offset = self.program.state_offsets[state.current]
-            found.append(
-                {"offset": offset, "nbytes": len(contents), "byte": contents[0], "copy": copy, "period": period}
-            )
-        return found + [{"offset": heads.start, "nbytes": len(heads), "byte": 0, "copy": False}] * bool(heads)
+            store = partial(self._writer.constants.add, name=f"aotc_state{index}_initial", builds=Builds.ALL)
+            lines += reset_lines(self.program.state_offsets[state.current], state.initial, store)
+        return lines + [f"AOTC_MEMSET(state + {heads.start}, 0, {len(heads)});"] * bool(heads)
 
     def _stream(self) -> dict[str, Any] | None:
         lowered = self.program.lowered

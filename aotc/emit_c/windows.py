@@ -53,8 +53,11 @@ class StateWindow:
         yield f"if (head >= {rows}) head -= {rows};"
         yield f"aotc_store_word(state + {self.head_offset}, head);"
         for source, (start, count) in zip(sources, self._refilled(), strict=True):
-            slot = f"state + {self.offset} + {table}[head + {start // nbytes} + y]"
-            yield f"for (int y = 0; y < {count // nbytes}; y++) {_copy(slot, f'{source} + y * {nbytes}', nbytes)}"
+            if count == nbytes:
+                yield _copy(f"state + {self.offset} + {table}[head + {start // nbytes}]", source, nbytes)
+            else:
+                slot = f"state + {self.offset} + {table}[head + {start // nbytes} + y]"
+                yield f"for (int y = 0; y < {count // nbytes}; y++) {_copy(slot, f'{source} + y * {nbytes}', nbytes)}"
 
     def shifting(self, sources: Sequence[str]) -> Iterator[str]:
         """Likewise for any other window. What moves from one outer index into the one before is then overwritten."""
@@ -66,8 +69,11 @@ class StateWindow:
         else:  # the state has room for whole words
             yield f"aotc_copy_words({to}, {source}, {-(-(nbytes - step) // 4)});"
         for source, (start, count) in zip(sources, self._refilled(), strict=True):
-            copy = _copy(f"state + {self.offset + start} + i * {span}", f"{source} + i * {count}", count, span)
-            yield f"for (int i = 0; i < {nbytes // span}; i++) {copy}"
+            if span == nbytes:
+                yield _copy(f"state + {self.offset + start}", source, count, start)
+            else:
+                copy = _copy(f"state + {self.offset + start} + i * {span}", f"{source} + i * {count}", count, span)
+                yield f"for (int i = 0; i < {nbytes // span}; i++) {copy}"
 
     @property
     def _index_bytes(self) -> int:
@@ -79,7 +85,8 @@ class StateWindow:
         return [(whole - newest, newest), *((0, count) for count in oldest)]
 
 
-def _copy(to: str, source: str, nbytes: int, pitch: int = 0) -> str:
-    if nbytes % 4 or pitch % 4:
+def _copy(to: str, source: str, nbytes: int, offset: int = 0) -> str:
+    """`to` is as aligned as `offset`, and `source` as `nbytes`."""
+    if nbytes % 4 or offset % 4:
         return f"AOTC_MEMCPY({to}, {source}, {nbytes});"
     return f"aotc_copy_words({to}, {source}, {nbytes // 4});"

@@ -48,6 +48,13 @@ def test_a_recording_may_have_time_last():
         aotc.run(model, recording.reshape(2, 4), hop=2, hop_axis=-1)
 
 
+@pytest.mark.parametrize(("shape", "axis"), [("1,3,2", 1), ("1,2,3", 2)])
+def test_a_table_with_a_line_for_each_moment_is_a_recording(shape, axis, tmp_path):
+    (table := tmp_path / "log.csv").write_text("a,b\n1,2\n3,4\n5,6\n7,8\n9,10\n")
+    results = aotc.run(graph_of(f"input %x: int8[{shape}]  %y = relu(%x)  output %y"), table, hop=2, hop_axis=axis)
+    assert np.moveaxis(results.outputs["y"][-1], axis, 1).tolist() == [[[3, 4], [5, 6], [7, 8]]]
+
+
 @pytest.mark.parametrize(
     ("shape", "layers", "newest"),
     [

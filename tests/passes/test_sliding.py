@@ -144,3 +144,12 @@ def test_a_window_is_a_ring_if_its_readers_find_their_rows(shape, reader, is_rin
     )
     built = assert_compiles_exactly(graph, runs=11)
     assert bool(built.program.lowered.state_rings) == is_ring
+
+
+@pytest.mark.parametrize(("axis", "stored"), [(1, 3 * 2), (2, 4 * 2)])
+def test_flash_holds_one_row_of_a_windows_initial_value(axis, stored):
+    newest = (1, 1, 3, 2) if axis == 1 else (1, 4, 1, 2)
+    initial = np.broadcast_to(np.arange(stored).reshape(newest), (1, 4, 3, 2)).ravel().tolist()
+    graph = graph_of(f"""input %x: int8{list(newest)}  state %w: int8[1,4,3,2] = {initial}
+        %all = slide(%w, %x, hop=1, axis={axis})  %y = relu(%all)  next %w = %all  output %y""")
+    assert f"net_state0_initial[{stored}]" in assert_compiles_exactly(graph, runs=5).files["net_weights.c"]
