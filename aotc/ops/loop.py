@@ -7,8 +7,9 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from aotc.ir import Array, Graph, GraphBuilder, Node, Op, Tensor, TensorType, Value, requires
+from aotc.ir import Array, Graph, GraphBuilder, Node, Op, Shape, Tensor, TensorType, Value, requires
 from aotc.ops.fused import unfuse
+from aotc.ops.movement import Reshape, Transpose
 from aotc.ops.reference import Reference, apply
 
 _T = TypeVar("_T")
@@ -36,6 +37,11 @@ def step_of(sequence: TensorType) -> TensorType:
 
 def sequence_of(step: TensorType, steps: int) -> TensorType:
     return step.with_shape((step.shape[0], steps, *step.shape[1:]))
+
+
+def swapping_batch_and_time(shape: Shape) -> Reshape | Transpose:
+    a, b, *others = shape
+    return Reshape(shape=(b, a, *others)) if 1 in (a, b) else Transpose(permutation=(1, 0, *range(2, len(shape))))
 
 
 def body_of(inputs: Sequence[Tensor], nodes: Sequence[Node], outputs: Sequence[Tensor]) -> Graph:

@@ -1,5 +1,6 @@
 """Takes out of loops what they need not do, and brings them into the form that is compiled."""
 
+import operator
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -7,8 +8,8 @@ from itertools import compress
 
 from aotc.ir import Graph, GraphBuilder, Node, Tensor
 from aotc.ops.linear import Dense
-from aotc.ops.loop import Loop, body_of, step_of
-from aotc.ops.movement import Reshape, Slice, Transpose
+from aotc.ops.loop import Loop, body_of, step_of, swapping_batch_and_time
+from aotc.ops.movement import Concat, Reshape, Slice
 from aotc.ops.tail import ACCUMULATORS
 from aotc.passes.reshapes import reshaped, unreshaped
 from aotc.passes.rewrite import Rewriter, rewrite
@@ -21,15 +22,12 @@ def open_loops(graph: Graph) -> Graph:
         if type(loop := node.op) is not Loop:
             return None
         if loop.steps == 1:
-            steps = [reshaped(rewriter, x, step_of(x.type).shape) for x in node.inputs[: loop.sliced]]
-            results = _inline(rewriter, loop.body, [*steps, *node.inputs[loop.sliced :]])
+            results = _step(rewriter, node, loop, 0)
             return [reshaped(rewriter, new, old.shape) for new, old in zip(results, node.outputs, strict=True)]
         if not any(x.is_constant for x in loop.split_operands(node.inputs).invariant):
             return None
-        body, varies = (
-            GraphBuilder(),
-            [i < loop.sliced + loop.carried or x.data is None for i, x in enumerate(node.inputs)],
-        )
+        body = GraphBuilder()
+        varies = [index < loop.sliced + loop.carried or not x.is_constant for index, x in enumerate(node.inputs)]
         pairs = zip(loop.body.inputs, node.inputs, varies, strict=True)
         results = _inline(body, loop.body, [body.input(x.name, x.type) if kept else y for x, y, kept in pairs])
         loop = replace(loop, body=open_loops(body_of(body.inputs, body.nodes, results)))
@@ -39,56 +37,76 @@ def open_loops(graph: Graph) -> Graph:
 
 
 def trim_loops(graph: Graph) -> Graph:
-    """Reads a sequence's last step from what the loop carries, then drops the results that nothing reads."""
-    graph = rewrite(graph, _last_step_as_carried)
+    """Reads the ends of a stacked sequence from elsewhere, then drops from each loop what leads to nothing."""
+    graph = rewrite(graph, _end_of_sequence)
 
     def trimmed(rewriter: Rewriter, node: Node) -> Sequence[Tensor] | None:
         if type(loop := node.op) is not Loop:
             return None
-        results, read = list(loop.body.outputs.values()), [graph.uses[each] > 0 for each in node.outputs]
-        needed = read
-        while True:  # what is carried may be needed only to compute the next value of something else
-            uses = body_of(loop.body.inputs, loop.body.nodes, list(compress(results, needed))).uses
-            used = loop.split_operands([uses[each] > 0 for each in loop.body.inputs])
-            carried = [a or b for a, b in zip(used.carried, loop.split_results(read).carried, strict=True)]
-            if needed == (needed := [*loop.split_results(read).stacked, *carried]):
-                break
-        kept = [*used.sliced, *carried, *used.invariant]
-        if all(kept) and all(needed):
+        operands, results = _needed(loop, [graph.uses[x] > 0 for x in node.outputs])
+        if all(operands + results) or not any(operands):  # a node must have an operand
             return None
-        body = body_of(list(compress(loop.body.inputs, kept)), loop.body.nodes, list(compress(results, needed)))
-        loop = replace(loop, body=body, sliced=sum(used.sliced), carried=sum(carried))
-        if not any(kept):  # a node has operands
-            return None
-        outputs = iter(
-            _add_loop(
-                rewriter,
-                replace(node, outputs=tuple(compress(node.outputs, needed))),
-                loop,
-                compress(node.inputs, kept),
-            )
-        )
-        return [next(outputs) if is_needed else old for old, is_needed in zip(node.outputs, needed, strict=True)]
+        inputs, outputs = compress(loop.body.inputs, operands), compress(loop.body.outputs.values(), results)
+        sliced, carried, _ = map(sum, loop.split_operands(operands))
+        loop = replace(loop, sliced=sliced, carried=carried, body=body_of([*inputs], loop.body.nodes, [*outputs]))
+        kept = replace(node, outputs=tuple(compress(node.outputs, results)))
+        new = dict(zip(kept.outputs, _add_loop(rewriter, kept, loop, compress(node.inputs, operands)), strict=True))
+        return [new.get(x, x) for x in node.outputs]
 
     return rewrite(graph, trimmed)
 
 
-def _last_step_as_carried(rewriter: Rewriter, node: Node) -> Tensor | None:
-    if type(node.op) is not Slice:
+def _needed(loop: Loop, are_read: list[bool]) -> tuple[list[bool], list[bool]]:
+    """Which operands and which results. What is carried may be needed only for the next value of something else."""
+    results, body = are_read, loop.body
+    while True:
+        uses = body_of(body.inputs, body.nodes, list(compress(body.outputs.values(), results))).uses
+        used, (stacked, read) = loop.split_operands([uses[x] > 0 for x in body.inputs]), loop.split_results(results)
+        if (carried := tuple(map(operator.or_, used.carried, read))) == read:
+            return [*used.sliced, *carried, *used.invariant], results
+        results = [*stacked, *carried]
+
+
+def _end_of_sequence(rewriter: Rewriter, node: Node) -> Tensor | None:
+    if type(node.op) is not Slice or (sequence := unreshaped(rewriter, x := node.inputs[0])).type.rank < 2:
         return None
-    x, sequence = node.inputs[0], unreshaped(rewriter, node.inputs[0])
-    if not (producer := rewriter.producers.get(sequence)) or type(loop := producer.op) is not Loop:
+    size = step_of(sequence.type).elements
+    for index in (0, sequence.shape[1] - 1) if node.output.type.elements == size else ():
+        is_that_run = sequence.shape[0] == 1 and node.op.contiguous_offset(x.type) == index * size
+        is_that_step = is_that_run or (x is sequence and node.op == _one_step(x, index))
+        if is_that_step and (step := _end(rewriter, sequence, index, rewriter.uses[x] == 1)):
+            return reshaped(rewriter, step, node.output.shape)
+    return None
+
+
+def _end(rewriter: Rewriter, sequence: Tensor, index: int, is_private: bool) -> Tensor | None:
+    """A loop's last step is what it carries, and its first needs no loop. Both directions may lie side by side."""
+    if not (node := rewriter.producers.get(sequence)):
         return None
-    last, step = 0 if loop.reverse else loop.steps - 1, step_of(sequence.type) if sequence.type.rank > 1 else None
-    stacked, carried = loop.split_results(list(zip(producer.outputs, loop.body.outputs.values(), strict=True)))
-    twins = [b for a, result in stacked if a is sequence for b, other in carried if other is result]
-    if not (twins and step and node.output.type.elements == step.elements):
+    is_private &= sum(rewriter.uses[x] for x in node.outputs) == 1
+    if type(node.op) is Concat and (axis := node.op.axis % sequence.type.rank) > 1:
+        parts = list(filter(None, (_end(rewriter, x, index, is_private) for x in node.inputs)))
+        return (
+            rewriter.add(Concat(axis=axis - 1), *parts, name=sequence.name) if len(parts) == len(node.inputs) else None
+        )
+    if type(loop := node.op) is not Loop or sequence not in loop.split_results(node.outputs).stacked:
         return None
-    pick = Slice(starts=(0, last, *[0] * (step.rank - 1)), shape=(step.shape[0], 1, *step.shape[1:]))
-    is_last_run = step.shape[0] == 1 and node.op.contiguous_offset(x.type) == last * step.elements
-    return (
-        reshaped(rewriter, twins[0], node.output.shape) if is_last_run or (x is sequence and node.op == pick) else None
-    )
+    position, (_, carried) = node.outputs.index(sequence), loop.split_results(node.outputs)
+    if (index == 0) == loop.reverse:
+        return dict(zip(loop.body_outputs.carried, carried, strict=True)).get(loop.body_outputs.stacked[position])
+    return _step(rewriter, node, loop, index)[position] if is_private else None
+
+
+def _one_step(sequence: Tensor, index: int) -> Slice:
+    batch, _, *others = sequence.shape
+    return Slice(starts=(0, index, *[0] * len(others)), shape=(batch, 1, *others))
+
+
+def _step(rewriter: Rewriter, node: Node, loop: Loop, index: int) -> list[Tensor]:
+    """The body's results for the first step, which reads the sequences at `index`."""
+    picks = (x if loop.steps == 1 else rewriter.add(_one_step(x, index), x) for x in node.inputs[: loop.sliced])
+    steps = [reshaped(rewriter, x, step_of(x.type).shape) for x in picks]
+    return _inline(rewriter, loop.body, [*steps, *node.inputs[loop.sliced :]])
 
 
 def straighten_loops(graph: Graph) -> Graph:
@@ -124,11 +142,8 @@ def straighten_loops(graph: Graph) -> Graph:
 
 
 def _swapped(builder: GraphBuilder, x: Tensor) -> Tensor:
-    """The first two axes."""
-    a, b, *others = x.shape
-    if 1 in (a, b):
-        return reshaped(builder, x, (b, a, *others))
-    return builder.add(Transpose(permutation=(1, 0, *range(2, x.type.rank))), x, name=x.name)
+    op = swapping_batch_and_time(x.shape)
+    return reshaped(builder, x, op.shape) if type(op) is Reshape else builder.add(op, x, name=x.name)
 
 
 def hoist_products(graph: Graph) -> Graph:

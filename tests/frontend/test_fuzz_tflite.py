@@ -11,6 +11,7 @@ from tests.support.tflite_seeds import seed_models
 pytestmark = pytest.mark.soak
 
 EXPORT = Path(__file__).parent / "tflite" / "exports" / "float_fallback_island.tflite"
+LOOP = Path(__file__).parent / "tflite" / "loops" / "keras3_masked.tflite"
 C_TOKENS = [*b'/* */ // { }; , 0x - 999 ff 00 " u'.split(), b"\r\n", b"\0", b"\xff\xfe"]
 
 
@@ -20,7 +21,7 @@ def mutate_fields(rng, contents):
     for buffer in model.buffers:
         if buffer.data is not None and buffer.data.size % 4 == 0:
             buffer.data = buffer.data.view(np.int32)
-    subgraph = model.subgraphs[0]
+    subgraph = model.subgraphs[rng.integers(len(model.subgraphs))]
     records = [subgraph, *subgraph.tensors, *(tensor.quantization for tensor in subgraph.tensors), *model.buffers]
     records += [*subgraph.operators, *(operator.builtinOptions for operator in subgraph.operators)]
     kinds = int | float | np.ndarray
@@ -70,6 +71,11 @@ def mutate_source(rng, contents):
 def test_mutated_files(tmp_path):
     outcomes = fuzz(compiling(tmp_path / "model"), [*seed_models(), EXPORT.read_bytes()], 400, mutate=mutate_file)
     assert outcomes["compiled"] > 40 and outcomes["refused"] > 40
+
+
+def test_mutated_loops(tmp_path):
+    outcomes = fuzz(compiling(tmp_path / "model"), [LOOP.read_bytes()], 40, mutate=mutate_fields)
+    assert outcomes["compiled"] > 4 and outcomes["refused"] > 4
 
 
 def test_mutated_c_arrays(tmp_path):

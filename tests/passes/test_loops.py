@@ -1,5 +1,6 @@
 import pytest
 
+import aotc.builder as b
 from aotc.passes.loops import hoist_products, open_loops, straighten_loops, trim_loops
 from tests.support.passes import assert_rewrites, assert_same_outputs, graph_of
 
@@ -65,11 +66,22 @@ def test_a_loop_keeps_only_what_leads_to_a_result_that_is_read(output, sliced, c
 
 @pytest.mark.parametrize("batch", [1, 2])
 @pytest.mark.parametrize(
-    ("reverse", "step", "is_last"), [("false", 4, 1), ("true", 0, 1), ("false", 3, 0), ("true", 4, 0)]
+    ("reverse", "step", "stacked"),
+    [("false", 4, [0]), ("true", 0, [0]), ("false", 3, [1]), ("false", 0, []), ("true", 4, [])],
 )
-def test_the_last_step_of_a_sequence_is_what_was_carried(batch, reverse, step, is_last):
+def test_the_last_step_is_what_was_carried_and_the_first_needs_no_loop(batch, reverse, step, stacked):
     graph = sums(f"%y = slice(%sums, starts=(0, {step}, 0), shape=({batch}, 1, 3)) output %y", batch, reverse=reverse)
-    assert len(loop_of(changed(trim_loops, graph)).op.body_outputs.stacked) == 1 - is_last
+    assert [len(x.op.body_outputs.stacked) for x in changed(trim_loops, graph).nodes if x.op.bodies] == stacked
+
+
+def test_the_last_step_of_both_directions_takes_one_loop():
+    xs, start = b.input("xs", (1, 5, 3), "int32"), b.input("start", (1, 3), "int32")
+    both = (
+        b.loop(lambda *x: (b.arithmetic(*x, operation="sub"),) * 2, [xs], [start], reverse=way)[0]
+        for way in (False, True)
+    )
+    graph = b.model(b.slice(b.concat(*both, axis=2), starts=(0, 4, 0), shape=(1, 1, 6)))
+    assert not loop_of(changed(trim_loops, graph)).op.body_outputs.stacked
 
 
 @pytest.mark.parametrize(("batch", "reverse"), [(1, "true"), (2, "false"), (3, "true")])

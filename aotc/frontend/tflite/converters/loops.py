@@ -12,8 +12,8 @@ from aotc.frontend.tflite.conversion import convert, convert_all
 from aotc.frontend.tflite.layer import Context, Layer, UnknownValueError, converts
 from aotc.frontend.tflite.records import Operator, StoredTensor, Subgraph
 from aotc.ir import Array, Shape, Tensor, TensorType
-from aotc.ops.loop import Loop, body_of, step_of
-from aotc.ops.movement import Reinterpret, Reshape, Slice, Transpose
+from aotc.ops.loop import Loop, body_of, step_of, swapping_batch_and_time
+from aotc.ops.movement import Reinterpret, Reshape, Slice
 from aotc.ops.reference import evaluate
 
 _DEPENDS_ON_DATA = (
@@ -33,7 +33,7 @@ class _Progression:
     stride: Array
 
     def at(self, steps: int | Array) -> Array:
-        return np.asarray(self.first + steps * self.stride, self.first.dtype)
+        return np.asarray(self.first + np.asarray(steps) * self.stride).astype(self.first.dtype)
 
     def is_from(self, first: Shape, stride: int = 0) -> bool:
         """Whether it starts so, and only its first element changes."""
@@ -261,10 +261,7 @@ def _as_stored(layer: Layer, x: Tensor, stored: StoredTensor) -> Tensor:
 
 def _swapped(layer: Layer, x: Tensor) -> Tensor:
     """Between time first, as in a list, and the batch first."""
-    a, b, *others = x.shape
-    if 1 in (a, b):
-        return layer.reshape(x, (b, a, *others))
-    return layer.add(Transpose(permutation=(1, 0, *range(2, x.type.rank))), x)
+    return layer.add(swapping_batch_and_time(x.shape), x)
 
 
 def _unreshaped(context: Context, x: Tensor) -> Tensor:

@@ -10,7 +10,8 @@ from aotc.frontend import cures
 from aotc.frontend.tflite.layer import Layer, converts
 from aotc.ir import DType, Quant, Tensor
 from aotc.ops.linear import Dense
-from aotc.ops.movement import Concat, Slice, Transpose
+from aotc.ops.loop import swapping_batch_and_time
+from aotc.ops.movement import Concat, Slice
 from aotc.ops.recurrent import Lstm, Svdf, gate_stages
 from aotc.ops.tail import BiasAdd, Requantize
 
@@ -82,11 +83,7 @@ def _check_is_plain_lstm(layer: Layer) -> None:
 def _swap_batch_and_time(layer: Layer, x: Tensor) -> Tensor:
     if x.type.rank != 3:
         raise InputError(f"Its input is {x.type}, not a batch of sequences. Export the model again.")
-    if not layer.option("time_major"):
-        return x
-    if 1 in x.shape[:2]:
-        return layer.reshape(x, (x.shape[1], x.shape[0], x.shape[2]))
-    return layer.add(Transpose(permutation=(1, 0, 2)), x)
+    return layer.add(swapping_batch_and_time(x.shape), x) if layer.option("time_major") else x
 
 
 def _stacked(layer: Layer, indices: range, x: Tensor) -> Tensor:
