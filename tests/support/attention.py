@@ -50,7 +50,7 @@ def strided_product(rng, dtype):
         **product_attributes(net, a, b, depth),
     )
     y = net.builder.add(op, a, b)
-    activation = net.pick(None, None, None, Relu(), Clamp(low=-100, high=90))
+    activation = net.pick(None, None, None, Relu(), Clamp(low=-100, high=90)) if y.type.quant else None
     return net.builder.finish({"y": net.builder.add(activation, y) if activation else y})
 
 

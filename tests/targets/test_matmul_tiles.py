@@ -3,7 +3,7 @@ import importlib
 import numpy as np
 import pytest
 
-from aotc.ir import DType, GraphBuilder, Quant, Tensor
+from aotc.ir import GraphBuilder, Quant, Tensor
 from aotc.kernels.catalogue import kernels_of
 from aotc.kernels.matmul import portable
 from aotc.ops.matmul import MatMul
@@ -16,6 +16,7 @@ MODULES = {
     "armv7em.matmul_int16": "cortex-m4",
     "helium.matmul": "cortex-m55",
     "helium.matmul_int16": "cortex-m55",
+    "helium_float.matmul": "cortex-m55",
     "rv32im.matmul": "rv32imc",
     "zve32x.matmul": "rv32imc-zve32x",
 }
@@ -31,8 +32,8 @@ def greatest_sums():
 
 @pytest.mark.parametrize("module", MODULES)
 def test_tiles_equal_the_reference(module, cases=18, seed=2):
-    factories = kernels_of(importlib.import_module(f"aotc.targets.{module}"))
-    graphs = strided_products(3 * cases, seed, DType.INT16 if "int16" in module else DType.INT8)
+    factories = kernels_of(source := importlib.import_module(f"aotc.targets.{module}"))
+    graphs = strided_products(3 * cases, seed, *source.TILES[0].activations)
     kernels = check_kernels(factories, MODULES[module], [greatest_sums(), *graphs], cases // len(factories) + 2, seed)
     walks = [each.micro.walk for each in kernels]
     for form in ([each for each in walks if each.depth_step > 1], [each for each in walks if each.column_step > 1]):

@@ -67,8 +67,12 @@ class ProductMicroKernel(MicroKernel):
     scratch_bytes: int  # for one centred vector
 
     def __init__(self, job: Job, tile: Tile) -> None:
-        self.tile, self.product = tile, job.shared(product)
-        self.walk, self.stairs = job.shared(_walk), job.shared(_staircase)
+        self.job, self.tile, self.product, self.walk = job, tile, job.shared(product), job.shared(_walk)
+
+    @property
+    def stairs(self) -> Staircase:
+        """Ask in the constructor, since it may refuse the layer."""
+        return self.job.shared(_staircase)
 
     def epilogue_constants(self) -> Array:
         raise NotImplementedError
