@@ -55,6 +55,7 @@ class Job:
     ranges: Ranges
     weight_dtype: DType | None = None  # in which to store its weights, if not as the model has them
     joins_groups: bool = False  # whether each filter is to read all channels, with zeros for those of other groups
+    runs: int = 1  # in one inference, as the loops around it have it
     _analyses: dict[Callable[["Job"], Any], Any] = field(default_factory=dict, init=False)
 
     @cached_property

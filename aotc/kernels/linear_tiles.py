@@ -69,7 +69,7 @@ class LinearTile(WindowTile):
 
 def _residual_job(job: Job) -> Job:
     first = next(index for index, stage in enumerate(job.stages) if is_one_of(stage.op, Add))
-    return Job(fuse(job.stages[first:]), job.ranges)
+    return Job(fuse(job.stages[first:]), job.ranges, runs=job.runs)
 
 
 class LinearMicroKernel(WindowMicroKernel):

@@ -149,7 +149,7 @@ class Selector:
         A node that is to go `by_rows` keeps them under any preferences.
         """
         self._by_rows = by_rows
-        covers = [_cover(Job(node, ranges), tuned) for node in nodes]
+        covers = [_cover(Job(node, ranges, runs=(runs or {}).get(node, 1)), tuned) for node in nodes]
         if stuck := [node for node, cover in zip(nodes, covers, strict=True) if not cover]:
             lines = "".join(f"\n  {node.label}: {describe(node)}" for node in stuck)
             raise InputError(f"No kernel computes these layers with these types. Quantize them to int8.{lines}")
@@ -203,7 +203,9 @@ def _cover(job: Job, tuned: Sequence[KernelFactory]) -> list[_Offers]:
         # A cut through accumulators, or before a mere clamp, never pays: it is only a last resort.
         could_pay = stages[cut - 1].output.type.dtype.size < 4 and len(stages[cut].inputs) > 1
         if could_pay or not covers:
-            head, tail = (_cover(Job(fuse(part), job.ranges), tuned) for part in (stages[:cut], stages[cut:]))
+            head, tail = (
+                _cover(Job(fuse(part), job.ranges, runs=job.runs), tuned) for part in (stages[:cut], stages[cut:])
+            )
             covers += [head + tail] if head and tail else []
     # The estimates of portable kernels know no core, so they are not held against those of tuned ones.
     covers = [cover for cover in covers if cover[0].tuned] or covers

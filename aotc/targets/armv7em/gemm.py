@@ -59,7 +59,7 @@ class DspGemm(DspProduct):
         require(tile.pixels == 1 or not filters.is_wide, "The sums fit 32 bits.")
         block = Block(tile.pixels, filters.packing, is_wide=filters.is_wide, has_offsets=self.has_offsets)
         self.blocks = blocks = -(-windows.patch_length // (2 * block.steps))
-        all_tiles = g.out_height * g.out_width * g.out_channels / FILTERS / tile.pixels
+        all_tiles = job.runs * g.out_height * g.out_width * g.out_channels / FILTERS / tile.pixels
         is_busy = all_tiles >= _LEAST_UNROLLED_TILES + blocks * block_code_bytes(block)
         self.shape = Multiply(
             block=block if filters.tiles else None,
