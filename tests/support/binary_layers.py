@@ -4,7 +4,7 @@ import numpy as np
 
 from aotc.ir import DType, Quant, Tensor, TensorType
 from aotc.ops.activations import HardSwish
-from aotc.ops.binary import Additive
+from aotc.ops.binary import Additive, Affine
 from aotc.ops.fixed_point import Rounding
 from tests.support.graphs import Network, random_values
 
@@ -36,6 +36,19 @@ def column_layer(rng, kinds, dtype=DType.INT8):
     scale = 0.1 if issubclass(kind, Additive) else 0.3 * 256 ** (dtype.size - 1)
     op = kind(scale=scale * rng.uniform(0.5, 2), zero_point=net.zero_point(dtype))
     return net.finish(net.builder.add(op, *net.pick((column, other), (other, column))))
+
+
+def with_constant(net, x, kind, shape):
+    """An int8 result of `x` and a constant of this shape."""
+    output = Quant.per_tensor(x.type.scale * 100 ** (x.type.dtype.size - 1) * net.rng.uniform(0.5, 2), net.zero_point())
+    if kind is Affine:
+        gains, offsets = net.rng.normal(0, 1, shape), net.rng.normal(0, 30 * output.scale, shape)
+        op, *constants = Affine.between(x.type, TensorType(x.shape, DType.INT8, output), gains, offsets)
+        return net.builder.add(op, x, *(Tensor.constant("constant", each) for each in constants))
+    scale = x.type.scale * net.rng.uniform(0.2, 1) if issubclass(kind, Additive) else net.rng.uniform(0.004, 0.02)
+    type = TensorType(shape, DType.INT8, Quant.per_tensor(scale, net.zero_point()))
+    op = kind(scale=output.scale, zero_point=output.zero_point, rounding=net.pick(Rounding.DOUBLE, Rounding.EVEN))
+    return net.builder.add(op, x, Tensor("constant", type, random_values(net.rng, type)))
 
 
 def table_layers():

@@ -5,7 +5,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from aotc.ir import DType, Quant, Tensor, TensorType
+from aotc.ir import DType, Quant
 from aotc.kernels.catalogue import kernels_of
 from aotc.kernels.elementwise.portable.lines import ChannelLines
 from aotc.kernels.selection import applicable
@@ -20,22 +20,11 @@ from aotc.targets.armv7em import quantize as dsp_quantize
 from aotc.targets.helium import lines as helium_lines
 from aotc.targets.helium import quantize as helium_quantize
 from tests.support import running
+from tests.support.binary_layers import with_constant
 from tests.support.graphs import Network, layers, random_values
 from tests.support.kernel_tester import check_kernels, job_of
 
 LINES = {"cortex-m4": kernels_of(dsp_lines), "cortex-m55": kernels_of(helium_lines), "host": [ChannelLines]}
-
-
-def step(net, x, kind, shape):
-    output = Quant.per_tensor(x.type.scale * net.rng.uniform(0.5, 2), net.zero_point())
-    if kind is Affine:
-        gains, offsets = net.rng.normal(0, 1, shape), net.rng.normal(0, 30 * x.type.scale, shape)
-        op, *constants = Affine.between(x.type, TensorType(x.shape, DType.INT8, output), gains, offsets)
-        return net.builder.add(op, x, *(Tensor.constant("constant", each) for each in constants))
-    scale = x.type.scale * net.rng.uniform(0.2, 1) if kind in (Add, Sub) else net.rng.uniform(0.004, 0.02)
-    type = TensorType(shape, DType.INT8, Quant.per_tensor(scale, net.zero_point()))
-    op = kind(scale=output.scale, zero_point=output.zero_point, rounding=net.pick(Rounding.DOUBLE, Rounding.EVEN))
-    return net.builder.add(op, x, Tensor("constant", type, random_values(net.rng, type)))
 
 
 def channel_layer(rng):
@@ -43,7 +32,7 @@ def channel_layer(rng):
     x = net.input((1, 3, net.pick(2, 4, 12, 28), net.pick(2, 3, 8, 10)))
     shape = net.pick(x.shape[3:], x.shape[3:], (3, 1, 1), (3, 1, x.shape[3]), (x.shape[2], 1))
     for kind in net.pick([Affine], [Prelu], [Mul], [Mul, Add], [Sub, Mul], [Prelu, Add], [Affine, Prelu]):
-        x = step(net, x, kind, shape)
+        x = with_constant(net, x, kind, shape)
     return net.finish(net.activate(x))
 
 
@@ -54,9 +43,7 @@ def wide_layer(rng):
     if net.pick(True, False):
         op = Requantize(scale=output.scale, zero_point=output.zero_point, rounding=Rounding.EVEN)
         return net.finish(net.activate(net.builder.add(op, x)))
-    gains, offsets = rng.normal(0, 1, x.shape[3]), rng.normal(0, 30 * output.scale, x.shape[3])
-    op, *constants = Affine.between(x.type, TensorType(x.shape, DType.INT8, output), gains, offsets)
-    return net.finish(net.activate(net.builder.add(op, x, *(Tensor.constant("constant", each) for each in constants))))
+    return net.finish(net.activate(with_constant(net, x, Affine, x.shape[3:])))
 
 
 @pytest.mark.parametrize("target", LINES)
@@ -75,7 +62,7 @@ def test_lines(target):
 def test_a_real_line_always_has_one_in_integers():
     for seed in range(10):
         net = Network(np.random.default_rng(seed))
-        job = job_of(net.finish(step(net, net.input((1, 2, 2, 64)), Affine, (64,))))
+        job = job_of(net.finish(with_constant(net, net.input((1, 2, 2, 64)), Affine, (64,))))
         assert any(applicable([ChannelLines], job))
 
 

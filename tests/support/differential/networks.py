@@ -5,18 +5,21 @@ import numpy as np
 from aotc.errors import InputError
 from aotc.ir import DType, State, Tensor
 from aotc.ops.activations import Logistic
-from aotc.ops.binary import Add, Mul
+from aotc.ops.binary import Add, Affine, Mul, Prelu, SquaredDifference, Sub
 from aotc.ops.conversion import Dequantize, Quantize
+from aotc.ops.fixed_point import Rounding
 from aotc.ops.indexing import Tile
 from aotc.ops.loop import Loop, body_of, step_of
 from aotc.ops.movement import Concat, Pad, Reinterpret, Reshape, Slice
 from aotc.ops.plain import Function, Unary
 from aotc.ops.reduction import Mean
 from aotc.ops.rescaling import BYTES, is_narrow
-from aotc.ops.standardization import BatchNorm
+from aotc.ops.softmax import Softmax
+from aotc.ops.standardization import BatchNorm, Standardize
 from aotc.ops.tail import Requantize
 from tests.support import arithmetic_cases as cases
 from tests.support.attention import attention
+from tests.support.binary_layers import with_constant
 from tests.support.detectors import detect_boxes
 from tests.support.differential.layers import ExtremeNetwork, is_real, need
 from tests.support.graphs import random_values
@@ -49,7 +52,8 @@ class _Grower(ExtremeNetwork):
         others += [self.split, self.island, self.excitation, self.upsampling, self.delay, self.accumulation]
         others += [self.conversion, self.conversion, self.normalized, self.detection, self.looped, self.looped]
         linear += [self.looped] * self.pick(0, 0, 1)
-        linear += [self.attention]
+        linear += [self.attention, self.scaled_channels, self.vector_norm]
+        others += [self.scaled_channels, self.vector_norm]
         steps = self.pick(*self.step_counts)
         while len(self.tensors) <= steps:
             x = self.pick(*self.tensors, *self.tensors[-1:] * (self.recency * len(self.tensors)))
@@ -223,6 +227,28 @@ class _Grower(ExtremeNetwork):
         y = self.conv(x, activation="none") if x.type.rank > 2 else self.dense(x, activation="none")
         vectors = self.rng.uniform(0.2, 2, (4, y.shape[-1])).astype(np.float32)
         return self.activate(self.builder.add(BatchNorm(), y, *(Tensor.constant("c", each) for each in vectors)))
+
+    def scaled_channels(self, x):
+        """A batch norm that was not folded, or PReLU, and perhaps a pool that could go first."""
+        need(x.type.dtype is DType.INT8 and x.type.is_per_tensor and x.type.rank > 1)
+        shape = self.pick(x.shape[-1:], x.shape[-1:], (x.shape[1], *[1] * (x.type.rank - 2)))
+        for kind in self.pick([Mul, Add], [Prelu], [Affine], [Affine]):
+            x = with_constant(self, x, kind, shape)
+        return self.pool(x) if x.type.rank == 4 and self.pick(True, False) else x
+
+    def vector_norm(self, x):
+        """A softmax, or a layer norm: as one operator with its gains, or spelled out as Keras does."""
+        need(x.type.dtype is DType.INT8 and x.type.is_per_tensor and x.type.rank > 1)
+        match self.pick("softmax", "even softmax", "standardize", "spelled out"):
+            case "softmax":
+                return self.builder.add(Softmax(), x)
+            case "even softmax":
+                return self.builder.add(Softmax(rounding=Rounding.EVEN, scale=1 / 255, zero_point=-128), x)
+            case "standardize":
+                wide = self.builder.add(Standardize(axes=(x.type.rank - 1,), centered=self.pick(True, False)), x)
+                return with_constant(self, wide, Affine, x.shape[-1:])
+        mean = self.builder.add(Mean(axes=(-1,), keep_dims=True, **self.result(x)), x)
+        return self.builder.add(self.pick(Sub, Mul, SquaredDifference)(**self.result(x)), x, mean)
 
     def attention(self, x):
         need(x.type.rank == 3 and is_real(x))
