@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import cast
 
@@ -245,6 +245,16 @@ class Function(Allocator):
             self.emit(count)
             self.save(left)
             self(*branch)
+
+    def in_batches(self, count: int, size: int, emit: Callable[[int], None]) -> None:
+        """Has `emit` write the code for `count` items, telling it how many to take at once."""
+        rounds, rest = divmod(count, size)
+        if rounds > 2:
+            with self.repeated(rounds):
+                emit(size)
+        for each in [size] * (rounds <= 2) * rounds + [rest] * bool(rest):
+            with self.scope():
+                emit(each)
 
     def branch_unless_at(self, pointer: Register, end: Register | Address, target: Label) -> None:
         with self.scope():

@@ -19,12 +19,20 @@ from aotc.targets.armv7em import lines as dsp_lines
 from aotc.targets.armv7em import quantize as dsp_quantize
 from aotc.targets.helium import lines as helium_lines
 from aotc.targets.helium import quantize as helium_quantize
+from aotc.targets.rv32im import lines as scalar_lines
+from aotc.targets.zve32x import lines as vector_lines
 from tests.support import running
 from tests.support.binary_layers import with_constant
 from tests.support.graphs import Network, layers, random_values
 from tests.support.kernel_tester import check_kernels, job_of
 
-LINES = {"cortex-m4": kernels_of(dsp_lines), "cortex-m55": kernels_of(helium_lines), "host": [ChannelLines]}
+LINES = {
+    "cortex-m4": kernels_of(dsp_lines),
+    "cortex-m55": kernels_of(helium_lines),
+    "rv32imc": kernels_of(scalar_lines),
+    "rv32imc-zve32x": kernels_of(vector_lines),
+    "host": [ChannelLines],
+}
 
 
 def channel_layer(rng):

@@ -21,6 +21,7 @@ DEPTHS = (1, 2, 3, 4, 5, 8, 10, 13, 16, 17, 49, 130, 4095)
 KERNELS = {
     "cortex-m4": kernels_of(dsp),
     "cortex-m55": kernels_of(helium),
+    "cortex-m0plus": [softmax.Normalize, standardize.Standardizing],  # which multiplies by halves
     "host": [softmax.Normalize, standardize.Standardizing],
 }
 

@@ -20,7 +20,7 @@ from aotc.ops.standardization import Standardize
 NORM_PARAMETERS = ("const void *constants", "const int8_t *in", "void *out", "int vectors")
 LONGEST_VECTOR = 4095  # whose sums of exponentials and of squares fit a word
 TOP_OF_TABLE = 4 * 255  # bytes into a softmax's constants
-_LEAST_ELEMENTS = 48  # which repay the code and the table
+LEAST_ELEMENTS = 48  # which repay the code and the table
 
 
 class NormMicroKernel(MicroKernel):
@@ -31,7 +31,7 @@ class NormMicroKernel(MicroKernel):
         require(not self.input.is_constant, "The input is computed at run time.")
         tile.require_activations(self.input.type)
         require(self.depth <= LONGEST_VECTOR, f"A vector has at most {LONGEST_VECTOR} elements.")
-        require(self.input.type.elements >= _LEAST_ELEMENTS, f"There are {_LEAST_ELEMENTS} elements or more.")
+        require(self.input.type.elements >= LEAST_ELEMENTS, f"There are {LEAST_ELEMENTS} elements or more.")
 
     def constants(self) -> Array | None:
         return None

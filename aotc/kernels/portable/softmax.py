@@ -10,6 +10,7 @@ import numpy as np
 from aotc.ir import Array, DType, row_count
 from aotc.kernels.code import C_FRAME_BYTES, LIBM_STACK_BYTES, Call, Int16s, Int32s, Struct, c_type, define
 from aotc.kernels.contract import Job, Kernel, require
+from aotc.kernels.norms.tiles import LEAST_ELEMENTS, LONGEST_VECTOR
 from aotc.ops.fixed_math import LOG_CONSTANTS
 from aotc.ops.fixed_point import Multiplier, Rounding
 from aotc.ops.softmax import LEAST_NORM, SUM_BITS, L2Normalize, LogSoftmax, Normalizing, Softmax
@@ -57,6 +58,8 @@ class Normalize(Kernel):
         require(not x.is_constant, "The input is computed at run time.")
         self.input, self.output = x.type, job.node.output.type
         self.is_strided = self.op.rows_needed(x.type) is None
+        is_of_bytes = isinstance(self.op, Softmax) and self.input.dtype.size == self.output.dtype.size == 1
+        self.is_hot = is_of_bytes and x.type.elements >= LEAST_ELEMENTS and x.shape[self.op.axis] <= LONGEST_VECTOR
         self.in_place = (x,) if self.input.nbytes == self.output.nbytes else ()
 
     def cycles(self, rows: int) -> float:
@@ -65,9 +68,10 @@ class Normalize(Kernel):
 
     def emit(self) -> Call:
         x, (stem, kind, fields) = self.input, self._variant()
+        variant = "_strided" * self.is_strided + "_hot" * self.is_hot
         function = define(
             HERE / f"{stem}.c.j2",
-            f"aotc_{stem}{f'_{x.dtype}_{self.output.dtype}' * x.dtype.is_integer}{'_strided' * self.is_strided}",
+            f"aotc_{stem}{f'_{x.dtype}_{self.output.dtype}' * x.dtype.is_integer}{variant}",
             frame_bytes=C_FRAME_BYTES + LIBM_STACK_BYTES * (x.dtype is DType.FLOAT32),
             Params=kind,
             LEAST_NORM=LEAST_NORM,
@@ -76,6 +80,7 @@ class Normalize(Kernel):
             output_t=c_type(self.output.dtype),
             output=self.output.dtype,
             is_strided=self.is_strided,
+            is_hot=self.is_hot,
             logarithm=define(HERE / "logarithm.c.j2", "aotc_logarithm", frame_bytes=0, c=LOG_CONSTANTS),
         )
         axis = self.op.axis % x.rank
@@ -92,7 +97,7 @@ class Normalize(Kernel):
             return f"float_{op.name}", VectorParams, {}
         if isinstance(op, LogSoftmax):
             arguments = op.arguments(x).astype(np.int32)
-            tables = {"arguments": arguments, "argument_count": len(arguments), **_table(op.exponentials(x))}
+            tables = {"arguments": arguments, "argument_count": len(arguments), **self._table(op.exponentials(x))}
             return op.name, NormalizeParams, tables | _multiplier(op.to_steps(x))
         if not isinstance(op, Softmax):
             return op.name, NormalizeParams, {"zero_point": x.zero_point}
@@ -101,13 +106,12 @@ class Normalize(Kernel):
             return "softmax_wide", NormalizeParams, {"samples": samples, **_multiplier(op.int16_multiplier(x))}
         if op.rounding is Rounding.EVEN:
             result = {"zero_point": self.output.zero_point, **_multiplier(Multiplier.of(1 / self.output.scale))}
-            return "softmax_even", NormalizeParams, _table(op.exponentials(x)) | result
-        return op.name, SoftmaxParams, _table(op.exponentials(x))
+            return "softmax_even", NormalizeParams, self._table(op.exponentials(x)) | result
+        return op.name, SoftmaxParams, self._table(op.exponentials(x))
 
-
-def _table(exponentials: Array) -> dict[str, Any]:
-    table = np.append(np.trim_zeros(exponentials, "b"), 0)[:256].astype(np.int32)
-    return {"exponentials": table, "last_exponential": len(table) - 1}
+    def _table(self, exponentials: Array) -> dict[str, Any]:
+        table = exponentials if self.is_hot else np.append(np.trim_zeros(exponentials, "b"), 0)[:256]
+        return {"exponentials": table.astype(np.int32), "last_exponential": len(table) - 1}
 
 
 def _multiplier(multiplier: Multiplier) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from aotc.kernels.linear_tiles import LinearTile
 from aotc.kernels.packing import joined
 from aotc.kernels.windows import InPlace
 from aotc.targets.armv7em.linear import DspLinear, as_words, starting_sums
-from aotc.targets.armv7em.loads import in_batches, load_words
+from aotc.targets.armv7em.loads import load_words
 from aotc.targets.armv7em.requantize import Form, cheapest_epilogue
 
 _MOST_FILTERS = 2
@@ -60,7 +60,7 @@ def _routine(filters: int, words: int, epilogue: Form) -> Routine:
 
     with asm.repeated(filters):
         asm("ldr", total, post_increment(weights, 4))
-        in_batches(asm, words, _WORDS_IN_A_ROUND, multiply)
+        asm.in_batches(words, _WORDS_IN_A_ROUND, multiply)
         with asm.scope():
             multiplier, control = (
                 asm.load(role, at(weights, 4 * i)) for i, role in enumerate(("multiplier", "control"))

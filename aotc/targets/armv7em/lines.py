@@ -10,7 +10,6 @@ from aotc.kernels.elementwise.lines import LINE_BITS, Form
 from aotc.kernels.elementwise.tiles import UNARY_PARAMETERS, LinesMicroKernel, LinesTile
 from aotc.kernels.tiles import Tile
 from aotc.targets.armv7em.clamp import clamp_to
-from aotc.targets.armv7em.loads import in_batches
 
 _SPARE_REGISTERS = 9  # beside the pointers and the counters
 
@@ -45,7 +44,7 @@ def _lines(forms: tuple[Form, ...], period: int, repeats: int) -> Routine:
                 with asm.stepping(out, period):
                     asm.stream("strb", value, out)
 
-        in_batches(asm, repeats, _SPARE_REGISTERS - sum(map(len, lines)) - forms[0].is_wide, batch)
+        asm.in_batches(repeats, _SPARE_REGISTERS - sum(map(len, lines)) - forms[0].is_wide, batch)
     return asm.finish()
 
 

@@ -1,7 +1,7 @@
 """How the tiles load words."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from aotc.asm import Function, Register, at
 
@@ -15,14 +15,3 @@ def load_words(asm: Function, registers: Sequence[Register], base: Register, off
 def misaligned_share(step: int) -> float:
     """Of the words that lie at multiples of so many bytes."""
     return 1 - math.gcd(step, 4) / 4
-
-
-def in_batches(asm: Function, count: int, size: int, emit: Callable[[int], None]) -> None:
-    """Has `emit` write the code for `count` items, given how many to take at once. Loads in a row pipeline."""
-    rounds, rest = divmod(count, size)
-    if rounds > 2:
-        with asm.repeated(rounds):
-            emit(size)
-    for each in [size] * (rounds <= 2) * rounds + [rest] * bool(rest):
-        with asm.scope():
-            emit(each)

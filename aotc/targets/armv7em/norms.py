@@ -17,7 +17,7 @@ from aotc.kernels.norms.tiles import (
 from aotc.ops.softmax import SUM_BITS, Softmax
 from aotc.ops.standardization import Standardize
 from aotc.targets.armv7em.clamp import keep_greater
-from aotc.targets.armv7em.loads import in_batches, misaligned_share
+from aotc.targets.armv7em.loads import misaligned_share
 from aotc.targets.armv7em.reciprocals import GUARD_BITS, quotient, reciprocal, settle_tie, standardizer, table_for
 
 _BATCH = 4  # loads that follow each other
@@ -32,7 +32,7 @@ def _each(asm: Function, load: str, source: Register, count: int, use: Callable[
             asm.stream(load, value, source)
         use(values)
 
-    in_batches(asm, count, _BATCH, batch)
+    asm.in_batches(count, _BATCH, batch)
 
 
 class DspSoftmax(SoftmaxMicroKernel):

@@ -6,7 +6,6 @@ from aotc.asm import Function, Routine, indexed
 from aotc.asm.armv7em import ARMV7EM
 from aotc.kernels.elementwise.quantizing import INFINITY, MANTISSA_BITS, Planes, QuantizeMicroKernel, QuantizeTile
 from aotc.kernels.elementwise.tiles import UNARY_PARAMETERS
-from aotc.targets.armv7em.loads import in_batches
 
 _TOP_BIT = 1 << 31
 _ROUND = 4  # elements in a round of the loop
@@ -47,7 +46,7 @@ def _quantize(planes: Planes) -> Routine:
                 asm.stream("strb", steps, out)
 
     with asm.repeated(planes.channels), asm.stepping(source, planes.step), asm.stepping(out, 1):
-        in_batches(asm, planes.length, _ROUND, elements)
+        asm.in_batches(planes.length, _ROUND, elements)
     return asm.finish()
 
 
