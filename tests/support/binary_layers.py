@@ -30,12 +30,12 @@ def binary_layer(rng, kinds, dtype=DType.INT8):
 def column_layer(rng, kinds, dtype=DType.INT8):
     """One operand has an element for each vector, and the other is whole, or one vector."""
     net = Network(rng)
-    kind, shape = net.pick(*kinds), (1, net.pick(1, 3), net.pick(1, 2, 5), net.pick(2, 7, 16))
+    kind, shape = net.pick(*kinds), (1, net.pick(1, 3), net.pick(1, 2, 5), net.pick(2, 7, 16, 19))
     column, type = net.input((*shape[:-1], 1), dtype), TensorType(shape[-1:], dtype, Quant.per_tensor(0.02))
     other = net.pick(lambda: net.input(shape, dtype), lambda: Tensor("constant", type, random_values(rng, type)))()
     scale = 0.1 if issubclass(kind, Additive) else 0.3 * 256 ** (dtype.size - 1)
     op = kind(scale=scale * rng.uniform(0.5, 2), zero_point=net.zero_point(dtype))
-    return net.finish(net.builder.add(op, *net.pick((column, other), (other, column))))
+    return net.finish(net.activate(net.builder.add(op, *net.pick((column, other), (other, column)))))
 
 
 def with_constant(net, x, kind, shape):
