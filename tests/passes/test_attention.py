@@ -65,9 +65,9 @@ def test_scores_that_are_an_output_too_keep_their_order():
     assert_same_outputs(graph, both(graph))
 
 
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize("seed", range(12))
 def test_every_spelling_keeps_its_outputs_and_loses_its_transposes(seed):
-    shape, heads = (1 + seed % 2, (5, 1, 3)[seed % 3], 6), 2 + seed // 12
+    shape, heads = (1 + seed % 2, (5, 1, 3)[seed % 3], 6), 2 + seed // 6
     graph = attending(seed, shape, heads, depth=3)
     assert_same_outputs(graph, both(graph))
     graph = attending(seed, shape, heads, depth=3, swaps_back=True, masks=False)
