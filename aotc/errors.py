@@ -32,7 +32,7 @@ class ToolError(AotcError):
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a name that is not among the known ones."""
-    choices = list(known)
+    choices = list(map(str, known))
     closest = difflib.get_close_matches(name.lower(), choices, n=1)
     hint = f" Did you mean {closest[0]!r}?" if closest else ""
     return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")

@@ -60,6 +60,10 @@ class Options:
     output_type: tuple[str, ...] = _repeatable("Give int8, uint8 or float32.", "[NAME=]TYPE")
     input_mean: tuple[str, ...] = _repeatable("Take pixels of 0 to 255, and subtract this from them.", "[NAME=]R,G,B")
     input_std: tuple[str, ...] = _repeatable("Take pixels of 0 to 255, and divide them by this.", "[NAME=]R,G,B")
+    input_format: str | None = _option(
+        Group.MODEL, "Take a camera's frames: rgb565, rgb565be, rgb888, grayscale, yuv422 or uyvy.", "FORMAT"
+    )
+    input_size: str | None = _option(Group.MODEL, "The camera's size, to be cropped and resized.", "WxH")
     state: tuple[str, ...] = _repeatable("Keep an output as state, and feed it to an input.", "OUTPUT=INPUT")
     hop: int | None = _option(Group.MODEL, "Take only the newest rows of a sliding window, so many at a time.", "ROWS")
     hop_axis: int | None = _option(Group.MODEL, "The axis of the first input that those rows run along.", "AXIS")

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from aotc.compiler.camera import frame_format
 from aotc.compiler.pipeline import Build, resolve_target
 from aotc.data import Cases
 from aotc.device.agent import Agent
@@ -77,7 +78,9 @@ def outline_of(build: Build) -> Outline:
     inputs, outputs = (tuple(ImageTensor(str(x.dtype), x.shape, x.scale, x.zero_point) for x in side) for side in sides)
     kinds = [Counter((port.dtype, port.shape) for port in side) for side in sides]
     names = [[x.name for x in side if count[x.dtype, x.shape] > 1] for side, count in zip(sides, kinds, strict=True)]
-    conventions = {"names": any(names) and names} | {name: getattr(signature, name) for name in _CONVENTIONS}
+    conventions = {"names": any(names) and names, "frames": frame_format(build.options)} | {
+        name: getattr(signature, name) for name in _CONVENTIONS
+    }
     return Outline(inputs, outputs, {name: value for name, value in conventions.items() if value})
 
 

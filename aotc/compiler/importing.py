@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from aotc.compiler.camera import frame_format, frame_size, takes_frames, wishing_for_pixels
 from aotc.compiler.features import add_features, cases_for
 from aotc.data import Data
 from aotc.errors import InputError, naming, unknown
@@ -20,7 +21,7 @@ from aotc.ir import DType, Graph, Shape, verify
 from aotc.ops.rescaling import BYTES
 from aotc.ops.window import Layout
 from aotc.options import Options, Several, by_name
-from aotc.passes.boundary import Wishes, adapt_boundary, slide_input, tie_states
+from aotc.passes.boundary import Wishes, adapt_boundary, slide_input, take_frames, tie_states
 from aotc.passes.loops import open_loops
 from aotc.passes.lstms import expand_lstms
 from aotc.progress import Progress
@@ -59,6 +60,7 @@ def import_fully(
     precisions, data = _parsed(options.precision, _precision), options.calibrate or None if data is None else data
     if data is None and (precisions or options.min_snr is not None):
         raise InputError("--precision and --min-snr say how to quantize. Add --calibrate, with typical inputs.")
+    camera = frame_format(options), frame_size(options)
     load_plugins(options.plugin)
     notes, account = list[str](), None
     if not isinstance(model, Graph):
@@ -77,10 +79,14 @@ def import_fully(
         graph, account = calibrate(open_loops(expand_lstms(graph)), cases, request, progress)
         check_limits(graph)
         notes += [*cases.warnings, *account.notes]
+    if takes_frames(options):
+        inputs = wishing_for_pixels(graph, inputs, options, notes.append)
     if (inputs, outputs) != (Wishes(), Wishes()):
         format = Format.TEXT if isinstance(model, Graph) else identify(read_file(Path(model)))[0]
         graph = adapt_boundary(graph, inputs, outputs, format.layout)
-    if options.features is not None:
+    if takes_frames(options):
+        graph = take_frames(graph, *camera, notes.append)
+    elif options.features is not None:
         graph = add_features(graph, options, notes.append)
     elif options.hop is not None:
         graph = slide_input(graph, options.hop, options.hop_axis)

@@ -27,6 +27,7 @@ from tests.support import arithmetic_cases as cases
 from tests.support import graphs, spectra
 from tests.support.attention import strided_products
 from tests.support.bands import band_layers, framing_layers
+from tests.support.cameras import decoded_frames
 from tests.support.cells import cell_graph
 from tests.support.detectors import detector
 from tests.support.movements import KINDS, random_movement
@@ -50,7 +51,7 @@ def examples():
     rng = np.random.default_rng(0)
     drawn = [cases.draw(family, rng, may_clamp=True) for family in cases.ALL for _ in range(30)]
     drawn += [graph_of(*random_movement(kind, rng)) for kind in KINDS]
-    drawn += [*graphs.layers(0, 28), detector(rng)]
+    drawn += [*graphs.layers(0, 28), detector(rng), *decoded_frames()]
     drawn += strided_products(3)
     weights = Tensor("w", TensorType((2, 3, 4), DType.INT8, BYTES), np.ones((2, 3, 4), np.int8))
     drawn += [graph_of(Conv1D(), [TensorType((1, 9, 4), DType.INT8, BYTES)], weights)]

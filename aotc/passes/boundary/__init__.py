@@ -3,6 +3,7 @@
 from aotc.passes.boundary.adaptation import Wishes, adapt_boundary
 from aotc.passes.boundary.chaining import chain
 from aotc.passes.boundary.hopping import slide_input
+from aotc.passes.boundary.pixels import take_frames
 from aotc.passes.boundary.tying import tie_states
 
-__all__ = ["Wishes", "adapt_boundary", "chain", "slide_input", "tie_states"]
+__all__ = ["Wishes", "adapt_boundary", "chain", "slide_input", "take_frames", "tie_states"]

@@ -20,6 +20,7 @@ from aotc.ops.tail import Requantize
 from tests.support import arithmetic_cases as cases
 from tests.support.attention import attention
 from tests.support.binary_layers import with_constant
+from tests.support.cameras import random_camera
 from tests.support.detectors import detect_boxes
 from tests.support.differential.layers import ExtremeNetwork, is_real, need
 from tests.support.graphs import random_values
@@ -77,6 +78,10 @@ class _Grower(ExtremeNetwork):
                 del items[length:]
 
     def first_input(self):
+        if self.rng.random() < 0.03:
+            op, frame = random_camera(self.rng)
+            return self.builder.add(Reinterpret(scale=1 / 255), self.builder.add(op, self.declare(frame)))
+
         def length():
             return self.pick(1, 2, 3, 4, 5, 6, 8, int(self.rng.integers(1, 20)))
 
