@@ -57,6 +57,10 @@ class _Kernels:
         return self.emitter(self.planner.fastest())
 
     def planned(self, goal: str, ram_limit: int | None = None) -> Emitter:
+        if ram_limit is None and _PLANS[goal] is Planner.fastest and (streamed := self.lowered.streamed_input):
+            plan = self.planner.fastest_within(streamed.type.nbytes - 1)  # layer by layer would store it whole
+            if plan.arena_bytes < streamed.type.nbytes:
+                return self.emitter(plan)
         if ram_limit is None or goal == "ram":
             return self.emitter(_PLANS[goal](self.planner))
         memory = self.fastest.memory

@@ -78,6 +78,13 @@ def test_a_streamed_frame_is_never_stored(target):
     assert built.signature.memory.arena < built.signature.inputs[0].nbytes / 6
 
 
+@pytest.mark.parametrize("goal", ["speed", "size"])
+def test_no_goal_stores_a_streamed_frame(goal):
+    options = aotc.Options(target="cortex-m4", input_size="160x120", stream_input=True, optimize=goal)
+    signature = build(classifier(), options).signature
+    assert signature.memory.arena < signature.inputs[0].nbytes / 2
+
+
 def test_a_float_model_with_its_channels_first_takes_a_mean_and_a_deviation():
     model = b.model(b.conv2d(b.input("x", (1, 3, 2, 2), "float32"), np.eye(3).reshape(3, 3, 1, 1), layout="nchw"))
     frame = np.broadcast_to(np.uint8([10, 20, 60]), (4, 6, 3))
