@@ -33,6 +33,11 @@ def test_keras_layers_become_loops_that_equal_litert(path):
         np.testing.assert_allclose(*reference.run([x]), wanted, rtol=0, atol=5e-3 if "hybrid" in path.stem else 1e-5)
 
 
+@pytest.mark.parametrize(("name", "cells"), [("keras3_stacked", ["lstm_cell"] * 2), ("keras2_masked", ["gru_cell"])])
+def test_a_step_s_small_operators_become_a_cell(name, cells):
+    assert [node.op.name for node in load(LOOPS / f"{name}.tflite").walk() if "cell" in node.op.name] == cells
+
+
 @pytest.mark.parametrize("name", ["keras3_stateful", "keras2_batch_backwards"])
 def test_the_c_equals_the_reference(name):
     assert_compiles_exactly(load(LOOPS / f"{name}.tflite"), cflags="-O1")

@@ -11,10 +11,13 @@ from aotc.frontend.limits import MAX_ROWS
 from aotc.frontend.tflite.conversion import convert, convert_all
 from aotc.frontend.tflite.layer import Context, Layer, UnknownValueError, converts
 from aotc.frontend.tflite.records import Operator, StoredTensor, Subgraph
-from aotc.ir import Array, Shape, Tensor, TensorType
+from aotc.ir import Array, Graph, Shape, Tensor, TensorType
+from aotc.ops.cells import Cell
 from aotc.ops.loop import Loop, body_of, step_of, swapping_batch_and_time
 from aotc.ops.movement import Reinterpret, Reshape, Slice
 from aotc.ops.reference import evaluate
+from aotc.quantize.calibration.cells import with_cells
+from aotc.quantize.calibration.normal_form import normal_form
 
 _DEPENDS_ON_DATA = (
     "How often it repeats depends on data, and aotc plans all memory and time when it compiles. Loop a fixed number of "
@@ -127,7 +130,7 @@ class _While:
         }
         passed, nexts = [v for v in passed if v not in twins], {v: x for v, x in nexts.items() if v not in twins}
         inputs = [*builder.inputs[: len(sequences)], *(context.tensors[variable] for variable in passed)]
-        body = body_of(inputs, builder.nodes, [*stacked, *nexts.values()])
+        body = _with_cell(body_of(inputs, builder.nodes, [*stacked, *nexts.values()]))
         loop = Loop(steps=self.steps, sliced=len(sequences), carried=len(nexts), body=body)
         operands, names = [*sequences, *(self.initial[v] for v in passed)], [layer.name] * len(body.outputs)
         outputs = layer.context.builder.add_node(loop, operands, names, [layer.name]).outputs
@@ -241,6 +244,14 @@ def _computed(context: Context, subgraph: Subgraph, wanted: Sequence[StoredTenso
     if not convert_all(map(context.layer, _needed(subgraph, wanted, context.tensors))):
         raise UnknownValueError("A layer in it cannot be compiled.")
     return list(map(context.tensor, wanted))
+
+
+def _with_cell(body: Graph) -> Graph:
+    """Keras spells a step out in a dozen small operators. A cell does their work in one kernel."""
+    if any(x.type.quant for x in body.uses):
+        return body
+    found = with_cells(normal_form(body))
+    return found if any(isinstance(node.op, Cell) for node in found.nodes) else body
 
 
 def _has_options(operator: Operator) -> bool:
