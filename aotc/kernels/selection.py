@@ -9,13 +9,14 @@ from typing import NamedTuple
 from aotc.errors import InputError
 from aotc.ir import Node
 from aotc.kernels.catalogue import PORTABLE, kernels_in
-from aotc.kernels.contract import Job, Kernel, KernelFactory, NotApplicableError
+from aotc.kernels.contract import Job, Kernel, KernelFactory, NotApplicableError, is_one_of
 from aotc.kernels.gemm.tied import tied_nodes
 from aotc.kernels.linear import storages
 from aotc.kernels.one_row import OneRow, as_one_row
 from aotc.kernels.rows import held_bytes, traversal, traversed_rows
 from aotc.ops.fused import fuse, stages_of
 from aotc.ops.ranges import Ranges
+from aotc.ops.table import Table
 
 _ONE_ROW_SHARE = 0.88  # of the cycles that a layer takes row by row
 
@@ -201,7 +202,8 @@ def _cover(job: Job, tuned: Sequence[KernelFactory]) -> list[_Offers]:
     covers = [[whole]] if whole.portable else []
     for cut in reversed(range(1, len(stages))):
         # A cut through accumulators, or before a mere clamp, never pays: it is only a last resort.
-        could_pay = stages[cut - 1].output.type.dtype.size < 4 and len(stages[cut].inputs) > 1
+        has_own_tiles = len(stages[cut].inputs) > 1 or is_one_of(stages[cut].op, Table)
+        could_pay = stages[cut - 1].output.type.dtype.size < 4 and has_own_tiles
         if could_pay or not covers:
             head, tail = (
                 _cover(Job(fuse(part), job.ranges, runs=job.runs), tuned) for part in (stages[:cut], stages[cut:])

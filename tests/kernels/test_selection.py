@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
 
+from aotc.compiler.pipeline import build
 from aotc.kernels.contract import Kernel, Traversal
 from aotc.kernels.selection import Preferences, Selector
 from aotc.ops.ranges import analyse_ranges
+from aotc.options import Options
 from tests.support.graphs import Network
+from tests.support.passes import graph_of
 
 
 class ByRows(Kernel):
@@ -67,3 +70,10 @@ class FasterForScratch(ByRows):
 )
 def test_scratch_is_capped_where_a_kernel_can_do_with_less(kernels, most, expected):
     assert chosen(kernels, Preferences(0, extra_ram_bytes=most)) is expected
+
+
+def test_a_table_after_an_addition_does_not_cost_it_its_tile():
+    graph = graph_of("""input %a: int8[1,400] {scale=0.1}  input %b: int8[1,400] {scale=0.07}
+        %s = add(%a, %b, scale=0.13)  %y = hard_swish(%s, scale=0.1)  output %y""")
+    choices = build(graph, Options(target="cortex-m55")).program.lowered.choices
+    assert [choice.best.name for choice in choices] == ["HeliumAdd 1x4", "HeliumLookUp 1x16"]
