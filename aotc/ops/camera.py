@@ -36,7 +36,7 @@ class PixelFormat(StrEnum):
             return values[..., [self.gray_byte]]
         if self is PixelFormat.RGB888:
             return values
-        word = values @ ([1, 256] if self is PixelFormat.RGB565 else [256, 1])
+        word: Array = values @ ([1, 256] if self is PixelFormat.RGB565 else [256, 1])
         return np.stack([word >> 8 & 0xF8, word >> 3 & 0xFC, word << 3 & 0xF8], axis=-1)
 
     def pack(self, rgb: Array) -> Array:
@@ -51,7 +51,7 @@ class PixelFormat(StrEnum):
 
 
 def luma(rgb: Array) -> Array:
-    return np.asarray((rgb @ LUMA + (1 << LUMA_BITS - 1)) >> LUMA_BITS)[..., None]
+    return np.asarray((np.asarray(rgb @ LUMA, np.int64) + (1 << LUMA_BITS - 1)) >> LUMA_BITS)[..., None]
 
 
 def centre_crop(frame: Shape, picture: Shape) -> list[range]:

@@ -27,7 +27,7 @@ class DecodePixels(Kernel):
         self.op, (frame,) = job.sole_op(DecodeFrame), job.node.inputs
         require(not frame.is_constant, "The frame is given at run time.")
         self.rows, self.columns = self.op.taps(frame.type)
-        self.height, self.width = (each.indices.shape[1] for each in (self.rows, self.columns))
+        self.height, self.width = (len(each.indices.T) for each in (self.rows, self.columns))
         self.colours = self.op.channels if self.op.format.gray_byte is None else 1
 
     def cycles(self, rows: int) -> float:
