@@ -18,7 +18,7 @@ from aotc.quantize.calibration.cells import with_cells
 from aotc.quantize.calibration.channels import spans
 from aotc.quantize.calibration.dynamic_range import precise_layers
 from aotc.quantize.calibration.equalizing import equalized
-from aotc.quantize.calibration.judging import Verdict, coarse_inputs, doubts, layer_accounts, shortfall
+from aotc.quantize.calibration.judging import Verdict, coarse_inputs, doubts, growing_states, layer_accounts, shortfall
 from aotc.quantize.calibration.layers import Layer, Network, Precision, Precisions
 from aotc.quantize.calibration.normal_form import normal_form
 from aotc.quantize.calibration.observing import check_cases, histograms, survey
@@ -103,7 +103,12 @@ def calibrate(graph: Graph, cases: Cases, request: Request, progress: Progress |
         layers=layers,
         equalized=tuple(dict.fromkeys(node.source_names[0] for span in rescaled for node in span.sinks)),
         precise=tuple(dict.fromkeys(layer.name for layer in free if layer in precise)),
-        warnings=(*misses, *coarse_inputs(pairing), *doubts(verdict, len(typical.chosen), floated)),
+        warnings=(
+            *misses,
+            *coarse_inputs(pairing),
+            *growing_states(pairing, chosen.graph),
+            *doubts(verdict, len(typical.chosen), floated),
+        ),
     )
 
 

@@ -140,7 +140,7 @@ def _apart(values: Array, sequences: int) -> Array:
 
 
 def _count(node: Node, values: Values) -> int:
-    return len(next((values[x] for x in node.inputs if x.data is None), next(iter(values.values()))))
+    return len(values[next((x for x in node.inputs if x.data is None), None) or next(iter(values))])
 
 
 def _for_each_case(node: Node, values: Values) -> list[Array]:
@@ -148,9 +148,7 @@ def _for_each_case(node: Node, values: Values) -> list[Array]:
     return [values[x] if x.data is None else np.broadcast_to(x.data, (count, *x.shape)) for x in node.inputs]
 
 
-def _all_at_once(node: Node, values: Values) -> Sequence[Array] | None:
-    """The results of those operators that are as easily given an axis of cases."""
-    op, operands = node.op, _for_each_case(node, values)
+def _with_an_axis_of_cases(op: Op, node: Node, operands: Sequence[Array]) -> Sequence[Array]:
     x, count = operands[0], len(operands[0])
     if type(op) is Reshape:
         return [x.reshape(count, *op.shape)]
@@ -160,15 +158,13 @@ def _all_at_once(node: Node, values: Values) -> Sequence[Array] | None:
         return [x[np.ix_(range(count), *op.indices)]]
     if type(op) is Concat:
         return [np.concatenate(operands, op.axis % (x.ndim - 1) + 1)]
-    if isinstance(op, Cell):
-        rows = (each.reshape(-1, each.shape[-1]) for each in operands)
-        return [_apart(each.data, count) for each in apply(op, *map(_value, node.inputs, rows))]
-    return None
+    rows = (each.reshape(-1, each.shape[-1]) for each in operands)
+    return [_apart(each.data, count) for each in apply(op, *map(_value, node.inputs, rows))]
 
 
 def _evaluate(node: Node, values: Values) -> Sequence[Array]:
-    if results := _all_at_once(node, values):
-        return results
+    if type(node.op) in (Reshape, Transpose, Slice, Concat) or isinstance(node.op, Cell):
+        return _with_an_axis_of_cases(node.op, node, _for_each_case(node, values))
     count, operands = _count(node, values), [values[x] if x.data is None else x.data for x in node.inputs]
     if not (parts := exact_parts(node, operands)):
         return _applied(node, operands, count)
@@ -190,7 +186,7 @@ def _applied(node: Node, operands: Sequence[Array], count: int) -> Sequence[Arra
 
 
 def _value(x: Tensor, data: Array) -> Value:
-    return Value(x.type.with_shape(data.shape), data)
+    return Value(x.type if x.shape == data.shape else x.type.with_shape(data.shape), data)
 
 
 def _takes_any_batch(op: Op, node: Node) -> bool:

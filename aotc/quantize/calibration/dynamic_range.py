@@ -4,17 +4,20 @@ Integers round all of a tensor's values by the same amount, which suits a sum an
 calibration cases may well hide that, and those of a quieter input will not.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from aotc.ir import Array, Tensor
+from aotc.ir import Array, DType, Tensor, Value
+from aotc.ops.conversion import Dequantize
+from aotc.ops.reference import apply
 from aotc.quantize.calibration.batches import Values, computed
 from aotc.quantize.calibration.floats import is_float
 from aotc.quantize.calibration.layers import Layer, Precision
 from aotc.quantize.calibration.pairing import Pairing
 
-_WIDE = 256  # times the lower quartile of its magnitudes, at which a tensor peaks
+_SMALL = 1 / 64  # of the peak: two steps of 8 bits
 _MAGNIFIED = 10  # times the noise that went in
 _HARMFUL = 0.01  # noise, as a share of a result's variance
 _PRECISE = 1e-4
@@ -31,15 +34,26 @@ def precise_layers(pairing: Pairing) -> dict[Layer, Precision]:
 
 
 def _magnifies(pairing: Pairing, layer: Layer) -> bool:
-    """Whether it makes much of the least values of a tensor that 8 bits cannot span."""
-    sample, result = pairing.sample, _result(layer)
-    if not (is_float(result) and any(_is_wide(sample[x]) for x in layer.reads)):
+    """Whether 8 bits harm it, and it makes much of how its least inputs are rounded."""
+
+    def noises(rounded: Callable[[Tensor], Array]) -> tuple[float, float]:
+        values = pairing.sample.values | {x: rounded(x) for x in layer.reads}
+        for node in layer.nodes:
+            values |= computed(node, values)
+        return max(_noise(pairing, values, x) for x in layer.reads), _noise(pairing, values, _result(layer))
+
+    def in_8_bits(x: Tensor) -> Array:
+        target, data = pairing.targets[pairing.network.group(x)][DType.INT8], pairing.sample[x]
+        return apply(Dequantize(), *apply(target.quantize, Value(x.type.with_shape(data.shape), data)))[0].data
+
+    def without_small_values(x: Tensor) -> Array:
+        magnitudes = np.abs(pairing.sample[x])
+        return np.where(magnitudes < _SMALL * magnitudes.max(), np.float32(0), pairing.sample[x])
+
+    if not is_float(_result(layer)) or noises(in_8_bits)[1] <= _HARMFUL:
         return False
-    values = sample.values | {x: _in_8_bits(pairing, x) for x in layer.reads}
-    for node in layer.nodes:
-        values |= computed(node, values)
-    before = max(_noise(pairing, values, x) for x in layer.reads)
-    return _noise(pairing, values, result) > max(_HARMFUL, _MAGNIFIED * before)
+    before, after = noises(without_small_values)
+    return after > max(_HARMFUL, _MAGNIFIED * before)
 
 
 def _precisions(pairing: Pairing, magnifier: Layer) -> dict[Layer, Precision]:
@@ -67,17 +81,6 @@ def _precisions(pairing: Pairing, magnifier: Layer) -> dict[Layer, Precision]:
 
 def _result(layer: Layer) -> Tensor:
     return layer.nodes[-1].outputs[0]
-
-
-def _is_wide(values: Array) -> bool:
-    magnitudes = np.abs(values[values != 0])
-    return bool(magnitudes.size and magnitudes.max() > _WIDE * np.quantile(magnitudes, 0.25))
-
-
-def _in_8_bits(pairing: Pairing, x: Tensor) -> Array:
-    """With no clipping, which would count as noise that went in."""
-    step = np.abs(pairing.sample[x]).max() / 127 or 1
-    return np.asarray(np.rint(pairing.sample[x] / step) * step)
 
 
 def _noise(pairing: Pairing, values: Values, x: Tensor) -> float:

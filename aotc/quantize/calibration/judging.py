@@ -12,6 +12,7 @@ from aotc.quantize.calibration.account import LayerAccount, OutputAccount, some
 from aotc.quantize.calibration.batches import Sample, Sweep
 from aotc.quantize.calibration.floats import is_float
 from aotc.quantize.calibration.layers import Layer, Precision
+from aotc.quantize.calibration.observing import after_feedback
 from aotc.quantize.calibration.pairing import Pairing
 from aotc.quantize.calibration.quality import Deviation, decibels, worst_noise
 from aotc.quantize.calibration.search import Candidate, Goal, Search
@@ -21,6 +22,7 @@ _WORTH_A_CURE = 0.1  # of the error
 _FEW_CASES = 16
 _MOST_AXES = 64  # of a sensor; a longer dimension is time or space
 _FEW_STEPS = 16
+_GROWTH = 1.4  # of a state, from the first half of the data to its last quarter
 _ACCURACY_LOST = 0.015
 
 
@@ -121,6 +123,19 @@ def coarse_inputs(pairing: Pairing) -> Iterator[str]:
             yield (
                 f"The input {layer.name!r} has one 8-bit scale for values in different units, which leaves the "
                 f"smallest {narrowest / step + 1:.0f} step(s). Use {reader}, or normalise it in the firmware."
+            )
+
+
+def growing_states(pairing: Pairing, quantized: Graph) -> Iterator[str]:
+    graph = pairing.network.graph
+    remembering = after_feedback(graph)
+    for state, stored in zip(graph.states, quantized.states, strict=True):
+        values = np.abs(pairing.sample[state.current])
+        may_clip = stored.current.type.quant and state.current in remembering and len(values) >= _FEW_CASES
+        if may_clip and values[-len(values) // 4 :].max() > _GROWTH * values[: len(values) // 2].max():
+            yield (
+                f"The state {state.current.name!r} was still growing when the data ended, so a longer run may clip "
+                "it. Give a sequence in which it reaches its full range."
             )
 
 

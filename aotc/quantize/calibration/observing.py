@@ -1,7 +1,7 @@
 """Checks the calibration data, and gathers what the float model does on it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from aotc.quantize.calibration.ranges import TAIL, Histogram
 OUTLYING = 4  # times the peak of the other cases
 _MOST_OUTLIERS = 0.04  # any more are part of what the model must handle
 _LEAST_CASES = 5  # that say what is usual
+_SETTLING, _MOST_REPLAYS = 512, 4  # steps in which a state is given time to reach its range
 _LOOKOUTS = 8  # layers in which to look for outliers
 
 
@@ -65,7 +66,9 @@ def histograms(network: Network, sweep: Sweep) -> dict[Group, Histogram]:
     """Of each group's values as its layers read them."""
     reads = dict.fromkeys(x for layer in network.layers for x in layer.reads)
     reads |= dict.fromkeys(layer.nodes[0].outputs[-1] for layer in network.layers if layer.is_cell)
-    graph, remembering = network.graph, {network.group(x) for x in _after_feedback(network.graph)}
+    graph, remembering = network.graph, {network.group(x) for x in after_feedback(network.graph)}
+    if remembering:
+        sweep = replace(sweep, chosen=np.tile(sweep.chosen, min(-(-_SETTLING // len(sweep.chosen)), _MOST_REPLAYS)))
     size = min(sweep.size_for(graph), -(-len(sweep.chosen) // TAIL)) if graph.states else sweep.size_for(graph)
     found = {group: Histogram(size if group in remembering else 1) for group in map(network.group, reads)}
     for values in _finite(graph, sweep, list(reads), size):
@@ -79,7 +82,7 @@ def histograms(network: Network, sweep: Sweep) -> dict[Group, Histogram]:
     return found
 
 
-def _after_feedback(graph: Graph) -> set[Tensor]:
+def after_feedback(graph: Graph) -> set[Tensor]:
     """The tensors that follow from a state which is computed from itself, and so may remember for any time."""
 
     def after(tensors: Iterable[Tensor]) -> set[Tensor]:
