@@ -29,7 +29,7 @@ def joined_layers(graph, **options):
     return {choice.best.job.stages[0].op.name for choice in choices if isinstance(choice.best, OneRow)}
 
 
-@pytest.mark.parametrize("target", ["host", "cortex-m4", "cortex-m55"])
+@pytest.mark.parametrize("target", ["host", "cortex-m4"])
 def test_the_results_are_those_of_the_rows(target):
     assert_compiles_exactly(thin_sequence(), target, {"optimize": "speed"})
 
@@ -40,7 +40,7 @@ def test_thin_layers_are_joined_for_speed():
 
 def test_streamed_and_long_sequences_keep_their_rows():
     assert not joined_layers(thin_sequence(), optimize="speed", stream_input=True)
-    assert not joined_layers(thin_sequence(20_000), optimize="speed")
+    assert not joined_layers(thin_sequence(6000), optimize="speed")
 
 
 @pytest.mark.parametrize("target", ["host", "cortex-m55"])

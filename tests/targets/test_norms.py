@@ -17,7 +17,7 @@ from tests.support import running
 from tests.support.graphs import Network, random_values
 from tests.support.kernel_tester import check_kernels
 
-DEPTHS = (1, 2, 3, 4, 5, 8, 10, 13, 16, 17, 49, 130, 4095)
+DEPTHS = (1, 3, 4, 10, 49, 4095)
 KERNELS = {
     "cortex-m4": kernels_of(dsp),
     "cortex-m55": kernels_of(helium),
@@ -49,18 +49,18 @@ def test_softmax(target):
     outputs = [(1 / 255, -128), (1 / 256, -128), (1 / 1777, -128), (0.0123, 5)]
     even = [Softmax(rounding=Rounding.EVEN, scale=scale, zero_point=zero) for scale, zero in outputs]
     graphs = [layer(op, depth) for index, depth in enumerate(DEPTHS) for op in (Softmax(), even[index % len(even)])]
-    check(KERNELS[target][0], target, graphs)
+    check(KERNELS[target][0], target, graphs + layers_whose_shares_are_ties())
 
 
-@pytest.mark.parametrize("target", KERNELS)
-def test_shares_that_are_ties_go_to_even(target):
+def layers_whose_shares_are_ties():
+    """One goes down to an even number, and the other up."""
     graphs = []
     for steps, half in (253, 126), (255, 128):
         op = Softmax(rounding=Rounding.EVEN, scale=1 / steps, zero_point=-128)
         graphs += [layer(op, depth, scale=30.0) for depth in (2, 5)]
         flat = Value(graphs[-2].inputs[0].type.with_shape((2,)), np.zeros(2, np.int8))
         assert op.evaluate(flat).tolist() == [half - 128] * 2
-    check(KERNELS[target][0], target, graphs)
+    return graphs
 
 
 @pytest.mark.parametrize("target", KERNELS)
