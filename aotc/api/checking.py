@@ -18,7 +18,7 @@ from aotc.errors import InputError
 from aotc.ir import Array
 from aotc.options import Options, parse_bytes
 from aotc.progress import Progress
-from aotc.targets.boards import stand_in
+from aotc.targets.boards import stand_in_for
 
 DEFAULT_GROWTH = 0.02
 
@@ -111,7 +111,7 @@ def _linked_sizes(built: Build) -> tuple[int, int]:
     """Of the user's image, or else of aotc's for the board itself, even if an emulator stood in for that."""
     board = board_of(built.options)
     with scratch_directory() as work:
-        linkable = board if board.is_bare_metal and board.port else stand_in(board.target)
+        linkable = board if board.is_bare_metal and board.port else stand_in_for(board)
         image = Image.read(Path(built.options.elf or connect.build(firmware_of(built), linkable, work)[0]))
     return image.flash_bytes, image.ram_bytes
 

@@ -102,6 +102,7 @@ def require_fit(board: Board, builds: Sequence[Build], *, agent: bool = True, ex
     """Models share one arena. The size of their code is known only to the linker, which has the last word on flash."""
     memories = [build.signature.memory for build in builds]
     ram = max(m.arena for m in memories) + max(m.state for m in memories) + max(m.stack for m in memories)
+    ram += sum(memory.copied for memory in memories)
     if ram > (room := board.ram.bytes - extra_ram - agent * _AGENT_RAM_BYTES):
         raise does_not_fit(board, "RAM", board.ram.bytes + ram - room, board.ram.bytes, f"--ram-limit {max(room, 0)}")
     if sum(memory.constants for memory in memories) > board.flash.bytes:

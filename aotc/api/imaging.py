@@ -37,7 +37,7 @@ def image(
     `slot` is an address and a size, such as "0x08040000:128K". Other keywords override fields of `options`.
     """
     options, region, directory = (options or Options()).updated(overrides), parse_slot(slot), Path(output)
-    built = build(model, options, progress)
+    built = build(model, options, progress, is_image=True)
     outline = outline_of(built)
     with scratch_directory() as work:
         result = image_of(link_model(firmware_of(built), outline, built.target, region, model_version, work), region)

@@ -68,7 +68,8 @@ def inspect(model: Model, options: Options | None = None, **overrides: Any) -> I
         boundary = outline_graph(imported)  # as the options have changed it
         inspection = replace(inspection, inputs=boundary.inputs, outputs=boundary.outputs)
         graph = run_passes(imported, PASSES, options)
-        settings = Settings(options.name, target or find_target("host"), None, None)
+        board = find_board(options.board) if options.board else None
+        settings = Settings(options.name, target or find_target("host"), board=board)
 
         @cache
         def memory_for(goal: str) -> Memory:
@@ -77,7 +78,7 @@ def inspect(model: Model, options: Options | None = None, **overrides: Any) -> I
         memory = memory_for(options.optimize)
     except (InputError, BudgetError) as error:
         return replace(inspection, problem=str(error))
-    boards = [find_board(options.board)] if options.board else shipped_boards()
+    boards = [board] if board else shipped_boards()
     return replace(
         inspection,
         target=target.name if target else None,

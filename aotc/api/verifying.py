@@ -115,7 +115,7 @@ def verify(
     options, sent = (options or Options()).updated(overrides), ModelImage.read(Path(image)) if image else None
     if sent and not (options.target or options.board):
         options = replace(options, target=sent.header.target)
-    built = build(model, options, progress)
+    built = build(model, options, progress, is_image=sent is not None)
     chosen = choose_cases(built, data, labels, cases)
     result = verify_build(
         built,

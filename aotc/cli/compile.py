@@ -36,8 +36,9 @@ def command(
         return
     memory = compiled.signature.memory
     state = f", state {memory.state:,}" if memory.state else ""
+    copied = f", code and constants {memory.copied:,}" if memory.copied else ""
     say(f"Wrote {', '.join(path.name for path in compiled.files)} to {output}, for {compiled.signature.target}.")
-    say(f"RAM    {memory.ram:,} bytes: arena {memory.arena:,}{state}, stack at most {memory.stack:,}")
+    say(f"RAM    {memory.ram:,} bytes: arena {memory.arena:,}{state}{copied}, stack at most {memory.stack:,}")
     say(
         f"Flash  about {memory.flash_estimate:,} bytes: constants {memory.constants:,}, "
         f"code an estimated {memory.code_estimate:,}"

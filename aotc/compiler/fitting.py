@@ -2,18 +2,22 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
+from aotc.compiler.caching import block_counts, waits_of, with_residents
 from aotc.emit_c.program import Program
 from aotc.emit_c.source import Emitter, Settings
 from aotc.errors import BudgetError
-from aotc.ir import Graph
+from aotc.ir import Graph, Node, Tensor
 from aotc.kernels.lowering import Lowered, Lowering
-from aotc.kernels.selection import Preferences, total_cycles
+from aotc.kernels.selection import Choice, Preferences, Selector, total_cycles
+from aotc.ops.ranges import analyse_ranges, output_range
 from aotc.options import Options, parse_bytes
-from aotc.plan import Estimate, Plan, Planner
+from aotc.passes.channels.blocks import split_filters
+from aotc.plan import Estimate, Plan, Planner, Waits
 from aotc.targets import tuned_kernels
 
 _ANY_FLASH, _NO_EXTRA_FLASH = Preferences(1 << 40), Preferences(0)
@@ -70,11 +74,13 @@ class _Kernels:
 class _Search:
     """Preferences of None stand for portable C throughout, which is the least code."""
 
-    def __init__(self, graph: Graph, settings: Settings, options: Options) -> None:
+    def __init__(self, graph: Graph, settings: Settings, options: Options, waits: Waits | None) -> None:
         @cache
         def lowering(is_tuned: bool) -> Lowering:
             tuned = tuned_kernels(settings.target) if is_tuned else []
-            return Lowering(graph, tuned, streams_input=options.stream_input, keeps_inputs=options.keep_input)
+            return Lowering(
+                graph, tuned, streams_input=options.stream_input, keeps_inputs=options.keep_input, waits=waits
+            )
 
         @cache
         def kernels(preferences: Preferences | None) -> _Kernels:
@@ -119,7 +125,7 @@ class _Search:
         def hoped_cost(leaner: Preferences) -> float:
             lean = self.kernels(leaner)
             live_bytes = max(floor, planned.live_bytes - ample.extra_ram_bytes + lean.extra_ram_bytes)
-            return Estimate(planned.cycles + lean.cycles - ample.cycles, live_bytes).cost
+            return planned._replace(cycles=planned.cycles + lean.cycles - ample.cycles, live_bytes=live_bytes).cost
 
         leaner = min(self.leaner(preferences), key=hoped_cost, default=preferences)
         is_promising = hoped_cost(leaner) < _WORTH_PLANNING * planned.cost
@@ -129,8 +135,43 @@ class _Search:
 
 
 def fit(graph: Graph, settings: Settings, options: Options) -> Fit:
+    waits = waits_of(settings, spends_ram=options.optimize in ("balanced", "speed"))
+    fits = [_fit_whole_layers(graph, settings, options, waits)]
+    if not waits or not waits.spare_ram_bytes:
+        return fits[0]
+    ram_limit = parse_bytes(options.ram_limit)
+    if ram_limit is None and options.optimize == "speed":
+        ram_limit = waits.spare_ram_bytes
+    if counts := _block_counts(fits[0].emitter, waits, ram_limit, options):
+        with suppress(OverLimitError):
+            fits.append(_fit_whole_layers(split_filters(graph, counts), settings, options, waits))
+
+    def cost(fit: Fit) -> float:
+        cycles, ram = fit.emitter.program.plan.cycles, fit.emitter.memory.ram
+        return Estimate(cycles, ram, waits.other_ram_bytes).cost if ram_limit is None else cycles
+
+    residents_limit = parse_bytes(options.ram_limit)
+    return min((replace(each, emitter=with_residents(each.emitter, waits, residents_limit)) for each in fits), key=cost)
+
+
+def _block_counts(emitter: Emitter, waits: Waits, ram_limit: int | None, options: Options) -> dict[Tensor, int]:
+    """With no limit, blocks are fitted to the arena that the model has anyway."""
+    memory, tuned = emitter.memory, tuned_kernels(emitter.settings.target)
+    ranges = cache(lambda: analyse_ranges(emitter.program.graph))
+    arena_bytes = min(ram_limit or memory.ram, waits.spare_ram_bytes) - memory.state - memory.stack
+
+    def choose(nodes: Sequence[Node]) -> list[Choice]:
+        for node in nodes:
+            ranges()[node.output] = output_range(node.op, *(ranges()[each] for each in node.inputs))
+        preferences = _ANY_FLASH if options.optimize == "speed" else _SOME_EXTRA_FLASH
+        return Selector(nodes, ranges(), tuned, waits=waits).choose(preferences)
+
+    return block_counts(emitter.program, waits, arena_bytes, choose)
+
+
+def _fit_whole_layers(graph: Graph, settings: Settings, options: Options, waits: Waits | None) -> Fit:
     ram_limit, flash_limit = parse_bytes(options.ram_limit), parse_bytes(options.flash_limit)
-    search = _Search(graph, settings, options)
+    search = _Search(graph, settings, options, waits)
     wished = search.wished()
     if ram_limit is None and flash_limit is None:
         return Fit(search.planned(wished, None))

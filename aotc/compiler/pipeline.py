@@ -1,7 +1,7 @@
 """The way through the compiler, from a model to the text of its files."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial, update_wrapper
 from pathlib import Path
 
@@ -46,6 +46,7 @@ from aotc.progress import Progress
 from aotc.quantize.calibration import Account
 from aotc.targets.boards import find_board, shipped_names
 from aotc.targets.cores import TARGETS, Target, find_target
+from aotc.targets.memories import Sections
 
 __all__ = ["PASSES", "Build", "Model", "Pass", "build", "import_model", "resolve_target", "run_passes"]
 
@@ -115,7 +116,7 @@ class Build:
             *describe_float_layers(self.program.graph, self.target),
             *(describe_transposes(self.program.graph) if self.options.explain_layout else ()),
             *(hop_notes(self._before_reuse, self.reuse, self.options.hop) if self.options.hop else ()),
-            *pruning_notes(self.history[fuse_tails.__name__], self.fit),
+            *pruning_notes(self.history[fuse_tails.__name__], self.history[PASSES[-1].__name__], self.fit),
             *limit_notes(self.fit),
             *binding_notes(self.options.bindings, self.options.name),
         )
@@ -180,11 +181,16 @@ def _history(earlier: _History, passes: Sequence[Pass], options: Options) -> _Hi
     return history
 
 
-def build(model: Model, options: Options, progress: Progress | None = None) -> Build:
-    target = resolve_target(options)
+def build(model: Model, options: Options, progress: Progress | None = None, *, is_image: bool = False) -> Build:
+    """An image stays in its slot: no start-up code copies any of it to RAM."""
+    target, board = resolve_target(options), find_board(options.board) if options.board else None
+    if board and is_image:
+        board = replace(board, ram=replace(board.ram, sections=Sections()))
     imported = import_fully(model, options, progress)
     early = _history([("import", imported.graph)], PASSES[:_REUSE], options)
-    settings = Settings(options.name, target, options.weights_section, options.kernels_section, sample_rate(options))
+    settings = Settings(
+        options.name, target, options.weights_section, options.kernels_section, sample_rate(options), board
+    )
     digest = None if isinstance(model, Graph) else source_sha256(Path(model))
     histories: dict[Reuse, _History] = {}
 

@@ -20,17 +20,18 @@ def limit_notes(fit: Fit) -> list[str]:
     return [f"Fitting the limits costs an estimated {max(fit.slowdown, 0):.1%} more cycles than the fastest plan."]
 
 
-def pruning_notes(unpruned: Graph, fit: Fit) -> list[str]:
+def pruning_notes(unpruned: Graph, pruned: Graph, fit: Fit) -> list[str]:
     """Retraining can bring channels back, so users need to know how much room that would take."""
     unpruned, program, memory = from_inside(split_batches, unpruned), fit.emitter.program, fit.emitter.memory
-    before, after = _filters(unpruned), _filters(program.graph)
+    before, after = _filters(unpruned), _filters(pruned)
     removed = before - after
     if not removed:
         return []
     most = ", ".join(f"{label!r} {count} of {before[label]}" for label, count in removed.most_common(_LAYERS_NAMED))
     flash = memory.flash_estimate + _constant_bytes(unpruned) - _constant_bytes(program.graph)
-    options = {"streams_input": bool(program.lowered.streamed_input), "keeps_inputs": program.lowered.keeps_inputs}
-    live_bytes = Planner(Lowering(unpruned, [], **options).lower(Preferences(0)).problem).balanced_estimate.live_bytes
+    streams_input, keeps_inputs = bool(program.lowered.streamed_input), program.lowered.keeps_inputs
+    lowering = Lowering(unpruned, [], streams_input=streams_input, keeps_inputs=keeps_inputs)
+    live_bytes = Planner(lowering.lower(Preferences(0)).problem).balanced_estimate.live_bytes
     ram = memory.ram + max(0, live_bytes - program.plan.live_bytes)
     return [
         f"Removed {removed.total():,} of {before.total():,} channels that cannot affect an output (most from {most}).",

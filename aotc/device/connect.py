@@ -20,8 +20,8 @@ from aotc.device.rig import PTY, Rig
 from aotc.device.templates import write_files
 from aotc.device.toolchain import find_toolchain
 from aotc.errors import InputError, ToolError
-from aotc.targets.boards import Board, stand_in
-from aotc.targets.cores import Architecture, Target
+from aotc.targets.boards import Board, stand_in_for
+from aotc.targets.cores import Architecture
 
 
 @dataclass(frozen=True)
@@ -81,13 +81,13 @@ def _emulate(firmware: Firmware, board: Board, rig: Rig, work: Path, stack: Exit
         if rig.elf:
             raise InputError(f"QEMU has no {board.name}, so {rig.elf} needs the real board. Give its --port.")
         notes = (f"QEMU has no {board.name}, so only its core was emulated. Give --port to use the board itself.",)
-        board = stand_in(target)
+        board = stand_in_for(board)
     if firmware.slot and not board.flash.holds(firmware.slot):
         lack = f"QEMU's {board.name} has no flash at {firmware.slot.origin:#x}"
         if not (target.unicorn and unicorn.is_installed()):
             cure = "Run: pip install 'aotc[sim]', or give" if target.unicorn else "Give"
             raise ToolError(f"{lack}. {cure} a --board that has, or the real one with --port and --flash.")
-        return _in_unicorn(firmware, target, rig, work, stack, (f"{lack}, and unicorn counts no instructions.",))
+        return _in_unicorn(firmware, asked_for, rig, work, stack, (f"{lack}, and unicorn counts no instructions.",))
     if find_qemu(board):
         image, compiler = _image(firmware, board, rig, work)
         if not rig.elf and image.flash_bytes > asked_for.flash.bytes:
@@ -100,15 +100,15 @@ def _emulate(firmware: Firmware, board: Board, rig: Rig, work: Path, stack: Exit
     if not unicorn.is_installed():
         raise ToolError(f"No emulator is installed. {install_hint(board)}, or run: pip install 'aotc[sim]'")
     note = f"The vector cores, instruction counts and real UARTs need QEMU. {install_hint(board)}."
-    return _in_unicorn(firmware, target, rig, work, stack, (*notes, note))
+    return _in_unicorn(firmware, asked_for, rig, work, stack, (*notes, note))
 
 
 def _in_unicorn(
-    firmware: Firmware, target: Target, rig: Rig, work: Path, stack: ExitStack, notes: tuple[str, ...]
+    firmware: Firmware, asked_for: Board, rig: Rig, work: Path, stack: ExitStack, notes: tuple[str, ...]
 ) -> tuple[Link, Setup]:
-    board = unicorn.with_mailbox(stand_in(target))
+    board = unicorn.with_mailbox(stand_in_for(asked_for))
     image, compiler = _image(firmware, board, rig, work)
-    setup = Setup(f"{target.name} in the unicorn emulator", compiler, image, notes=notes)
+    setup = Setup(f"{board.target.name} in the unicorn emulator", compiler, image, notes=notes)
     return stack.enter_context(unicorn.unicorn_link(board, image)), setup
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from aotc.emit_c.lines import array, indented, plus
 from aotc.emit_c.shared import Builds
+from aotc.kernels.footprints import STAGED_CELL_BYTES
 
 _LEAST_MEMBERS = 8  # fewer would not repay the table's cycles
 MEMBER_BYTES = 12  # in flash, beyond its parameters
@@ -22,6 +23,24 @@ class InArena(NamedTuple):
         return f"{{{plus('arena', self.offset)}, NULL, {self.pitch}}}"
 
 
+class Staging(NamedTuple):
+    """A kernel reads one of its constants from a copy in the arena."""
+
+    field: str  # of its parameters
+    offset: int
+    nbytes: int  # whole words
+    copy: str  # a function, which takes cells
+
+    def lines(self, struct: str | None) -> Iterator[str]:
+        """The last cell overlaps the one before."""
+        cells, rest = divmod(self.nbytes, STAGED_CELL_BYTES)
+        for start, count in [(0, cells), *[(self.nbytes - STAGED_CELL_BYTES, 1)] * bool(rest)]:
+            source = plus(f"(const int8_t *)p.{self.field}", start)
+            yield f"{self.copy}({source}, {plus('arena', self.offset + start)}, {count});"
+        yield f"{struct} staged = p;"
+        yield f"staged.{self.field} = (const void *)({plus('arena', self.offset)});"
+
+
 @dataclass(frozen=True)
 class Site:
     """The call of a kernel."""
@@ -31,6 +50,7 @@ class Site:
     fields: Sequence[str]  # lines that initialise the struct
     operands: Sequence[InArena | str]
     scratch: int | None
+    staging: Staging | None = None
 
     @property
     def likeness(self) -> object:
@@ -45,7 +65,8 @@ class Site:
     def lines(self) -> list[str]:
         parameters = [f"static const {self.struct} p = {{", *self.fields, "};"] if self.struct else []
         scratch = "NULL" if self.scratch is None else plus("arena", self.scratch)
-        return parameters + self.calling(list(map(str, self.operands)), "&p", scratch)
+        parameters += self.staging.lines(self.struct) if self.staging else ()
+        return parameters + self.calling(list(map(str, self.operands)), "&staged" if self.staging else "&p", scratch)
 
     def calling(self, operands: list[str], parameters: str, scratch: str) -> list[str]:
         call = f"{self.function}({parameters if self.struct else 'NULL'}, tensors, {scratch}, first, end);"
@@ -55,7 +76,7 @@ class Site:
 def alike_groups(sites: Mapping[int, Mapping[Builds, Site]]) -> Iterator[list[int]]:
     groups = defaultdict(list)
     for index, builds in sites.items():
-        if all(site.offsets for site in builds.values()):
+        if all(site.offsets and not site.staging for site in builds.values()):
             groups[tuple((build, site.likeness) for build, site in builds.items())].append(index)
     return (group for group in groups.values() if len(group) >= _LEAST_MEMBERS)
 

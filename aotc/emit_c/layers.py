@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from aotc.asm import Routine
-from aotc.emit_c.alike import InArena, Site, alike_groups, table_driven
+from aotc.emit_c.alike import InArena, Site, Staging, alike_groups, table_driven
 from aotc.emit_c.lines import array, indented, plus, wrapped
 from aotc.emit_c.program import Program
 from aotc.emit_c.rings import Formula, row_function
@@ -14,6 +14,7 @@ from aotc.emit_c.shared import Builds, Constants, Definitions
 from aotc.ir import Node, Tensor
 from aotc.kernels.code import Definition, Struct, assembled, support
 from aotc.kernels.contract import Kernel
+from aotc.kernels.footprints import stageable
 from aotc.kernels.literals import literal
 from aotc.kernels.loop import LoopKernel
 from aotc.kernels.lowering import Advance, Commit, Receive, Task
@@ -181,7 +182,7 @@ class LayerWriter:
         return [*lines, "for (int y = first; y < end; y++) {", *indented(step), "}"]
 
     def _site(self, index: int, kernel: Kernel, builds: Builds) -> Site:
-        call, stem, struct, fields = kernel.emit(), f"{self._stem}{index}", None, []
+        call, stem, struct, fields = kernel.emitted, f"{self._stem}{index}", None, []
         prefix = f"{stem}_portable" if builds is Builds.PORTABLE else stem
         if call.parameters:
             self.definitions.add([struct := call.parameters.definition()], builds)
@@ -192,9 +193,27 @@ class LayerWriter:
             self.rows(tensor, f"{stem}_out" if tensor is last else f"{stem}_in{position}", builds)
             for position, tensor in enumerate(kernel.operands)
         ]
-        self.kernel_stack_bytes = max(self.kernel_stack_bytes, call.stack_bytes + _ROWS_BYTES * len(operands))
+        stack_bytes = call.stack_bytes + _ROWS_BYTES * len(operands)
+        if call.parameters and Builds.TUNED in builds and self.program.could_stage(index):
+            stack_bytes += call.parameters.nbytes()  # under any plan, so that what is left for the arena is known
+        self.kernel_stack_bytes = max(self.kernel_stack_bytes, stack_bytes)
         scratch = self.program.plan.scratch_offsets[index] if kernel.scratch_bytes else None
-        return Site(call.function.name, struct.name if struct else None, fields, operands, scratch)
+        return Site(
+            call.function.name,
+            struct.name if struct else None,
+            fields,
+            operands,
+            scratch,
+            self._staging(index, kernel, builds),
+        )
+
+    def _staging(self, index: int, kernel: Kernel, builds: Builds) -> Staging | None:
+        if builds is not Builds.TUNED or index not in self.program.plan.staged or not (found := stageable(kernel)):
+            return None
+        self.definitions.add([copy := assembled(found.copy)], builds)
+        layer = self.program.lowered.problem.layers[index]
+        offset = self.program.plan.scratch_offsets[index] + layer.staging_offset
+        return Staging(found.field, offset, layer.footprint.stageable_bytes, copy.name)
 
     def _share_functions(self) -> None:
         groups, members = list(alike_groups(self._sites)), np.zeros(len(self.layers), np.int64)

@@ -29,6 +29,7 @@ class Write(NamedTuple):
 class Program:
     lowered: Lowered
     plan: Plan
+    residents: frozenset[str] = frozenset()  # what start-up copies to RAM, as footprints name it
 
     @property
     def graph(self) -> Graph:
@@ -91,6 +92,10 @@ class Program:
     @property
     def all_rings(self) -> list[Period | Formula]:
         return [*self.rings.values(), *(ring for body in self.bodies.values() for ring in body.all_rings)]
+
+    def could_stage(self, index: int) -> bool:
+        waits = self.lowered.waits
+        return bool(waits and waits.staging_gain(self.lowered.problem.layers[index].footprint))
 
     def is_contiguous(self, tensor: Tensor) -> bool:
         is_in_arena = self.lowered.views[tensor].root in self.lowered.buffers

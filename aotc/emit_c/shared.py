@@ -1,6 +1,5 @@
 """What layers have in common is emitted once, and only in the builds that use it."""
 
-import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Flag, auto
@@ -9,7 +8,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from aotc.ir import Array, DType
-from aotc.kernels.code import Definition, c_type
+from aotc.kernels.code import Definition, c_type, content_key
 from aotc.kernels.literals import array_lines
 
 _T = TypeVar("_T")
@@ -26,6 +25,7 @@ class Builds(Flag):
 class Constant:
     name: str
     data: Array
+    key: str
 
     @property
     def declarator(self) -> str:
@@ -72,7 +72,7 @@ class Constants(_Pool[Constant]):
         data = np.ascontiguousarray(data).ravel()
         while name in self._names:
             name += "x"
-        constant = self._intern((data.dtype, hashlib.sha256(data.data).digest()), Constant(name, data), builds)
+        constant = self._intern(key := content_key(data), Constant(name, data, key), builds)
         self._names.add(constant.name)
         if builds & Builds.TUNED and constant not in self._tuned:
             self._tuned.add(constant)

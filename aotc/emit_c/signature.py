@@ -19,10 +19,11 @@ class Memory:
     stack: int  # an upper bound for optimised builds
     constants: int
     code_estimate: int
+    copied: int = 0  # of the code and the constants, which start-up copies to RAM
 
     @property
     def ram(self) -> int:
-        return self.arena + self.state + self.stack
+        return self.arena + self.state + self.stack + self.copied
 
     @property
     def flash_estimate(self) -> int:

@@ -19,17 +19,18 @@ from aotc.emit_c.shared import Builds
 from aotc.emit_c.signature import Memory, Signature
 from aotc.emit_c.text import GENERATED_MARK, Draft, comment
 from aotc.ir import Array, row_count
-from aotc.kernels.code import Definition, c_type, templates_in
+from aotc.kernels.code import c_type, templates_in
 from aotc.kernels.literals import literal
 from aotc.kernels.rows import row_bytes
 from aotc.plan import ARENA_ALIGNMENT
+from aotc.targets.boards import Board
 from aotc.targets.cores import Target, assumptions
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _BUILD_ID = "\1"  # holds its place until the text has been hashed
 _DISPATCH_STACK_BYTES = 128  # the entry point, the step and the layer, and a C library or division routine at the end
 # For the estimate of the code's size, from linked images.
-_BYTES_PER_STATEMENT, _BYTES_PER_LAYER, _BYTES_OF_LIBRARY = 20, 80, 500
+_BYTES_PER_LAYER, _BYTES_OF_LIBRARY = 80, 500
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Settings:
     weights_section: str | None = None
     kernels_section: str | None = None
     sample_rate: int | None = None
+    board: Board | None = None
 
 
 class Emitter:
@@ -64,7 +66,7 @@ class Emitter:
     def memory(self) -> Memory:
         writer, schedule = self._writer, self._context["schedule"]
         definitions = writer.definitions.used_in(Builds.TUNED)
-        code = sum(map(_estimated_bytes, definitions)) + 4 * writer.parameter_words
+        code = sum(each.estimated_bytes for each in definitions) + 4 * writer.parameter_words
         code += MEMBER_BYTES * sum(len(each.serves) for each in writer.functions)
         if has_formulas(self.program.all_rings):
             code += FORMULA_CODE_BYTES * sum(each.source.count("aotc_row(") for each in definitions)
@@ -76,7 +78,22 @@ class Emitter:
             stack=_DISPATCH_STACK_BYTES + writer.kernel_stack_bytes,
             constants=writer.constants.tuned_bytes,
             code_estimate=int(round(code + _BYTES_PER_LAYER * len(writer.functions) + _BYTES_OF_LIBRARY, -2)),
+            copied=sum(self.movable[name] for name in self.program.residents),
         )
+
+    @cached_property
+    def movable(self) -> dict[str, int]:
+        """What could be copied to RAM, and the most that it would take there. C cannot, as its size is not known."""
+        if not (board := self.settings.board) or not any(x.is_tuned for x in self.program.lowered.walk()):
+            return {}
+        found, writer = dict[str, int](), self._writer
+        if board.ram.sections.code and not self.settings.kernels_section:
+            routines = writer.definitions.used_in(Builds.TUNED)
+            found |= {x.name: x.code_bytes + -x.code_bytes % 4 + 4 for x in routines if x.code_bytes}
+        if board.ram.sections.constants and not self.settings.weights_section:
+            constants = writer.constants.used_in(Builds.TUNED)
+            found |= {x.key: x.data.nbytes + -x.data.nbytes % 4 + x.alignment - 4 for x in constants}
+        return found
 
     @cached_property
     def signature(self) -> Signature:
@@ -128,6 +145,7 @@ class Emitter:
                 aliases=[aliases(self._inputs), aliases(self._outputs)],
                 has_state=bool(self.program.graph.states),
                 assumptions=assumptions(each for each in self.settings.target.instruction_sets if each in used),
+                residents=self.program.residents,
                 layers=writer.layers,
                 functions=writer.functions,
                 definitions=writer.definitions,
@@ -175,11 +193,3 @@ class Emitter:
             "row_count": row_count(lowered.streamed_input.shape),
             "row_bytes": row_bytes(lowered.streamed_input),
         }
-
-
-def _estimated_bytes(definition: Definition) -> float:
-    if definition.code_bytes is not None:
-        return definition.code_bytes
-    if definition.source.rstrip().endswith(f"}} {definition.name};"):
-        return 0
-    return _BYTES_PER_STATEMENT * definition.source.count(";")

@@ -28,6 +28,7 @@ Int64s = Annotated[Array | None, "int64_t"]
 Floats = Annotated[Array | None, "float"]
 Untyped = Annotated[Array | None, "void"]
 
+_BYTES_PER_STATEMENT = 20  # of C, from linked images
 _SUPPORT = Path(__file__).parent / "support"
 _NAME = re.compile(r"\baotc_\w+")
 
@@ -35,6 +36,11 @@ _NAME = re.compile(r"\baotc_\w+")
 def short_hash(text: str) -> str:
     """Tells apart definitions that depend on more than their names could spell out."""
     return hashlib.sha256(text.encode()).hexdigest()[:6]
+
+
+def content_key(data: Array) -> str:
+    """Constants with the same one are stored once."""
+    return f"{data.dtype}:{hashlib.sha256(np.ascontiguousarray(data).ravel().data).hexdigest()}"
 
 
 def c_type(dtype: DType) -> str:
@@ -58,6 +64,12 @@ class Definition:
     @property
     def stack_bytes(self) -> int:
         return self.frame_bytes + max((need.stack_bytes for need in self.needs), default=0)
+
+    @property
+    def estimated_bytes(self) -> int:
+        if self.code_bytes is not None:
+            return self.code_bytes
+        return 0 if self.source.rstrip().endswith(f"}} {self.name};") else _BYTES_PER_STATEMENT * self.source.count(";")
 
     def with_needs(self) -> Iterator["Definition"]:
         """Each after all that it needs."""

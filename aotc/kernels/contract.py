@@ -1,12 +1,13 @@
 """What a kernel is given, and what it promises."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any, TypeGuard, TypeVar, cast
 
+from aotc.asm import InstructionSet
 from aotc.ir import DType, Node, Op, Tensor
 from aotc.kernels.code import Call
 from aotc.ops.fused import unfuse
@@ -154,6 +155,8 @@ class Kernel:
     finds_each_row: bool = False  # of its first operand, which then need not be contiguous even if it is needed whole
     row_multiple: int = 1  # bands of a multiple of this many rows waste no work. Any band must still be right.
     instruction_set: str = ""  # of its assembly, if it has any
+    isa: InstructionSet | None = None  # if it is a tile's
+    parts: Sequence["Kernel"] = ()  # that it calls in place of a function of its own
     least_cycles: float = 0  # a bound below those of all its rows, which is quick to know
     keeps_weights_apart: bool = False  # from what depends on the scales, so that layers can share them
     extra_flash_bytes: int = 0  # flash that it spends to gain speed, beyond the plain weights and small tables
@@ -175,12 +178,21 @@ class Kernel:
         """The C function's `tensors`. Constants may be among them, and are then stored as they are."""
         return (*(tensor for tensor in self.job.node.inputs if not tensor.is_constant), *self.job.node.outputs)
 
+    @property
+    def sweeps(self) -> float:
+        """How often it reads all its constants in the course of all its rows, which a cache may have to bear."""
+        return 1
+
+    @cached_property
+    def emitted(self) -> Call:
+        return self.emit()
+
     def cycles(self, rows: int) -> float:
         """An estimate for one call on so many rows, which decides between kernels and between band heights."""
         raise NotImplementedError
 
     def emit(self) -> Call:
-        """Packs the constants and names the code. Only called on the kernels that are chosen."""
+        """Packs the constants and names the code. Without a cache to model, only the chosen kernels are asked."""
         raise NotImplementedError
 
 

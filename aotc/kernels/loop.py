@@ -30,12 +30,17 @@ class LoopKernel(Kernel):
         super().__init__(job)
         self.loop, self.body, self.plan = job.sole_op(Loop), body, Planner(body.problem).fastest()
         self.scratch_bytes = self.plan.arena_bytes
+        self.parts = [choice.best for choice in body.choices]
 
     @property
     def operands(self) -> tuple[Tensor, ...]:
         """What each of the body's ports points into. What is carried lives in the loop's outputs."""
         sliced, _, invariant = self.loop.split_operands(self.job.node.inputs)
         return (*sliced, *invariant, *self.job.node.outputs)
+
+    @property
+    def sweeps(self) -> float:
+        return self.loop.steps
 
     def cycles(self, rows: int) -> float:
         return _CALL_CYCLES + rows * (self.plan.cycles + _CYCLES_PER_PORT * len(self.operands))

@@ -19,7 +19,7 @@ from aotc.kernels.views import Views
 from aotc.ops.loop import Loop
 from aotc.ops.ranges import analyse_ranges
 from aotc.ops.sliding import SlideWindow, slides_in_place
-from aotc.plan import SHORT_ROWS, Access, Buffer, Layer, Problem
+from aotc.plan import SHORT_ROWS, Access, Buffer, Footprint, Layer, Problem, Waits
 
 _LEAST_RING_BYTES = 96  # fewer are as quick to move
 _LEAST_RING_ROW_BYTES = 4  # of a long ring, which takes as many bytes of flash for each row
@@ -56,6 +56,7 @@ class Lowered:
     tasks: Sequence[Task]
     keeps_inputs: bool
     ports: Mapping[Tensor, int] = field(default_factory=dict)  # in a loop's body, the roots that lie outside its arena
+    waits: Waits | None = None
 
     @property
     def choices(self) -> list[Choice]:
@@ -112,7 +113,7 @@ class Lowered:
     @cached_property
     def problem(self) -> Problem:
         layers = [self._layer(task, *spans) for task, spans in zip(self.tasks, self.spans, strict=True)]
-        return Problem([*self.buffers.values(), *([self.cursor] if self.cursor else [])], layers)
+        return Problem([*self.buffers.values(), *([self.cursor] if self.cursor else [])], layers, self.waits)
 
     @cached_property
     def state_rings(self) -> set[Tensor]:
@@ -171,6 +172,7 @@ class Lowered:
             lead=max(leads) if len(leads) == len(twins) else None,
             in_place=tuple(self._overwritable_inputs(task, rows)) if leads == [0, 0] else (),
             row_multiple=best.row_multiple,
+            footprint=task.footprint if self.waits else Footprint(),
         )
 
     def _overwritable_inputs(self, choice: Choice, rows: int) -> Iterator[Buffer]:
@@ -191,7 +193,13 @@ class Lowered:
 
 class Lowering:
     def __init__(
-        self, graph: Graph, tuned: Sequence[KernelFactory], *, streams_input: bool = False, keeps_inputs: bool = False
+        self,
+        graph: Graph,
+        tuned: Sequence[KernelFactory],
+        *,
+        streams_input: bool = False,
+        keeps_inputs: bool = False,
+        waits: Waits | None = None,
     ) -> None:
         if streams_input and (len(graph.inputs) != 1 or keeps_inputs):
             raise InputError("--stream-input needs a model with one input, and cannot be combined with --keep-input.")
@@ -201,13 +209,14 @@ class Lowering:
         runs = Counter[Node]()
         self._count_runs(self._views, 1, runs)
         by_rows = {*_ring_readers(graph, self._views), *score_layers(runs)}
-        self._selector = Selector(list(runs), self._ranges, tuned, runs, by_rows)
+        self._selector = Selector(list(runs), self._ranges, tuned, runs, by_rows, waits)
+        self._waits = waits
 
     def lower(self, preferences: Preferences) -> Lowered:
         preferences = preferences._replace(keeps_rows=bool(self._receives))
         choices = self._choices(self._views, self._selector.choose_by_node(preferences))
         tasks = _with_commits(choices, self._graph, self._views)
-        return Lowered(self._graph, self._views, [*self._receives, *tasks], self._keeps_inputs)
+        return Lowered(self._graph, self._views, [*self._receives, *tasks], self._keeps_inputs, waits=self._waits)
 
     def _count_runs(self, views: Views, times: int, runs: Counter[Node]) -> None:
         """Of the nodes that need kernels. Those in the bodies of loops compete for flash with all the others."""

@@ -66,6 +66,7 @@ class OneRow(Kernel):
         super().__init__(job)
         self.inner, self.scratch_bytes, self.instruction_set = inner, inner.scratch_bytes, inner.instruction_set
         self.least_cycles, self.extra_flash_bytes = inner.least_cycles, inner.extra_flash_bytes
+        self.isa = inner.isa
 
     @property
     def name(self) -> str:
@@ -80,6 +81,10 @@ class OneRow(Kernel):
         own, inner = self.job.node, self.inner.job.node
         originals = dict(zip((*inner.inputs, inner.output), (*own.inputs, own.output), strict=True))
         return tuple(originals[x] for x in self.inner.operands)
+
+    @property
+    def sweeps(self) -> float:
+        return self.inner.sweeps
 
     def cycles(self, rows: int) -> float:
         return self.inner.cycles(1)

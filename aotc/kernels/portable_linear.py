@@ -52,6 +52,10 @@ class PortableLinear(LinearKernel):
         self.weight_dtype = _weight_dtype(layer)
 
     @property
+    def sweeps(self) -> float:
+        return self.geometry.out_height * self.geometry.out_width
+
+    @property
     def finishing_cycles(self) -> int:
         return 28 + (self.adder.cycles + 2 if self.adder else 0)
 

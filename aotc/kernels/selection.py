@@ -1,15 +1,16 @@
 """Chooses the kernel for each node."""
 
 import math
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from aotc.errors import InputError
 from aotc.ir import Node
 from aotc.kernels.catalogue import PORTABLE, kernels_in
 from aotc.kernels.contract import Job, Kernel, KernelFactory, NotApplicableError, is_one_of
+from aotc.kernels.footprints import footprint
 from aotc.kernels.gemm.tied import tied_nodes
 from aotc.kernels.linear import storages
 from aotc.kernels.one_row import OneRow, as_one_row
@@ -17,6 +18,7 @@ from aotc.kernels.rows import held_bytes, traversal, traversed_rows
 from aotc.ops.fused import fuse, stages_of
 from aotc.ops.ranges import Ranges
 from aotc.ops.table import Table
+from aotc.plan import Footprint, Visit, Waits
 
 _ONE_ROW_SHARE = 0.88  # of the cycles that a layer takes row by row
 
@@ -37,6 +39,10 @@ class Choice:
     def is_tuned(self) -> bool:
         return self.best is not self.portable
 
+    @cached_property
+    def footprint(self) -> Footprint:
+        return footprint(self.best)
+
 
 class Preferences(NamedTuple):
     extra_flash_bytes: int  # the most to spend on speed, over the whole model
@@ -49,18 +55,28 @@ def total_cycles(kernel: Kernel) -> float:
     return kernel.cycles(traversed_rows(kernel))
 
 
-def fastest(kernels: Iterable[Kernel]) -> Kernel:
+Cost = Callable[[Kernel], float]
+
+
+def cost_under(waits: Waits | None) -> Cost:
+    """A kernel's cycles, with its stalls if it has the cache to itself."""
+    if not waits:
+        return total_cycles
+    return cache(lambda kernel: total_cycles(kernel) + waits.stalls([Visit(footprint(kernel))]))
+
+
+def fastest(kernels: Iterable[Kernel], cost: Cost = total_cycles) -> Kernel:
     """A tile's cost takes generating its code, so those that cannot win are not asked."""
     best, *others = sorted(kernels, key=lambda kernel: kernel.least_cycles)
     for kernel in others:
-        if _gain(best, kernel) > 0:
+        if _gain(best, kernel, cost) > 0:
             best = kernel
     return best
 
 
-def _gain(before: Kernel, after: Kernel) -> float:
+def _gain(before: Kernel, after: Kernel, cost: Cost) -> float:
     """In cycles, or 0 if it cannot be positive."""
-    return total_cycles(before) - total_cycles(after) if after.least_cycles < total_cycles(before) else 0
+    return cost(before) - cost(after) if after.least_cycles < cost(before) else 0
 
 
 def applicable(factories: Sequence[KernelFactory], job: Job) -> Iterator[Kernel]:
@@ -144,12 +160,13 @@ class Selector:
         tuned: Sequence[KernelFactory],
         runs: Mapping[Node, int] | None = None,
         by_rows: Container[Node] = (),
+        waits: Waits | None = None,
     ) -> None:
         """`runs` says how often a node is computed in one inference, if that is more than once.
 
         A node that is to go `by_rows` keeps them under any preferences.
         """
-        self._by_rows = by_rows
+        self._by_rows, self._cost = by_rows, cost_under(waits)
         covers = [_cover(Job(node, ranges, runs=(runs or {}).get(node, 1)), tuned) for node in nodes]
         if stuck := [node for node, cover in zip(nodes, covers, strict=True) if not cover]:
             lines = "".join(f"\n  {node.label}: {describe(node)}" for node in stuck)
@@ -171,10 +188,10 @@ class Selector:
         """One choice for each node, or several for a fused node that is better computed in parts."""
         own = (preferences._replace(keeps_rows=True) if node in self._by_rows else preferences for node in self._nodes)
         allowed = list(map(_Offers.allowed, self._offers, own))
-        chosen = [fastest(_smallest(each)) for each in allowed]
+        chosen = [fastest(_smallest(each), self._cost) for each in allowed]
 
         def gain(index: int, kernel: Kernel) -> float:
-            return self._runs[index] * _gain(chosen[index], kernel)
+            return self._runs[index] * _gain(chosen[index], kernel, self._cost)
 
         def price(index: int, kernel: Kernel) -> int:
             return kernel.extra_flash_bytes - chosen[index].extra_flash_bytes

@@ -73,7 +73,7 @@ class TiledKernel(Kernel):
         super().__init__(job)
         if not isinstance(job.stages[0].op, tile.computes):
             raise OtherOperatorError(f"The node starts with {' or '.join(each.__name__ for each in tile.computes)}.")
-        self.tile, self.instruction_set = tile, tile.isa.name
+        self.tile, self.isa, self.instruction_set = tile, tile.isa, tile.isa.name
         self._cycles: dict[int, float] = {}
 
     @property

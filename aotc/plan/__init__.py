@@ -3,6 +3,7 @@
 from aotc.plan.checker import InvalidPlanError, check_plan
 from aotc.plan.planner import Estimate, Planner
 from aotc.plan.records import ARENA_ALIGNMENT, SHORT_ROWS, TABLE_PERIODS, Access, Buffer, Layer, Plan, Problem, Step
+from aotc.plan.stalls import Footprint, Route, Visit, Waits
 
 __all__ = [
     "ARENA_ALIGNMENT",
@@ -11,11 +12,15 @@ __all__ = [
     "Access",
     "Buffer",
     "Estimate",
+    "Footprint",
     "InvalidPlanError",
     "Layer",
     "Plan",
     "Planner",
     "Problem",
+    "Route",
     "Step",
+    "Visit",
+    "Waits",
     "check_plan",
 ]

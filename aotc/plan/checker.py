@@ -14,7 +14,7 @@ class InvalidPlanError(AssertionError):
 
 def check_plan(problem: Problem, plan: Plan) -> None:
     _check_order(problem, plan)
-    replay = _Replay(problem, plan)
+    replay = _Replay(problem.staging(plan.staged), plan)
     given = [buffer for buffer in problem.buffers if buffer.is_given]
     for buffer in given:
         replay.write(buffer, range(buffer.rows))

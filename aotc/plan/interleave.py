@@ -20,6 +20,7 @@ class Bands(NamedTuple):
 class Interleaving(NamedTuple):
     steps: Ints  # a row for each, with the fields of a `Step`
     cycles: dict[int, float]  # by layer
+    bands: dict[int, int]  # likewise
 
 
 class _Cut(NamedTuple):
@@ -42,7 +43,7 @@ class Interleaver:
 
         Leaving out the first layers of the span leaves the order of the other steps as it is.
         """
-        entries, cycles = self._requests_to_sinks(span, bands), {}
+        entries, cycles, band_counts = self._requests_to_sinks(span, bands), {}, {}
         for index in reversed(span):
             is_request = entries[:, 0] == index
             goals = np.maximum.accumulate(entries[:, 2][is_request])
@@ -53,8 +54,8 @@ class Interleaver:
             copies[is_request] = counts
             entries = entries.repeat(copies, axis=0)
             entries[is_request.repeat(copies).nonzero()] = cut.entries.reshape(-1, 3)
-            cycles[index] = cut.cycles
-        return Interleaving(entries[entries[:, 1] != _REQUEST], cycles)
+            cycles[index], band_counts[index] = cut.cycles, len(cut.firsts)
+        return Interleaving(entries[entries[:, 1] != _REQUEST], cycles, band_counts)
 
     def _requests_to_sinks(self, span: range, bands: Bands) -> Ints:
         """The last layer sets the pace, and the others that feed no layer of the span keep up with it."""

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from aotc.plan.checker import check_plan
 from aotc.plan.placement import Placer
 from aotc.plan.records import Buffer, Plan, Problem
 from aotc.plan.segments import Segment, SegmentFinder
+from aotc.plan.stalls import Visit
 
 # The balanced plan has the least cycles * RAM**this: halving the RAM is worth 15% more cycles.
 _RAM_EXPONENT = 0.2
@@ -27,11 +28,12 @@ _WORTH_TABLES = 0.98  # of the arena without them, and likewise for shared rings
 class Estimate(NamedTuple):
     cycles: float
     live_bytes: int
+    firmware_bytes: int = 0  # that a board's other software is taken to use
 
     @property
     def cost(self) -> float:
         """What the balanced plan has least of."""
-        return self.cycles * math.pow(self.live_bytes + _OTHER_RAM_BYTES, _RAM_EXPONENT)
+        return self.cycles * math.pow(self.live_bytes + self.firmware_bytes + _OTHER_RAM_BYTES, _RAM_EXPONENT)
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,8 @@ class _Schedule:
         return max((segment.live_bytes for segment in self.segments), default=0)
 
     @property
-    def estimate(self) -> Estimate:
-        return Estimate(sum(segment.cycles for segment in self.segments), self.live_bytes)
+    def cycles(self) -> float:
+        return sum(segment.cycles for segment in self.segments)
 
 
 class Planner:
@@ -53,7 +55,7 @@ class Planner:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self._finder = SegmentFinder(problem)
-        self._layer_by_layer = _Schedule(tuple(self._finder.single_layers))
+        self._layer_by_layer = _Schedule(tuple(self._finder.fastest_layers))
         self._plans: dict[_Schedule, Plan] = {}
         self._passed: set[Plan] = set()
 
@@ -67,7 +69,7 @@ class Planner:
     @property
     def balanced_estimate(self) -> Estimate:
         """Far quicker to find than the plan, whose arena is a little larger."""
-        return self._balanced.estimate
+        return self._estimate(self._balanced)
 
     def smallest(self) -> Plan:
         plans = map(self._place, self._frontier[:_SMALLEST_CANDIDATES])
@@ -88,7 +90,11 @@ class Planner:
 
     @property
     def _balanced(self) -> _Schedule:
-        return min(self._frontier, key=lambda each: each.estimate.cost)
+        return min(self._frontier, key=lambda each: self._estimate(each).cost)
+
+    def _estimate(self, schedule: _Schedule) -> Estimate:
+        waits = self.problem.waits
+        return Estimate(schedule.cycles, schedule.live_bytes, waits.other_ram_bytes if waits else 0)
 
     @cached_property
     def _frontier(self) -> list[_Schedule]:
@@ -130,10 +136,13 @@ class Planner:
 
     def _best_placement(self, schedule: _Schedule) -> Plan:
         steps = [step for segment in schedule.segments for step in self._finder.steps(segment)]
-        banded = {index for index, count in Counter(step.layer for step in steps).items() if count > 1}
-        placer = Placer(self.problem, steps)
+        bands = Counter(step.layer for step in steps)
+        banded = {index for index, count in bands.items() if count > 1}
+        staged = frozenset(index for segment in schedule.segments for index in segment.staged)
+        placer = Placer(self.problem.staging(staged), steps)
         plan = placer.place(self._buffers_of(banded))
-        singles = self._finder.single_layers
+        plain, fastest = self._finder.single_layers, self._finder.fastest_layers
+        singles = (fastest[index] if index in staged else single for index, single in enumerate(plain))
         crowded = {index for index, single in enumerate(singles) if single.live_bytes > _CROWDED * plan.live_bytes}
         layer_choices = [banded] if crowded <= banded else [banded, banded | crowded]
         ring_choices = [[], placer.shared_rings] if placer.shared_rings else [[]]
@@ -141,7 +150,11 @@ class Planner:
             if plan.live_bytes < _WORTH_TABLES * plan.arena_bytes:
                 looser = placer.place(self._buffers_of(layers), rings)
                 plan = looser if looser.arena_bytes < _WORTH_TABLES * plan.arena_bytes else plan
-        return plan
+        if not self.problem.waits:
+            return plan
+        visits = [Visit(layer.footprint, bands[i], i in staged) for i, layer in enumerate(self.problem.layers)]
+        by_segment = [visits[segment.span.start : segment.span.stop] for segment in schedule.segments]
+        return replace(plan, cycles=schedule.cycles, staged=staged, visits=by_segment)
 
     def _buffers_of(self, indices: set[int]) -> set[Buffer]:
         layers = [self.problem.layers[index] for index in indices]

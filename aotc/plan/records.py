@@ -1,12 +1,14 @@
 """What the planner is told, and what it answers."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from aotc.plan.stalls import Footprint, Visit, Waits
 
 Ints = NDArray[np.int64]
 
@@ -70,6 +72,16 @@ class Layer:
     in_place: tuple[Buffer, ...] = ()
     row_multiple: int = 1
     is_barrier: bool = False  # it runs after all the layers before it, and before all those after
+    footprint: Footprint = field(default_factory=Footprint)
+
+    @property
+    def staging_offset(self) -> int:
+        """Where in its scratch a copy of its constants goes."""
+        return self.scratch_bytes + -self.scratch_bytes % ARENA_ALIGNMENT
+
+    @property
+    def staged_scratch_bytes(self) -> int:
+        return self.staging_offset + self.footprint.stageable_bytes
 
     @cached_property
     def step_cycles(self) -> Callable[[int], float]:
@@ -80,6 +92,23 @@ class Layer:
 class Problem:
     buffers: Sequence[Buffer]
     layers: Sequence[Layer]  # in an order in which they can run
+    waits: Waits | None = None  # unless all its memories are as fast as the core
+
+    def staging(self, indices: Set[int]) -> "Problem":
+        """With room in these layers' scratch for their constants."""
+        layers = list(self.layers)
+        for index in indices:
+            layers[index] = replace(layers[index], scratch_bytes=layers[index].staged_scratch_bytes)
+        return replace(self, layers=layers) if indices else self
+
+    @cached_property
+    def handed_on(self) -> Ints:
+        """Entry i is the bytes that the layers before i hand on to the rest."""
+        changes = np.zeros(len(self.layers) + 2, np.int64)
+        for buffer, (first, last) in self.reach.items():
+            changes[first + 1] += buffer.nbytes
+            changes[last + 1] -= buffer.nbytes
+        return changes.cumsum()[:-1]
 
     @cached_property
     def edge_bytes(self) -> int:
@@ -128,10 +157,12 @@ class Plan:
     scratch_offsets: Mapping[int, int]  # by layer
     arena_bytes: int
     live_bytes: int  # the most that are in use at once: no placement of these steps needs less
-    cycles: float  # estimated
+    cycles: float  # estimated, stalls included
     peak_tick: int = 0  # as `Timeline` counts
     busiest_step: int = 0
     busiest_buffers: Sequence[tuple[str, int]] = ()  # the live bytes of each at the peak, most first
+    staged: Set[int] = frozenset()  # the layers that copy their constants to their scratch
+    visits: Sequence[Sequence[Visit]] = ()  # where there are waits: for each run of layers that take turns
 
     def moved(self, offset: int) -> "Plan":
         """For an arena that starts so far into another."""

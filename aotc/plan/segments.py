@@ -2,13 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-
-import numpy as np
 
 from aotc.plan.interleave import Bands, Interleaver
 from aotc.plan.records import Buffer, Ints, Layer, Problem, Step
+from aotc.plan.stalls import Tally, Visit, Waits
 from aotc.plan.timeline import Lifetimes, Timeline, Usage
 
 MAX_LAYERS_TOGETHER = 20
@@ -24,15 +23,17 @@ class Segment:
     bands: Bands
     live_bytes: int
     cycles: float
+    staged: frozenset[int] = frozenset()  # the layers that copy their constants to their scratch
 
 
 class SegmentFinder:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.interleaver = Interleaver(problem)
-        self._passing = self._bytes_between_layers()
         whole = Bands([layer.rows for layer in problem.layers])
-        self.single_layers = [next(self._ending(range(i, i + 1), whole)) for i in range(len(problem.layers))]
+        self._singles = [list(self._ending(range(i, i + 1), whole)) for i in range(len(problem.layers))]
+        self.single_layers = [forms[0] for forms in self._singles]
+        self.fastest_layers = [forms[-1] for forms in self._singles]
 
     @cached_property
     def floor(self) -> int:
@@ -46,7 +47,7 @@ class SegmentFinder:
         """In the order of their last layers. A layer that fits under the floor on its own is left on its own."""
         policies, start = self._band_policies(), 0
         for index, single in enumerate(self.single_layers):
-            yield single
+            yield from self._singles[index]
             if single.live_bytes <= self.floor or self.problem.layers[index].is_barrier:
                 start = index + 1
                 continue
@@ -58,10 +59,11 @@ class SegmentFinder:
 
     def _ending(self, span: range, bands: Bands) -> Iterator[Segment]:
         """Each segment that ends as `span` does, shortest first. One simulation serves them all."""
-        problem, (steps, cycles) = self.problem, self.interleaver.interleave(span, bands)
+        problem, (steps, cycles, band_counts) = self.problem, self.interleaver.interleave(span, bands)
         timeline = Timeline(problem, steps)
         usage, counted = Usage(timeline.length), dict[Buffer, Lifetimes]()
-        untouched, total_cycles = int(self._passing[span.stop]), 0.0
+        untouched, total_cycles = int(problem.handed_on[span.stop]), 0.0
+        stalls = problem.waits and _Stalls(problem.waits, timeline)
         for index in reversed(span):
             layer, included = problem.layers[index], range(index, span.stop)
             for access in (*layer.writes, *layer.reads):
@@ -77,15 +79,9 @@ class SegmentFinder:
             if layer.scratch_bytes:
                 usage.add(timeline.scratch(index), layer.scratch_bytes)
             total_cycles += cycles[index]
-            yield Segment(included, bands, untouched + int(usage.live_bytes().max()), total_cycles)
-
-    def _bytes_between_layers(self) -> Ints:
-        """Entry i is what the layers before i hand on to the rest."""
-        changes = np.zeros(len(self.problem.layers) + 2, np.int64)
-        for buffer, (first, last) in self.problem.reach.items():
-            changes[first + 1] += buffer.nbytes
-            changes[last + 1] -= buffer.nbytes
-        return changes.cumsum()[:-1]
+            live = usage.live_bytes()
+            segment = Segment(included, bands, untouched + int(live.max()), total_cycles)
+            yield from stalls.forms(segment, band_counts[index], live + untouched) if stalls else [segment]
 
     def _band_policies(self) -> list[list[int]]:
         layers, singles = self.problem.layers, self.single_layers
@@ -96,6 +92,26 @@ class SegmentFinder:
         uniform = [[_band(layer, height) for layer in layers] for height in heights]
         uniform.append([1] * len(layers))  # the least RAM, whatever the kernels waste
         return uniform + [[_best_band(layer, price * cycles_per_byte) for layer in layers] for price in _RAM_PRICES]
+
+
+class _Stalls:
+    """Follows a segment as it grows backwards."""
+
+    def __init__(self, waits: Waits, timeline: Timeline) -> None:
+        self._waits, self._timeline, self._tally = waits, timeline, Tally(waits)
+        self._stagings: list[tuple[int, int, float]] = []  # bytes, layer, gain
+
+    def forms(self, segment: Segment, bands: int, live: Ints) -> Iterator[Segment]:
+        """With its stalls, given the `bands` of its new first layer. Then faster, as it stages ever more constants."""
+        layers, first = self._timeline.problem.layers, segment.span.start
+        self._tally.add(Visit(footprint := layers[first].footprint, bands))
+        if gain := self._waits.staging_gain(footprint, bands):
+            self._stagings.append((layers[first].staged_scratch_bytes - layers[first].scratch_bytes, first, gain))
+        yield (segment := replace(segment, cycles=segment.cycles + self._tally.cycles))
+        for peak, index, gain in sorted((n + self._timeline.peak_in(i, live), i, x) for n, i, x in self._stagings):
+            if peak <= self._waits.spare_ram_bytes:
+                live_bytes, staged = max(segment.live_bytes, peak), segment.staged | {index}
+                yield (segment := Segment(segment.span, segment.bands, live_bytes, segment.cycles - gain, staged))
 
 
 def _band(layer: Layer, height: int) -> int:

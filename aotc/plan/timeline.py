@@ -89,6 +89,10 @@ class Timeline:
             return self.ticks[index][:1], self.ticks[index][-1:]
         return self.step_starts[self._steps[index]], self.step_ends[self._steps[index]] - 1
 
+    def peak_in(self, index: int, live: Ints) -> int:
+        """The most that is live while a layer runs."""
+        return int(live[self.ticks[index]].max())
+
     def _write_ticks(self, index: int) -> Ints:
         """The earliest tick at which the layer may write each of its rows."""
         band_starts, lead = self._band_starts[index], self.problem.layers[index].lead

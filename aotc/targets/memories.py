@@ -65,6 +65,11 @@ class Sections:
                 raise InputError(f"The section name {name!r} may hold only letters, digits, dots and underscores.")
 
     @property
+    def copied(self) -> tuple[str, ...]:
+        """Those that start-up code must fill, if the memory is a RAM."""
+        return tuple(dict.fromkeys(filter(None, (self.code, self.constants))))
+
+    @property
     def names(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(filter(None, astuple(self))))
 

@@ -90,6 +90,11 @@ class Windows:
         filters, slide = np.arange(self.geometry.out_channels), self.slide
         return filters.reshape(-1, slide.multiplier).T if slide.is_by_channel else filters.reshape(slide.groups, -1)
 
+    @property
+    def sweeps(self) -> float:
+        """Through the constants. A tile takes its pixels through all the filters."""
+        return max(1, self.geometry.out_height * self.geometry.out_width / self.tile.pixels)
+
     def in_tap_order(self, weights: Array) -> Array:
         """`[filter, kernel height, kernel width, depth]` as `[filter, tap, depth]`, as the tile finds its window."""
         return weights.reshape(len(weights), self.geometry.taps, -1)
@@ -173,6 +178,10 @@ class WindowKernel(TiledKernel):
     @property
     def name(self) -> str:
         return f"{self.tile.name} on {type(self.windows).__name__}"
+
+    @property
+    def sweeps(self) -> float:
+        return self.windows.sweeps
 
     def band_cycles(self, rows: int) -> float:
         return self.windows.cycles(rows, self.micro)

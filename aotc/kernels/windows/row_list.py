@@ -57,6 +57,11 @@ class RowList(Windows):
         if self.mover:
             self.scratch_bytes += self.row_bytes + self.mover.overrun
 
+    @property
+    def sweeps(self) -> float:
+        """A tile keeps a channel's constants along the row."""
+        return self.geometry.out_height
+
     def columns(self, x: int) -> range:
         """The input column of each tap in a row of the window at output pixel `x`. It may be outside."""
         g = self.geometry

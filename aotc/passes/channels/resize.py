@@ -39,19 +39,23 @@ def _resized(stage: Node, inputs: list[Tensor], lanes: Lanes) -> tuple[Op, list[
         return op, inputs
     kept = lanes.kept(stage.output)
     if role is Role.SEPARATE:
-        has_channels = [each.is_constant and channels(each) == channels(stage.output) > 1 for each in inputs]
-        return op, [_taken(each, kept, -1) if cut else each for each, cut in zip(inputs, has_channels, strict=True)]
+        return op, separate_operands(stage, inputs, kept)
     data_count = len(inputs) if role is Role.JOINS else 1
-    data = [_taken(each, lanes.kept(each), -1) if each.is_constant else each for each in inputs[:data_count]]
+    data = [taken(each, lanes.kept(each), -1) if each.is_constant else each for each in inputs[:data_count]]
     if type(op) is Reshape:
         return replace(op, shape=(*op.shape[:-1], len(kept))), data
     if role is Role.JOINS:
         return op, data
-    weights = _taken(inputs[1], kept, 0)
+    weights = taken(inputs[1], kept, 0)
     return op, [*data, _reading(weights, lanes.kept(stage.inputs[0])) if role is Role.MIXES else weights]
 
 
-def _taken(constant: Tensor, indices: Array, axis: int) -> Tensor:
+def separate_operands(stage: Node, inputs: list[Tensor], kept: Array) -> list[Tensor]:
+    """Of a stage that treats channels separately, with only those channels of its constants."""
+    return [taken(x, kept, -1) if x.is_constant and channels(x) == channels(stage.output) > 1 else x for x in inputs]
+
+
+def taken(constant: Tensor, indices: Array, axis: int) -> Tensor:
     type, data = constant.type, np.take(constant.value.data, indices, axis)
     quant = type.quant.take(indices) if type.quant and type.quant.axis == axis % type.rank else type.quant
     return Tensor(constant.name, TensorType(data.shape, type.dtype, quant), data)
@@ -59,7 +63,7 @@ def _taken(constant: Tensor, indices: Array, axis: int) -> Tensor:
 
 def _reading(weights: Tensor, kept: Array) -> Tensor:
     """The weights for the kept input channels. A repeated channel is read only once."""
-    taken = _taken(weights, kept, -1)
+    read = taken(weights, kept, -1)
     is_repeat = np.diff(kept, prepend=-1) == 0
-    data = np.where(is_repeat, taken.type.zero_points, taken.value.data).astype(taken.type.dtype.numpy)
-    return replace(taken, data=data)
+    data = np.where(is_repeat, read.type.zero_points, read.value.data).astype(read.type.dtype.numpy)
+    return replace(read, data=data)

@@ -106,5 +106,12 @@ def stand_in(target: Target) -> Board:
     return replace(find_board(target.stand_in), target=target)
 
 
+def stand_in_for(board: Board) -> Board:
+    """An emulated board whose flash and RAM take the same sections as this one's, and have the same waits."""
+    emulated = stand_in(board.target)
+    flash = replace(board.flash, origin=emulated.flash.origin, bytes=emulated.flash.bytes)
+    return replace(emulated, flash=flash, ram=replace(board.ram, origin=emulated.ram.origin, bytes=emulated.ram.bytes))
+
+
 def _shipped_files() -> dict[str, Path]:
     return dict(sorted((file.stem, file) for file in _SHIPPED.glob("*.toml")))

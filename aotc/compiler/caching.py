@@ -1,0 +1,122 @@
+"""Spends RAM and a few cycles so that a board waits less for its flash."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from aotc.emit_c.program import Program
+from aotc.emit_c.source import Emitter, Settings
+from aotc.ir import Node, Tensor
+from aotc.kernels.selection import Choice
+from aotc.passes.channels.blocks import in_blocks, most_blocks
+from aotc.plan import Estimate, Footprint, Route, Visit, Waits
+from aotc.targets.memories import Cache, Memory
+
+_WORD = 4
+_SPARE_SHARE, _FIRMWARE_SHARE = 1 / 2, 1 / 16  # of a board's RAM
+_LEAST_GAIN = 1  # the cycles that a byte must save to stay in RAM
+_WORTH_SPLITTING = 0.03  # of a layer's cycles, in stalls that blocks could save
+_MOST_BLOCKS = 16
+
+
+def waits_of(settings: Settings, spends_ram: bool) -> Waits | None:
+    """None if nothing is known to wait."""
+    if not (board := settings.board):
+        return None
+    memories = board.all_memories.values()
+
+    def home(section: str | None, kind: str) -> Memory | None:
+        starts = ((getattr(each.sections, kind), each) for each in memories if each.mapped)
+        return next((x for start, x in starts if start and section.startswith(start)), None) if section else board.flash
+
+    code, data = home(settings.kernels_section, "code"), home(settings.weights_section, "constants")
+    waits = Waits(
+        code=_route(code.fetch_wait, code.cache) if code else Route(),
+        data=_route(data.wait_cycles, data.cache_for_data) if data else Route(),
+        shares_cache=bool(code and code is data and not code.data_cache),
+        code_in_ram=board.ram.fetch_wait / _WORD,
+        data_in_ram=0 if board.ram.cache_for_data else board.ram.wait_cycles / _WORD,
+        spare_ram_bytes=int(spends_ram * _SPARE_SHARE * board.ram.bytes),
+        other_ram_bytes=int(_FIRMWARE_SHARE * board.ram.bytes),
+    )
+    return waits if waits.code.cycles_per_byte or waits.data.cycles_per_byte else None
+
+
+def _route(wait: int, cache: Cache | None) -> Route:
+    return Route(wait / cache.line_bytes, cache.bytes, cache.ways) if cache else Route(wait / _WORD)
+
+
+def block_counts(
+    program: Program, waits: Waits, arena_bytes: int, choose: Callable[[Sequence[Node]], Sequence[Choice]]
+) -> dict[Tensor, int]:
+    """The layers that are faster in blocks of filters that fit the cache, or what the layer leaves of the arena."""
+    counts, problem, nodes = {}, program.lowered.problem, set(program.graph.nodes)
+    visits = [visit for segment in program.plan.visits for visit in segment]
+    for index, (task, visit) in enumerate(zip(program.lowered.tasks, visits, strict=True)):
+        own = visit.footprint
+        avoidable = waits.in_bands(visit) - waits.in_bands(visit._replace(footprint=replace(own, sweeps=1)))
+        if not isinstance(task, Choice) or task.node not in nodes or visit.is_staged:
+            continue
+        if avoidable < _WORTH_SPLITTING * own.cycles or (most := min(most_blocks(task.node), _MOST_BLOCKS)) == 1:
+            continue
+        held = int(problem.handed_on[index]) + task.node.output.type.nbytes + problem.layers[index].staging_offset
+        room = arena_bytes - held
+        cycles = {1: own.cycles + waits.in_bands(visit)}
+        for count in set(_promising_counts(own, waits, room)) & set(range(2, most + 1)):
+            parts = (choice.footprint for choice in choose(in_blocks(task.node, count)))
+            cycles[count] = sum(_cycles_within(part, waits, room) for part in parts)
+        if (best := min(sorted(cycles), key=cycles.__getitem__)) > 1:
+            counts[task.node.output] = best
+    return counts
+
+
+def _promising_counts(own: Footprint, waits: Waits, room: int) -> Iterator[int]:
+    """Blocks are not quite equal, and a cache of few ways cannot be filled, so one more may be better."""
+    for nbytes in (room, waits.data.cache_bytes - waits.shares_cache * own.code_bytes):
+        if nbytes > 0:
+            yield from (-(-own.constant_bytes // nbytes) + more for more in (0, 1))
+
+
+def _cycles_within(own: Footprint, waits: Waits, room: int) -> float:
+    return own.cycles + waits.in_bands(Visit(own)) - (own.stageable_bytes <= room) * waits.staging_gain(own)
+
+
+def with_residents(emitter: Emitter, waits: Waits, ram_limit: int | None) -> Emitter:
+    """Puts in RAM what saves the most stalls for its size: up to the limit, or else while the balance gains."""
+    program, ram = emitter.program, emitter.memory.ram
+    segments, cycles, users = list(program.plan.visits), program.plan.cycles, defaultdict(list)
+    for index, segment in enumerate(segments):
+        for name in dict.fromkeys(name for x in segment for name in (*x.footprint.code, *x.footprint.constants)):
+            users[name].append(index)
+    staged = {visit.footprint.stageable for segment in segments for visit in segment if visit.is_staged}
+    sizes = {name: nbytes for name, nbytes in emitter.movable.items() if name in users and name not in staged}
+
+    def gain(name: str) -> float:
+        return sum(_gain(segments[index], name, waits) for index in users[name])
+
+    def cost(cycles: float, ram: int) -> float:
+        return Estimate(cycles, ram, waits.other_ram_bytes).cost if ram_limit is None else cycles
+
+    residents, most = set[str](), min(waits.spare_ram_bytes, ram_limit or waits.spare_ram_bytes)
+    for name in sorted(sizes, key=lambda name: -gain(name) / sizes[name]):
+        saved, more = gain(name), ram + sizes[name]
+        if more <= most and saved >= _LEAST_GAIN * sizes[name] and cost(cycles - saved, more) < cost(cycles, ram):
+            residents.add(name)
+            cycles, ram = cycles - saved, more
+            for index in users[name]:
+                segments[index] = _without(segments[index], name)
+    plan = replace(program.plan, cycles=cycles, visits=segments)
+    return Emitter(Program(program.lowered, plan, frozenset(residents)), emitter.settings) if residents else emitter
+
+
+def _without(segment: Sequence[Visit], name: str) -> list[Visit]:
+    return [visit._replace(footprint=visit.footprint.without([name])) for visit in segment]
+
+
+def _gain(segment: Sequence[Visit], name: str, waits: Waits) -> float:
+    """RAM may have waits of its own."""
+    lighter, in_ram = _without(segment, name), 0.0
+    for (before, _, _), (after, _, _) in zip(segment, lighter, strict=True):
+        in_ram += (before.fetched_bytes - after.fetched_bytes) * waits.code_in_ram
+        in_ram += (before.constant_bytes - after.constant_bytes) * before.sweeps * waits.data_in_ram
+    return waits.stalls(segment) - waits.stalls(lighter) - in_ram
