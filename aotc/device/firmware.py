@@ -19,7 +19,7 @@ def startup_files(board: Board, slot: Region | None = None) -> dict[str, str]:
     family = board.target.family
     return {
         "aotc_startup.h": verbatim("startup/aotc_startup.h"),
-        "aotc_startup.c": render(f"startup/{family.startup}", units=family.units),
+        "aotc_startup.c": render(f"startup/{family.startup}", units=family.units, core=board.target),
         LINKER_SCRIPT: render("startup/link.ld", board=board, slot=slot),
     }
 

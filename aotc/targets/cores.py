@@ -61,6 +61,7 @@ class Target:
     condition: str = "1"  # a preprocessor expression that holds when building for this core
     instruction_sets: tuple[str, ...] = ()  # the packages beside this module whose kernels it can run
     has_fpu: bool = False  # for float32, with these flags
+    has_caches: bool = False  # of its own, as an option of the chip's maker; they are off at reset
     pipeline: Pipeline | None = None
     stand_in: str = ""  # a board in QEMU that runs all its instructions, and has room for any model
     unicorn: str | None = None  # the same among unicorn's CPU models
@@ -190,6 +191,7 @@ _CORES = (
     ),
     Target(
         name="cortex-m7",
+        has_caches=True,
         has_fpu=True,
         family=_CORTEX_M,
         cflags=f"-mcpu=cortex-m7 {_HARD_FLOAT} -mfpu=fpv5-sp-d16",
@@ -224,6 +226,7 @@ _CORES = (
     ),
     Target(
         name="cortex-m55",
+        has_caches=True,
         has_fpu=True,
         family=_CORTEX_M,
         cflags=f"-mcpu=cortex-m55 {_HARD_FLOAT}",
@@ -236,6 +239,7 @@ _CORES = (
     ),
     Target(
         name="cortex-m85",
+        has_caches=True,
         has_fpu=True,
         family=_CORTEX_M,
         cflags=f"-march=armv8.1-m.main+mve.fp {_HARD_FLOAT}",
