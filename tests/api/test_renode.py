@@ -11,6 +11,7 @@ from tests.support.renode import renode
 
 ENVIRONMENT = os.environ.get("AOTC_RENODE")
 FROM_FLASH = "cpu VectorTableOffset 0x08000000"
+H7_SUPPLY_IS_READY = 'sysbus Tag <0x58024804, 0x58024807> "CSR1" 0x2000'  # Renode has no model of the power controller
 
 
 @pytest.mark.skipif(not ENVIRONMENT, reason="AOTC_RENODE is not set")
@@ -19,6 +20,7 @@ FROM_FLASH = "cpu VectorTableOffset 0x08000000"
     [
         ("nucleo-f401re", "stm32f4.repl", "usart2", FROM_FLASH),
         ("nucleo-f446re", "stm32f4.repl", "usart2", FROM_FLASH),
+        ("nucleo-h743zi", "stm32h743.repl", "usart3", f"{FROM_FLASH}\n{H7_SUPPLY_IS_READY}"),
         ("netduinoplus2", "stm32f4.repl", "usart1", FROM_FLASH),
         ("nrf52840-dk", "nrf52840.repl", "uart0", ""),
         ("sifive_e", "sifive-fe310.repl", "uart0", ""),
