@@ -1,6 +1,6 @@
 """Requantization in two to ten instructions, from the high word of one product. Clamps are left to `clamp`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -17,6 +17,7 @@ from aotc.ops.fixed_point import Rounding
 
 _SHIFT_BITS = 8  # a shift by a register reads this much of it
 _LARGEST_SUM = 2**30 - 1  # which is doubled, so that `smmulr` rounds where TFLite does
+_MOST_LEFT_SHIFT = 8
 _TWO_ROUNDINGS = {
     Rung.TWICE_AWAY: Datapath(left_shift=LeftShift.NONE, least_shift=1, largest_sum=_LARGEST_SUM, has_zero_points=True),
     Rung.DOUBLE: Datapath(largest_sum=_LARGEST_SUM),
@@ -31,6 +32,7 @@ class Form:
     dtype: DType
     is_rectified: bool  # it saturates at 0, not at the type's least value
     shift: int = 0  # of a fixed line, which the saturation makes
+    left_shift: int = 0  # of the sum before a reduced product, whose multiplier is under a quarter
 
     @classmethod
     def of(cls, rung: Rung, stairs: Staircase, shift: int = 0) -> Self:
@@ -64,6 +66,8 @@ class Form:
                 asm("umull", asm.take("unwanted"), total, total, multiplier)
             asm("mla", total, high, multiplier, total)
         elif self.rung is Rung.REDUCED:
+            if self.left_shift:
+                asm("lsl", total, total, self.left_shift)
             asm("smmul", total, total, multiplier)
         elif self.rung is Rung.DOUBLE:
             if scale_bits:
@@ -160,7 +164,9 @@ def _literal_epilogue(stairs: Staircase, scale_bits: Array) -> Epilogue | None:
 
 
 def _reduced_epilogue(stairs: Staircase, scale_bits: Array, sum_bits: int) -> Epilogue | None:
-    if not (found := reduced_product(stairs, scale_bits, sum_bits)):
-        return None
-    shape, controls = Form.of(Rung.REDUCED, stairs), control_word(stairs.zero_point, found.shift)
-    return Epilogue(shape, scale_bits, np.zeros_like(controls), found.multiplier, controls)
+    for left in range(_MOST_LEFT_SHIFT + 1 if sum_bits == 32 else 1):
+        if found := reduced_product(stairs, scale_bits + left, sum_bits):
+            shape = replace(Form.of(Rung.REDUCED, stairs), left_shift=left)
+            controls = control_word(stairs.zero_point, found.shift)
+            return Epilogue(shape, scale_bits, np.zeros_like(controls), found.multiplier, controls)
+    return None

@@ -109,6 +109,18 @@ def test_16_bit_layers_that_round_to_even_have_tiles(family, x, weights, op):
     assert kernel.micro.shape.epilogue.rung is Rung.REDUCED
 
 
+@pytest.mark.parametrize(("weights", "op"), [("8,1,1,8", "conv2d"), ("12,8", "dense")])
+def test_bytes_give_16_bits_by_a_multiplier_over_a_quarter(weights, op):
+    texts = (
+        f"""input %x: int8[1,4,5,8] {{scale=0.1, zero_point=3}}
+        const %w: int8[{weights}] {{scale=0.01}} = random(seed=1)
+        %y = {op}(%x, %w) | requantize(scale={scale}, dtype=int16, rounding=even)  output %y"""
+        for scale in (0.00731, 0.00371, 0.00037)
+    )
+    graphs = list(map(graph_of, texts))
+    assert len(check_kernels(GEMMS[:1], TARGET, graphs)) == len(graphs)
+
+
 def test_weights_with_a_zero_point_stay_bytes():
     rng, choices = np.random.default_rng(17), {"weight_zero_point": 41, "gain": 1}
     graphs = [sized(rng, (20, 23, 7), kernel=(1, 1), strides=(1, 1), filters=22, **choices)]
