@@ -22,6 +22,7 @@ _KINDS = {
     float | None: "a number",
     int | str | None: "a size",
 }
+_LEAST_HERTZ, _MOST_HERTZ = 100, 1_000_000
 _MOST_DECIBELS = 120  # about what float32 itself keeps
 # NAME.h goes on the include path, where it would hide a standard header.
 _RESERVED_NAMES = re.compile(
@@ -54,6 +55,7 @@ def _repeatable(help: str, metavar: str, group: Group = Group.MODEL) -> Any:
 class Options:
     input_shape: tuple[str, ...] = _repeatable("Set an input's dimensions, such as 1,3,96,96.", "[NAME=]SHAPE")
     features: str | None = _option(Group.MODEL, "The front end: microwakeword, micro_speech or a model.", "NAME|FILE")
+    sample_rate: int | None = _option(Group.MODEL, "The rate of the sound that the model takes.", "HZ")
     input_layout: tuple[str, ...] = _repeatable("Take images as nhwc or nchw.", "[NAME=]LAYOUT")
     output_layout: tuple[str, ...] = _repeatable("Give images as nhwc or nchw.", "[NAME=]LAYOUT")
     input_type: tuple[str, ...] = _repeatable("Take int8, uint8 or float32.", "[NAME=]TYPE")
@@ -123,6 +125,8 @@ class Options:
                 raise InputError(f"The section name {section!r} may hold only letters, digits, dots and underscores.")
         for limit in (self.ram_limit, self.flash_limit):
             parse_bytes(limit)
+        if self.sample_rate is not None and not _LEAST_HERTZ <= self.sample_rate <= _MOST_HERTZ:
+            raise InputError(f"--sample-rate takes samples in a second, such as 16000, not {self.sample_rate}.")
         if self.hop is not None and self.hop < 1:
             raise InputError(f"--hop takes the number of new rows in a run, which is at least 1, not {self.hop}.")
         if self.hop is None and self.hop_axis is not None:

@@ -69,7 +69,7 @@ def check(
     built = build(model, (options or Options()).updated(overrides), progress)
     chosen = choose_cases(built, data, labels, cases)
     if min_accuracy is not None and chosen.labels is None:
-        cure = "Give --input an .npz file with an array named labels, or add --labels."
+        cure = "Give --input an .npz file with an array named labels or a subfolder for each class, or add --labels."
         raise InputError(" ".join(["--min-accuracy needs labelled cases.", *chosen.warnings, cure]))
     verification = verify_build(built, chosen, count=cases, progress=progress)
     if not verification:

@@ -34,7 +34,7 @@ class Judge:
 
     def leading_to(self, index: int) -> range:
         """The cases that this one's outputs depend on."""
-        return range(0 if self._is_sequence else index, index + 1)
+        return range(self._cases.sequence_start(index) if self._is_sequence else index, index + 1)
 
     def fault(self, index: int, got: Sequence[Array], expected: Sequence[Array]) -> Fault | None:
         """Rounding errors that each layer may make can add up, tip a label, or cancel most of an output."""
@@ -61,6 +61,8 @@ class Judge:
     def _spread_at(self, index: int) -> list[Allowed]:
         if not self._is_sequence:
             return Spread(self._built.graph).run(self._cases.case(index))
+        if (start := self._cases.sequence_start(index)) >= self._spread_cases:
+            self._spread, self._spread_cases = Spread(self._built.graph), start
         for earlier in range(self._spread_cases, index):
             self._spread.run(self._cases.case(earlier))
         self._spread_cases = index + 1

@@ -8,8 +8,9 @@ from typing import Any
 
 from aotc.api.devices import board_of, case_bytes, interface_of, layer_of, open_device, require_fit, rig_of
 from aotc.api.report import write_report
+from aotc.compiler.cases import read_input
 from aotc.compiler.pipeline import Build, Model, build
-from aotc.data import Data, generate_cases, read_cases
+from aotc.data import Data, generate_cases
 from aotc.device.batch import run_batch
 from aotc.device.model import Case
 from aotc.device.process import scratch_directory
@@ -18,7 +19,6 @@ from aotc.errors import InputError, ToolError
 from aotc.ir import Op
 from aotc.kernels.selection import Choice
 from aotc.ops.fused import stages_of
-from aotc.ops.sliding import stream_axis
 from aotc.options import Options
 from aotc.records import Count
 from aotc.targets.cores import Architecture
@@ -59,8 +59,7 @@ def profile(
     A board gives its own counter. QEMU gives modelled cycles where the core has a model, and otherwise instructions.
     """
     built = build(model, (options or Options()).updated(overrides))
-    inputs, time_axis = built.graph.inputs, stream_axis(built.graph)
-    cases = generate_cases(inputs, 1) if data is None else read_cases(data, inputs, time_axis=time_axis)
+    cases = generate_cases(built.graph.inputs, 1) if data is None else read_input(built.graph, data, built.options)
     result = profile_build(built, case_bytes(cases, 0))
     if not result.total and built.signature.steps:
         raise standing_counter(result.place)

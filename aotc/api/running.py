@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from aotc.api.devices import case_bytes, open_device, output_arrays, report_progress
+from aotc.api.scores import FileResult, file_results
+from aotc.compiler.cases import read_input
 from aotc.compiler.importing import read_model
 from aotc.compiler.pipeline import Model, build
-from aotc.data import Cases, Data, read_cases
-from aotc.ir import Array, Graph
+from aotc.data import Cases, Data
+from aotc.ir import Array, Graph, TensorType
 from aotc.ops.reference import Reference
-from aotc.ops.sliding import stream_axis
 from aotc.options import Options
 from aotc.progress import Progress
 
@@ -22,6 +23,8 @@ class Results:
     outputs: dict[str, Array]  # by name, in the model's order; with a leading axis of cases if the data had one
     place: str
     notes: tuple[str, ...]
+    files: tuple[FileResult, ...] = ()  # if the data was sounds or pictures
+    class_names: tuple[str, ...] = ()
 
 
 def run(
@@ -36,39 +39,55 @@ def run(
 ) -> Results:
     """Uses the reference unless a target, board or port is given.
 
-    For a model with state, the cases are one sequence, unless they are `independent`.
+    For a model with state, the cases are one sequence, or one for each sound, unless they are `independent`.
     """
     options = (options or Options()).updated(overrides)
     if options.target or options.board or options.port or options.elf:
         built = build(model, options, progress)
         graph, results = built.graph, []
-        cases = read_cases(data, graph.inputs, time_axis=stream_axis(graph))
+        cases = read_input(graph, data, options)
         with open_device(built) as (agent, setup):
             report_progress(agent, cases, progress)
             for index in range(len(cases)):
-                if independent:
+                if restarts(graph, cases, index, independent):
                     agent.rewind([])
                 results.append(output_arrays(built, agent.infer(case_bytes(cases, index)).outputs))
         place, notes = setup.place, built.import_notes + setup.notes
     else:
         graph, import_notes = read_model(model, options)
-        cases = read_cases(data, graph.inputs, time_axis=stream_axis(graph))
+        cases = read_input(graph, data, options)
         results, place, notes = (
             list(reference_outputs(graph, cases, independent)),
             "the numpy reference",
             (*import_notes,),
         )
-    outputs = {}
-    for (name, tensor), arrays in zip(graph.outputs.items(), zip(*results, strict=True), strict=True):
-        array, type = np.stack(arrays) if cases.had_case_axis else arrays[0], tensor.type
-        is_real = dequantize and type.quant
-        outputs[name] = ((array - type.zero_points) * type.scales).astype(np.float32) if is_real else array.copy()
-    return Results(outputs, place, cases.warnings + notes)
+    stored = [np.stack(arrays) for arrays in zip(*results, strict=True)]
+    types = [tensor.type for tensor in graph.outputs.values()]
+    given = list(map(_dequantized, stored, types)) if dequantize else stored
+    return Results(
+        {
+            name: array if cases.had_case_axis else array[0, ...]
+            for name, array in zip(graph.outputs, given, strict=True)
+        },
+        place,
+        tuple(dict.fromkeys(cases.warnings + notes)),
+        file_results(cases, stored[0], given[0], graph),
+        cases.class_names or graph.labels.get(next(iter(graph.outputs)), ()),
+    )
+
+
+def _dequantized(array: Array, type: TensorType) -> Array:
+    return ((array - type.zero_points) * type.scales).astype(np.float32) if type.quant else array
+
+
+def restarts(graph: Graph, cases: Cases, index: int, independent: bool) -> bool:
+    """Whether the state that earlier cases left is dropped before this one."""
+    return independent or bool(graph.states and index and cases.sequence_start(index) == index)
 
 
 def reference_outputs(graph: Graph, cases: Cases, independent: bool) -> Iterator[list[Array]]:
     reference = Reference(graph)
     for index in range(len(cases)):
-        if independent:
+        if restarts(graph, cases, index, independent):
             reference.reset()
         yield reference.run(cases.case(index))

@@ -5,23 +5,22 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from aotc.api.devices import case_bytes, open_device, output_arrays, report_progress
 from aotc.api.distances import Comparison, Distance
 from aotc.api.judging import Fault, Judge
 from aotc.api.report import write_report
-from aotc.api.running import reference_outputs
+from aotc.api.running import reference_outputs, restarts
 from aotc.api.tracing import Culprit, WrongElement
+from aotc.compiler.cases import read_input
 from aotc.compiler.pipeline import Build, Model, build
-from aotc.data import Cases, Data, generate_cases, read_cases
-from aotc.data.labels import class_numbers, predicted_class
+from aotc.data import Cases, Data, generate_cases
+from aotc.data.labels import accuracy, class_numbers
 from aotc.device.agent import Agent, RunReport
 from aotc.device.connect import Setup
 from aotc.device.slots.format import ModelImage
 from aotc.errors import InputError
 from aotc.ir import Array
-from aotc.ops.sliding import runs_to_fill, stream_axis
+from aotc.ops.sliding import runs_to_fill
 from aotc.options import Options
 from aotc.progress import Progress
 from aotc.saving import save_arrays
@@ -140,12 +139,13 @@ def choose_cases(built: Build, data: Data | None, labels: Path | str | Array | N
             raise InputError("Labels need the data that they describe. Give it with --input.")
         filling = min(runs_to_fill(built.graph), _MOST_FILLING_CASES)
         return generate_cases(built.graph.inputs, count or DEFAULT_CASES + filling)
-    cases = read_cases(data, built.graph.inputs, labels, time_axis=stream_axis(built.graph))
-    classes = None if cases.labels is None else class_numbers(cases.labels, len(cases))
+    cases = read_input(built.graph, data, built.options, labels)
+    examples, kind = len(cases.examples), "file" if cases.sources else "case"
+    classes = None if cases.labels is None else class_numbers(cases.labels, examples)
     if cases.labels is not None and classes is None:
         problem = (
-            f"There are {len(cases)} cases, and the labels are {cases.labels.dtype}{list(cases.labels.shape)}. "
-            "Accuracy needs a class number or a one-hot row for each case."
+            f"There are {examples} {kind}s, and the labels are {cases.labels.dtype}{list(cases.labels.shape)}. "
+            f"Accuracy needs a class number or a one-hot row for each {kind}."
         )
         if labels is not None:
             raise InputError(problem)
@@ -165,16 +165,15 @@ def verify_build(
     image: ModelImage | None = None,
 ) -> Verification:
     """Runs the first `count` of the cases."""
-    comparison, labels = Comparison(built.graph, cases), None if cases.labels is None else cases.labels[:count]
+    comparison, labels = Comparison(built.graph, cases), cases.labels
     cases = replace(cases, arrays=tuple(array[:count] for array in cases.arrays))
     is_sequence = bool(built.graph.states) and not independent
-    first_output = next(iter(built.graph.outputs.values()))
-    reports, predictions, mismatch = list[RunReport](), list[int](), None
+    reports, scores, mismatch = list[RunReport](), list[Array](), None
     with open_device(built, image) as (agent, setup):
         report_progress(agent, cases, progress)
         judge = Judge(built, agent, cases, is_sequence)
         for index, expected in enumerate(reference_outputs(built.graph, cases, independent)):
-            if independent:
+            if restarts(built.graph, cases, index, independent):
                 agent.rewind([])
             inference = agent.infer(case_bytes(cases, index))
             got = output_arrays(built, inference.outputs)
@@ -185,7 +184,7 @@ def verify_build(
                 break
             reports.append(inference.report)
             comparison.add(index, got)
-            predictions.append(predicted_class(got[0], first_output.type))
+            scores.append(got[0])
         # A softmax or an argmax hides most small errors, such as one wrong weight.
         if not mismatch and every_layer and (culprit := judge.culprit(0)):
             mismatch = Mismatch(0, None, culprit, _save(cases, range(1), save_input))
@@ -201,8 +200,13 @@ def verify_build(
         stack_bytes=stack_bytes or None,
         flash_bytes=setup.image.flash_bytes if setup.image else None,
         ram_bytes=setup.image.ram_bytes + stack_bytes if setup.image else None,
-        accuracy=None if labels is None or mismatch else float(np.mean(labels == predictions)),
-        notes=(*built.import_notes, *cases.warnings, *comparison.notes, *setup.notes, *_link_notes(agent)),
+        accuracy=None if labels is None or mismatch else accuracy(labels, cases.examples, scores, built.graph),
+        notes=(
+            *dict.fromkeys(built.import_notes + cases.warnings),
+            *comparison.notes,
+            *setup.notes,
+            *_link_notes(agent),
+        ),
         distances=comparison.distances(),
     )
 

@@ -25,7 +25,9 @@ def command(
     model: ModelArgument,
     options: Options,
     inputs: InputFiles = None,
-    labels: Annotated[Path | None, typer.Option(metavar="FILE", help="The class of each case.")] = None,
+    labels: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The class of each case, or the names of a folder's classes.")
+    ] = None,
     cases: CaseCount = None,
     max_flash: Annotated[str | None, typer.Option(metavar="BYTES", help="The limit on the linked image.")] = None,
     max_ram: Annotated[str | None, typer.Option(metavar="BYTES", help="The limit on its data and stack.")] = None,

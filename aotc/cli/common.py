@@ -25,7 +25,12 @@ ReportFile = Annotated[
 ]
 InputFiles = Annotated[
     list[Path] | None,
-    typer.Option("--input", "-i", metavar="FILE", help="An .npz file, or an .npy, CSV or raw file for each input."),
+    typer.Option(
+        "--input",
+        "-i",
+        metavar="FILE",
+        help="A sound, a picture, a folder of them, or arrays in .npz, .npy, CSV or raw.",
+    ),
 ]
 IndependentFlag = Annotated[
     bool,

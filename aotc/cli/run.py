@@ -1,5 +1,6 @@
 """aotc run"""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,7 @@ import typer
 
 import aotc
 from aotc.cli.common import RUNNING, IndependentFlag, InputFiles, JsonFlag, ModelArgument, with_options
+from aotc.cli.scores import has_scores, say_scores
 from aotc.cli.terminal import progress_bar, say, say_json
 from aotc.options import Options
 
@@ -39,8 +41,13 @@ def command(
     if output:
         save_arrays(output, {f"out{index}": array for index, array in enumerate(results.outputs.values())})
     if as_json:
-        say_json({"place": results.place, "outputs": {name: each.tolist() for name, each in results.outputs.items()}})
+        outputs = {name: each.tolist() for name, each in results.outputs.items()}
+        files = {"files": list(map(asdict, results.files)), "class_names": results.class_names} if results.files else {}
+        say_json({"place": results.place, "outputs": outputs, **files})
         return
     say(f"Ran on {results.place}." + (f" Wrote {output}." if output else ""))
     for index, (name, array) in enumerate(results.outputs.items()):
-        say(f"out{index} {name!r}: {array.dtype}{list(array.shape)}" + ("" if output else f"\n{array}"))
+        is_in_table = index == 0 and has_scores(results) and sum(file.runs for file in results.files) > 1
+        say(f"out{index} {name!r}: {array.dtype}{list(array.shape)}" + ("" if output or is_in_table else f"\n{array}"))
+    if has_scores(results):
+        say_scores(results)

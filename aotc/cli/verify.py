@@ -30,7 +30,7 @@ def command(
     options: Options,
     inputs: InputFiles = None,
     labels: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The class of each case, to measure accuracy on the device.")
+        Path | None, typer.Option(metavar="FILE", help="The class of each case, or the names of a folder's classes.")
     ] = None,
     cases: CaseCount = None,
     independent: IndependentFlag = False,

@@ -9,8 +9,7 @@ from aotc.ops.camera import PixelFormat
 from aotc.ops.window import Layout
 from aotc.options import Options
 from aotc.passes.boundary import Wishes
-from aotc.passes.boundary.conversions import stored_forms
-from aotc.passes.boundary.pixels import picture_shape, pixel_range
+from aotc.passes.boundary.pixels import picture_shape, require_pixels
 from aotc.problems import Warn
 
 _ALIASES = {"rgb565le": "rgb565", "gray": "grayscale", "yuyv": "yuv422"}
@@ -56,12 +55,7 @@ def wishing_for_pixels(model: Graph, inputs: Wishes, options: Options, note: War
         )
     is_picture = x.type.rank == 4 or picture_shape(x.shape)
     if is_picture and not {"", x.name} & {*inputs.means, *inputs.deviations}:
-        if not (ends := pixel_range(stored_forms(model, x)[0].type)):
-            raise InputError(
-                f"The model does not say what {x.name!r} makes of a pixel. Give --input-mean and --input-std as in "
-                "training: --input-std 255 takes pixels to 0 to 1, and both as 127.5 take them to -1 to 1."
-            )
-        note(f"By its scale, {x.name!r} takes black as {ends[0]} and white as {ends[1]}.")
+        require_pixels(model, x, note)
     layouts = {x.name: Layout.NHWC} if x.type.rank == 4 else {}
     dtypes = {x.name: DType.INT8} if is_picture else {}
     return replace(inputs, layouts={**inputs.layouts, **layouts}, dtypes={**inputs.dtypes, **dtypes})

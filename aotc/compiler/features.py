@@ -1,18 +1,13 @@
 """What --features means: a front end, built in or from a file, before the model."""
 
 import math
-from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from aotc.data import Cases, Data, read_cases
 from aotc.errors import InputError, unknown
 from aotc.frontend import load
 from aotc.frontend.limits import check_limits
 from aotc.frontend.microfrontend import BYTE_SCALE, CHANNELS, MICROFRONTENDS, SAMPLE_RATE, Microfrontend
 from aotc.ir import Graph, Tensor
-from aotc.ops.reference import Reference
 from aotc.ops.rescaling import BYTES
 from aotc.options import Options, by_name, names_a_file
 from aotc.passes.boundary import chain, slide_input
@@ -22,8 +17,12 @@ _SCALE_TOLERANCE = 0.1
 
 
 def sample_rate(options: Options) -> int | None:
-    """Of the first input, where the front end is built in. A file does not say."""
-    return SAMPLE_RATE if options.features in MICROFRONTENDS else None
+    """Of the first input. A model's file does not say, so only a built-in front end needs no --sample-rate."""
+    if options.features not in MICROFRONTENDS:
+        return options.sample_rate
+    if options.sample_rate not in (None, SAMPLE_RATE):
+        raise InputError(f"The front end {options.features} takes {SAMPLE_RATE:,} Hz. Leave --sample-rate out.")
+    return SAMPLE_RATE
 
 
 def add_features(model: Graph, options: Options, warn: Warn = ignore) -> Graph:
@@ -43,20 +42,6 @@ def add_features(model: Graph, options: Options, warn: Warn = ignore) -> Graph:
         raise unknown("front end", name, MICROFRONTENDS)
     check_limits(chained)
     return chained
-
-
-def cases_for(model: Graph, data: Data, options: Options) -> Cases:
-    """The model's own inputs, from data for its front end if it has one. Without state, each case starts afresh."""
-    if options.features is None:
-        return read_cases(data, model.inputs)
-    probe = replace(model, outputs={x.name: x for x in model.inputs})
-    front = add_features(probe, replace(options, hop=None, hop_axis=None))
-    cases, reference, results = read_cases(data, front.inputs), Reference(front.without_dead_nodes()), []
-    for index in range(len(cases)):
-        if not model.states:
-            reference.reset()
-        results.append(reference.run(cases.case(index))[: len(model.inputs)])
-    return replace(cases, arrays=tuple(map(np.stack, zip(*results, strict=True))))
 
 
 def _hopping(model: Graph, options: Options, frame_length: int) -> Graph:

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from aotc.compiler.camera import frame_format, frame_size, takes_frames, wishing_for_pixels
-from aotc.compiler.features import add_features, cases_for
+from aotc.compiler.cases import calibration_cases
+from aotc.compiler.features import add_features
 from aotc.data import Data
 from aotc.errors import InputError, naming, unknown
 from aotc.frontend import load, load_outline, read_file
@@ -75,7 +76,7 @@ def import_fully(
         request = Request(options.min_snr, precisions, _in_bytes(names, inputs), _in_bytes(graph.outputs, outputs))
         with nullcontext() if isinstance(model, Graph) else naming(model):
             check_is_float(graph)
-        cases = cases_for(graph, data, options)
+        cases = calibration_cases(graph, data, options, inputs)
         graph, account = calibrate(open_loops(expand_lstms(graph)), cases, request, progress)
         check_limits(graph)
         notes += [*cases.warnings, *account.notes]

@@ -1,6 +1,7 @@
 """A model's input data: read from the user's files or arrays, or generated."""
 
 import re
+from bisect import bisect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,10 +14,19 @@ from aotc.data.values import stored_values
 from aotc.errors import InputError
 from aotc.ir import Array, DType, Shape, Tensor, TensorType
 
-# A file, an array, one of those for each input in order, or arrays by name.
+# A file or a folder, an array, one of those for each input in order, or arrays by name.
 Data = str | Path | Array | Sequence[str | Path | Array] | Mapping[str, Array]
 
 _SMALL_INDICES = 16  # wide plain integers are mostly indices, for which the type's whole range would say nothing
+
+
+@dataclass(frozen=True)
+class Source:
+    """A sound or a picture, and the cases that came from it. A model with state is reset before the first."""
+
+    path: Path
+    cases: range
+    seconds_per_case: float | None = None
 
 
 @dataclass(frozen=True)
@@ -25,15 +35,28 @@ class Cases:
 
     arrays: tuple[Array, ...]
     had_case_axis: bool = True
-    labels: Array | None = None
+    labels: Array | None = None  # for each source if there are any, and otherwise for each case
     warnings: tuple[str, ...] = ()
     spare: Mapping[str, Array] = field(default_factory=dict)  # the arrays that are no input's, by name
+    sources: tuple[Source, ...] = ()
+    class_names: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.arrays[0]) if self.arrays else 1
 
     def case(self, index: int) -> list[Array]:
         return [array[index, ...] for array in self.arrays]
+
+    def sequence_start(self, index: int) -> int:
+        """The last case, up to this one, before which a model with state is reset."""
+        if not self.sources:
+            return 0
+        return self.sources[bisect(self.sources, index, key=lambda source: source.cases.start) - 1].cases.start
+
+    @property
+    def examples(self) -> list[range]:
+        """The cases that each label describes."""
+        return [source.cases for source in self.sources] or [range(index, index + 1) for index in range(len(self))]
 
 
 def read_cases(
@@ -53,7 +76,9 @@ def read_cases(
     return Cases(
         tuple(array for array, _ in stored),
         had_case_axis=any(_has_case_axis(a, s, t) for a, s, t in zip(given, stacked, inputs, strict=True)),
-        labels=next((spare[key] for key in LABEL_KEYS if key in spare), None) if labels is None else _labels(labels),
+        labels=next((spare[key] for key in LABEL_KEYS if key in spare), None)
+        if labels is None
+        else read_labels(labels),
         warnings=(*named.notes, *cuts, *(note for _, note in stored if note)),
         spare=spare,
     )
@@ -106,7 +131,7 @@ def _named_arrays(data: Data, inputs: Sequence[Tensor] = (), time_axis: int | No
     return Arrays(arrays, tuple(note for part in parts for note in part.notes))
 
 
-def _labels(labels: str | Path | Array) -> Array:
+def read_labels(labels: str | Path | Array) -> Array:
     named = _named_arrays(labels).by_name
     if not (keys := list(named) if len(named) == 1 else [key for key in LABEL_KEYS if key in named]):
         raise InputError(f"{labels} has no array named {' or '.join(LABEL_KEYS)}.")

@@ -9,8 +9,8 @@ import puremagic
 
 from aotc.errors import InputError
 
-_PREPARE = "Prepare it as you did for training, and save the array with numpy.save."
-_IMAGE, _SOUND = f"This is an image file. {_PREPARE}", f"This is a sound file. {_PREPARE}"
+_ONLY_INPUT = "Give it as a model's only input, in a file that ends in"
+_IMAGE, _SOUND = f"This is an image file. {_ONLY_INPUT} .png or .jpg.", f"This is a sound file. {_ONLY_INPUT} .wav."
 _LOAD = "Load it with its own library, and save the arrays with numpy.savez."
 _PICKLE = "This is a pickle, which aotc never opens. Save the arrays with numpy.savez."
 _MODEL = "This is a model, not data. Give the model first, and the data after --input."

@@ -41,7 +41,7 @@ class Signature:
     keeps_inputs: bool
     streams_input: bool
     build_id: int  # a hash of the emitted C, whatever its name
-    sample_rate: int | None = None  # in hertz, if the first input is sound for a built-in front end
+    sample_rate: int | None = None  # in hertz, if the first input is sound at a known rate
 
 
 def manifest(signature: Signature, provenance: dict[str, Any]) -> str:

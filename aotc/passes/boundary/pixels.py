@@ -1,10 +1,11 @@
 """What a model's input makes of pixels, and a camera's frames in their place."""
 
 from aotc.errors import InputError
-from aotc.ir import DType, Graph, GraphBuilder, Shape, TensorType
+from aotc.ir import DType, Graph, GraphBuilder, Shape, Tensor, TensorType
 from aotc.ops.camera import DecodeFrame, PixelFormat, centre_crop
 from aotc.ops.rescaling import BYTES
 from aotc.passes.boundary.chaining import chain
+from aotc.passes.boundary.conversions import stored_forms
 from aotc.problems import Warn
 
 # The real numbers to which training code commonly takes black and white.
@@ -19,6 +20,17 @@ def pixel_range(x: TensorType) -> tuple[float, float] | None:
     ends = [(limit - x.zero_point) * x.scale for limit in x.dtype.limits]
     near = (each for each in _USUAL_RANGES if max(abs(each[i] - ends[i]) for i in (0, 1)) <= _SLACK_STEPS * x.scale)
     return next(near, None)
+
+
+def require_pixels(model: Graph, x: Tensor, note: Warn) -> None:
+    """Refuses an input whose stored values are not evidently pixels."""
+    if not (ends := pixel_range(stored_forms(model, x)[0].type)):
+        raise InputError(
+            f"The model does not say what {x.name!r} makes of a pixel. Give --input-mean and --input-std as in "
+            "training: --input-std 255 takes pixels to 0 to 1, both as 127.5 take them to -1 to 1, and "
+            "--input-std 1 leaves them as they are."
+        )
+    note(f"By its scale, {x.name!r} takes black as {ends[0]} and white as {ends[1]}.")
 
 
 def picture_shape(shape: Shape) -> Shape | None:
