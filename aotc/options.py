@@ -84,6 +84,12 @@ class Options:
     optimize: str = _option(Group.MEMORY, f"What matters most: {', '.join(GOALS)}.", "GOAL", GOALS[0])
     ram_limit: int | str | None = _option(Group.MEMORY, "The most for arena, state and stack, such as 24K.", "BYTES")
     flash_limit: int | str | None = _option(Group.MEMORY, "The most for constants and code, such as 128K.", "BYTES")
+    arenas: int | str | None = _option(
+        Group.MEMORY, "Two arenas, the fast one first: dtcm,ram or ram=24K,psram, or without a board 24K.", "FAST,SLOW"
+    )
+    fetch_weights: int | str | None = _option(
+        Group.MEMORY, "Read weights only through NAME_fetch, about so many at a time, such as 8K.", "BYTES"
+    )
     stream_input: bool = _option(Group.MEMORY, "Take the input row by row, and never store it whole.", default=False)
     keep_input: bool = _option(Group.MEMORY, "Leave the inputs as they were after a run.", default=False)
 
@@ -123,7 +129,7 @@ class Options:
         for section in (self.weights_section, self.kernels_section):
             if section is not None and not re.fullmatch(r"[A-Za-z0-9_.]+", section):
                 raise InputError(f"The section name {section!r} may hold only letters, digits, dots and underscores.")
-        for limit in (self.ram_limit, self.flash_limit):
+        for limit in (self.ram_limit, self.flash_limit, self.fetch_weights):
             parse_bytes(limit)
         if self.sample_rate is not None and not _LEAST_HERTZ <= self.sample_rate <= _MOST_HERTZ:
             raise InputError(f"--sample-rate takes samples in a second, such as 16000, not {self.sample_rate}.")

@@ -24,6 +24,8 @@ from aotc.ir import Array
 from aotc.options import Options
 from aotc.progress import Progress
 from aotc.targets.boards import Board, find_board, stand_in
+from aotc.targets.memories import Sections
+from aotc.targets.places import MAIN_RAM
 
 # The agent's own data, its guard bytes, and the stack beneath a step.
 _AGENT_RAM_BYTES = 768
@@ -63,12 +65,22 @@ def interface_of(build: Build) -> Interface:
         signature.steps,
         stateful=bool(program.graph.states),
         feeds=tuple(feeds),
+        arenas=build.settings.places.arenas,
+        sections=Sections(build.settings.kernels_section, build.settings.weights_section),
     )
 
 
 def firmware_of(build: Build) -> Firmware:
     options, build_id = build.options, build.signature.build_id
-    return Firmware(build.files, interface_of(build), build_id, options.cc, options.cflags, options.link)
+    return Firmware(
+        build.files,
+        interface_of(build),
+        build_id,
+        options.cc,
+        options.cflags,
+        options.link,
+        external_bytes=build.signature.memory.external,
+    )
 
 
 def outline_of(build: Build) -> Outline:
@@ -101,12 +113,28 @@ def layer_of(build: Build, step: int) -> str:
 def require_fit(board: Board, builds: Sequence[Build], *, agent: bool = True, extra_ram: int = 0) -> None:
     """Models share one arena. The size of their code is known only to the linker, which has the last word on flash."""
     memories = [build.signature.memory for build in builds]
-    ram = max(m.arena for m in memories) + max(m.state for m in memories) + max(m.stack for m in memories)
+    ram = _arena_bytes(builds, MAIN_RAM) + max(m.state for m in memories) + max(m.stack for m in memories)
     ram += sum(memory.copied for memory in memories)
     if ram > (room := board.ram.bytes - extra_ram - agent * _AGENT_RAM_BYTES):
-        raise does_not_fit(board, "RAM", board.ram.bytes + ram - room, board.ram.bytes, f"--ram-limit {max(room, 0)}")
-    if sum(memory.constants for memory in memories) > board.flash.bytes:
+        cure = "other --arenas" if any(m.slow_arena for m in memories) else f"--ram-limit {max(room, 0)}"
+        raise does_not_fit(board, "RAM", board.ram.bytes + ram - room, board.ram.bytes, cure)
+    if sum(memory.constants - memory.external for memory in memories) > board.flash.bytes:
         raise does_not_fit(board, "flash", sum(memory.flash_estimate for memory in memories), board.flash.bytes)
+    for name, memory in board.memories.items():
+        weights = sum(x.fit.emitter.weights_section_bytes for x in builds if x.settings.places.weights_memory == name)
+        if (needed := weights + _arena_bytes(builds, name)) > memory.bytes:
+            raise does_not_fit(board, name, needed, memory.bytes, "" if weights else "a --ram-limit")
+
+
+def _arena_bytes(builds: Sequence[Build], home: str) -> int:
+    """Of the arena that models share in a memory."""
+    sizes = [0]
+    for build in builds:
+        memory, homes = build.signature.memory, [each.memory for each in build.settings.places.arenas] or [MAIN_RAM]
+        sizes += [
+            nbytes for name, nbytes in zip(homes, (memory.fast_arena, memory.slow_arena), strict=False) if name == home
+        ]
+    return max(sizes)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ import numpy as np
 
 from aotc.api.locations import location
 from aotc.compiler.pipeline import Build, Model, build
+from aotc.emit_c.lines import BASES
 from aotc.emit_c.program import Program
 from aotc.emit_c.text import Draft
 from aotc.errors import InputError, unknown
@@ -21,6 +22,7 @@ from aotc.kernels.rows import row_bytes
 from aotc.kernels.selection import Choice, describe, total_cycles
 from aotc.ops.fused import stages_of
 from aotc.options import Options
+from aotc.plan import Address
 from aotc.targets import tuned_kernels
 
 
@@ -152,8 +154,14 @@ def _why_not(other: Kernel, choice: Choice, is_tuned: bool) -> str | None:
 def _buffers(program: Program, index: int, choice: Choice) -> Iterator[str]:
     for verb, tensors in (("reads", choice.node.inputs), ("writes", choice.node.outputs)):
         yield from (f"{verb} {each.name!r}, {each.type}, {_place(program, each)}" for each in tensors)
+    if share := program.lowered.shares.get(choice):
+        yield f"fetches up to {share.nbytes:,} bytes of weights to {_address(program.plan.address(share))}"
     if nbytes := choice.best.scratch_bytes:
-        yield f"{nbytes:,} bytes of scratch at arena + {program.plan.scratch_offsets[index]}"
+        yield f"{nbytes:,} bytes of scratch at {_address(program.plan.address(index))}"
+
+
+def _address(address: Address) -> str:
+    return f"{BASES[address.arena]} + {address.offset}"
 
 
 def _place(program: Program, tensor: Tensor) -> str:
@@ -164,7 +172,7 @@ def _place(program: Program, tensor: Tensor) -> str:
         return "in flash" if root.is_constant else "in the state"
     offsets = program.row_offsets(tensor)
     if program.is_contiguous(tensor):
-        return f"at arena + {offsets[0]}"
+        return f"at {_address(program.address(tensor))}"
     return f"as {len(offsets)} rows of {row_bytes(tensor):,} bytes that take turns in {len(np.unique(offsets))} places"
 
 

@@ -40,8 +40,10 @@ def command(
     say(f"Wrote {', '.join(path.name for path in compiled.files)} to {output}, for {compiled.signature.target}.")
     say(f"RAM    {memory.ram:,} bytes: arena {memory.arena:,}{state}{copied}, stack at most {memory.stack:,}")
     say(
-        f"Flash  about {memory.flash_estimate:,} bytes: constants {memory.constants:,}, "
+        f"Flash  about {memory.flash_estimate:,} bytes: constants {memory.constants - memory.external:,}, "
         f"code an estimated {memory.code_estimate:,}"
     )
+    if memory.external:
+        say(f"External flash  {memory.external:,} bytes of constants")
     for note in compiled.notes:
         say(note)

@@ -10,7 +10,7 @@ from aotc.ir import Node, Tensor
 from aotc.kernels.selection import Choice
 from aotc.passes.channels.blocks import in_blocks, most_blocks
 from aotc.plan import Estimate, Footprint, Route, Visit, Waits
-from aotc.targets.memories import Cache, Memory
+from aotc.targets.memories import Cache
 
 _WORD = 4
 _SPARE_SHARE, _FIRMWARE_SHARE = 1 / 2, 1 / 16  # of a board's RAM
@@ -23,17 +23,12 @@ def waits_of(settings: Settings, spends_ram: bool) -> Waits | None:
     """None if nothing is known to wait."""
     if not (board := settings.board):
         return None
-    memories = board.all_memories.values()
-
-    def home(section: str | None, kind: str) -> Memory | None:
-        starts = ((getattr(each.sections, kind), each) for each in memories if each.mapped)
-        return next((x for start, x in starts if start and section.startswith(start)), None) if section else board.flash
-
-    code, data = home(settings.kernels_section, "code"), home(settings.weights_section, "constants")
+    memories, places = board.all_memories, settings.places
+    code, data = memories[places.kernels_memory], None if places.fetches else memories[places.weights_memory]
     waits = Waits(
-        code=_route(code.fetch_wait, code.cache) if code else Route(),
+        code=_route(code.fetch_wait, code.cache),
         data=_route(data.wait_cycles, data.cache_for_data) if data else Route(),
-        shares_cache=bool(code and code is data and not code.data_cache),
+        shares_cache=code is data and not code.data_cache,
         code_in_ram=board.ram.fetch_wait / _WORD,
         data_in_ram=0 if board.ram.cache_for_data else board.ram.wait_cycles / _WORD,
         spare_ram_bytes=int(spends_ram * _SPARE_SHARE * board.ram.bytes),

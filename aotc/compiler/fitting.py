@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 from aotc.compiler.caching import block_counts, waits_of, with_residents
+from aotc.compiler.placing import split_into_shares
 from aotc.emit_c.program import Program
 from aotc.emit_c.source import Emitter, Settings
 from aotc.errors import BudgetError
@@ -79,7 +80,13 @@ class _Search:
         def lowering(is_tuned: bool) -> Lowering:
             tuned = tuned_kernels(settings.target) if is_tuned else []
             return Lowering(
-                graph, tuned, streams_input=options.stream_input, keeps_inputs=options.keep_input, waits=waits
+                graph,
+                tuned,
+                streams_input=options.stream_input,
+                keeps_inputs=options.keep_input,
+                waits=waits,
+                fast_ram=settings.places.fast_ram,
+                share_bytes=settings.places.share_bytes,
             )
 
         @cache
@@ -135,6 +142,8 @@ class _Search:
 
 
 def fit(graph: Graph, settings: Settings, options: Options) -> Fit:
+    if share_bytes := settings.places.share_bytes:
+        graph = split_into_shares(graph, share_bytes)
     waits = waits_of(settings, spends_ram=options.optimize in ("balanced", "speed"))
     fits = [_fit_whole_layers(graph, settings, options, waits)]
     if not waits or not waits.spare_ram_bytes:
@@ -230,7 +239,8 @@ def _over_flash(smallest: Emitter, limit: int) -> OverLimitError:
     largest = ", ".join(f"{label!r} ({nbytes:,})" for label, nbytes in weights.most_common(_CULPRITS))
     return OverLimitError(
         f"The model does not fit in {limit:,} bytes of flash. The least that it can take is about "
-        f"{memory.flash_estimate:,}: constants {memory.constants:,}, code an estimated {memory.code_estimate:,}. "
-        f"The largest layers are {largest}. Raise the limit, or make those smaller.",
+        f"{memory.flash_estimate:,}: constants {memory.constants - memory.external:,}, "
+        f"code an estimated {memory.code_estimate:,}. The largest layers are {largest}. "
+        "Raise the limit, or make those smaller.",
         (False, memory.flash_estimate),
     )

@@ -11,6 +11,7 @@ from aotc.compiler.fitting import Fit, fit
 from aotc.compiler.hopping import fit_reuse, hop_notes
 from aotc.compiler.importing import Model, import_fully
 from aotc.compiler.insight import describe_float_layers, describe_transposes, dump_graphs
+from aotc.compiler.placing import place_notes, places_of
 from aotc.compiler.provenance import source_sha256
 from aotc.compiler.savings import limit_notes, pruning_notes
 from aotc.emit_c.bindings import binding_files, binding_notes
@@ -118,6 +119,7 @@ class Build:
             *(hop_notes(self._before_reuse, self.reuse, self.options.hop) if self.options.hop else ()),
             *pruning_notes(self.history[fuse_tails.__name__], self.history[PASSES[-1].__name__], self.fit),
             *limit_notes(self.fit),
+            *place_notes(self.fit.emitter),
             *binding_notes(self.options.bindings, self.options.name),
         )
 
@@ -128,6 +130,10 @@ class Build:
     @property
     def program(self) -> Program:
         return self.fit.emitter.program
+
+    @property
+    def settings(self) -> Settings:
+        return self.fit.emitter.settings
 
     @property
     def signature(self) -> Signature:
@@ -186,10 +192,11 @@ def build(model: Model, options: Options, progress: Progress | None = None, *, i
     target, board = resolve_target(options), find_board(options.board) if options.board else None
     if board and is_image:
         board = replace(board, ram=replace(board.ram, sections=Sections()))
+    places = places_of(options, board)
     imported = import_fully(model, options, progress)
     early = _history([("import", imported.graph)], PASSES[:_REUSE], options)
     settings = Settings(
-        options.name, target, options.weights_section, options.kernels_section, sample_rate(options), board
+        options.name, target, options.weights_section, options.kernels_section, sample_rate(options), board, places
     )
     digest = None if isinstance(model, Graph) else source_sha256(Path(model))
     histories: dict[Reuse, _History] = {}

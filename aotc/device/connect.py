@@ -8,7 +8,7 @@ from pathlib import Path
 from aotc.device import unicorn
 from aotc.device.agent import Agent
 from aotc.device.channel import Channel
-from aotc.device.firmware import build_agent_firmware, does_not_fit
+from aotc.device.firmware import Contents, build_agent_firmware, does_not_fit
 from aotc.device.flashing import flash_image, reset_board, upload_with_platformio
 from aotc.device.image import Image
 from aotc.device.link import Link, SerialLink
@@ -54,16 +54,17 @@ def connect(firmware: Firmware, board: Board, rig: Rig) -> Iterator[tuple[Agent,
         yield Agent(Channel(link, rig.timeout), firmware.model, firmware.build_id), setup
 
 
-def build(firmware: Firmware, board: Board, work: Path) -> tuple[Path, str]:
+def build(firmware: Firmware, board: Board, work: Path, is_emulated: bool = False) -> tuple[Path, str]:
     """The image that serves the agent on this board, and the compiler that built it."""
     toolchain = find_toolchain(board.target, firmware.cc, firmware.cflags, firmware.link)
     write_files(work / "model", firmware.files)
-    program = build_agent_firmware(work / "model", firmware.model, board, toolchain, work, firmware.slot)
+    contents = Contents([firmware.model], firmware.slot, is_emulated)
+    program = build_agent_firmware(work / "model", contents, board, toolchain, work)
     return program, toolchain.description
 
 
 def _image(firmware: Firmware, board: Board, rig: Rig, work: Path) -> tuple[Image, str | None]:
-    path, compiler = (Path(rig.elf), None) if rig.elf else build(firmware, board, work)
+    path, compiler = (Path(rig.elf), None) if rig.elf else build(firmware, board, work, rig.is_emulated)
     image = Image.read(path)
     if image.architecture is not board.target.architecture:
         raise InputError(f"{path} was not built for {board.target.name}. Check --board or --target.")
@@ -90,8 +91,8 @@ def _emulate(firmware: Firmware, board: Board, rig: Rig, work: Path, stack: Exit
         return _in_unicorn(firmware, asked_for, rig, work, stack, (f"{lack}, and unicorn counts no instructions.",))
     if find_qemu(board):
         image, compiler = _image(firmware, board, rig, work)
-        if not rig.elf and image.flash_bytes > asked_for.flash.bytes:
-            raise does_not_fit(asked_for, "flash", image.flash_bytes, asked_for.flash.bytes)
+        if not rig.elf and (flash_bytes := image.flash_bytes - firmware.external_bytes) > asked_for.flash.bytes:
+            raise does_not_fit(asked_for, "flash", flash_bytes, asked_for.flash.bytes)
         link = stack.enter_context(qemu_link(board, image.path, work, pty=rig.port == PTY))
         place = f"{target.name} in QEMU ({board.name})"
         return link, Setup(place, compiler, image, "instructions", ticks_per_instruction(board), notes)

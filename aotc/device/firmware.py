@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from aotc.device.model import Interface
@@ -9,19 +10,47 @@ from aotc.device.templates import TEMPLATES, render, verbatim, write_files
 from aotc.device.toolchain import Toolchain
 from aotc.errors import BudgetError, InputError, ToolError
 from aotc.targets.boards import Board
-from aotc.targets.memories import Region
+from aotc.targets.memories import Kind, Region
 
 LINKER_SCRIPT = "link.ld"
 
 
-def startup_files(board: Board, slot: Region | None = None) -> dict[str, str]:
+@dataclass(frozen=True)
+class Contents:
+    """What a linker script has to place, beyond the board's own sections."""
+
+    models: Sequence[Interface] = ()
+    slot: Region | None = None
+    is_emulated: bool = False  # then flash holds what is in any memory that only a driver could read
+
+
+def startup_files(board: Board, contents: Contents) -> dict[str, str]:
     """The start-up code and the linker script, by file name."""
     family = board.target.family
+    filled = [name for name, memory in board.memories.items() if memory.is_volatile and memory.sections.copied]
+
+    def homeless(kind: Kind) -> list[str]:
+        sections = {getattr(model.sections, kind) for model in contents.models}
+        return sorted(each for each in sections if each and board.has_no_place_for(each, kind))
+
+    places = {"filled": filled, "homeless": {"code": homeless("code"), "constants": homeless("constants")}}
     return {
-        "aotc_startup.h": verbatim("startup/aotc_startup.h"),
+        "aotc_startup.h": render("startup/aotc_startup.h", filled=filled),
         "aotc_startup.c": render(f"startup/{family.startup}", units=family.units, core=board.target),
-        LINKER_SCRIPT: render("startup/link.ld", board=board, slot=slot),
+        LINKER_SCRIPT: render(
+            "startup/link.ld", board=board, slot=contents.slot, emulated=contents.is_emulated, **places
+        ),
     }
+
+
+def fetch_files(board: Board, contents: Contents) -> dict[str, str]:
+    """The hooks of the models whose weights are in memory that is not mapped."""
+    homes = ((model, board.home_of(model.sections.constants, "constants")) for model in contents.models)
+    if fetchers := [(model, home) for model, home in homes if not board.all_memories[home].mapped]:
+        return {
+            "aotc_fetch.c": render("ports/aotc_fetch.c", board=board, fetchers=fetchers, emulated=contents.is_emulated)
+        }
+    return {}
 
 
 def agent_files(models: Sequence[Interface]) -> dict[str, str]:
@@ -48,19 +77,26 @@ def port_files(board: Board) -> dict[str, str]:
     return files
 
 
-def build_agent_firmware(
-    sources: Path, model: Interface, board: Board, toolchain: Toolchain, work: Path, slot: Region | None = None
-) -> Path:
+def build_agent_firmware(sources: Path, contents: Contents, board: Board, toolchain: Toolchain, work: Path) -> Path:
     """Builds the model in `sources` into firmware that only serves the agent."""
     files = (
-        agent_files([model]) | port_files(board) | {"main.c": render("agent/main.c", bare_metal=board.is_bare_metal)}
+        agent_files([_within(board, each) for each in contents.models])
+        | port_files(board)
+        | fetch_files(board, contents)
+        | {"main.c": render("agent/main.c", bare_metal=board.is_bare_metal)}
     )
     support = [path for path in write_files(work, files) if path.suffix == ".c"]
     objects = toolchain.compile(sorted(sources.glob("*.c")), sources)
     if not board.is_bare_metal:
         return toolchain.link([*support, *objects], work / "firmware.exe", [f"-I{work}", "-iquote", str(sources)])
     flags = ["-iquote", str(sources), "-DAOTC_PORT_MAY_SLEEP"]
-    return link_image(board, toolchain, objects, support, work, flags, slot)
+    return link_image(board, toolchain, objects, support, work, flags, contents)
+
+
+def _within(board: Board, model: Interface) -> Interface:
+    """A board that stands in for another keeps in its main RAM any arena for which it has no other."""
+    sections = {memory.sections.arena for memory in board.memories.values()}
+    return replace(model, arenas=tuple(x if x.section in sections else x._replace(section=None) for x in model.arenas))
 
 
 def link_image(
@@ -70,19 +106,21 @@ def link_image(
     sources: Sequence[Path],
     work: Path,
     flags: list[str],
-    slot: Region | None = None,
+    contents: Contents | None = None,
 ) -> Path:
     """Links objects with the board's start-up code and other support code, which are compiled with `flags`."""
-    startup = [path for path in write_files(work, startup_files(board, slot)) if path.suffix == ".c"]
+    contents = contents or Contents()
+    startup = [path for path in write_files(work, startup_files(board, contents)) if path.suffix == ".c"]
     support = toolchain.compile([*startup, *sources], work, ["-Os", "-fno-lto", "-w", f"-I{work}", *flags])
     link_flags = [f"-T{work / LINKER_SCRIPT}", "-Wl,--gc-sections", "-Wl,--entry=reset_handler"]
     try:
         return toolchain.link([*support, *objects], work / "firmware.elf", link_flags)
     except ToolError as error:
-        if overflow := re.search(r"region [`'](FLASH|RAM)':? overflowed by (\d+) bytes", str(error)):
-            memory, region = ("flash", board.flash) if overflow[1] == "FLASH" else ("RAM", board.ram)
+        if overflow := re.search(r"region [`'](FLASH|RAM|\w+_MEMORY)':? overflowed by (\d+) bytes", str(error)):
+            region = board.all_memories[name := overflow[1].removesuffix("_MEMORY").lower()]
+            memory = "RAM" if name == "ram" else name
             raise does_not_fit(board, memory, region.bytes + int(overflow[2]), region.bytes) from None
-        if slot and "overlap" in str(error):
+        if (slot := contents.slot) and "overlap" in str(error):
             raise InputError(
                 f"The slot at {slot.origin:#x} leaves no room for the firmware that tests it on {board.name}. "
                 "Build the image for a slot further into the flash."

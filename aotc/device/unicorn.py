@@ -72,7 +72,7 @@ class _Emulator:
             self._core.ctl_set_cpu_model(getattr(riscv_const, model))
             self._pc = riscv_const.UC_RISCV_REG_PC
             self._arguments = [riscv_const.UC_RISCV_REG_A0, riscv_const.UC_RISCV_REG_A1]
-        regions = [(each.origin, each.bytes) for each in (board.flash, board.ram)]
+        regions = [(each.origin, each.bytes) for each in board.all_memories.values() if each.mapped]
         regions += [(address, len(data)) for address, data in image.segments]  # a slot may be anywhere
         for first, count in _page_runs(regions):
             self._core.mem_map(first, count)

@@ -1,20 +1,22 @@
 """Each task as a C function, together with all the code and constants that those need."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from aotc.asm import Routine
-from aotc.emit_c.alike import InArena, Site, Staging, alike_groups, table_driven
-from aotc.emit_c.lines import array, indented, plus, wrapped
+from aotc.emit_c.alike import Fetch, InArena, Site, Staging, alike_groups, table_driven
+from aotc.emit_c.lines import BASES, array, indented, plus, spelled, wrapped
 from aotc.emit_c.program import Program
 from aotc.emit_c.rings import Formula, row_function
 from aotc.emit_c.shared import Builds, Constants, Definitions
 from aotc.ir import Node, Tensor
-from aotc.kernels.code import Definition, Struct, assembled, support
+from aotc.kernels.code import Definition, Struct, assembled, content_key, support
 from aotc.kernels.contract import Kernel
-from aotc.kernels.footprints import stageable
+from aotc.kernels.fetching import share_of
+from aotc.kernels.footprints import arrays_of, stageable
 from aotc.kernels.literals import literal
 from aotc.kernels.loop import LoopKernel
 from aotc.kernels.lowering import Advance, Commit, Receive, Task
@@ -22,6 +24,7 @@ from aotc.kernels.rows import row_bytes
 from aotc.kernels.selection import describe
 
 _ROWS_BYTES = 12  # of an aotc_rows on the stack
+_WORDS_TO_SET_A_FIELD = 3  # of code, where parameters are built on the stack
 _LOOP_FRAME_BYTES = 80  # the registers that a loop and the layer that it calls save
 
 
@@ -47,9 +50,11 @@ class LayerWriter:
         self.offset_dtype: np.dtype[Any] = outer.offset_dtype if outer else own_dtype
         self._ring_names: dict[Formula, str] = outer._ring_names if outer else {}
         self._ports: str = (f"inner_{outer._ports}" if outer._ports else "ports") if outer else ""
+        self.arenas: str = outer.arenas if outer else ", ".join([*BASES.values()][: 1 + bool(program.plan.slow_bytes)])
         self.functions: list[Layer] = []  # the layers that have any, each after those that it calls
         self.kernel_stack_bytes = 0
         self.parameter_words = 0  # in a build for the target's own core
+        self.fetched_bytes = 0  # likewise, in one run
         self.layers: list[Layer] = []
         self._sites: dict[int, dict[Builds, Site]] = {}
         for index, task in enumerate(program.lowered.tasks):
@@ -71,7 +76,7 @@ class LayerWriter:
             return f"state + {window.offset + column} + *({window.rows_from(self._slots(root, builds), row)})"
         if root in self.program.state_offsets:
             return plus("state", self.program.state_offsets[root] + offset)
-        return plus("arena", self.program.row_offsets(tensor)[0])
+        return spelled(self.program.address(tensor))
 
     def rows(self, tensor: Tensor, name: str, builds: Builds = Builds.ALL) -> InArena | str:
         """An initialiser for an aotc_rows."""
@@ -83,15 +88,16 @@ class LayerWriter:
             return f"{{{plus('state', window.offset)}, {table}, 0}}"
         if self.program.is_contiguous(tensor):
             if root in self.program.lowered.buffers:
-                return InArena(int(self.program.row_offsets(tensor)[0]), row_bytes(tensor))
+                return InArena(self.program.address(tensor), row_bytes(tensor))
             return f"{{{self.address(tensor, name, builds)}, NULL, {row_bytes(tensor)}}}"
         offsets, ring = self.program.row_offsets(tensor), self.program.rings.get(tensor)
+        base = BASES[self.program.address(tensor).arena]
         if isinstance(ring, Formula):
             formula = f"(const void *)&{self._ring(ring, builds)}"
-            return f"{{{plus('arena', offsets.min())}, {formula}, {row_bytes(tensor)}}}"
+            return f"{{{plus(base, offsets.min())}, {formula}, {row_bytes(tensor)}}}"
         listed = offsets[: ring.rows] if ring else offsets
         table = self.constants.add(listed.astype(self.offset_dtype), f"{name}_rows", builds)
-        return f"{{arena, {table}, {-ring.rows if ring else 0}}}"
+        return f"{{{base}, {table}, {-ring.rows if ring else 0}}}"
 
     def use(self, helper: str, builds: Builds = Builds.ALL) -> None:
         self.definitions.add(filter(None, [support(helper)]), builds)
@@ -158,6 +164,7 @@ class LayerWriter:
         body = LayerWriter(self.program.bodies[index], self, f"{stem}_")
         self.functions += body.functions
         self.parameter_words += body.parameter_words
+        self.fetched_bytes += body.fetched_bytes * (1 if kernel.body.holds_shares else loop.steps)
         frame_bytes = _LOOP_FRAME_BYTES + (4 + _ROWS_BYTES) * len(kernel.operands)
         self.kernel_stack_bytes = max(self.kernel_stack_bytes, frame_bytes + body.kernel_stack_bytes)
         (sliced, initial, _), (stacked, carried) = loop.split_operands(node.inputs), loop.split_results(node.outputs)
@@ -171,22 +178,44 @@ class LayerWriter:
             lines += array(
                 "const aotc_rows sequences", [str(self.rows(x, f"{stem}_sequence{i}")) for i, x in enumerate(sequences)]
             )
-        if carried:
-            copies = (self._copy(to, source, f"{stem}_initial") for to, source in zip(carried, initial, strict=True))
-            lines += ["if (first == 0) {", *indented(copies), "}"]
+        copies = [self._copy(to, source, f"{stem}_initial") for to, source in zip(carried, initial, strict=True)]
+        if start := copies + body._prefetches():
+            lines += ["if (first == 0) {", *indented(start), "}"]
         step = array(f"int8_t *const {body._ports}", ports)
         for each in body.program.plan.steps:
             layer, rows = body.layers[each.layer], body.program.kernel_rows(each)
-            call = f"{layer.function}(arena, {body._ports}, {rows.start}, {rows.stop});"
+            call = f"{layer.function}({self.arenas}, {body._ports}, {rows.start}, {rows.stop});"
             step += [call] if layer in body.functions else layer.bodies[Builds.ALL]
         return [*lines, "for (int y = first; y < end; y++) {", *indented(step), "}"]
+
+    def _prefetches(self) -> list[str]:
+        """What the loop around this body fetches before its first step."""
+        sites = [pair for each in self._sites.values() for pair in each.items() if pair[1].is_prefetched]
+        both, tuned, portable = (
+            [str(fetch) for builds, site in sites if builds is kind for fetch in site.fetches]
+            for kind in (Builds.ALL, Builds.TUNED, Builds.PORTABLE)
+        )
+        return both + (["#if AOTC_TUNED", *tuned, "#else", *portable, "#endif"] if tuned or portable else [])
+
+    def _fetches(self, index: int, kernel: Kernel, prefix: str, builds: Builds) -> dict[str, Fetch]:
+        """By the contents of each array."""
+        found: dict[str, Fetch] = {}
+        if buffer := self.program.lowered.shares.get(self.program.lowered.tasks[index]):
+            start, offsets = self.program.plan.address(buffer), share_of(kernel).offsets
+            for field, data in arrays_of(kernel.emitted.parameters):
+                name = self.constants.add(data, f"{prefix}_{field.replace('.', '_')}", builds, is_fetched=True)
+                key = content_key(data)
+                found[key] = Fetch(start.plus(offsets[key]), name, data.nbytes)
+        self.fetched_bytes += (Builds.TUNED in builds) * sum(each.nbytes for each in found.values())
+        return found
 
     def _site(self, index: int, kernel: Kernel, builds: Builds) -> Site:
         call, stem, struct, fields = kernel.emitted, f"{self._stem}{index}", None, []
         prefix = f"{stem}_portable" if builds is Builds.PORTABLE else stem
+        fetches = self._fetches(index, kernel, prefix, builds)
         if call.parameters:
             self.definitions.add([struct := call.parameters.definition()], builds)
-            fields = self._fields(call.parameters, prefix, builds)
+            fields = self._fields(call.parameters, prefix, builds, fetches)
         self.definitions.add([call.function, *call.routines], builds)
         last = kernel.job.node.outputs[0]
         operands = [
@@ -194,10 +223,10 @@ class LayerWriter:
             for position, tensor in enumerate(kernel.operands)
         ]
         stack_bytes = call.stack_bytes + _ROWS_BYTES * len(operands)
-        if call.parameters and Builds.TUNED in builds and self.program.could_stage(index):
+        if call.parameters and (fetches or (Builds.TUNED in builds and self.program.could_stage(index))):
             stack_bytes += call.parameters.nbytes()  # under any plan, so that what is left for the arena is known
         self.kernel_stack_bytes = max(self.kernel_stack_bytes, stack_bytes)
-        scratch = self.program.plan.scratch_offsets[index] if kernel.scratch_bytes else None
+        scratch = self.program.plan.address(index) if kernel.scratch_bytes else None
         return Site(
             call.function.name,
             struct.name if struct else None,
@@ -205,6 +234,8 @@ class LayerWriter:
             operands,
             scratch,
             self._staging(index, kernel, builds),
+            list(fetches.values()),
+            self.program.lowered.holds_shares,
         )
 
     def _staging(self, index: int, kernel: Kernel, builds: Builds) -> Staging | None:
@@ -212,8 +243,8 @@ class LayerWriter:
             return None
         self.definitions.add([copy := assembled(found.copy)], builds)
         layer = self.program.lowered.problem.layers[index]
-        offset = self.program.plan.scratch_offsets[index] + layer.staging_offset
-        return Staging(found.field, offset, layer.footprint.stageable_bytes, copy.name)
+        address = self.program.plan.address(index).plus(layer.staging_offset)
+        return Staging(found.field, address, layer.footprint.stageable_bytes, copy.name)
 
     def _share_functions(self) -> None:
         groups, members = list(alike_groups(self._sites)), np.zeros(len(self.layers), np.int64)
@@ -230,22 +261,24 @@ class LayerWriter:
             for index in group:
                 self.layers[index] = replace(self.layers[index], function=first.function)
 
-    def _fields(self, struct: Struct, prefix: str, builds: Builds) -> list[str]:
+    def _fields(self, struct: Struct, prefix: str, builds: Builds, fetches: Mapping[str, Fetch]) -> list[str]:
         """Designated initialisers, each nested struct on lines of its own."""
         lines: list[str] = []
         plain: list[str] = []
         for field, value in struct.values().items():
             if isinstance(value, Struct):
-                inner = self._fields(value, f"{prefix}_{field}", builds)
+                inner = self._fields(value, f"{prefix}_{field}", builds, fetches)
                 lines += [*wrapped(plain), f"    .{field} = {{", *(f"    {line}" for line in inner), "    },"]
                 plain = []
             else:
-                plain.append(f".{field} = {self._value(value, f'{prefix}_{field}', builds)},")
-                self.parameter_words += Builds.TUNED in builds
+                plain.append(f".{field} = {self._value(value, f'{prefix}_{field}', builds, fetches)},")
+                self.parameter_words += (Builds.TUNED in builds) * (_WORDS_TO_SET_A_FIELD if fetches else 1)
         return lines + wrapped(plain)
 
-    def _value(self, value: Any, name: str, builds: Builds) -> str:
+    def _value(self, value: Any, name: str, builds: Builds, fetches: Mapping[str, Fetch]) -> str:
         if isinstance(value, np.ndarray) and value.ndim:
+            if fetches and value.size:
+                return f"(const void *)({spelled(fetches[content_key(value)].to)})"
             return self.constants.add(value, name, builds) if value.size else "NULL"
         if isinstance(value, Routine):
             return assembled(value).name

@@ -3,12 +3,18 @@
 from collections.abc import Iterable
 
 from aotc.ir import Array
+from aotc.plan import Address, Arena
 
 _LINE_LENGTH = 116
+BASES = {Arena.FAST: "arena", Arena.SLOW: "slow"}  # as layers name them
 
 
 def plus(base: str, offset: int | Array) -> str:
     return f"{base} + {offset}" if offset else base
+
+
+def spelled(address: Address) -> str:
+    return plus(BASES[address.arena], address.offset)
 
 
 def array(declarator: str, items: list[str]) -> list[str]:

@@ -13,13 +13,13 @@ from aotc.kernels.loop import LoopKernel
 from aotc.kernels.lowering import Advance, Lowered, Receive
 from aotc.kernels.rows import row_bytes, traversed_rows
 from aotc.kernels.selection import Choice
-from aotc.plan import ARENA_ALIGNMENT, SHORT_ROWS, Plan, Step
+from aotc.plan import ARENA_ALIGNMENT, SHORT_ROWS, Address, Plan, Step
 
 
 class Write(NamedTuple):
     """Bytes of a tensor that are final in the arena once a step has run."""
 
-    arena_offset: int
+    arena_offset: int  # a slow arena counts as following the fast one
     nbytes: int
     tensor: Tensor
     tensor_offset: int
@@ -73,6 +73,11 @@ class Program:
         starts = offset + np.arange(rows.start, rows.stop) * row_bytes(tensor)
         return np.asarray(self.plan.row_offsets[buffer][starts // buffer.row_bytes] + starts % buffer.row_bytes)
 
+    def address(self, tensor: Tensor) -> Address:
+        """Of the first row of a tensor in an arena."""
+        buffer = self.lowered.buffers[self.lowered.views[tensor].root]
+        return Address(self.plan.arena_of(buffer), int(self.row_offsets(tensor, range(1))[0]))
+
     @cached_property
     def rings(self) -> dict[Tensor, Period | Formula]:
         """The tensors that are too long for a table of offsets, and go round a ring."""
@@ -82,11 +87,11 @@ class Program:
 
     @cached_property
     def bodies(self) -> dict[int, "Program"]:
-        """By the index of each loop. Their offsets are from the start of the same arena as this one's."""
+        """By the index of each loop. Their offsets are from the start of the same arenas as this one's."""
         found = {}
         for index, task in enumerate(self.lowered.tasks):
             if isinstance(task, Choice) and isinstance(loop := task.best, LoopKernel):
-                found[index] = Program(loop.body, loop.plan.moved(self.plan.scratch_offsets[index]))
+                found[index] = Program(loop.body, loop.plan.moved(self.plan.address(index)))
         return found
 
     @property
@@ -131,7 +136,7 @@ class Program:
         for tensor, spans in self.lowered.spans[step.layer][1]:
             end = spans.first[step.end] if step.end < len(spans.first) else row_count(tensor.shape)
             rows, nbytes = range(spans.first[step.first], end), row_bytes(tensor)
-            offsets = self.row_offsets(tensor, rows).tolist()
+            offsets = (self.row_offsets(tensor, rows) + self.plan.extent(self.address(tensor).arena).start).tolist()
             found += [Write(offset, nbytes, tensor, y * nbytes) for y, offset in zip(rows, offsets, strict=True)]
         return found
 

@@ -26,6 +26,7 @@ class Constant:
     name: str
     data: Array
     key: str
+    is_fetched: bool = False  # so that no code but the hook reads it
 
     @property
     def declarator(self) -> str:
@@ -67,12 +68,13 @@ class Constants(_Pool[Constant]):
         self._tuned: set[Constant] = set()
         self.tuned_bytes = 0  # so far
 
-    def add(self, data: Array, name: str, builds: Builds) -> str:
+    def add(self, data: Array, name: str, builds: Builds, is_fetched: bool = False) -> str:
         """The name under which these contents are stored, which is an earlier one's if they are the same."""
         data = np.ascontiguousarray(data).ravel()
         while name in self._names:
             name += "x"
-        constant = self._intern(key := content_key(data), Constant(name, data, key), builds)
+        key = content_key(data)
+        constant = self._intern((key, is_fetched), Constant(name, data, key, is_fetched), builds)
         self._names.add(constant.name)
         if builds & Builds.TUNED and constant not in self._tuned:
             self._tuned.add(constant)

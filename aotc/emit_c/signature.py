@@ -14,12 +14,18 @@ MANIFEST_VERSION = 1
 class Memory:
     """In bytes, for a build on the target's own core."""
 
-    arena: int
+    arena: int  # of both, if there are two
     state: int
     stack: int  # an upper bound for optimised builds
     constants: int
     code_estimate: int
     copied: int = 0  # of the code and the constants, which start-up copies to RAM
+    slow_arena: int = 0  # none if there is one arena
+    external: int = 0  # of the constants, which are in another flash than the code
+
+    @property
+    def fast_arena(self) -> int:
+        return self.arena - self.slow_arena
 
     @property
     def ram(self) -> int:
@@ -27,7 +33,7 @@ class Memory:
 
     @property
     def flash_estimate(self) -> int:
-        return self.constants + self.code_estimate
+        return self.constants - self.external + self.code_estimate
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,7 @@ class Signature:
     streams_input: bool
     build_id: int  # a hash of the emitted C, whatever its name
     sample_rate: int | None = None  # in hertz, if the first input is sound at a known rate
+    fetches_weights: bool = False
 
 
 def manifest(signature: Signature, provenance: dict[str, Any]) -> str:

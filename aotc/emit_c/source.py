@@ -1,7 +1,7 @@
 """Renders NAME.h, NAME.c and NAME_weights.c."""
 
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 
 from aotc.emit_c.alike import MEMBER_BYTES
 from aotc.emit_c.layers import LayerWriter
+from aotc.emit_c.lines import spelled
 from aotc.emit_c.ports import aliases, input_ports, output_ports
 from aotc.emit_c.program import Program
 from aotc.emit_c.resets import reset_lines
@@ -25,6 +26,7 @@ from aotc.kernels.rows import row_bytes
 from aotc.plan import ARENA_ALIGNMENT
 from aotc.targets.boards import Board
 from aotc.targets.cores import Target, assumptions
+from aotc.targets.places import MAIN_RAM, Places
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _BUILD_ID = "\1"  # holds its place until the text has been hashed
@@ -41,6 +43,7 @@ class Settings:
     kernels_section: str | None = None
     sample_rate: int | None = None
     board: Board | None = None
+    places: Places = field(default_factory=Places)
 
 
 class Emitter:
@@ -72,14 +75,30 @@ class Emitter:
             code += FORMULA_CODE_BYTES * sum(each.source.count("aotc_row(") for each in definitions)
         if schedule and schedule["repeats"]:
             code += REPEATS_CODE_BYTES
+        places, in_section = self.settings.places, self.weights_section_bytes
+        copied = (places.weights_memory == MAIN_RAM) * in_section
+        copied += (places.kernels_memory == MAIN_RAM) * sum(each.estimated_bytes for each in definitions)
         return Memory(
             arena=self.program.plan.arena_bytes,
             state=self.program.state_bytes,
             stack=_DISPATCH_STACK_BYTES + writer.kernel_stack_bytes,
             constants=writer.constants.tuned_bytes,
             code_estimate=int(round(code + _BYTES_PER_LAYER * len(writer.functions) + _BYTES_OF_LIBRARY, -2)),
-            copied=sum(self.movable[name] for name in self.program.residents),
+            copied=copied + sum(self.movable[name] for name in self.program.residents),
+            slow_arena=self.program.plan.slow_bytes,
+            external=places.weights_are_external * in_section,
         )
+
+    @property
+    def weights_section_bytes(self) -> int:
+        """All the constants, or else those that are fetched."""
+        constants = self._writer.constants.used_in(Builds.TUNED)
+        return sum(each.data.nbytes for each in constants if each.is_fetched == self.settings.places.fetches)
+
+    @property
+    def fetched_bytes(self) -> int:
+        """In one run."""
+        return self._writer.fetched_bytes
 
     @cached_property
     def movable(self) -> dict[str, int]:
@@ -115,6 +134,7 @@ class Emitter:
             streams_input=lowered.streamed_input is not None,
             build_id=0,
             sample_rate=self.settings.sample_rate,
+            fetches_weights=self.settings.places.fetches,
         )
 
     @cached_property
@@ -143,6 +163,7 @@ class Emitter:
                 inputs=self._inputs,
                 outputs=self._outputs,
                 aliases=[aliases(self._inputs), aliases(self._outputs)],
+                is_spread=bool(self.program.plan.slow_bytes),
                 has_state=bool(self.program.graph.states),
                 assumptions=assumptions(each for each in self.settings.target.instruction_sets if each in used),
                 residents=self.program.residents,
@@ -188,7 +209,7 @@ class Emitter:
             return None
         self._writer.use("aotc_row")
         return {
-            "cursor": int(self.program.plan.row_offsets[lowered.cursor][0]),
+            "cursor": spelled(self.program.plan.address(lowered.cursor)),
             "rows": self._writer.rows(lowered.streamed_input, "aotc_input0"),
             "row_count": row_count(lowered.streamed_input.shape),
             "row_bytes": row_bytes(lowered.streamed_input),

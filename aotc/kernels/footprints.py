@@ -28,7 +28,7 @@ class Stageable(NamedTuple):
 
 
 def stageable(kernel: Kernel) -> Stageable | None:
-    field, data = max(_arrays(kernel.emitted.parameters), key=lambda pair: pair[1].nbytes, default=("", np.zeros(0)))
+    field, data = max(arrays_of(kernel.emitted.parameters), key=lambda pair: pair[1].nbytes, default=("", np.zeros(0)))
     if not kernel.isa or data.nbytes < STAGED_CELL_BYTES:
         return None
     return Stageable(field, data, _copy(kernel.isa))
@@ -57,7 +57,7 @@ def footprint(kernel: Kernel) -> Footprint:
         constants = {name: nbytes for part in parts for name, nbytes in part.constants.items()}
         return Footprint(code, constants, kernel.sweeps, cycles)
     call, largest = kernel.emitted, stageable(kernel)
-    arrays = [data for _, data in _arrays(call.parameters)] + [x.data for x in kernel.operands if x.data is not None]
+    arrays = [data for _, data in arrays_of(call.parameters)] + [x.data for x in kernel.operands if x.data is not None]
     return Footprint(
         code={each.name: each.estimated_bytes for each in (*call.function.with_needs(), *call.routines)},
         constants={content_key(data): data.nbytes + -data.nbytes % 4 for data in arrays},
@@ -67,9 +67,9 @@ def footprint(kernel: Kernel) -> Footprint:
     )
 
 
-def _arrays(struct: Struct | None, prefix: str = "") -> Iterator[tuple[str, Array]]:
+def arrays_of(struct: Struct | None, prefix: str = "") -> Iterator[tuple[str, Array]]:
     for name, value in struct.values().items() if struct else ():
         if isinstance(value, Struct):
-            yield from _arrays(value, f"{prefix}{name}.")
+            yield from arrays_of(value, f"{prefix}{name}.")
         elif isinstance(value, np.ndarray) and value.ndim and value.size:
             yield prefix + name, value

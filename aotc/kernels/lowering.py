@@ -11,6 +11,7 @@ from aotc.errors import InputError
 from aotc.ir import Graph, Node, RowSpans, State, Tensor, row_count
 from aotc.ir.rows import row_axes
 from aotc.kernels.contract import Job, KernelFactory, Traversal
+from aotc.kernels.fetching import share_of
 from aotc.kernels.loop import LoopKernel, ports_of, step_graph
 from aotc.kernels.matmul.scores import score_layers
 from aotc.kernels.rows import TensorSpans, reads_and_writes, row_bytes, traversed_rows, whole
@@ -19,7 +20,7 @@ from aotc.kernels.views import Views
 from aotc.ops.loop import Loop
 from aotc.ops.ranges import analyse_ranges
 from aotc.ops.sliding import SlideWindow, slides_in_place
-from aotc.plan import SHORT_ROWS, Access, Buffer, Footprint, Layer, Problem, Waits
+from aotc.plan import ARENA_ALIGNMENT, SHORT_ROWS, Access, Buffer, FastRam, Footprint, Layer, Problem, Waits
 
 _LEAST_RING_BYTES = 96  # fewer are as quick to move
 _LEAST_RING_ROW_BYTES = 4  # of a long ring, which takes as many bytes of flash for each row
@@ -57,6 +58,9 @@ class Lowered:
     keeps_inputs: bool
     ports: Mapping[Tensor, int] = field(default_factory=dict)  # in a loop's body, the roots that lie outside its arena
     waits: Waits | None = None
+    fast_ram: FastRam | None = None
+    fetches: bool = False  # whether layers read their weights from the arena
+    holds_shares: bool = False  # in a loop's body: whether the loop fetches those once for all its steps
 
     @property
     def choices(self) -> list[Choice]:
@@ -111,9 +115,22 @@ class Lowered:
         }
 
     @cached_property
+    def shares(self) -> dict[Task, Buffer]:
+        """Room for the weights of each layer that fetches them. They stay from its first band to its last."""
+        held, found = self.holds_shares, dict[Task, Buffer]()
+        for choice in self.choices if self.fetches else ():
+            if nbytes := max(share_of(kernel).nbytes for kernel in (choice.best, choice.portable)):
+                name = f"weights of {choice.node.label}"
+                found[choice] = Buffer(
+                    name, 1, nbytes, ARENA_ALIGNMENT, is_contiguous=True, is_given=held, is_kept=held
+                )
+        return found
+
+    @cached_property
     def problem(self) -> Problem:
         layers = [self._layer(task, *spans) for task, spans in zip(self.tasks, self.spans, strict=True)]
-        return Problem([*self.buffers.values(), *([self.cursor] if self.cursor else [])], layers, self.waits)
+        buffers = [*self.buffers.values(), *([self.cursor] if self.cursor else []), *self.shares.values()]
+        return Problem(buffers, layers, self.waits, self.fast_ram)
 
     @cached_property
     def state_rings(self) -> set[Tensor]:
@@ -161,6 +178,9 @@ class Lowered:
         best, twins = task.best, (task.best, task.portable)
         kernel_rows_per_row = traversed_rows(best) // rows
         leads = [kernel.lead for kernel in twins if kernel.lead is not None]
+        if share := self.shares.get(task):
+            every = RowSpans.every(rows, 1)
+            writes += (Access(share, every.first, every.end),)
         return Layer(
             task.node.label,
             rows,
@@ -168,9 +188,10 @@ class Lowered:
             writes,
             cycles=lambda count: best.cycles(count * kernel_rows_per_row),
             scratch_bytes=max(kernel.scratch_bytes for kernel in twins),
-            carries_scratch=best.traversal is Traversal.INPUT_ROWS,
+            carries_scratch=best.traversal is Traversal.INPUT_ROWS
+            or (isinstance(best, LoopKernel) and best.body.holds_shares),
             lead=max(leads) if len(leads) == len(twins) else None,
-            in_place=tuple(self._overwritable_inputs(task, rows)) if leads == [0, 0] else (),
+            in_place=tuple(self._overwritable_inputs(task, rows)) if leads == [0, 0] and not share else (),
             row_multiple=best.row_multiple,
             footprint=task.footprint if self.waits else Footprint(),
         )
@@ -200,6 +221,8 @@ class Lowering:
         streams_input: bool = False,
         keeps_inputs: bool = False,
         waits: Waits | None = None,
+        fast_ram: FastRam | None = None,
+        share_bytes: int | None = None,
     ) -> None:
         if streams_input and (len(graph.inputs) != 1 or keeps_inputs):
             raise InputError("--stream-input needs a model with one input, and cannot be combined with --keep-input.")
@@ -209,14 +232,22 @@ class Lowering:
         runs = Counter[Node]()
         self._count_runs(self._views, 1, runs)
         by_rows = {*_ring_readers(graph, self._views), *score_layers(runs)}
-        self._selector = Selector(list(runs), self._ranges, tuned, runs, by_rows, waits)
-        self._waits = waits
+        self._selector = Selector(list(runs), self._ranges, tuned, runs, by_rows, waits, fast_ram)
+        self._waits, self._fast_ram, self._share_bytes = waits, fast_ram, share_bytes
 
     def lower(self, preferences: Preferences) -> Lowered:
-        preferences = preferences._replace(keeps_rows=bool(self._receives))
+        preferences = preferences._replace(share_bytes=self._share_bytes or math.inf, keeps_rows=bool(self._receives))
         choices = self._choices(self._views, self._selector.choose_by_node(preferences))
         tasks = _with_commits(choices, self._graph, self._views)
-        return Lowered(self._graph, self._views, [*self._receives, *tasks], self._keeps_inputs, waits=self._waits)
+        return Lowered(
+            self._graph,
+            self._views,
+            [*self._receives, *tasks],
+            self._keeps_inputs,
+            waits=self._waits,
+            fast_ram=self._fast_ram,
+            fetches=bool(self._share_bytes),
+        )
 
     def _count_runs(self, views: Views, times: int, runs: Counter[Node]) -> None:
         """Of the nodes that need kernels. Those in the bodies of loops compete for flash with all the others."""
@@ -236,7 +267,10 @@ class Lowering:
         ports = ports_of(step, views, choices := self._choices(views, chosen))
         copied = tuple(each for each in step.states if ports.get(views[each.next].root) != ports[each.current])
         tasks = list(_with_commits(choices, replace(step, states=copied), views))
-        kernel = LoopKernel(Job(node, self._ranges), Lowered(step, views, tasks, keeps_inputs=False, ports=ports))
+        body = Lowered(step, views, tasks, keeps_inputs=False, ports=ports, fetches=bool(self._share_bytes))
+        if 0 < sum(share.nbytes for share in body.shares.values()) <= (self._share_bytes or 0):
+            body = replace(body, holds_shares=True)
+        kernel = LoopKernel(Job(node, self._ranges), body)
         return Choice(kernel, kernel, max((each.extra_ram_bytes for each in choices), default=0))
 
 

@@ -10,6 +10,7 @@ from aotc.errors import InputError
 from aotc.ir import Node
 from aotc.kernels.catalogue import PORTABLE, kernels_in
 from aotc.kernels.contract import Job, Kernel, KernelFactory, NotApplicableError, is_one_of
+from aotc.kernels.fetching import weight_bytes
 from aotc.kernels.footprints import footprint
 from aotc.kernels.gemm.tied import tied_nodes
 from aotc.kernels.linear import storages
@@ -18,7 +19,7 @@ from aotc.kernels.rows import held_bytes, traversal, traversed_rows
 from aotc.ops.fused import fuse, stages_of
 from aotc.ops.ranges import Ranges
 from aotc.ops.table import Table
-from aotc.plan import Footprint, Visit, Waits
+from aotc.plan import FastRam, Footprint, Visit, Waits
 
 _ONE_ROW_SHARE = 0.88  # of the cycles that a layer takes row by row
 
@@ -49,6 +50,7 @@ class Preferences(NamedTuple):
     extra_ram_bytes: float = math.inf  # the most that any one layer may hold beyond its leanest kernel
     least_gain: float = 0  # the cycles that each byte of that flash must save
     keeps_rows: bool = False  # whether no layer that can go row by row may ask for its tensors whole
+    share_bytes: float = math.inf  # beyond which no flash is spent on a layer's weights, since they are fetched
 
 
 def total_cycles(kernel: Kernel) -> float:
@@ -58,11 +60,15 @@ def total_cycles(kernel: Kernel) -> float:
 Cost = Callable[[Kernel], float]
 
 
-def cost_under(waits: Waits | None) -> Cost:
+def cost_under(waits: Waits | None, fast_ram: FastRam | None = None) -> Cost:
     """A kernel's cycles, with its stalls if it has the cache to itself."""
-    if not waits:
-        return total_cycles
-    return cache(lambda kernel: total_cycles(kernel) + waits.stalls([Visit(footprint(kernel))]))
+
+    def cost(kernel: Kernel) -> float:
+        cycles = total_cycles(kernel)
+        in_ram = fast_ram.stalls(kernel.scratch_bytes, cycles) if fast_ram else 0
+        return cycles + in_ram + (waits.stalls([Visit(footprint(kernel))]) if waits else 0)
+
+    return cache(cost) if waits or fast_ram else total_cycles
 
 
 def fastest(kernels: Iterable[Kernel], cost: Cost = total_cycles) -> Kernel:
@@ -140,6 +146,9 @@ class _Offers:
 
     def allowed(self, preferences: Preferences) -> list[Kernel]:
         within = [kernel for kernel, extra in self.extra_ram_bytes.items() if extra <= preferences.extra_ram_bytes]
+        if preferences.share_bytes < math.inf and (weights := weight_bytes(within[0].job.node)):
+            spare = max(preferences.share_bytes - weights, min(kernel.extra_flash_bytes for kernel in within))
+            within = [kernel for kernel in within if kernel.extra_flash_bytes <= spare]
         return [kernel for kernel in within if not (preferences.keeps_rows and isinstance(kernel, OneRow))] or within
 
     def choose(self, best: Kernel) -> Choice:
@@ -161,12 +170,13 @@ class Selector:
         runs: Mapping[Node, int] | None = None,
         by_rows: Container[Node] = (),
         waits: Waits | None = None,
+        fast_ram: FastRam | None = None,
     ) -> None:
         """`runs` says how often a node is computed in one inference, if that is more than once.
 
         A node that is to go `by_rows` keeps them under any preferences.
         """
-        self._by_rows, self._cost = by_rows, cost_under(waits)
+        self._by_rows, self._cost = by_rows, cost_under(waits, fast_ram)
         covers = [_cover(Job(node, ranges, runs=(runs or {}).get(node, 1)), tuned) for node in nodes]
         if stuck := [node for node, cover in zip(nodes, covers, strict=True) if not cover]:
             lines = "".join(f"\n  {node.label}: {describe(node)}" for node in stuck)

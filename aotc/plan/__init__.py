@@ -2,7 +2,20 @@
 
 from aotc.plan.checker import InvalidPlanError, check_plan
 from aotc.plan.planner import Estimate, Planner
-from aotc.plan.records import ARENA_ALIGNMENT, SHORT_ROWS, TABLE_PERIODS, Access, Buffer, Layer, Plan, Problem, Step
+from aotc.plan.records import (
+    ARENA_ALIGNMENT,
+    SHORT_ROWS,
+    TABLE_PERIODS,
+    Access,
+    Address,
+    Arena,
+    Buffer,
+    FastRam,
+    Layer,
+    Plan,
+    Problem,
+    Step,
+)
 from aotc.plan.stalls import Footprint, Route, Visit, Waits
 
 __all__ = [
@@ -10,8 +23,11 @@ __all__ = [
     "SHORT_ROWS",
     "TABLE_PERIODS",
     "Access",
+    "Address",
+    "Arena",
     "Buffer",
     "Estimate",
+    "FastRam",
     "Footprint",
     "InvalidPlanError",
     "Layer",

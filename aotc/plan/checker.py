@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from aotc.plan.records import ARENA_ALIGNMENT, Access, Buffer, Layer, Plan, Problem, Step
+from aotc.plan.records import ARENA_ALIGNMENT, Access, Buffer, Layer, Owner, Plan, Problem, Step
 
 
 class InvalidPlanError(AssertionError):
@@ -14,7 +14,8 @@ class InvalidPlanError(AssertionError):
 
 def check_plan(problem: Problem, plan: Plan) -> None:
     _check_order(problem, plan)
-    replay = _Replay(problem.staging(plan.staged), plan)
+    _check_arenas(problem := problem.staging(plan.staged), plan)
+    replay = _Replay(problem, plan.joined())
     given = [buffer for buffer in problem.buffers if buffer.is_given]
     for buffer in given:
         replay.write(buffer, range(buffer.rows))
@@ -39,6 +40,21 @@ def _check_order(problem: Problem, plan: Plan) -> None:
         done[index] = end
     if done != rows:
         raise InvalidPlanError("some rows are never computed")
+
+
+def _check_arenas(problem: Problem, plan: Plan) -> None:
+    """That nothing reaches from one into the other, after which the two can be replayed as one."""
+    if not problem.fast_ram:
+        return
+    if plan.arena_bytes - plan.slow_bytes > problem.fast_ram.nbytes or plan.slow_bytes % ARENA_ALIGNMENT:
+        raise InvalidPlanError("the fast arena is too large, or the slow one misaligned")
+    sizes: dict[Owner, int] = {buffer: buffer.row_bytes for buffer in problem.buffers}
+    sizes |= {index: layer.scratch_bytes for index, layer in enumerate(problem.layers) if layer.scratch_bytes}
+    for owner, nbytes in sizes.items():
+        starts = plan.row_offsets[owner] if isinstance(owner, Buffer) else np.array([plan.scratch_offsets[owner]])
+        if starts.min() < 0 or starts.max() + nbytes > len(plan.extent(plan.arena_of(owner))):
+            name = owner.name if isinstance(owner, Buffer) else f"the scratch of {problem.layers[owner].name}"
+            raise InvalidPlanError(f"{name} lies outside its arena")
 
 
 class _Replay:

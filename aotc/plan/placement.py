@@ -7,6 +7,7 @@ import numpy as np
 
 from aotc.plan.packing import Block, pack
 from aotc.plan.records import ARENA_ALIGNMENT, Buffer, Ints, Plan, Problem, Step
+from aotc.plan.spreading import Spread, Spreader, Tenant
 from aotc.plan.stores import Ring, Scattered, Shape, Store, own_ring, shared_rings
 from aotc.plan.timeline import Timeline, Usage
 
@@ -37,12 +38,13 @@ class Placer:
         """A buffer's rows lie end to end, unless it is in one of the `rings`, or is `loose` and allows otherwise."""
         in_rings = {store for ring in rings for store in ring.stores}
         shapes = [*rings, *(_shape(store, loose) for store in self._stores if store not in in_rings)]
-        blocks, spans = list(self._scratch.values()), []
+        tenants = [Tenant([index], [block]) for index, block in self._scratch.items()]
+        spans, count = [], len(tenants)
         for shape in shapes:
-            start = len(blocks)
-            blocks += shape.blocks()
-            spans.append(slice(start, len(blocks)))
-        addresses, arena_bytes = pack(blocks, good_enough=self._live_bytes)
+            tenants.append(Tenant([buffer for store in shape.stores for buffer in store.buffers], shape.blocks()))
+            spans.append(slice(count, count := count + len(tenants[-1].blocks)))
+        addresses, in_slow, fast_bytes, slow_bytes, stalls = self._spread(tenants)
+        slow_bytes = _arena_size(slow_bytes) if self.problem.fast_ram else 0
         row_offsets: dict[Buffer, Ints] = {}
         for shape, span in zip(shapes, spans, strict=True):
             for store, offsets in shape.row_offsets(addresses[span]).items():
@@ -52,13 +54,25 @@ class Placer:
             steps=self.steps,
             row_offsets=row_offsets,
             scratch_offsets=dict(zip(self._scratch, addresses.tolist(), strict=False)),
-            arena_bytes=max(arena_bytes + -arena_bytes % ARENA_ALIGNMENT, ARENA_ALIGNMENT),
+            arena_bytes=_arena_size(fast_bytes) + slow_bytes,
+            slow_bytes=slow_bytes,
+            in_slow=in_slow,
             live_bytes=self._live_bytes,
             peak_tick=self._peak,
             busiest_step=self._timeline.step_at(self._peak),
             busiest_buffers=sorted(filter(lambda pair: pair[1], held), key=lambda pair: -pair[1]),
-            cycles=sum(self.problem.layers[index].step_cycles(end - first) for index, first, end in self.steps),
+            cycles=stalls + sum(self.problem.layers[i].step_cycles(end - first) for i, first, end in self.steps),
         )
+
+    def _spread(self, tenants: Sequence[Tenant]) -> Spread:
+        if self.problem.fast_ram:
+            return Spreader(self.problem).spread(tenants, self._timeline.length)
+        offsets, nbytes = pack([block for each in tenants for block in each.blocks], good_enough=self._live_bytes)
+        return Spread(offsets, frozenset(), nbytes, 0, 0)
+
+
+def _arena_size(nbytes: int) -> int:
+    return max(nbytes + -nbytes % ARENA_ALIGNMENT, ARENA_ALIGNMENT)
 
 
 def _shape(store: Store, loose: Set[Buffer]) -> Shape:

@@ -149,7 +149,7 @@ class Planner:
         for layers, rings in list(product(layer_choices, ring_choices))[1:]:
             if plan.live_bytes < _WORTH_TABLES * plan.arena_bytes:
                 looser = placer.place(self._buffers_of(layers), rings)
-                plan = looser if looser.arena_bytes < _WORTH_TABLES * plan.arena_bytes else plan
+                plan = looser if _size(looser) < _WORTH_TABLES * _size(plan) else plan
         if not self.problem.waits:
             return plan
         visits = [Visit(layer.footprint, bands[i], i in staged) for i, layer in enumerate(self.problem.layers)]
@@ -159,3 +159,8 @@ class Planner:
     def _buffers_of(self, indices: set[int]) -> set[Buffer]:
         layers = [self.problem.layers[index] for index in indices]
         return {access.buffer for layer in layers for access in (*layer.reads, *layer.writes)}
+
+
+def _size(plan: Plan) -> float:
+    """Of placements of the same steps, whose cycles differ only if there are two arenas. Those then weigh as usual."""
+    return plan.arena_bytes * math.pow(plan.cycles + 1, 1 / _RAM_EXPONENT) if plan.slow_bytes else plan.arena_bytes

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -15,7 +16,34 @@ Ints = NDArray[np.int64]
 ARENA_ALIGNMENT = 8  # also that of every scratch area
 SHORT_ROWS = 256  # a table with an entry for each of so many rows is small
 TABLE_PERIODS = tuple(1 << bits for bits in range(11))  # after which a table of offsets can start again
+SCRATCH_BYTES_PER_CYCLE = 0.5  # a guess: kernels keep in their scratch what their inner loops read
 STEP_CYCLES = 60  # to fetch a step and call its kernel
+
+
+class Arena(IntEnum):
+    """A plan that has only one has the fast one."""
+
+    FAST = 0
+    SLOW = 1
+
+
+class Address(NamedTuple):
+    arena: Arena
+    offset: int
+
+    def plus(self, nbytes: int) -> "Address":
+        return Address(self.arena, self.offset + nbytes)
+
+
+class FastRam(NamedTuple):
+    """What does not fit in it goes in a second, slow arena."""
+
+    nbytes: int
+    wait: float  # the cycles that each byte read or written there costs more
+
+    def stalls(self, scratch_bytes: int, cycles: float) -> float:
+        """Of a kernel, for a scratch that cannot be in the fast RAM."""
+        return self.wait * cycles * SCRATCH_BYTES_PER_CYCLE if scratch_bytes > self.nbytes else 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +61,9 @@ class Buffer:
     @property
     def nbytes(self) -> int:
         return self.rows * self.row_bytes
+
+
+Owner = Buffer | int  # of bytes in an arena: a buffer, or the layer whose scratch they are
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +124,7 @@ class Problem:
     buffers: Sequence[Buffer]
     layers: Sequence[Layer]  # in an order in which they can run
     waits: Waits | None = None  # unless all its memories are as fast as the core
+    fast_ram: FastRam | None = None
 
     def staging(self, indices: Set[int]) -> "Problem":
         """With room in these layers' scratch for their constants."""
@@ -153,9 +185,9 @@ class Step(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Plan:
     steps: Sequence[Step]
-    row_offsets: Mapping[Buffer, Ints]
+    row_offsets: Mapping[Buffer, Ints]  # each offset is from the start of its owner's arena
     scratch_offsets: Mapping[int, int]  # by layer
-    arena_bytes: int
+    arena_bytes: int  # of both, if there are two
     live_bytes: int  # the most that are in use at once: no placement of these steps needs less
     cycles: float  # estimated, stalls included
     peak_tick: int = 0  # as `Timeline` counts
@@ -163,9 +195,34 @@ class Plan:
     busiest_buffers: Sequence[tuple[str, int]] = ()  # the live bytes of each at the peak, most first
     staged: Set[int] = frozenset()  # the layers that copy their constants to their scratch
     visits: Sequence[Sequence[Visit]] = ()  # where there are waits: for each run of layers that take turns
+    slow_bytes: int = 0  # none if there is one arena
+    in_slow: Set[Owner] = frozenset()
 
-    def moved(self, offset: int) -> "Plan":
-        """For an arena that starts so far into another."""
-        rows = {buffer: offsets + offset for buffer, offsets in self.row_offsets.items()}
-        scratch = {layer: start + offset for layer, start in self.scratch_offsets.items()}
+    def arena_of(self, owner: Owner) -> Arena:
+        return Arena.SLOW if owner in self.in_slow else Arena.FAST
+
+    def address(self, owner: Owner) -> Address:
+        """Of a buffer's first row, or of a layer's scratch."""
+        offset = self.row_offsets[owner][0] if isinstance(owner, Buffer) else self.scratch_offsets[owner]
+        return Address(self.arena_of(owner), int(offset))
+
+    def extent(self, arena: Arena) -> range:
+        """Where it lies when the two are `joined`."""
+        fast_bytes = self.arena_bytes - self.slow_bytes
+        return range(fast_bytes, self.arena_bytes) if arena is Arena.SLOW else range(fast_bytes)
+
+    def joined(self) -> "Plan":
+        """With one arena, in which the slow one follows the fast one."""
+        shifted = self._shifted(lambda owner: self.extent(self.arena_of(owner)).start)
+        return replace(shifted, slow_bytes=0, in_slow=frozenset())
+
+    def moved(self, to: Address) -> "Plan":
+        """For a lone arena that lies within another plan's."""
+        owners: list[Owner] = [*self.row_offsets, *self.scratch_offsets]
+        in_slow = frozenset(owners if to.arena is Arena.SLOW else ())
+        return replace(self._shifted(lambda _: to.offset), in_slow=in_slow)
+
+    def _shifted(self, by: Callable[[Owner], int]) -> "Plan":
+        rows = {buffer: offsets + by(buffer) for buffer, offsets in self.row_offsets.items()}
+        scratch = {layer: start + by(layer) for layer, start in self.scratch_offsets.items()}
         return replace(self, row_offsets=rows, scratch_offsets=scratch)

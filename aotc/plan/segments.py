@@ -7,6 +7,7 @@ from functools import cached_property
 
 from aotc.plan.interleave import Bands, Interleaver
 from aotc.plan.records import Buffer, Ints, Layer, Problem, Step
+from aotc.plan.spreading import Spreader
 from aotc.plan.stalls import Tally, Visit, Waits
 from aotc.plan.timeline import Lifetimes, Timeline, Usage
 
@@ -30,6 +31,7 @@ class SegmentFinder:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.interleaver = Interleaver(problem)
+        self._spreader = Spreader(problem) if problem.fast_ram else None
         whole = Bands([layer.rows for layer in problem.layers])
         self._singles = [list(self._ending(range(i, i + 1), whole)) for i in range(len(problem.layers))]
         self.single_layers = [forms[0] for forms in self._singles]
@@ -45,10 +47,11 @@ class SegmentFinder:
 
     def all_segments(self) -> Iterator[Segment]:
         """In the order of their last layers. A layer that fits under the floor on its own is left on its own."""
-        policies, start = self._band_policies(), 0
+        policies, start, fast_ram = self._band_policies(), 0, self.problem.fast_ram
+        floor = min(self.floor, fast_ram.nbytes) if fast_ram else self.floor
         for index, single in enumerate(self.single_layers):
             yield from self._singles[index]
-            if single.live_bytes <= self.floor or self.problem.layers[index].is_barrier:
+            if single.live_bytes <= floor or self.problem.layers[index].is_barrier:
                 start = index + 1
                 continue
             span = range(max(start, index + 1 - MAX_LAYERS_TOGETHER), index + 1)
@@ -81,6 +84,8 @@ class SegmentFinder:
             total_cycles += cycles[index]
             live = usage.live_bytes()
             segment = Segment(included, bands, untouched + int(live.max()), total_cycles)
+            if self._spreader:
+                segment = replace(segment, cycles=total_cycles + self._spreader.stalls(included, segment.live_bytes))
             yield from stalls.forms(segment, band_counts[index], live + untouched) if stalls else [segment]
 
     def _band_policies(self) -> list[list[int]]:

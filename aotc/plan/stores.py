@@ -62,6 +62,10 @@ class Store:
 
 
 class Shape(Protocol):
+    @property
+    def stores(self) -> Sequence[Store]:
+        """Whose rows it holds."""
+
     def blocks(self) -> list[Block]:
         """What to pack."""
 
@@ -74,6 +78,10 @@ class Scattered:
     """Each row has an address of its own, at the price of a table."""
 
     store: Store
+
+    @property
+    def stores(self) -> Sequence[Store]:
+        return [self.store]
 
     def blocks(self) -> list[Block]:
         store, zero, size = self.store, np.zeros(1, np.int64), np.full(1, self.store.row_bytes)

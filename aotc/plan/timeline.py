@@ -15,7 +15,7 @@ class Usage:
     def __init__(self, ticks: int) -> None:
         self._changes = np.zeros(ticks + 1, np.int64)
 
-    def add(self, lifetimes: Lifetimes, nbytes: int) -> None:
+    def add(self, lifetimes: Lifetimes, nbytes: int | Ints) -> None:
         births, deaths = lifetimes
         np.add.at(self._changes, births, nbytes)
         np.subtract.at(self._changes, np.maximum(deaths + 1, births), nbytes)

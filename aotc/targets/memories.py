@@ -2,9 +2,12 @@
 
 import re
 from dataclasses import astuple, dataclass
+from typing import Literal
 
 from aotc.errors import InputError
 from aotc.records import Count
+
+Kind = Literal["code", "constants"]  # of what a model gives the linker
 
 _MOST_WAIT_CYCLES = 100_000
 _MOST_CACHE_LINES = 1 << 16
@@ -80,6 +83,7 @@ class Memory(Region):
 
     sections: Sections = Sections()
     mapped: bool = True  # if not, only a driver can read it, and `origin` is where its image is linked
+    persistent: bool = False  # whether it is programmed, like flash, rather than filled at start-up
     wait_cycles: Count = 0
     fetch_wait_cycles: Count | None = None  # for straight code, where that differs
     cache: Cache | None = None  # for code, and for data unless that has its own
@@ -91,6 +95,13 @@ class Memory(Region):
             raise InputError(f"A memory's waits are in cycles of the core, and at most {_MOST_WAIT_CYCLES:,}.")
         if not self.mapped and (self.sections.code or self.sections.arena):
             raise InputError("A memory that is not mapped can hold only constants.")
+        if self.persistent and self.sections.arena:
+            raise InputError("A persistent memory is one like flash, and cannot hold an arena.")
+
+    @property
+    def is_volatile(self) -> bool:
+        """Of a memory other than the main flash."""
+        return self.mapped and not self.persistent
 
     @property
     def fetch_wait(self) -> int:

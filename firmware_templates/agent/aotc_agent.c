@@ -95,9 +95,17 @@ static void fill_with_noise(uint8_t *block, uint32_t bytes, uint32_t seed) {
 
 /* The `count` bytes that a request's region and offset name, or NULL if they are out of bounds. */
 static uint8_t *locate(uint32_t count) {
-    const uint32_t region = agent.frame.word[0], offset = agent.frame.word[1];
+    const uint32_t region = agent.frame.word[0];
+    uint32_t offset = agent.frame.word[1];
     uint32_t bytes = region == REGION_ARENA ? agent.model->arena_bytes : agent.model->state_bytes;
     const void *start = region == REGION_ARENA ? agent.arena : agent.state;
+    if (region == REGION_ARENA && agent.model->other_arena) { /* the slow arena's offsets follow the fast one's */
+        const uint32_t fast_bytes = agent.model->other_arena_is_fast ? agent.model->other_arena_bytes : bytes;
+        const uint32_t is_fast = offset < fast_bytes;
+        if (is_fast == agent.model->other_arena_is_fast)
+            start = agent.model->other_arena, bytes = agent.model->other_arena_bytes;
+        if (!is_fast) offset -= fast_bytes;
+    }
     if (region >= REGION_FIRST_TENSOR) start = agent.model->tensor(agent.arena, region - REGION_FIRST_TENSOR, &bytes);
     return start && offset <= bytes && count <= bytes - offset ? (uint8_t *)(uintptr_t)start + offset : NULL;
 }
@@ -132,6 +140,8 @@ static void report_run(void) {
     word[2] = agent.stack_bytes;
     word[3] = (guards_are_spoiled(agent.arena, agent.model->arena_bytes) ? ARENA_OVERRUN : 0u) |
               (guards_are_spoiled(agent.state, agent.model->state_bytes) ? STATE_OVERRUN : 0u);
+    if (agent.model->other_arena && guards_are_spoiled(agent.model->other_arena, agent.model->other_arena_bytes))
+        word[3] |= ARENA_OVERRUN;
     send(DONE, 16);
 }
 
@@ -179,6 +189,7 @@ static int obey(uint32_t body_bytes, int repeated) {
     switch (agent.frame.kind) {
     case PREPARE:
         fill_with_noise(agent.arena, agent.model->arena_bytes, word[0]);
+        if (agent.model->other_arena) fill_with_noise(agent.model->other_arena, agent.model->other_arena_bytes, ~word[0]);
         if (word[1]) fill_with_noise(agent.state, agent.model->state_bytes, word[0]);
         if (word[1] && agent.model->reset) agent.model->reset(agent.state);
         send(DONE, 0);

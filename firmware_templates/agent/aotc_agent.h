@@ -45,6 +45,9 @@ typedef struct {
     void (*step)(void *arena, void *state, int index);
     /* The inputs, then the outputs. NULL past the last, and for an input that is streamed. */
     const void *(*tensor)(void *arena, uint32_t index, uint32_t *bytes);
+    /* Of a model with two arenas, the one that is not in the agent's memory. It has guard bytes on each side. */
+    uint8_t *other_arena;
+    uint32_t other_arena_bytes, other_arena_is_fast;
 } aotc_agent_model;
 
 extern const aotc_agent_model aotc_agent_models[];

@@ -34,7 +34,7 @@ class ArenaPicture:
 
 
 def arena_picture(program: Program) -> ArenaPicture:
-    problem, plan = program.lowered.problem, program.plan
+    problem, plan = program.lowered.problem, program.plan.joined()
     timeline, span = Timeline(problem, plan.steps), range(len(problem.layers))
     width = max(_LEAST_WIDTH, _WIDTH_PER_LAYER * len(problem.layers))
     # Every layer gets the same share of the width, however many rows it has.

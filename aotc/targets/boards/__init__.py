@@ -8,9 +8,10 @@ from pathlib import Path
 from aotc.errors import InputError, naming, unknown
 from aotc.records import Count, read_versioned, to_record
 from aotc.targets.cores import TARGETS, Architecture, Target, find_target
-from aotc.targets.memories import Memory, Region
+from aotc.targets.memories import Kind, Memory, Region
 
 _FORMAT_VERSION = 2
+_ORDINARY_SECTION = re.compile(r"\.(text|rodata|data)(\.|$)")
 _SHIPPED = Path(__file__).resolve().parent
 
 
@@ -62,6 +63,17 @@ class Board:
     @property
     def all_memories(self) -> dict[str, Memory]:
         return {"flash": self.flash, "ram": self.ram, **self.memories}
+
+    def home_of(self, section: str | None, kind: Kind) -> str:
+        """The name of the memory that such a section goes in."""
+        starts = {name: getattr(memory.sections, kind) for name, memory in self.all_memories.items()}
+        homes = [name for name, start in starts.items() if section and start and section.startswith(start)]
+        return max(homes, key=lambda name: len(starts[name]), default="flash")
+
+    def has_no_place_for(self, section: str, kind: Kind) -> bool:
+        """Whether no memory takes it, and nor would any linker script."""
+        is_listed = (start := getattr(self.flash.sections, kind)) and section.startswith(start)
+        return self.home_of(section, kind) == "flash" and not (is_listed or _ORDINARY_SECTION.match(section))
 
     @property
     def is_shipped(self) -> bool:

@@ -118,6 +118,12 @@ def random_options(rng, graph):
     )
 
 
+def random_places(seed):
+    rng = np.random.default_rng([seed, 1])
+    places = {"arenas": pick(rng, 64, 200, 500, 1000, 3000), "fetch_weights": pick(rng, 256, 256, 600, 2000, 8192)}
+    return {name: value for name, value in places.items() if rng.random() < 0.15}
+
+
 def _build_within_limits(graph, options):
     """A limit that is refused is raised to the least that the refusal offers, which must then be met."""
     raised = set()
@@ -144,14 +150,14 @@ def random_trial(core, seed):
     graph = random_graph(rng, pick(rng, 0.1, 0.3, 0.7) if core == "host" else pick(rng, 0.4, 0.9, 1))
     target = pick(rng, *TARGETS) if core == "host" and rng.random() < 0.15 else core
     graph, tie = with_tie(rng, graph) if rng.random() < 0.08 else (graph, {})
-    options = random_options(rng, tie_states(graph, [*tie.values()])) | tie | {"target": target}
+    options = random_options(rng, tie_states(graph, [*tie.values()])) | random_places(seed) | tie | {"target": target}
     return Trial(core, seed, graph, options, draws_kernels=rng.random() < 0.5)
 
 
 def random_hop_trial(core, seed):
     rng = np.random.default_rng([seed, *core.encode()])
     graph = random_sequence_network(rng, pick(rng, 0.5, 0.9, 1))
-    options = random_options(rng, graph) | {"target": core}
+    options = random_options(rng, graph) | random_places(seed) | {"target": core}
     return Trial(core, seed, graph, options | random_hop(rng, graph, options), draws_kernels=rng.random() < 0.5)
 
 
