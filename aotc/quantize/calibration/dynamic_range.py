@@ -50,7 +50,8 @@ def _magnifies(pairing: Pairing, layer: Layer) -> bool:
         magnitudes = np.abs(pairing.sample[x])
         return np.where(magnitudes < _SMALL * magnitudes.max(), np.float32(0), pairing.sample[x])
 
-    if not is_float(_result(layer)) or noises(in_8_bits)[1] <= _HARMFUL:
+    is_measurable = is_float(_result(layer)) and np.isfinite(pairing.sample[_result(layer)]).all()  # a mask is not
+    if not is_measurable or noises(in_8_bits)[1] <= _HARMFUL:
         return False
     before, after = noises(without_small_values)
     return after > max(_HARMFUL, _MAGNIFIED * before)

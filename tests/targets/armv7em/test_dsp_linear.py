@@ -48,7 +48,7 @@ def test_matrix_kernels_equal_the_reference():
     shapes = [kernel.micro.shape for kernel in kernels]
     blocks = {(each.block.pixels, each.block.packing) for each in shapes if each.block}
     assert blocks == {(pixels, packing) for pixels in (1, 2) for packing in Packing}
-    assert rungs(each.epilogue for each in shapes) == {Rung.LINE, Rung.TWICE_AWAY, Rung.DOUBLE}
+    assert rungs(each.epilogue for each in shapes) == RUNGS - {Rung.FIXED_LINE}
     assert {each.shares_epilogue for each in shapes} == {bool(each.out_skip) for each in shapes} == {False, True}
     assert {(bool(each.block), each.slim.filters) for each in shapes if each.slim} >= {(1, 1), (1, 2), (0, 1), (0, 2)}
     assert {each.last_filters for each in shapes} >= {3, 4}
