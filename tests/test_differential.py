@@ -21,7 +21,8 @@ COUNTS = {
     "host": (70, 5000),
     **dict.fromkeys(["cortex-m0plus", "cortex-m4", "cortex-m55", "rv32imc", "rv32imc-zve32x"], (12, 400)),
     "rv32imafc": (16, 400),  # few graphs have floats
-    **dict.fromkeys(["cortex-m3", "cortex-m7", "cortex-m33", "cortex-m85", "rv32imac"], (0, 50)),
+    "cortex-m7": (8, 400),  # whose code is reordered most
+    **dict.fromkeys(["cortex-m3", "cortex-m33", "cortex-m85", "rv32imac"], (0, 50)),
     **dict.fromkeys(["cortex-m23", "cortex-m33-nodsp", "cortex-m4-nofp"], (0, 50)),
 }
 

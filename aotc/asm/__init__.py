@@ -4,6 +4,7 @@ from aotc.asm.function import Function, OutOfRegistersError
 from aotc.asm.instruction_set import CORE, SP, VECTOR, InstructionSet
 from aotc.asm.operands import Address, Label, Lane, Register, at, indexed, post_increment, register_list, writeback
 from aotc.asm.routine import Routine
+from aotc.asm.tuning.microarchitecture import Microarchitecture
 
 __all__ = [
     "CORE",
@@ -14,6 +15,7 @@ __all__ = [
     "InstructionSet",
     "Label",
     "Lane",
+    "Microarchitecture",
     "OutOfRegistersError",
     "Register",
     "Routine",

@@ -147,6 +147,7 @@ class Armv7EM(Thumb):
     name = "armv7em"
     table = Table(scalar_rows(_LOAD, Timing(Pipe.STORE, _store_cycles), one_more_than_listed), _dsp_rows())
     files = {CORE: (*LOW[:4], "r12", *CALLEE_SAVED, "lr")}  # noqa: RUF012
+    aligns_loops = True
     misaligned_cycles = 1.5
     products_per_cycle = 2
     cycles_per_instruction = 1.65

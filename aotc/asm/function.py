@@ -33,6 +33,7 @@ class Function(Allocator):
         self._frequency, self._labels = Frequency(), 0
         self._placed: set[Label] = set()
         self._slots: dict[str, int] = {}
+        self.stores_apart = False  # set it if nothing that is stored through a pointer is ever loaded
         self._mode: Hashable = None
         self._is_mode_certain = False
         self._owed, self._moved = Counter[Register](), Counter[Register]()  # bytes, by pointer
@@ -72,14 +73,15 @@ class Function(Allocator):
         written = set[str]().union(*(each.writes for block in self._all_blocks for each in block.instructions))
         frame = self.isa.frame(written, WORD * len(self._slots))
         if self.isa.is_scheduled:
-            for block in self._all_blocks:
+            for block in (each for each in self._all_blocks if not each.is_as_written):
                 block.instructions = schedule(block.instructions)
         entry, exit = (
             Block(Frequency(), None, [self.isa.instruction(*line) for line in lines])
             for lines in (frame.entry, frame.exit)
         )
+        exit.is_as_written = True  # it may return by a load
         blocks = [entry, *self._blocks, exit, *self._detours]
-        return Routine(self.isa, self.name, self._parameters, self._summary, blocks, frame.nbytes)
+        return Routine(self.isa, self.name, self._parameters, self._summary, blocks, frame.nbytes, self.stores_apart)
 
     # Values
 
@@ -196,6 +198,16 @@ class Function(Allocator):
         self._start_block()
         yield
         self._frequency = outside
+        self._start_block()
+
+    @contextmanager
+    def as_written(self) -> Iterator[None]:
+        """For code that a computed jump enters: no instruction of it is moved or widened."""
+        self._start_block()
+        first = len(self._blocks) - 1
+        yield
+        for block in self._blocks[first:]:
+            block.is_as_written = True
         self._start_block()
 
     @contextmanager

@@ -135,7 +135,7 @@ class Helium(Armv7EM):
         _control_rows(),
     )
     files = Armv7EM.files | {VECTOR: tuple(f"q{number}" for number in range(8))}
-    is_scheduled = True
+    is_scheduled, aligns_loops = True, False
     misaligned_cycles = 1
     products_per_cycle = 8
     cycles_per_instruction = 1.2

@@ -33,6 +33,7 @@ class InstructionSet(ABC):
     store_word: ClassVar[str]
     jump: ClassVar[str]
     is_scheduled: ClassVar[bool] = False  # whether the builder reorders each basic block for the pipes
+    aligns_loops: ClassVar[bool] = False  # whether it has both sizes of instruction, and a jump minds the difference
     misaligned_cycles: ClassVar[float] = 0
     products_per_cycle: ClassVar[float]  # more than any loop of it multiplies and adds
     cycles_per_instruction: ClassVar[float]  # of what a C compiler makes of a driver

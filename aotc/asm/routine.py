@@ -12,6 +12,8 @@ from aotc.asm.clock import Clock
 from aotc.asm.instruction_set import WORD, InstructionSet
 from aotc.asm.instructions import Instruction
 from aotc.asm.operands import Address, CallerSlot, Label, Lane, Operand, Register, RegisterList
+from aotc.asm.tuning.decoding import Decoded, decode
+from aotc.asm.tuning.microarchitecture import Microarchitecture
 
 # How often a loop's body runs for each entry: a number, or the name under which `Routine.cycles` is given one.
 Trips = float | str
@@ -37,6 +39,12 @@ class Block:
     label: Label | None = None
     instructions: list[Instruction] = field(default_factory=list)
     exits: Frequency | None = None  # how often its branch, which closes a loop, is not taken
+    is_as_written: bool = False  # whether each instruction must keep its place and its size
+
+    @property
+    def is_loop(self) -> bool:
+        """All by itself."""
+        return self.label is not None and self.instructions[-1].target == self.label
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +55,9 @@ class Routine:
     summary: str
     blocks: Sequence[Block]  # saves and return included
     stack_bytes: int
+    stores_apart: bool = False  # whether nothing that it stores through a pointer is ever loaded by it
+    core: Microarchitecture | None = None  # that it is timed for, if not the one that its table is
+    is_aligned: bool = False  # whether it starts on a word
 
     @property
     def instructions(self) -> list[Instruction]:
@@ -56,9 +67,13 @@ class Routine:
         """Of one call. `counts` are the trips of the loops that have names; others are ignored."""
         return sum(cycles * math.prod(counts[name] for name in names) for names, cycles in self._cycles.items())
 
-    @cached_property
+    @property
     def code_bytes(self) -> int:
-        """Branches start narrow, and widen until all reach their targets, as an assembler has it."""
+        return self.offsets[-1]
+
+    @cached_property
+    def offsets(self) -> list[int]:
+        """Of each instruction, and of the end. Branches start narrow, and widen until all reach their targets."""
         instructions, firsts = (
             self.instructions,
             accumulate((len(each.instructions) for each in self.blocks), initial=0),
@@ -71,12 +86,14 @@ class Routine:
             for index, target in branches.items():
                 sizes[index] = instructions[index].size(offsets[target] - offsets[index])
             if sum(sizes) == offsets[-1]:
-                return offsets[-1]
+                return offsets
 
     def lines(self) -> Iterator[tuple[str, str]]:
         """The assembler's text, and a comment for each line. Labels are local, so routines may share them."""
         placed: set[Label] = set()
         yield from ((directive, "") for directive in self.isa.directives)
+        if self.is_aligned:
+            yield ".p2align 2", ""
         for block in self.blocks:
             if block.label:
                 placed.add(block.label)
@@ -88,6 +105,11 @@ class Routine:
                     f"{each.opcode.spelling or each.opcode.mnemonic} {operands}".rstrip(),
                     each.note or ", ".join(roles),
                 )
+
+    def decoded(self, instruction: Instruction) -> Decoded:
+        operands = ", ".join(self._spell(operand, set()) for operand in instruction.operands)
+        mnemonic, *literal = (instruction.opcode.spelling or instruction.opcode.mnemonic).split(maxsplit=1)
+        return decode(mnemonic, " ".join([*literal, operands]))
 
     def _spell(self, operand: Operand, placed: set[Label]) -> str:
         match operand:
@@ -111,19 +133,30 @@ class Routine:
     def _cycles(self) -> dict[tuple[str, ...], float]:
         """A polynomial in the named counts."""
         terms, clock = defaultdict[tuple[str, ...], float](float), Clock()
+        misaligned_cycles = (self.core or self.isa).misaligned_cycles
         for block in (each for each in self.blocks if each.instructions):
-            last = block.instructions[-1]
-            is_whole_loop = block.label is not None and last.target == block.label
-            for _ in range(1 + is_whole_loop):  # the second trip is like all later ones
-                start = clock.now
-                for instruction in block.instructions:
-                    clock.issue(instruction)
-                clock.now += last.taken * last.opcode.timing.taken
-            cycles = clock.now - start
-            if self.isa.misaligned_cycles:
+            cycles, at_exit = self._on_core(block, self.core) if self.core else self._by_table(block, clock)
+            if misaligned_cycles:
                 addresses = filter(None, (each.address for each in block.instructions))
-                cycles += self.isa.misaligned_cycles * sum(each.misaligned for each in addresses)
+                cycles += misaligned_cycles * sum(each.misaligned for each in addresses)
             terms[block.frequency.names] += block.frequency.factor * cycles
             if block.exits:
-                terms[block.exits.names] -= block.exits.factor * last.opcode.timing.taken
+                terms[block.exits.names] += block.exits.factor * at_exit
         return dict(terms)
+
+    @staticmethod
+    def _by_table(block: Block, clock: Clock) -> tuple[float, float]:
+        """The cycles of a block, and how many more when it leaves its loop."""
+        last = block.instructions[-1]
+        for _ in range(1 + block.is_loop):  # the second trip is like all later ones
+            start = clock.now
+            for instruction in block.instructions:
+                clock.issue(instruction)
+            clock.now += last.taken * last.opcode.timing.taken
+        return clock.now - start, -last.opcode.timing.taken
+
+    def _on_core(self, block: Block, core: Microarchitecture) -> tuple[float, float]:
+        decoded, taken = list(map(self.decoded, block.instructions)), block.instructions[-1].taken
+        jump = core.jump(decoded[-1])
+        cycles = core.cycles(decoded, block.is_loop) + taken * jump + min(taken, 1 - taken) * core.mispredicted_cycles
+        return cycles, core.mispredicted_cycles - jump

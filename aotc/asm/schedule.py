@@ -1,16 +1,16 @@
 """Reorders a basic block so that its instructions wait less, as far as what they read and write allows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from aotc.asm.clock import Clock
-from aotc.asm.instructions import Instruction, Pipe
+from aotc.asm.instructions import MEMORY, Instruction, Pipe
 
 _LOOKAHEAD = 24  # instructions
 
 
-class _Bundle(NamedTuple):
+class Bundle(NamedTuple):
     """An instruction, with those that it makes conditional."""
 
     instructions: list[Instruction]
@@ -18,26 +18,51 @@ class _Bundle(NamedTuple):
     written: set[str]
 
 
+class Timer(Protocol):
+    @property
+    def now(self) -> float: ...
+
+    def start_of(self, instruction: Instruction) -> float: ...
+
+    def issue(self, instruction: Instruction) -> None: ...
+
+
 def schedule(block: Sequence[Instruction]) -> list[Instruction]:
-    """Keeps the order, but fills each stall with the first later instruction that can go there."""
+    """For the core that their table is timed for."""
+    free, branch = without_branch(block)
+    return [*fill_stalls(list(bundles(free)), Clock()), *branch]
+
+
+def without_branch(block: Sequence[Instruction]) -> tuple[Sequence[Instruction], Sequence[Instruction]]:
+    """Those that may move, and the branch that ends them, if there is one."""
     free = len(block) - bool(block and block[-1].opcode.timing.pipe is Pipe.BRANCH)
-    waiting, clock, ordered = list(_bundles(block[:free])), Clock(), list[Instruction]()
+    return block[:free], block[free:]
+
+
+def bundles(block: Sequence[Instruction], place_of: Callable[[Instruction], str] | None = None) -> Iterator[Bundle]:
+    """`place_of` may tell parts of memory apart, by a name for what each access touches."""
+
+    def placed(names: set[str], instruction: Instruction) -> set[str]:
+        return names - {MEMORY} | {place_of(instruction)} if place_of and MEMORY in names else names
+
+    instructions = iter(block)
+    for first in instructions:
+        together = [first, *islice(instructions, first.opcode.governs)]
+        written = set[str]().union(*(placed(each.writes, each) for each in together))
+        yield Bundle(together, written.union(*(placed(each.reads, each) for each in together)), written)
+
+
+def fill_stalls(order: Sequence[Bundle], clock: Timer) -> list[Instruction]:
+    """Keeps the order, but fills each stall with the first later instruction that can go there."""
+    waiting, ordered = list(order), list[Instruction]()
     while waiting:
         for instruction in waiting.pop(_soonest(waiting, clock)).instructions:
             clock.issue(instruction)
             ordered.append(instruction)
-    return [*ordered, *block[free:]]
+    return ordered
 
 
-def _bundles(block: Sequence[Instruction]) -> Iterator[_Bundle]:
-    instructions = iter(block)
-    for first in instructions:
-        together = [first, *islice(instructions, first.opcode.governs)]
-        written = set[str]().union(*(each.writes for each in together))
-        yield _Bundle(together, written.union(*(each.reads for each in together)), written)
-
-
-def _soonest(waiting: Sequence[_Bundle], clock: Clock) -> int:
+def _soonest(waiting: Sequence[Bundle], clock: Timer) -> int:
     """The index of the first that can start soonest, among those that depend on none before them."""
     touched, written, soonest = set[str](), set[str](), (float("inf"), 0)
     for index, bundle in enumerate(islice(waiting, _LOOKAHEAD)):

@@ -2,24 +2,26 @@
 
 import importlib
 import pkgutil
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
+from aotc.asm import Microarchitecture
 from aotc.kernels.contract import KernelFactory, Operators
 
 PORTABLE = "aotc.kernels"  # the tuned ones are tiles, in `aotc.targets`
 
 
 @cache
-def kernels_in(package: str) -> tuple[KernelFactory, ...]:
+def kernels_in(package: str, tuning: Microarchitecture | None = None) -> tuple[KernelFactory, ...]:
     """The `KERNELS` and the `TILES` of each of its modules, at any depth, in the order of the modules' names."""
     folders = importlib.import_module(package).__path__
     names = sorted(module.name for module in pkgutil.walk_packages(folders, f"{package}."))
-    return tuple(factory for name in names for factory in kernels_of(importlib.import_module(name)))
+    return tuple(factory for name in names for factory in kernels_of(importlib.import_module(name), tuning))
 
 
-def kernels_of(module: object) -> list[KernelFactory]:
-    tiled = (factory for tile in getattr(module, "TILES", ()) for factory in tile.kernels())
+def kernels_of(module: object, tuning: Microarchitecture | None = None) -> list[KernelFactory]:
+    tiled = (factory for tile in getattr(module, "TILES", ()) for factory in replace(tile, tuning=tuning).kernels())
     return [*getattr(module, "KERNELS", ()), *tiled]
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cache, lru_cache
 from pathlib import Path
 from types import NoneType
@@ -12,7 +12,9 @@ from typing import Annotated, Any, get_args, get_type_hints
 import jinja2
 import numpy as np
 
-from aotc.asm import Function, Register, Routine, at
+from aotc.asm import Function, Microarchitecture, Register, Routine, at
+from aotc.asm.tuning.alignment import with_aligned_loops
+from aotc.asm.tuning.ordering import ordered_for
 from aotc.ir import Array, DType
 
 C_FRAME_BYTES = 176  # enough for an ordinary C function's frame, at -O1 and above
@@ -57,6 +59,7 @@ class Definition:
     needs: tuple["Definition", ...] = ()
     frame_bytes: int = 0
     code_bytes: int | None = None  # known only for assembly
+    routine: Routine | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         return self.name
@@ -70,6 +73,13 @@ class Definition:
         if self.code_bytes is not None:
             return self.code_bytes
         return 0 if self.source.rstrip().endswith(f"}} {self.name};") else _BYTES_PER_STATEMENT * self.source.count(";")
+
+    def source_for(self, core: Microarchitecture | None) -> str:
+        """Assembly is given its last order and layout here, once it is known to be wanted."""
+        if not self.routine:
+            return self.source
+        routine = ordered_for(self.routine, core)
+        return _naked_function(with_aligned_loops(routine) if routine.isa.aligns_loops else routine, self.name)
 
     def with_needs(self) -> Iterator["Definition"]:
         """Each after all that it needs."""
@@ -90,7 +100,7 @@ class Struct:
     def definition(cls) -> Definition:
         name = "aotc_" + re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
         hints = cls._hints()
-        lines = "".join(f"    {_declaration(field, hint)};\n" for field, hint in hints.items())
+        lines = "".join(f"    {_declaration(each, hint)};\n" for each, hint in hints.items())
         needs = tuple(hint.definition() for hint in hints.values() if _is_struct(hint))
         return Definition(name, f"typedef struct {{\n{lines}}} {name};", needs)
 
@@ -113,7 +123,7 @@ class Struct:
         return _field_hints(cls.__mro__)
 
     def values(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def leaves(self) -> Iterator[Any]:
         """The values of its fields, and of those of its nested structs."""
@@ -160,12 +170,15 @@ def load_fields(asm: Function, pointer: Register, struct: type[Struct], *names: 
 @lru_cache(maxsize=1024)
 def assembled(routine: Routine) -> Definition:
     """As a naked C function. Its name gets a hash of its source, so layers share it exactly when they can."""
+    name = f"{routine.name}_{short_hash(_naked_function(routine, ''))}"
+    return Definition(name, _naked_function(routine, name), (), routine.stack_bytes, routine.code_bytes, routine)
+
+
+def _naked_function(routine: Routine, name: str) -> str:
     parameters = ",\n".join(f"    AOTC_UNUSED {declaration}" for declaration in routine.parameters)
     quoted = ((f'{"    " * (2 - text.endswith(":"))}"{text}\\n"', note) for text, note in routine.lines())
     body = "\n".join(f"{line:<52} /* {note} */" if note else line for line, note in quoted)
-    name = f"{routine.name}_{short_hash(routine.summary + parameters + body)}"
-    source = f"/* {routine.summary} */\nAOTC_ASSEMBLY void {name}(\n{parameters})\n{{\n    __asm__(\n{body}\n    );\n}}"
-    return Definition(name, source, (), routine.stack_bytes, routine.code_bytes)
+    return f"/* {routine.summary} */\nAOTC_ASSEMBLY void {name}(\n{parameters})\n{{\n    __asm__(\n{body}\n    );\n}}"
 
 
 @dataclass(frozen=True, eq=False)

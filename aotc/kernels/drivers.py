@@ -83,12 +83,6 @@ class Clamp:
     high: int
     operand: int = 1  # the output's place in `tensors`
 
-    @property
-    def cycles(self) -> float:
-        """For one row."""
-        in_c = 2 * ROW_INSTRUCTIONS * self.routine.isa.cycles_per_instruction
-        return in_c + self.routine.cycles(bytes=row_bytes(self.output))
-
     def after(self, call: Call) -> Call:
         assert call.parameters
         function = define(

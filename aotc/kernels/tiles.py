@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
-from aotc.asm import InstructionSet, Routine
+from aotc.asm import InstructionSet, Microarchitecture, Routine
+from aotc.asm.tuning.ordering import ordered_for
 from aotc.ir import DType, TensorType
 from aotc.kernels.code import Call
 from aotc.kernels.contract import Job, Kernel, KernelFactory, Operators, OtherOperatorError, require
-from aotc.kernels.drivers import Clamp
+from aotc.kernels.drivers import ROW_INSTRUCTIONS, Clamp
+from aotc.kernels.rows import row_bytes
 
 _ENTRY_INSTRUCTIONS = 15  # of C, into a driver and out again
 
@@ -26,6 +28,7 @@ class Tile:
     pixels: int = 1  # that it computes at once
     channels: int = 1  # of each
     activations: tuple[DType, ...] = (DType.INT8,)  # that it reads and writes
+    tuning: Microarchitecture | None = None  # the target's, which the catalogue fills in
 
     @property
     def source(self) -> Any:
@@ -42,7 +45,11 @@ class Tile:
 
     def in_c(self, instructions: float) -> float:
         """The cycles of so many instructions of a driver."""
-        return instructions * self.isa.cycles_per_instruction
+        return instructions * (self.tuning or self.isa).cycles_per_instruction
+
+    def cycles(self, routine: Routine, /, **counts: float) -> float:
+        """Of one call, on the target's core."""
+        return ordered_for(routine, self.tuning).cycles(**counts)
 
     def require_activations(self, *types: TensorType) -> None:
         names = " or ".join(self.activations)
@@ -86,9 +93,13 @@ class TiledKernel(Kernel):
 
     def cycles(self, rows: int) -> float:
         if rows not in self._cycles:
-            clamping = rows * self.micro.clamp.cycles if self.micro.clamp else 0
+            clamping = rows * self._clamp_cycles(self.micro.clamp) if self.micro.clamp else 0
             self._cycles[rows] = self.tile.in_c(_ENTRY_INSTRUCTIONS) + self.band_cycles(rows) + clamping
         return self._cycles[rows]
+
+    def _clamp_cycles(self, clamp: Clamp) -> float:
+        """For one row."""
+        return self.tile.in_c(2 * ROW_INSTRUCTIONS) + self.tile.cycles(clamp.routine, bytes=row_bytes(clamp.output))
 
     def emit(self) -> Call:
         return self.micro.clamp.after(self.call()) if self.micro.clamp else self.call()

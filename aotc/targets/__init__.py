@@ -6,4 +6,5 @@ from aotc.targets.cores import Target
 
 
 def tuned_kernels(target: Target) -> list[KernelFactory]:
-    return [factory for package in target.instruction_sets for factory in kernels_in(f"{__name__}.{package}")]
+    packages = (f"{__name__}.{name}" for name in target.instruction_sets)
+    return [factory for package in packages for factory in kernels_in(package, target.tuning)]

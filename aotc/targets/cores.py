@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 
+from aotc.asm import Microarchitecture
+from aotc.asm.tuning.cortex import CORTEX_M7, CORTEX_M33, CORTEX_M85
 from aotc.errors import unknown
 
 
@@ -14,7 +16,7 @@ class Architecture(StrEnum):
 
 
 class Pipeline(Enum):
-    """The meter's cycle models."""
+    """The meter's own cycle models, of the cores that the tables of instructions are timed for."""
 
     CORTEX_M0PLUS = auto()
     CORTEX_M4 = auto()
@@ -62,7 +64,7 @@ class Target:
     instruction_sets: tuple[str, ...] = ()  # the packages beside this module whose kernels it can run
     has_fpu: bool = False  # for float32, with these flags
     has_caches: bool = False  # of its own, as an option of the chip's maker; they are off at reset
-    pipeline: Pipeline | None = None
+    pipeline: Pipeline | Microarchitecture | None = None
     stand_in: str = ""  # a board in QEMU that runs all its instructions, and has room for any model
     unicorn: str | None = None  # the same among unicorn's CPU models
     arduino: tuple[str, ...] = ()  # the Arduino architectures that have boards with this core
@@ -70,6 +72,11 @@ class Target:
     @property
     def architecture(self) -> Architecture:
         return self.family.architecture
+
+    @property
+    def tuning(self) -> Microarchitecture | None:
+        """What its tiles are ordered and timed for, if not for the core of their tables."""
+        return self.pipeline if isinstance(self.pipeline, Microarchitecture) else None
 
 
 def assumptions(instruction_sets: Iterable[str]) -> tuple[Guard, ...]:
@@ -198,6 +205,7 @@ _CORES = (
         zig_flags=f"{_ZIG_HARD} -mcpu=cortex_m7+fp_armv8d16sp",
         condition=f"{_ARMV7} && {_DSP}",
         instruction_sets=("armv7em", "vfp"),
+        pipeline=CORTEX_M7,
         stand_in="mps2-an500",
         unicorn="UC_CPU_ARM_CORTEX_M7",
         arduino=("mbed", "mbed_portenta", "mbed_giga", "mbed_nicla", "mbed_opta", "stm32"),
@@ -210,6 +218,7 @@ _CORES = (
         zig_flags=f"{_ZIG_HARD} -mcpu=cortex_m33+dsp+fp_armv8d16sp",
         condition=f"{_ARMV8} && {_DSP} && !{_HELIUM}",
         instruction_sets=("armv7em", "vfp"),
+        pipeline=CORTEX_M33,
         stand_in="mps2-an505",
         unicorn="UC_CPU_ARM_CORTEX_M33",
         arduino=("rp2040", "renesas_portenta", "silabs", "stm32"),
@@ -221,6 +230,7 @@ _CORES = (
         zig_flags=f"{_ZIG_SOFT} -mcpu=cortex_m33-dsp",
         condition=f"{_ARMV8} && __ARM_ARCH_ISA_THUMB == 2 && !{_DSP}",
         instruction_sets=("armv6m",),
+        pipeline=CORTEX_M33,
         stand_in="mps2-an505",
         unicorn="UC_CPU_ARM_CORTEX_M33",
     ),
@@ -247,6 +257,7 @@ _CORES = (
         objdump_flags="-marmv8.1-m.main",
         condition=_HELIUM,
         instruction_sets=("helium", "helium_float", "armv7em"),
+        pipeline=CORTEX_M85,
         stand_in="mps3-an547",
     ),
     Target(

@@ -94,7 +94,8 @@ def test_an_error_is_in_the_junit_report_as_text(model):
     [
         (["-t", "cortex-m4"], "modelled cycles"),
         (["-t", "cortex-m4", "--stream-input"], "modelled cycles"),
-        (["-t", "cortex-m7"], "instructions"),
+        (["-t", "cortex-m7"], "modelled cycles"),
+        (["-t", "cortex-m23"], "instructions"),
     ],
 )
 def test_profile_gives_each_layer_its_share(model, flags, unit):

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from aotc.device.image import Image
-from aotc.device.meter.timing import TIMINGS, Instruction, Timing
+from aotc.device.meter.timing import Instruction, timing_of
 from aotc.device.process import run_tool, scratch_directory
 from aotc.device.toolchain import find_gnu_tool, find_toolchain
 from aotc.errors import InputError, ToolError
@@ -43,7 +43,7 @@ class Meter:
         if not target.pipeline:
             modelled = ", ".join(name for name, each in TARGETS.items() if each.pipeline)
             raise InputError(f"There is no cycle model of {target.name}. These have one: {modelled}.")
-        self._timing: Timing = TIMINGS[target.pipeline]
+        self._timing = timing_of(target.pipeline)
         self._image, self._work = image, work
         self._code = dict(line for each in (image, *others) for line in _disassemble(target, each.path, work).items())
         self._costs: dict[str, tuple[str, int, int, int]] = {}
@@ -84,6 +84,7 @@ class Meter:
         if any(instruction.misaligned and instruction.mnemonic.startswith(("vld", "vst")) for instruction in block):
             raise ToolError(f"A misaligned vector access {place}: silicon faults, though QEMU does not.")
         cycles = runs * self._timing.block(block, vtype) + jumps * self._timing.jump(block[-1])
+        cycles += min(jumps, runs - jumps) * self._timing.mispredicted
         return lines[0].function, round(cycles), runs * len(rows), sum(row[2] for row in rows)
 
 

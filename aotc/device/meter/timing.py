@@ -9,6 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
+from aotc.asm import Microarchitecture
+from aotc.asm.tuning.decoding import Kind, decode
 from aotc.targets.cores import Pipeline
 
 
@@ -24,6 +26,7 @@ class Instruction:
 class Timing:
     block: Callable[[list[Instruction], int], float]  # (instructions, vtype instruction) -> cycles
     jump: Callable[[Instruction], float]  # extra cycles when the block's last instruction jumps
+    mispredicted: float = 0  # extra cycles when it goes its rarer way
 
 
 def _registers(text: str) -> list[str]:
@@ -158,3 +161,17 @@ TIMINGS = {
     Pipeline.CORTEX_M55: Timing(_cortex_m55, lambda last: 2 * _arm_branches(last)),
     Pipeline.RV32: Timing(_rv32, _rv32_jump),
 }
+
+
+def timing_of(pipeline: Pipeline | Microarchitecture) -> Timing:
+    if isinstance(pipeline, Pipeline):
+        return TIMINGS[pipeline]
+
+    def block_cycles(block: list[Instruction], _: int) -> float:
+        decoded = [decode(insn.mnemonic, insn.operands) for insn in block]
+        cycles = pipeline.cycles(decoded, is_loop=decoded[-1].kind is Kind.LOOP_END)
+        return cycles + pipeline.misaligned_cycles * sum(insn.misaligned for insn in block)
+
+    return Timing(
+        block_cycles, lambda last: pipeline.jump(decode(last.mnemonic, last.operands)), pipeline.mispredicted_cycles
+    )

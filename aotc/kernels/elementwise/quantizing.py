@@ -70,7 +70,7 @@ class TiledQuantize(TiledKernel):
         self.lead = None if self.micro.is_transposed else 0
 
     def band_cycles(self, rows: int) -> float:
-        return rows * (self.tile.in_c(2 * ROW_INSTRUCTIONS) + self.micro.routine.cycles())
+        return rows * (self.tile.in_c(2 * ROW_INSTRUCTIONS) + self.tile.cycles(self.micro.routine))
 
     def call(self) -> Call:
         micro = self.micro

@@ -96,7 +96,7 @@ class _TiledRows(TiledKernel):
 
     def band_cycles(self, rows: int) -> float:
         in_c = self.tile.in_c(ROW_INSTRUCTIONS * len(self.operands))
-        return rows * (in_c + self.micro.routine.cycles(**self.micro.counts()))
+        return rows * (in_c + self.tile.cycles(self.micro.routine, **self.micro.counts()))
 
 
 class TiledBinary(_TiledRows):

@@ -102,7 +102,7 @@ class TiedDense(TiledKernel):
 
     def band_cycles(self, rows: int) -> float:
         in_c = _CENTERING_INSTRUCTIONS * self.layer.depth + _FINISHING_INSTRUCTIONS * self.layer.filters
-        return rows * (self.tile.in_c(in_c) + self.micro.routine.cycles())
+        return rows * (self.tile.in_c(in_c) + self.tile.cycles(self.micro.routine))
 
     def call(self) -> Call:
         layer, fields = self.layer, epilogue_parameters(self.stairs)

@@ -171,8 +171,10 @@ class Widened(Windows):
         """For one run of pixels, or for the two that share tiles."""
         pixels, chunks = self.tile.pixels, -(-length // self.chunk)
         count = length / chunks
-        widen = self.widener.routine(self.columns).cycles(columns=count * self.pixel_columns + self.shared_columns)
-        tile = micro.routine.cycles(**micro.counts(pixels) | {"pixels": count})
+        widen = self.tile.cycles(
+            self.widener.routine(self.columns), columns=count * self.pixel_columns + self.shared_columns
+        )
+        tile = self.tile.cycles(micro.routine, **micro.counts(pixels) | {"pixels": count})
         chunk = self.tile.in_c(self._chunk_instructions) + pixels * self.phases * widen + tile
         return self.tile.in_c(50) + self.slide.groups * chunks * chunk
 

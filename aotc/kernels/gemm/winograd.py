@@ -109,7 +109,9 @@ class WinogradBlocks(Windows):
         self.scratch_bytes = POSITIONS * self.records.pitch + 4 * self.span * bool(self.edges)
 
     def cycles(self, rows: int, micro: WindowMicroKernel) -> float:
-        transforms = self.transform(self.records, True).cycles() + 3 * self.transform(self.records, False).cycles()
+        transforms = self.tile.cycles(self.transform(self.records, True)) + 3 * self.tile.cycles(
+            self.transform(self.records, False)
+        )
         block = self.tile.in_c(170) + transforms + micro.cycles(self.tile.pixels)
         copying = self.edges * self.tile.in_c(200 + 3.5 * self.span)
         return -(-rows // 2) * (-(-self.geometry.out_width // _COLUMNS) * block + copying)

@@ -147,7 +147,7 @@ class TiledProduct(TiledKernel):
 
     def band_cycles(self, rows: int) -> float:
         count = self.tile.pixels
-        return -(-rows // count) * (self.tile.in_c(3 * count * ROW_INSTRUCTIONS) + self.micro.routine.cycles())
+        return -(-rows // count) * (self.tile.in_c(3 * count * ROW_INSTRUCTIONS) + self.tile.cycles(self.micro.routine))
 
     def call(self) -> Call:
         if self.tile.pixels > 1:

@@ -100,7 +100,9 @@ class TiledNorm(TiledKernel):
         self.in_place = (x,) if self.micro.output.type.dtype is DType.INT8 else ()
 
     def band_cycles(self, rows: int) -> float:
-        return rows * (self.tile.in_c(2 * ROW_INSTRUCTIONS) + self.micro.routine.cycles(vectors=self.vectors))
+        return rows * (
+            self.tile.in_c(2 * ROW_INSTRUCTIONS) + self.tile.cycles(self.micro.routine, vectors=self.vectors)
+        )
 
     def call(self) -> Call:
         return call_on_each_row(self.micro.routine, self.micro.constants(), [row_of(0), row_of(1), str(self.vectors)])

@@ -131,9 +131,9 @@ class TiledTotals(TiledKernel):
 
     def band_cycles(self, rows: int) -> float:
         micro, counts = self.micro, self.micro.counts()
-        ends = self.tile.in_c(10 + 3 * self.totals.channels) + micro.finish().cycles(**counts)
+        ends = self.tile.in_c(10 + 3 * self.totals.channels) + self.tile.cycles(micro.finish(), **counts)
         return rows * (
-            self.tile.in_c(2 * ROW_INSTRUCTIONS) + micro.routine.cycles(**counts) + ends / self.totals.height
+            self.tile.in_c(2 * ROW_INSTRUCTIONS) + self.tile.cycles(micro.routine, **counts) + ends / self.totals.height
         )
 
     def call(self) -> Call:

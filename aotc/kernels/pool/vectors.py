@@ -59,7 +59,7 @@ class TiledVectorSums(TiledKernel):
         self.micro = tile.generator(job, tile)
 
     def band_cycles(self, rows: int) -> float:
-        return rows * (self.tile.in_c(2 * ROW_INSTRUCTIONS) + self.micro.routine.cycles())
+        return rows * (self.tile.in_c(2 * ROW_INSTRUCTIONS) + self.tile.cycles(self.micro.routine))
 
     def call(self) -> Call:
         return call_on_each_row(self.micro.routine, joined(self.micro.constants()), [row_of(0), row_of(1)])

@@ -56,7 +56,7 @@ class TiledLanes(TiledKernel):
         return self.micro.operands
 
     def band_cycles(self, rows: int) -> float:
-        return rows * (self.tile.in_c(ROW_INSTRUCTIONS * len(self.operands)) + self.micro.routine.cycles())
+        return rows * (self.tile.in_c(ROW_INSTRUCTIONS * len(self.operands)) + self.tile.cycles(self.micro.routine))
 
     def call(self) -> Call:
         return call_on_each_row(self.micro.routine, joined(self.micro.constants()), self.micro.rows)

@@ -153,7 +153,7 @@ class WindowMicroKernel(MicroKernel):
         return {"pixels": -(-pixels // self.tile.pixels)}
 
     def cycles(self, pixels: int) -> float:
-        return self.routine.cycles(**self.counts(pixels)) if pixels else 0
+        return self.tile.cycles(self.routine, **self.counts(pixels)) if pixels else 0
 
 
 class WindowKernel(TiledKernel):

@@ -70,7 +70,7 @@ class Indirection(Windows):
         tile = calls * micro.cycles(pixels) + (turns - calls) * each_turn
         cycles = self.tile.in_shared_c(calls * (25 + listing + 15 * len(self.passes))) + len(self.passes) * tile
         if add := micro.residual:
-            cycles += rows * (self.tile.in_c(2 * ROW_INSTRUCTIONS) + add.routine.cycles(**add.counts()))
+            cycles += rows * (self.tile.in_c(2 * ROW_INSTRUCTIONS) + self.tile.cycles(add.routine, **add.counts()))
         return cycles
 
     def call(self, micro: WindowMicroKernel) -> Call:

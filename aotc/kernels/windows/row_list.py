@@ -82,7 +82,7 @@ class RowList(Windows):
         listing = 10 + 8 * g.kernel_height if self.tile.is_specialised else 20 + 11 * g.kernel_height
         row = self.tile.in_c(listing) + len(self.passes) * (self.tile.in_c(10) + micro.cycles(g.out_width))
         at_an_edge = min(1, (bool(g.pad_top) + bool(g.pad_bottom)) * rows / g.out_height)
-        filling = at_an_edge * self.mover.fill().cycles(bytes=self.row_bytes) if self.mover else 0
+        filling = at_an_edge * self.tile.cycles(self.mover.fill(), bytes=self.row_bytes) if self.mover else 0
         return self.tile.in_c(20) + filling + rows * row
 
     def call(self, micro: WindowMicroKernel) -> Call:

@@ -59,8 +59,8 @@ class Sequence(CopiedRuns):
     def cycles(self, rows: int, micro: WindowMicroKernel) -> float:
         def run_cycles(pixels: int) -> float:
             finding = self.tile.in_c(15 + 3 * self.geometry.is_padded + 4 * (not self.shares_cells))
-            copies = self._cells(pixels) * (finding + self.copy_in.cycles(cells=1))
-            copies += pixels * (self.tile.in_c(15) + self.copy_out.cycles(cells=1))
+            copies = self._cells(pixels) * (finding + self.tile.cycles(self.copy_in, cells=1))
+            copies += pixels * (self.tile.in_c(15) + self.tile.cycles(self.copy_out, cells=1))
             return pixels and self.tile.in_c(18) + copies + micro.cycles(pixels)
 
         return rows // self.run * run_cycles(self.run) + run_cycles(rows % self.run)

@@ -63,12 +63,14 @@ class Strip:
         padded_rows = min(1, (-(-g.pad_top // g.stride_y) - (-g.pad_bottom // g.stride_y)) / g.out_height)
         fills = min(1, pixels / g.out_width) * (1 - padded_rows), padded_rows
         shares = zip((fills[0], fills[0], fills[1]), (g.pad_left, g.pad_right, columns), strict=True)
-        filling = sum(share * self.mover.fill().cycles(bytes=n * self.column_bytes) for share, n in shares if n)
+        filling = sum(
+            share * self.windows.tile.cycles(self.mover.fill(), bytes=n * self.column_bytes) for share, n in shares if n
+        )
         inside = max(1, columns - (g.pad_left + g.pad_right) * min(1, pixels / g.out_width))
         return (
             self.windows.tile.in_c(30 + 16 * g.kernel_height)
             + filling
-            + g.kernel_height * self.copy.cycles(cells=inside)
+            + g.kernel_height * self.windows.tile.cycles(self.copy, cells=inside)
         )
 
     @property

@@ -27,13 +27,15 @@ class DspDense(DspProduct):
         filters, length, are_bytes = self.arrangement, self.geometry.channels, self.dtype is DType.INT8
         require(not filters.slim, "All filters are in tiles of four.")
         self.blocks, self.repeated = length // _BLOCK_VALUES, -length % _BLOCK_VALUES
+        block = Block(1, filters.packing, is_wide=filters.is_wide, reads_bytes=are_bytes, has_offsets=self.has_offsets)
         self.shape = Multiply(
-            Block(1, filters.packing, is_wide=filters.is_wide, reads_bytes=are_bytes, has_offsets=self.has_offsets),
+            block,
             filters.epilogue.shape,
             filters.shares_epilogue,
             filters.last_filters,
             is_in_place=True,
             overlap=self.repeated * self.dtype.size,
+            rounds=self.rounds_of(block),
         )
 
     @cached_property

@@ -93,6 +93,7 @@ class _Writer:
         self.shape, self.size = shape, shape.epilogue.dtype.size
         name, summary = f"aotc_taps_{shape.count}_{shape.epilogue}", "A depthwise convolution of a run of pixels."
         self.asm = asm = Function(ARMV7EM, name, Indirection.PARAMETERS, summary)
+        asm.stores_apart = True
         self.weights, self.table, out, pixels = asm.arguments
         asm.spill(out, pixels)
         self.out, self.pixels, self.end = asm.slot(out.role), asm.slot(pixels.role), asm.slot("end")

@@ -97,6 +97,7 @@ class _Writer:
         self.shape, self.geometry = shape, (g := shape.geometry)
         summary = f"A depthwise convolution of {g.kernel_height}x{g.kernel_width} taps, for a row of {g.out_width}."
         self.asm = asm = Function(ARMV7EM, f"aotc_small_depthwise_{shape.epilogue}", RowList.PARAMETERS, summary)
+        asm.stores_apart = True
         self.constants, listed, self.out, unused = asm.arguments
         asm.release(unused)
         load_words(asm, rows := asm.take_many("row", g.kernel_height), listed)

@@ -15,7 +15,7 @@ from aotc.kernels.packing import joined
 from aotc.kernels.windows import Windows
 from aotc.targets.armv7em.filters import cheapest_filters, offset_filters
 from aotc.targets.armv7em.gemm_products import FILTERS, Block, Packing, block_code_bytes, unrolled_blocks
-from aotc.targets.armv7em.gemm_routine import Header, Multiply, multiply
+from aotc.targets.armv7em.gemm_routine import Header, Multiply, Rounds, multiply
 from aotc.targets.armv7em.linear import ACTIVATIONS, DspLinear
 from aotc.targets.armv7em.widen import WIDENER
 
@@ -39,6 +39,13 @@ class DspProduct(DspLinear):
 
     def generate(self) -> Routine:
         return multiply(self.shape)
+
+    def rounds_of(self, block: Block) -> Rounds | None:
+        """For a core that hides the loads of one block behind the products of the one before."""
+        if not (self.tile.tuning and self.tile.tuning.pairs_multiplies):
+            return None
+        blocks = min(self.blocks, unrolled_blocks(block))
+        return Rounds(self.blocks % blocks, blocks)
 
     def counts(self, pixels: int) -> dict[str, float]:
         return super().counts(pixels) | self.shape.counts(self.arrangement.tiles, self.blocks)
@@ -69,6 +76,7 @@ class DspGemm(DspProduct):
             last_filters=filters.last_filters,
             blocks=blocks if is_busy and blocks <= unrolled_blocks(block) else None,
             out_skip=(g.out_channels - self.filters) * self.stairs.dtype.size,
+            rounds=self.rounds_of(block),
         )
         # Its last blocks may read past the patch, where their weights are zero.
         read_blocks = self.shape.slim_blocks(blocks) if filters.slim else blocks

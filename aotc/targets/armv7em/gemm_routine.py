@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 from aotc.asm import Function, Label, Register, Routine, post_increment
 from aotc.asm.armv7em import ARMV7EM
@@ -30,6 +31,13 @@ class Header(Struct):
     tile_bytes: int  # of all the tiles of four filters
 
 
+class Rounds(NamedTuple):
+    """A loop that is entered at its top, so that the work of its blocks may overlap."""
+
+    ahead: int  # blocks before it
+    blocks: int  # in each round
+
+
 @dataclass(frozen=True)
 class Multiply:
     """After a `Header`, each tile of filters has: biases, any offsets, blocks, then multipliers and controls."""
@@ -43,6 +51,7 @@ class Multiply:
     out_skip: int = 0  # bytes of other groups' outputs
     is_in_place: bool = False  # there is one patch, which is the input itself
     overlap: int = 0  # if any, one more block follows the loop, and starts so many bytes early
+    rounds: Rounds | None = None  # without them, the loop suits any number of blocks by a jump into its first round
 
     @property
     def any_block(self) -> Block:
@@ -55,7 +64,7 @@ class Multiply:
     def counts(self, tiles: int, blocks: int) -> dict[str, float]:
         """The trips of the loops within a patch. The first round over the blocks is only partly filled."""
         unrolled = unrolled_blocks(self.any_block)
-        rounds = -(-blocks // unrolled)
+        rounds = blocks // self.rounds.blocks if self.rounds else -(-blocks // unrolled)
         counts = {"rounds": rounds, "filled": blocks / rounds / unrolled, "slim_rounds": -(-blocks // _SLIM_ROUND)}
         return counts | {"tiles": tiles, "blocks": blocks}
 
@@ -71,6 +80,7 @@ class _Writer:
         name = f"aotc_multiply_{block.filters}x{block.pixels}_{block.packing}_{shape.epilogue}"
         summary = f"Multiplies patches, {block.pixels} at a time, by all filters. Outputs go to as many runs of pixels."
         self.asm = asm = Function(ARMV7EM, name, (InPlace if shape.is_in_place else Widened).PARAMETERS, summary)
+        asm.stores_apart = True
         self.weights, self.patch, *outs = asm.arguments
         asm.save(*outs[: block.pixels])
         asm.release(*outs)
@@ -105,7 +115,7 @@ class _Writer:
                     asm.save(blocks)
                 asm("add", end := asm.reuse(end, "patch_end"), self.patch, blocks, self._to_patch_bytes)
                 asm.save(end)
-                if shape.block:
+                if shape.block and not shape.rounds:
                     self._prepare_entry(shape.block, asm.reuse(blocks, "skipped"), asm.reuse(end, "value"))
 
     def _one_patch(self) -> None:
@@ -232,22 +242,38 @@ class _Writer:
 
     def _looped(self, accumulation: Accumulation) -> None:
         asm = self.asm
+        if self.shape.rounds:
+            self._whole_rounds(accumulation, self.shape.rounds)
+        else:
+            self._entered_rounds(accumulation)
+        if self.shape.overlap:
+            asm("subs", accumulation.patch, self.shape.overlap)
+            self._round(accumulation, 1)
+        asm.advance(self.weights, self._epilogue_bytes(accumulation.block))
+
+    def _whole_rounds(self, accumulation: Accumulation, rounds: Rounds) -> None:
+        asm = self.asm
+        asm.restore(accumulation.patch)
+        self._pass_biases(accumulation)
+        if rounds.ahead:
+            self._round(accumulation, rounds.ahead)
+        with asm.until(accumulation.patch, asm.slot("patch_end"), "rounds"):
+            self._round(accumulation, rounds.blocks)
+
+    def _entered_rounds(self, accumulation: Accumulation) -> None:
+        asm = self.asm
         with asm.scope():
             asm.restore(accumulation.patch)
             skew, entry = asm.fetch("skew"), asm.fetch("entry")
             self._pass_biases(accumulation)
             asm("subs", self.weights, self.weights, skew)
             asm("add.pc", PC, entry, note="into the first round")
-            with asm.running(0):
+            with asm.running(0), asm.as_written():
                 asm("nop.n")
         with asm.loop("rounds") as next_round:
-            with asm.running("filled"):
+            with asm.running("filled"), asm.as_written():
                 self._round(accumulation, unrolled_blocks(accumulation.block))
             asm.branch_unless_at(accumulation.patch, asm.slot("patch_end"), next_round)
-        if self.shape.overlap:
-            asm("subs", accumulation.patch, self.shape.overlap)
-            self._round(accumulation, 1)
-        asm.advance(self.weights, self._epilogue_bytes(accumulation.block))
 
     def _slim_loop(self, accumulation: Accumulation) -> None:
         asm, patch = self.asm, accumulation.patch

@@ -81,6 +81,7 @@ class _Writer:
         self.channels = shape.pixel_bytes // self.size
         name, summary = f"aotc_slide_{shape.width}x{self.channels}", "One row of a 3x3 depthwise convolution."
         self.asm = asm = Function(ARMV7EM, name, RowList.PARAMETERS, summary)
+        asm.stores_apart = True
         weights, rows, self.out, unused = asm.arguments
         self.constants = [asm.slot(name) for name in ("bias", "multiplier", "control")[shape.is_fused :]]
         self.weights, self.weights_end = asm.slot(weights.role), asm.slot("weights_end")
@@ -93,6 +94,7 @@ class _Writer:
         self.upper_taps = asm.take_many("upper_taps", SIZE, among=high)
         self.lower_taps = asm.take_many("lower_taps", 2, among=high)
         self.partial = asm.take_many("partial", 2, among=("r7", "lr"))  # of windows with one column, and with two
+        self.last_stored: Register | None = None
         self.row_position = self.out_position = 0  # the columns at which the pointers stand
 
     def write(self) -> Routine:
@@ -175,6 +177,8 @@ class _Writer:
             padding = asm.constant("padding", (shape.padding & 0xFFFF) * 0x10001)
             return padding, padding
         upper, middle, lower = values = asm.take_many("value", SIZE)
+        if middle == self.last_stored:  # the lower value is wanted last, so it can best wait for that store
+            upper, middle, lower = values = [upper, lower, middle]
         for value, row in zip(values, self.rows, strict=True):
             asm(f"ldrs{SUFFIXES[self.size]}", value, at(row, (column - self.row_position) * shape.pixel_bytes))
         asm("pkhbt", upper, upper, middle, "lsl #16")
@@ -188,3 +192,4 @@ class _Writer:
         asm("ldr", control, self.constants[-1])
         epilogue.requantize(asm, total, multiplier, control, scale_bits(self.shape.has_nibbles))
         asm(epilogue.store, total, address)
+        self.last_stored = total

@@ -4,8 +4,9 @@ from functools import partial
 import numpy as np
 import pytest
 
+from aotc.asm.tuning.cortex import CORTEX_M7
 from aotc.ir import DType
-from aotc.kernels.catalogue import kernels_of
+from aotc.kernels.catalogue import kernels_of, name_of
 from aotc.kernels.contract import NotApplicableError
 from aotc.kernels.requantize.rungs import Rung
 from aotc.ops.fixed_point import Rounding
@@ -280,3 +281,14 @@ def test_small_depthwise_windows_equal_the_reference():
     assert {each.pixels for each in shapes} == {3, 4}
     assert {max(trips for _, trips in each.runs) > 1 for each in shapes} == {False, True}
     assert {each.geometry.stride_x for each in shapes} == {1, 2, 3}
+
+
+def test_tiles_that_are_tuned_for_the_m7_equal_the_reference():
+    modules = (gemm, dense, depthwise, depthwise_3x3, winograd)
+    factories = [
+        each for module in modules for each in kernels_of(module, CORTEX_M7)[:2] if "Offset" not in name_of(each)
+    ]
+    graphs = layers(11, 40, (conv_layer, depthwise_layer), residual=False, **PLAIN_3X3) + layers(12, 20, (dense_layer,))
+    kernels = check_kernels(factories, "cortex-m7", graphs, cases_per_kernel=6)
+    rounds = [each.micro.shape.rounds for each in kernels if isinstance(each.micro, gemm.DspProduct)]
+    assert {bool(each.ahead) for each in rounds} == {False, True}

@@ -1,0 +1,51 @@
+"""Starts loops on words. A core that fetches a word at a time needs two fetches for a 32-bit instruction across two."""
+
+from dataclasses import replace
+from itertools import accumulate
+
+from aotc.asm.instruction_set import WORD
+from aotc.asm.instructions import Instruction, Pipe
+from aotc.asm.routine import Block, Routine
+
+
+def with_aligned_loops(routine: Routine) -> Routine:
+    """Gives an instruction before each loop its 32-bit form, which takes no cycle as a `nop` would."""
+    blocks = [replace(each, instructions=list(each.instructions)) for each in routine.blocks]
+    tops, since = _wide_loop_tops(blocks), 0
+    for top in tops:
+        offsets = replace(routine, blocks=blocks).offsets
+        firsts = list(accumulate((len(each.instructions) for each in blocks), initial=0))
+        if offsets[firsts[top]] % WORD and not _widen_one(blocks[since:top]):
+            blocks[top - 1].instructions.append(routine.isa.instruction("nop.n"))
+        since = top
+    return replace(routine, blocks=blocks, is_aligned=True) if tops else routine
+
+
+def _wide_loop_tops(blocks: list[Block]) -> list[int]:
+    """The indices of the blocks that a loop jumps back to, if they start with a 32-bit instruction."""
+    targets = {each.instructions[-1].target for each in blocks if each.exits}
+    tops = []
+    for index, block in enumerate(blocks):
+        if block.label in targets:
+            first = next(each for each in blocks[index:] if each.instructions)
+            if first.instructions[0].size() == WORD and not first.is_as_written:
+                tops.append(index)
+    return tops
+
+
+def _widen_one(blocks: list[Block]) -> bool:
+    """Loads come last, since one that lies across two words may not pipeline."""
+    places = [
+        (block.instructions, index)
+        for block in blocks
+        if not block.is_as_written
+        for index, each in enumerate(block.instructions)
+        if each.opcode.is_narrow and each.size() < WORD and each.opcode.timing.pipe is not Pipe.BRANCH
+    ]
+    if not places:
+        return False
+    instructions, index = min(reversed(places), key=lambda place: place[0][place[1]].opcode.timing.pipe is Pipe.LOAD)
+    narrow = instructions[index]
+    opcode = replace(narrow.opcode, is_narrow=None, spelling=f"{narrow.opcode.mnemonic}.w")
+    instructions[index] = Instruction(opcode, narrow.operands, narrow.note, narrow.mode)
+    return True
