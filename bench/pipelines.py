@@ -107,7 +107,8 @@ def _named_label(local: re.Match[str]) -> str:
 
 def measure(layer: Layer, core: str, mca: str, show: bool) -> Cycles:
     loop = inner_loop(layer, core)
-    text = "".join(f"{line}\n" for line, _ in loop.lines())
+    # The end of a low-overhead loop takes no cycle, and llvm-mca has no timing for it.
+    text = "".join(f"{line}\n" for line, _ in loop.lines() if not line.startswith(("le ", "letp ")))
     text = re.sub(r"\b(\d+)[:bf]$", _named_label, text, flags=re.MULTILINE)
     command = [
         mca,

@@ -87,7 +87,6 @@ CORTEX_M85 = Microarchitecture(
         Kind.MULTIPLE: alone(needs=Unit.MEMORY),
         Kind.IT: Cost(),
         Kind.BRANCH: Cost(may_lead=False),
-        Kind.LOOP_END: Cost(may_lead=False),
         Kind.FLOAT: Cost(2, Unit.FLOAT),
         Kind.FLOAT_MAC: Cost(4, Unit.FLOAT),
         Kind.FLOAT_DIVIDE: alone(14),

@@ -64,7 +64,8 @@ class Microarchitecture:
         for _ in range(1 + is_loop):
             start = clock.close()
             for each in block:
-                clock.issue(each)
+                if each.kind is not Kind.LOOP_END:  # which starts beside a pair
+                    clock.issue(each)
         return clock.close() - start
 
     def jump(self, last: Decoded) -> int:

@@ -175,10 +175,12 @@ class _Writer:
         asm, (first, second) = self.asm, values
         asm("pkhbt", front := asm.take("front"), first, second, "lsl #16")
         asm("pkhtb", second, second, first, "asr #16")
-        pair = asm.reuse(first, "pair")
-        for lane, total in enumerate(sums):
-            asm("sxtb16", pair, (front, second)[lane // 2], *["ror #8"] * (lane % 2))
-            asm("smlad", total, pair, taps[lane], total)
+        even = asm.reuse(first, "even")
+        for lane, odd in ((0, front), (2, second)):
+            asm("sxtb16", even, odd)
+            asm("sxtb16", odd, odd, "ror #8")
+            for total, pair, tap in zip(sums[lane:], (even, odd), taps[lane:], strict=False):
+                asm("smlad", total, pair, tap, total)
 
     def _one_tap(self, sums: list[Register], values: list[Register], taps: list[Register]) -> None:
         asm, (odd,) = self.asm, values
