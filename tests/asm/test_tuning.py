@@ -1,5 +1,6 @@
 """The models of the cores that tiles are tuned for, and what is done to a routine for them."""
 
+from dataclasses import replace
 from itertools import combinations
 from random import Random
 
@@ -8,15 +9,17 @@ import pytest
 from aotc.asm import Function, Register, at
 from aotc.asm.armv7em import ARMV7EM
 from aotc.asm.instructions import MEMORY, Pipe
-from aotc.asm.tuning.alignment import with_aligned_loops
+from aotc.asm.tuning.alignment import can_widen, widened, with_aligned_loops
 from aotc.asm.tuning.cortex import CORTEX_M7, CORTEX_M33, CORTEX_M85
 from aotc.asm.tuning.decoding import Kind, decode
 from aotc.asm.tuning.ordering import ordered_for
+from aotc.device.process import run_tool
 from aotc.targets.armv7em.gemm_products import Accumulation, Block, Packing
 from bench import pipelines
 from tests.support.asm.encodings import routine_sizes
 from tests.support.asm.machines import MACHINES
-from tests.support.asm.samples import routine, table_forms
+from tests.support.asm.samples import accepted, routine, table_forms, variants
+from tests.support.tools import require
 
 
 def decoded(text):
@@ -66,6 +69,7 @@ def test_loops_take_what_was_published(core, loop, cycles):
         ("ldrhi r0, [r1]", Kind.LOAD, False),
         ("ldrhhi r0, [r1]", Kind.SHORT_LOAD, False),
         ("vldr d7, [pc, #8]", Kind.MULTIPLE, False),
+        ("vmlava.s8 r4, q6, q4", Kind.VECTOR_REDUCE, False),
         ("vmrs APSR_nzcv, fpscr", Kind.FLOAT, False),
     ],
 )
@@ -157,6 +161,21 @@ def test_loops_start_on_words(narrow):
     tops = [offset for offset, mnemonic in zip(aligned.offsets, mnemonics, strict=False) if mnemonic == "mul"]
     assert [top % 4 for top in tops] == [0, 0, 0] and mnemonics.count("nop.n") == 1
     assert routine_sizes(MACHINES["armv7em"], [aligned]) == [aligned.code_bytes]
+
+
+def test_what_may_be_widened_has_a_wide_form(tmp_path):
+    machine = MACHINES["armv7em"]
+    forms = [each for opcode, samples in table_forms(machine).items() if opcode.is_narrow for each in samples]
+    narrow = accepted(machine, [each for form in forms for each in variants(form)])
+    pairs = [(each, widened(each.instruction)) for each in narrow if can_widen(each.instruction)]
+    wide = [replace(sample, opcode=each.opcode, operands=each.operands) for sample, each in pairs]
+    sizes = accepted(machine, wide)
+    assert len(wide) > 50 and not [each.text for each in wide if sizes.get(each) != 4]
+    require("clang-19")
+    (tmp_path / "wide.s").write_text(
+        "".join([".syntax unified\n", *(f"{each.prefix}\n{each.text}\n" for each in wide)])
+    )
+    run_tool(["clang-19", "-c", "--target=thumbv7em-none-eabi", tmp_path / "wide.s", "-o", tmp_path / "wide.o"])
 
 
 @pytest.mark.parametrize("layer", ["1x1, 64 channels", "depthwise 3x3"])

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from itertools import accumulate
 
-from aotc.asm.instruction_set import WORD
+from aotc.asm.instruction_set import SP, WORD
 from aotc.asm.instructions import Instruction, Pipe
 from aotc.asm.routine import Block, Routine
 
@@ -40,12 +40,24 @@ def _widen_one(blocks: list[Block]) -> bool:
         for block in blocks
         if not block.is_as_written
         for index, each in enumerate(block.instructions)
-        if each.opcode.is_narrow and each.size() < WORD and each.opcode.timing.pipe is not Pipe.BRANCH
+        if can_widen(each)
     ]
     if not places:
         return False
     instructions, index = min(reversed(places), key=lambda place: place[0][place[1]].opcode.timing.pipe is Pipe.LOAD)
-    narrow = instructions[index]
-    opcode = replace(narrow.opcode, is_narrow=None, spelling=f"{narrow.opcode.mnemonic}.w")
-    instructions[index] = Instruction(opcode, narrow.operands, narrow.note, narrow.mode)
+    instructions[index] = widened(instructions[index])
     return True
+
+
+def can_widen(instruction: Instruction) -> bool:
+    """The wide forms of arithmetic take the stack pointer in fewer places, and those of lists need two registers."""
+    opcode = instruction.opcode
+    is_plain = opcode.timing.pipe is not Pipe.BRANCH and (instruction.address or SP.physical not in instruction.reads)
+    return bool(is_plain and opcode.is_narrow and instruction.size() < WORD)
+
+
+def widened(narrow: Instruction) -> Instruction:
+    opcode, operands = narrow.opcode, narrow.operands
+    if opcode.signature.startswith("m"):  # clang wants the first operand twice
+        opcode, operands = replace(opcode, signature=f"wr{opcode.signature[1:]}"), (operands[0], *operands)
+    return Instruction(replace(opcode, is_narrow=None, spelling=f"{opcode.mnemonic}.w"), operands, narrow.note)

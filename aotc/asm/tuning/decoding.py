@@ -90,7 +90,7 @@ _SCALAR = _patterns(
 _VECTOR = _patterns(
     {
         Kind.VECTOR_ACCESS: r"v(ld|st)",
-        Kind.VECTOR_REDUCE: r"v(r?ml[as]l?dav|addl?v|(max|min)(nm)?a?v|abav)",
+        Kind.VECTOR_REDUCE: r"v(r?ml[as]l?(da)?v|addl?v|(max|min)(nm)?a?v|abav)",
         Kind.VECTOR_FLOAT_MULTIPLY: r"v\w*(mul|mla|fm[as]).*\.f",
         Kind.VECTOR_MULTIPLY: r"v\w*(mul|ml[as]|cvt)",
         Kind.VECTOR_ROUND: r"v(q?rsh|qsh|qmov)|v(c?add|sub).*\.f",
@@ -98,8 +98,8 @@ _VECTOR = _patterns(
     }
 )
 _NO_RESULT = re.compile(r"v?st|v?push|v?cmp|cmn|tst|teq|vctp|vpt|vmrs|vmsr")
-_TWO_RESULTS = re.compile(r"ldrd|[su]mull|[su]ml[as]l|umaal|vr?ml[as]ldav|vaddlv")
-_ACCUMULATES = re.compile(r"[su]ml[as]l|umaal|v(n?ml|fn?m)[as](?!l?dav)|vcmla|v\w*(dav|addl?v)a|vq\w*ml[as]")
+_TWO_RESULTS = re.compile(r"ldrd|[su]mull|[su]ml[as]l|umaal|vr?ml[as]l(da)?v|vaddlv")
+_ACCUMULATES = re.compile(r"[su]ml[as]l|umaal|v(n?ml|fn?m)[as](?!l?(da)?v)|vcmla|v\w*va|vq\w*ml[as]")
 _KEEPS_BITS = re.compile(r"movt|bf[ic]")
 _IN_PLACE = re.compile(r"add|adc|sub|sbc|and|orr|eor|bic|lsl|lsr|asr|ror|mul|v\w*shl")  # if it has two operands
 
