@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
+from PIL import Image
 
 from aotc import ToolError
 from tests.support.commands import aotc_command
@@ -58,6 +60,8 @@ def write_readers_files(page, folder):
         shutil.copy(ARCHIVES / "residual_xnnpack.pt2", folder / "model.pt2")
         np.savez(folder / "typical.npz", net.floats(8, 3, 12, 12))
 
+    if page.name in ("files.md", "tflite-micro.md"):
+        write_media_files(folder)
     if page.name == "audio.md":
         for name, width, outputs in [("wake_word", 120, 1), ("keywords", 1960, 4), ("front_end", 480, 40)]:
             dense = TfliteModel()
@@ -79,6 +83,16 @@ def write_sequence_files(folder):
     (folder / "motion.onnx").write_bytes(model.SerializeToString())
     np.save(folder / "windows.npy", net.floats(8, 3, 48))
     np.save(folder / "recording.npy", net.floats(200, 3))
+
+
+def write_media_files(folder):
+    shutil.copy(ROOT / "examples" / "sounds" / "sounds.tflite", folder / "keywords.tflite")
+    for name in ("room.wav", *(f"clips/{each}/1.wav" for each in "abcd")):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        soundfile.write(folder / name, np.random.default_rng(0).normal(0, 0.1, 16000), 16000)
+    (folder / "photos").mkdir()
+    for name in ("photo.jpg", "photos/1.jpg"):
+        Image.radial_gradient("L").save(folder / name)
 
 
 def assert_runs(arguments):
