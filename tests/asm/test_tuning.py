@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from aotc.asm import Function, Register, at
+from aotc.asm import SP, Function, at
 from aotc.asm.armv7em import ARMV7EM
 from aotc.asm.instructions import MEMORY, Pipe
 from aotc.asm.tuning.alignment import can_widen, widened, with_aligned_loops
@@ -100,7 +100,7 @@ def random_routine(rng, stores_apart):
 
 
 def may_overlap(first, second, stores_apart):
-    if Register("sp") in (first.address.base, second.address.base):
+    if SP in (first.address.base, second.address.base):
         return first.address == second.address
     return not stores_apart or first.opcode is second.opcode
 
@@ -119,6 +119,20 @@ def test_ordering_keeps_what_depends_on_registers_or_memory(stores_apart):
                 assert places[first] < places[second]
         gained += after.instructions != before.instructions
     assert gained > 30
+
+
+@pytest.mark.parametrize("way", ["pointer", "index"])
+def test_a_slot_that_is_reached_another_way_is_read_after_it_is_written(way):
+    asm = Function(ARMV7EM, "escape", ["int value", "int index"], "")
+    value, other = asm.arguments
+    if way == "pointer":
+        asm.move(other, SP)
+    asm("mul", value, value, value)
+    asm("mul", value, value, value)
+    asm.store(value, asm.slot("value"))
+    asm.load("again", at(other) if way == "pointer" else at(SP, other))
+    mnemonics = [each.opcode.mnemonic for each in ordered_for(asm.finish(), CORTEX_M7).instructions]
+    assert mnemonics.index("str") < mnemonics.index("ldr")
 
 
 def products(blocks, is_as_written=False):

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from aotc.asm.instruction_set import SP, WORD
 from aotc.asm.instructions import MEMORY, Instruction
+from aotc.asm.operands import Register
 from aotc.asm.routine import Block, Routine
 from aotc.asm.schedule import Bundle, bundles, fill_stalls, without_branch
 from aotc.asm.tuning.decoding import Decoded
@@ -29,8 +30,12 @@ def _places(routine: Routine) -> Callable[[Instruction], str]:
     """Names the memory that an access touches. Those with different names touch different bytes."""
 
     def is_plain_slot(instruction: Instruction) -> bool:
+        """Whether it keeps to one known word of the stack, and gives away no address in it."""
         address = instruction.address
-        return bool(address and instruction.opcode.access_bytes <= WORD and instruction.registers.count(SP) == 1)
+        if not address or isinstance(address.offset, Register) or instruction.operands[0] == SP:
+            return False
+        start = address.offset % WORD if isinstance(address.offset, int) else 0
+        return 0 < instruction.opcode.access_bytes <= WORD - start
 
     # The frame's own instructions write the stack pointer, which orders them with every access to a slot.
     are_slots_private = all(
