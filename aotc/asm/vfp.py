@@ -16,6 +16,7 @@ def _float_rows() -> Iterator[Opcode]:
     yield from rows("vldr", "wa", load, reads=(MEMORY,), **access)
     yield from rows("vstr", "ra", Timing(Pipe.STORE), writes=(MEMORY,), **access)
     yield from rows("vadd.f32 vmul.f32", "wrr", Timing(Pipe.ALU, latency=2))
+    yield from rows("vfma.f32", "mrr", Timing(Pipe.ALU, issue=3, latency=4))
     yield from rows("vcmp.f32", "rr", plain, writes=_STATUS)
     yield from rows("vmrs", "", plain, reads=_STATUS, writes=FLAGS, spelling="vmrs APSR_nzcv, fpscr")
     yield from rows("it", "i", plain, size=2, reads=FLAGS, governs=1)

@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from aotc.asm import Address, Function, InstructionSet, Register, at
+from aotc.asm import Address, Function, InstructionSet, Microarchitecture, Register, at
 from aotc.asm.instruction_set import FLOAT, WORD
 from aotc.ir import Array
 from aotc.kernels.code import Struct
@@ -33,6 +33,10 @@ class FloatUnit(ABC):
     is_specialised: ClassVar[bool] = False  # as for a `WindowTile`
     load: ClassVar[str]
     store: ClassVar[str]
+
+    def tuned_for(self, core: Microarchitecture | None) -> "FloatUnit":
+        """The spelling that is fastest on that core, with the same lanes."""
+        return self
 
     def take(self, asm: Function, role: str) -> Register:
         return asm.take(role, FLOAT)
@@ -136,7 +140,7 @@ class FloatMicroKernel(WindowMicroKernel):
         self.layer, filters = job.shared(linear_layer), int(windows.passes.shape[1])
         self.whole, self.blocks = (
             filters // tile.channels,
-            Blocks.of(unit, filters, tile.channels, self.layer.float_bounds),
+            Blocks.of(unit.tuned_for(tile.tuning), filters, tile.channels, self.layer.float_bounds),
         )
 
     def counts(self, pixels: int) -> dict[str, float]:

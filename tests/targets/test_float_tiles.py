@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
+from aotc.asm.tuning.cortex import CORTEX_M7
 from aotc.compiler.pipeline import build
 from aotc.ir import DType
-from aotc.kernels.catalogue import kernels_in
+from aotc.kernels.catalogue import kernels_in, name_of
 from aotc.ops.pool import AveragePool
 from aotc.ops.reference import evaluate
 from aotc.options import Options
@@ -38,6 +39,13 @@ def test_tiles_are_within_the_bound_of_the_reference(package, core):
     assert {(each.has_low, each.has_high) for each in blocks} >= {(False, False), (True, False), (True, True)}
     assert {bool(kernel.micro.rounds) for kernel in ran if kernel not in pools} == {False, True}
     assert {(each.micro.layer.op.is_average, each.micro.is_cut) for each in pools} == {(0, 0), (1, 0), (1, 1)}
+
+
+def test_the_m7_fuses_its_products():
+    graphs = layers(1, 30, (conv_layer, depthwise_layer), dtype=DType.FLOAT32)
+    tiles = [each for each in kernels_in("aotc.targets.vfp", CORTEX_M7) if "Pool" not in name_of(each)]
+    for kernel in check_kernels(tiles, "cortex-m7", graphs, 3):
+        assert "vfma.f32" in {each.opcode.mnemonic for each in kernel.micro.routine.instructions}
 
 
 @pytest.mark.parametrize(("package", "core"), UNITS)

@@ -54,6 +54,10 @@ class Microarchitecture:
     cycles_per_instruction: float  # of what a C compiler makes of a driver
     pairs_multiplies: bool = False  # whether other work is free beside a multiplication, if it is at hand
 
+    def interval(self, kind: Kind) -> int:
+        """The cycles from one instruction of a kind that has a unit or starts alone, to the next of that kind."""
+        return max(self.costs[kind].hold, self.costs[kind].cycles)
+
     def delay(self, kind: Kind, use: Use) -> int:
         """From the start of an instruction to that of one which uses its result."""
         return self.exceptions.get((kind, use), self.costs[kind].latency + self.leads.get(use, 0))

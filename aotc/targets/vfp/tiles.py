@@ -1,9 +1,10 @@
-"""A multiplication and an addition take a cycle each if they are interleaved, where a fused one takes three."""
+"""A multiplication and an addition take a cycle each if interleaved. A fused one takes three, but one on the M7."""
 
 from collections.abc import Sequence
 from itertools import cycle
 
-from aotc.asm import Function, Register
+from aotc.asm import Function, Microarchitecture, Register
+from aotc.asm.tuning.decoding import Kind
 from aotc.asm.vfp import VFP
 from aotc.kernels.depthwise.float_tiles import depthwise_tile
 from aotc.kernels.float_tiles import FloatUnit, Product
@@ -14,6 +15,9 @@ from aotc.kernels.windows.movers import word_mover
 
 class _Unit(FloatUnit):
     isa, load, store = VFP, "vldr", "vstr"
+
+    def tuned_for(self, core: Microarchitecture | None) -> FloatUnit:
+        return _FUSED if core and core.interval(Kind.FLOAT_MAC) == 1 else self
 
     def multiply_add(self, asm: Function, products: Sequence[Product]) -> None:
         with asm.scope():
@@ -28,7 +32,12 @@ class _Unit(FloatUnit):
         asm.emit([("vcmp.f32", a, b), ("vmrs",), ("it", "gt"), ("vmovgt.f32", total, bound)])
 
 
-_UNIT = _Unit()
+class _FusedUnit(_Unit):
+    def multiply_add(self, asm: Function, products: Sequence[Product]) -> None:
+        asm.emit(("vfma.f32", *each) for each in products)
+
+
+_UNIT, _FUSED = _Unit(), _FusedUnit()
 TILES = [
     *gemm_tiles(_UNIT, word_mover(VFP), (4, 4), (3, 6), (1, 8)),
     depthwise_tile(_UNIT, 8),
