@@ -21,6 +21,8 @@ class ProjectFormat(StrEnum):
     PLATFORMIO = "platformio"
     CMAKE = "cmake"
     MAKE = "make"
+    PICO_SDK = "pico-sdk"
+    ESP_IDF = "esp-idf"
 
 
 class HookFormat(StrEnum):

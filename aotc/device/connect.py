@@ -9,7 +9,7 @@ from aotc.device import unicorn
 from aotc.device.agent import Agent
 from aotc.device.channel import Channel
 from aotc.device.firmware import Contents, build_agent_firmware, does_not_fit
-from aotc.device.flashing import flash_image, reset_board, upload_with_platformio
+from aotc.device.flashing import flash_image, reset_board, upload_with_sdk
 from aotc.device.image import Image
 from aotc.device.link import Link, SerialLink
 from aotc.device.model import Firmware
@@ -46,7 +46,7 @@ def connect(firmware: Firmware, board: Board, rig: Rig) -> Iterator[tuple[Agent,
     if firmware.slot and (rig.elf or not (rig.is_emulated or (rig.flash and board.is_bare_metal))):
         raise InputError(
             "--image runs in firmware that aotc builds and starts itself. Leave out --elf, and use an emulator, "
-            "or --flash on a board that is not built with Arduino."
+            "or --flash on a board that is not built with a vendor's SDK."
         )
     with ExitStack() as stack:
         work = stack.enter_context(scratch_directory())
@@ -117,8 +117,8 @@ def _attach(firmware: Firmware, board: Board, rig: Rig, work: Path, stack: ExitS
     assert rig.port
     link = stack.enter_context(closing(SerialLink(rig.port, board.baud, dtr=rig.dtr, rts=rig.rts)))
     image, compiler = None, None
-    if rig.flash and board.arduino and not rig.elf:
-        upload_with_platformio(firmware, board, rig.port, work)
+    if rig.flash and board.has_sdk and not rig.elf:
+        upload_with_sdk(firmware, board, rig.port, work)
     elif rig.flash or rig.elf:
         image, compiler = _image(firmware, board, rig, work)
         if rig.flash:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from aotc.device.model import Interface
+from aotc.device.sdks import Sdk
 from aotc.device.templates import TEMPLATES, render, verbatim, write_files
 from aotc.device.toolchain import Toolchain
 from aotc.errors import BudgetError, InputError, ToolError
@@ -59,14 +60,14 @@ def agent_files(models: Sequence[Interface]) -> dict[str, str]:
     return library | {name: render(f"agent/{name}", models=models) for name in ("aotc_models.h", "aotc_models.c")}
 
 
-def port_files(board: Board) -> dict[str, str]:
+def port_files(board: Board, sdk: Sdk | None = None) -> dict[str, str]:
     files = {"aotc_board.h": render("ports/aotc_board.h", board=board)}
-    if board.arduino:
-        return files | {"port/arduino.cpp": render("ports/arduino.cpp", board=board)}
+    if sdk:
+        return files | {f"port/{sdk.port}": render(f"ports/{sdk.port}", board=board)}
     if not board.port:
         raise InputError(
-            f"Firmware for {board.name} needs a serial driver. Give the board's file `port`, a list of C files, or an "
-            "[arduino] table."
+            f"Firmware for {board.name} needs a serial driver. Give the board's file `port`, a list of C files, or a "
+            "table for its SDK: [arduino], [pico_sdk] or [esp_idf]."
         )
     for name in board.port:
         path = next((path for base in (board.directory, TEMPLATES / "ports") if (path := base / name).is_file()), None)

@@ -8,22 +8,26 @@ from aotc.device.image import Image
 from aotc.device.model import Firmware
 from aotc.device.process import find_program, run_aloud
 from aotc.device.project import project_files
+from aotc.device.sdks import sdks_of
 from aotc.device.templates import fill, write_files
 from aotc.errors import InputError, ToolError
-from aotc.formats import ProjectFormat
 from aotc.targets.boards import Board
 
 _FLASH_SECONDS, _RESET_SECONDS = 600, 60
-_FIRST_PLATFORMIO_BUILD_SECONDS = 3600  # it downloads a toolchain
+_FIRST_BUILD_SECONDS = 3600  # an SDK may download a toolchain
 _ERASED = b"\xff"
 
 
-def flash_image(board: Board, image: Image, port: str, work: Path) -> None:
+def _require_flash_command(board: Board) -> None:
     if not board.flash_command:
         raise InputError(
             f"aotc does not know how to flash {board.name}. Set flash_command in a board or rig file, "
             "or flash the firmware yourself and leave out --flash."
         )
+
+
+def flash_image(board: Board, image: Image, port: str, work: Path) -> None:
+    _require_flash_command(board)
     values = {"elf": str(image.path.resolve()), "bin": str(work / "firmware.bin"), "port": port}
     if any("{bin}" in word for word in board.flash_command):
         Path(values["bin"]).write_bytes(_flash_contents(board, image))
@@ -42,13 +46,19 @@ def _impatient(command: list[str]) -> list[str]:
     return command
 
 
-def upload_with_platformio(firmware: Firmware, board: Board, port: str, work: Path) -> None:
-    if not (pio := find_program("pio", "platformio")):
-        raise ToolError(f"{board.name} is built and flashed by PlatformIO. Run: pip install platformio")
-    project = project_files(ProjectFormat.PLATFORMIO, board, [firmware.model], firmware.files, firmware.cflags)
+def upload_with_sdk(firmware: Firmware, board: Board, port: str, work: Path) -> None:
+    sdk = sdks_of(board)[0]
+    if not sdk.has_flasher:
+        _require_flash_command(board)
+    if not (program := find_program(*sdk.programs)):
+        raise ToolError(
+            f"{board.name} is built and flashed with {sdk.name}, but {sdk.programs[0]} is not on the PATH. "
+            f"{sdk.installation}"
+        )
+    project = project_files(sdk.format, board, [firmware.model], firmware.files, firmware.cflags)
     write_files(work, project.generated | project.editable)
-    command = [pio, "run", "--project-dir", str(work), "--target", "upload", "--upload-port", port]
-    run_aloud(command, _FIRST_PLATFORMIO_BUILD_SECONDS)
+    for arguments in sdk.uploads:
+        run_aloud([program, *(fill(word, project=str(work), port=port) for word in arguments)], _FIRST_BUILD_SECONDS)
 
 
 def _flash_contents(board: Board, image: Image) -> bytes:

@@ -9,6 +9,7 @@ from aotc.device.firmware import Contents, agent_files, fetch_files, port_files,
 from aotc.device.library import platformio_manifest
 from aotc.device.model import Interface
 from aotc.device.qemu import machine_command
+from aotc.device.sdks import ARDUINO, find_sdk
 from aotc.device.templates import render
 from aotc.device.toolchain import SECTION_FLAGS, core_flags, library_flags, tuning_flags
 from aotc.errors import InputError
@@ -36,10 +37,9 @@ def project_files(
 ) -> ProjectFiles:
     if board.target.architecture is Architecture.HOST:
         raise InputError("A project needs a microcontroller. For a PC, use aotc compile --format cmake.")
-    if board.arduino and format is not ProjectFormat.PLATFORMIO:
-        raise InputError(f"{board.name} is built with PlatformIO's Arduino framework. Use --format platformio.")
+    sdk = find_sdk(board, format)
     directory = "lib/aotc" if format is ProjectFormat.PLATFORMIO else "generated"
-    support = port_files(board) | (startup_files(board, Contents(models)) if board.is_bare_metal else {})
+    support = port_files(board, sdk) | (startup_files(board, Contents(models)) if board.is_bare_metal else {})
     # People adapt the memory map, the vector table and the port to their hardware.
     editable = {name: text for name, text in support.items() if not re.fullmatch(r"aotc_\w+\.h", name)}
     library = {
@@ -72,6 +72,7 @@ def project_files(
     values = {
         "format": format,
         "board": board,
+        "arduino": sdk is ARDUINO,
         "board_argument": board.name if board.is_shipped else f"PATH/TO/{board.name}.toml",
         "models": models,
         "generated": directory,
@@ -86,11 +87,8 @@ def project_files(
         "qemu": [*machine_command(board), "-serial", "stdio", "-kernel"] if board.qemu else None,
         "needs_bin": needs_bin,
     }
-    templates = {
-        "src/main.cpp" if board.arduino else "src/main.c": "main.c",
-        _BUILD_FILES[format]: _BUILD_FILES[format],
-        "README.md": "README.md",
-    }
+    build_files = sdk.build_files if sdk else {_BUILD_FILES[format]: _BUILD_FILES[format]}
+    templates = {sdk.main if sdk else "src/main.c": "main.c", **build_files, "README.md": "README.md"}
     own = {name: render(f"project/{source}", **values) for name, source in templates.items()}
     return ProjectFiles(generated, own | {f"{directory}/{name}": text for name, text in editable.items()})
 

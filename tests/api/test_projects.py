@@ -86,7 +86,9 @@ def test_a_project_with_a_float_model_builds_and_verifies(folder, board, format)
     assert aotc.verify(graph, board=board, elf=str(elf), cases=2)
 
 
-@pytest.mark.parametrize("board", [board.name for board in shipped_boards() if board.flash_command])
+@pytest.mark.parametrize(
+    "board", [board.name for board in shipped_boards() if board.flash_command and not board.has_sdk]
+)
 def test_a_project_for_a_real_board_builds(folder, board):
     require_tools_for(find_board(board).target)
     aotc.project(MODELS[0][1], folder, board=board, format="make", stream_input=True)

@@ -20,7 +20,8 @@ def test_every_core_has_a_stand_in():
 
 
 def test_no_shipped_board_claims_hardware():
-    assert {board.tested for board in shipped_boards()} <= {"QEMU", "Renode", "QEMU, Renode", "built only", "not built"}
+    emulators = {"QEMU", "Renode", "QEMU, Renode", "rp2040js"}
+    assert {board.tested for board in shipped_boards()} <= emulators | {"built only", "compiled, not linked"}
 
 
 def test_a_users_file_is_read_as_windows_saves_it(tmp_path):

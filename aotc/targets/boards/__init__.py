@@ -17,11 +17,26 @@ _SHIPPED = Path(__file__).resolve().parent
 
 @dataclass(frozen=True)
 class Arduino:
-    """A board that is built with PlatformIO's Arduino framework, which brings start-up code and a serial driver."""
+    """How PlatformIO names a board that it builds with the Arduino framework."""
 
     platform: str
     board: str
     counter: str = "micros()"  # a C++ expression
+
+
+@dataclass(frozen=True)
+class PicoSdk:
+    """PICO_BOARD and PICO_PLATFORM."""
+
+    board: str
+    platform: str
+
+
+@dataclass(frozen=True)
+class EspIdf:
+    """IDF_TARGET."""
+
+    target: str
 
 
 @dataclass(frozen=True)
@@ -44,6 +59,8 @@ class Board:
     defines: dict[str, Count] = field(default_factory=dict)
     qemu: tuple[str, ...] = ()
     arduino: Arduino | None = None
+    pico_sdk: PicoSdk | None = None
+    esp_idf: EspIdf | None = None
     flash_command: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -80,9 +97,14 @@ class Board:
         return self.directory == _SHIPPED
 
     @property
+    def has_sdk(self) -> bool:
+        """Whether a vendor's SDK supplies its start-up code, linker script and serial driver."""
+        return bool(self.arduino or self.pico_sdk or self.esp_idf)
+
+    @property
     def is_bare_metal(self) -> bool:
         """Whether aotc supplies its start-up code and linker script."""
-        return not self.arduino and self.target.architecture is not Architecture.HOST
+        return not self.has_sdk and self.target.architecture is not Architecture.HOST
 
 
 def find_board(name: str | Path) -> Board:
