@@ -107,7 +107,7 @@ class Rv32im(InstructionSet):
     arguments = _ARGUMENTS
     saves = dict.fromkeys(_CALLEE_SAVED, ("sw", "lw"))  # how each register of the caller's is kept, and brought back
     load_word, store_word, jump = "lw", "sw", "j"
-    products_per_cycle = 0.75
+    products_per_cycle = 1.2
     cycles_per_instruction = 1.3
 
     def spell_address(self, address: Address) -> str:

@@ -1,11 +1,14 @@
 """Three pixels in two 32-bit products, for cores without SIMD.
 
-With `A = a0 + (a1 << 21)` and `B = a2 + (a1 << 10)`, the sums `Sa` of `w * A` and `Sb` of `w * B` hold all three
+With `A = a0 + (a2 << 22)` and `B = a1 + (a2 << 11)`, the sums `Sa` of `w * A` and `Sb` of `w * B` hold all three
 pixels' sums, however they wrap, as long as each of those fits 21 signed bits:
 
-    sum0 = the low 21 bits of Sa
-    sum2 = the low 21 bits of Sb - ((Sa - sum0) >>> 11)     Sa - sum0 has the bits of sum1 that overlap sum2
-    sum1 = (Sb - sum2) >> 10
+    sum0 << 11 = Sa << 11
+    sum1 << 11 = (Sb << 11) - (Sa - sum0)     Sa - sum0 has the bits of sum2 that overlap sum1
+    sum2 << 11 = Sb - sum1
+
+Which pixel is *spread* over both words is a tile's own choice. With a gap of 8 for 11, three words hold four sums of
+24 bits in the same way.
 
 A patch whose weights are too heavy for that is cut into chunks, and the sums are taken apart after each.
 """
@@ -17,7 +20,7 @@ from aotc.kernels.packing import pad_to_multiple
 
 TRIPLE = 3
 SUM_BITS = 21
-MIDDLE_SHIFT = 10  # of the middle pixel in B. In A it is SUM_BITS.
+GAP = 32 - SUM_BITS  # the shift of the spread pixel in B. In A it is twice that.
 
 
 def chunk_length(matrix: Array, multiple: int) -> int:

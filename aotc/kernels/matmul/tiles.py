@@ -16,7 +16,7 @@ from aotc.ir import Array, Range, Tensor, row_count
 from aotc.kernels.code import Call, define
 from aotc.kernels.contract import Job, KernelFactory, Operators, require, required
 from aotc.kernels.drivers import ROW_INSTRUCTIONS, TileConstants, call_on_each_row, row_of
-from aotc.kernels.gemm.triples import MIDDLE_SHIFT, SUM_BITS
+from aotc.kernels.gemm.triples import GAP, SUM_BITS
 from aotc.kernels.matmul.product import OPERATORS, product
 from aotc.kernels.packing import as_bytes, joined
 from aotc.kernels.requantize.staircase import Staircase, uniform_staircase
@@ -98,7 +98,7 @@ class TripleProducts(ProductMicroKernel):
 
     def offsets(self) -> list[int]:
         of_a, of_b = super().offsets()
-        return [of_a + (of_a << SUM_BITS), of_a + (of_a << MIDDLE_SHIFT), of_b]
+        return [of_a + (of_a << 2 * GAP), of_a + (of_a << GAP), of_b]
 
 
 def _walk(job: Job) -> Walk:

@@ -11,7 +11,7 @@ from aotc.asm import Address, Function, Register, Routine, at
 from aotc.asm.armv6m import ARMV6M, HIGH, far_branch, load_next, store_next, to_high
 from aotc.ir import Array
 from aotc.kernels.contract import Job
-from aotc.kernels.gemm.triples import MIDDLE_SHIFT, SUM_BITS, TRIPLE
+from aotc.kernels.gemm.triples import GAP, TRIPLE
 from aotc.kernels.matmul.tiles import (
     LISTED_PARAMETERS,
     PARAMETERS,
@@ -186,7 +186,7 @@ def _center_triple(asm: Function, walk: Walk) -> None:
             centered, index, middle = asm.fetch("centered"), asm.constant("index", -walk.depth), asm.take("middle")
             with asm.loop(walk.depth) as top:
                 asm("ldrsb", middle, at(rows[1], index))
-                steps = zip(words[::-1], rows[::-2], (MIDDLE_SHIFT, SUM_BITS - MIDDLE_SHIFT), strict=True)
+                steps = zip(words[::-1], rows[::-2], (GAP, GAP), strict=True)
                 for word, row, shift in steps:
                     asm("ldrsb", word, at(row, index))
                     asm("lsls", middle, middle, shift)
@@ -208,15 +208,15 @@ def _apart(asm: Function, first: Register, second: Register) -> list[Register]:
     sum0, sum1, sum2 = asm.take_many("sum", TRIPLE)
     asm.move(sum2, first)
     asm.move(sum1, second)
-    asm("lsls", sum0, sum2, 32 - SUM_BITS)
-    asm("asrs", sum0, sum0, 32 - SUM_BITS)
+    asm("lsls", sum0, sum2, GAP)
+    asm("asrs", sum0, sum0, GAP)
     asm("subs", sum2, sum2, sum0)
-    asm("lsrs", sum2, sum2, SUM_BITS - MIDDLE_SHIFT)
+    asm("lsrs", sum2, sum2, GAP)
     asm("subs", sum2, sum1, sum2)
-    asm("lsls", sum2, sum2, 32 - SUM_BITS)
-    asm("asrs", sum2, sum2, 32 - SUM_BITS)
+    asm("lsls", sum2, sum2, GAP)
+    asm("asrs", sum2, sum2, GAP)
     asm("subs", sum1, sum1, sum2)
-    asm("asrs", sum1, sum1, MIDDLE_SHIFT)
+    asm("asrs", sum1, sum1, GAP)
     return [sum0, sum1, sum2]
 
 

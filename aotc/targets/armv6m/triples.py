@@ -13,7 +13,7 @@ from aotc.asm.instruction_set import WORD
 from aotc.ir import Array, DType
 from aotc.kernels.contract import Job, require
 from aotc.kernels.gemm.tiles import GemmTile
-from aotc.kernels.gemm.triples import MIDDLE_SHIFT, SUM_BITS, TRIPLE, chunk_length
+from aotc.kernels.gemm.triples import GAP, TRIPLE, chunk_length
 from aotc.kernels.linear import linear_layer
 from aotc.kernels.linear_tiles import LinearTile
 from aotc.kernels.windows import Indirection, Windows
@@ -126,8 +126,8 @@ def _pack_value(asm: Function, sources: list[Register], index: Register, plane_a
         middle, packed = asm.take("middle"), asm.take("packed")
         asm("ldrsb", middle, at(sources[1], index))
         for source, shift, plane in (
-            (sources[2], MIDDLE_SHIFT, plane_b),
-            (sources[0], SUM_BITS - MIDDLE_SHIFT, plane_a),
+            (sources[2], GAP, plane_b),
+            (sources[0], GAP, plane_a),
         ):
             asm("lsls", middle, middle, shift)
             asm("ldrsb", packed, at(source, index))
@@ -195,12 +195,12 @@ def _separate(asm: Function, index: int, sum_b: Register, accumulates: bool) -> 
         first, middle, last = asm.take("first"), asm.take("middle"), asm.fetch(f"sum_a{index}", "last")
         _sign_extend(asm, first, last)
         asm("subs", last, last, first)
-        asm("lsrs", last, last, SUM_BITS - MIDDLE_SHIFT)
+        asm("lsrs", last, last, GAP)
         asm.move(middle, sum_b)
         asm("subs", last, middle, last)
         _sign_extend(asm, last, last)
         asm("subs", middle, middle, last)
-        asm("asrs", middle, middle, MIDDLE_SHIFT)
+        asm("asrs", middle, middle, GAP)
         for totals, each in zip(_TOTALS, (first, middle, last), strict=True):
             if accumulates:
                 add_slot(asm, each, totals[index])
@@ -208,8 +208,8 @@ def _separate(asm: Function, index: int, sum_b: Register, accumulates: bool) -> 
 
 
 def _sign_extend(asm: Function, result: Register, packed: Register) -> None:
-    asm("lsls", result, packed, 32 - SUM_BITS)
-    asm("asrs", result, result, 32 - SUM_BITS)
+    asm("lsls", result, packed, GAP)
+    asm("asrs", result, result, GAP)
 
 
 def _finish_pixels(asm: Function, form: Form, stream: Register) -> None:

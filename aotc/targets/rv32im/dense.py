@@ -1,10 +1,10 @@
-"""A matrix product with a `mul` for each product: for lone pixels, as dense layers have, and for 16-bit inputs.
+"""Matrix products for lone pixels, as dense layers have, and for 16-bit inputs.
 
 Where the sums may outgrow a word, each chunk of taps carries their upper halves to the frame. The totals saturate.
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
@@ -16,6 +16,7 @@ from aotc.asm.rv32im import RV32IM, ZERO
 from aotc.ir import Array, DType
 from aotc.kernels.code import load_fields
 from aotc.kernels.contract import Job, require
+from aotc.kernels.gemm import quads
 from aotc.kernels.gemm.pixel_list import ENTRY_BYTES, OUT, PATCH, PixelList
 from aotc.kernels.gemm.tiles import GemmTile
 from aotc.kernels.linear_tiles import LinearMicroKernel, LinearTile, WeightFormat
@@ -45,6 +46,8 @@ class _Shape:
 
 
 class PixelProduct(LinearMicroKernel):
+    """A `mul` for each product."""
+
     def __init__(self, job: Job, tile: LinearTile, windows: Windows) -> None:
         super().__init__(job, tile, windows)
         self.value_bytes = self.layer.input.type.dtype.size
@@ -57,11 +60,17 @@ class PixelProduct(LinearMicroKernel):
             require(self.weight_format is not WeightFormat.OFFSET_BYTES, "Wide sums have no weights' zero point.")
             self.chunks = -(-self.rounds * _UNROLLED // _CHUNK)
 
-    def generate(self) -> Routine:
+    @property
+    def shape(self) -> _Shape:
         tile, loops = self.tile, (self.chunks, self.rounds > 0, self.last_taps)
-        return _routine(
-            _Shape(tile.pixels, tile.channels, self.value_bytes, self.weight_format, *loops, self.epilogue.form)
-        )
+        return _Shape(tile.pixels, tile.channels, self.value_bytes, self.weight_format, *loops, self.epilogue.form)
+
+    def generate(self) -> Routine:
+        return _routine(_Writer, self.shape)
+
+    def in_order(self, filters: Array) -> tuple[Array, Array]:
+        """The two runs of columns that a tile's filters have in the stream of bytes, before their shifts."""
+        return stored_weights(self, filters)
 
     def counts(self, pixels: int) -> dict[str, float]:
         tiles = -(-self.filters // self.tile.channels)
@@ -75,16 +84,31 @@ class PixelProduct(LinearMicroKernel):
     def constants(self, filters: Array) -> Array:
         """The header's length is the bytes of a patch in the first chunk, which is the short one."""
         block, (shifts, multipliers) = self.tile.channels, self.epilogue.channel_constants(filters)
-        weights, *columns = (in_tiles(each, block) for each in (*stored_weights(self, filters), shifts))
+        weights, *columns = (in_tiles(each, block) for each in (*self.in_order(filters), shifts))
         bytes_ = side_by_side(packed(weights, self.weight_format), *columns)
         words = pad_to_multiple(np.column_stack([self.layer.folded_bias[filters], multipliers]), block)
         taps = self.rounds * _UNROLLED - max(self.chunks - 1, 0) * _CHUNK
         return self.epilogue.with_header(bytes_, words, taps * self.value_bytes, self.filters)
 
 
+class QuadProduct(PixelProduct):
+    """Three `mul`s for four products. See `aotc.kernels.gemm.quads`."""
+
+    def __init__(self, job: Job, tile: LinearTile, windows: Windows) -> None:
+        super().__init__(job, tile, windows)
+        quads.require_quads(self)
+
+    def generate(self) -> Routine:
+        return _routine(_QuadWriter, self.shape)
+
+    def in_order(self, filters: Array) -> tuple[Array, Array]:
+        weights, lifts = quads.lifted_weights(self)
+        return lifts[filters], weights[filters]
+
+
 @cache
-def _routine(shape: _Shape) -> Routine:
-    return _Writer(shape).write()
+def _routine(writer: type["_Writer"], shape: _Shape) -> Routine:
+    return writer(shape).write()
 
 
 class _Writer:
@@ -106,19 +130,29 @@ class _Writer:
             self.bytes, self.words = open_streams(asm, self.header)
             outs, done = self._listed("out", OUT) if self.is_single else [], asm.label()
             (self.left,) = load_fields(asm, self.header, Header, "filters")
+            self._start_pixels()
             with asm.loop("tiles") as top:
-                sums = [
-                    [asm.load(f"sum{i}{j}", at(self.words, i * self.form.word_bytes)) for j in range(shape.pixels)]
-                    for i in range(shape.block)
-                ]
-                with asm.scope():
-                    self._multiply(sums)
+                sums = self._sums()
                 with asm.running("used"):
                     self._finish(epilogue or EpilogueWriter(asm, self.form, self.header), sums, outs, done)
                 asm("j", top)
             asm.place(done)
             asm.advance(self.pixel, shape.pixels * ENTRY_BYTES)
         return asm.finish()
+
+    def _start_pixels(self) -> None:
+        """Does what all their tiles share."""
+
+    def _sums(self) -> list[list[Register]]:
+        """`[filter][pixel]`, bias included."""
+        asm, shape = self.asm, self.shape
+        sums = [
+            [asm.load(f"sum{i}{j}", at(self.words, i * self.form.word_bytes)) for j in range(shape.pixels)]
+            for i in range(shape.block)
+        ]
+        with asm.scope():
+            self._multiply(sums)
+        return sums
 
     def _listed(self, role: str, field: int) -> list[Register]:
         return [self.asm.load(f"{role}{i}", at(self.pixel, i * ENTRY_BYTES + field)) for i in range(self.shape.pixels)]
@@ -208,6 +242,96 @@ class _Writer:
         asm.advance(self.bytes, block * form.is_per_channel)
 
 
+class _QuadWriter(_Writer):
+    def _start_pixels(self) -> None:
+        asm = self.asm
+        self.mask, self.minus_total = asm.constant("mask", quads.MASK), asm.constant("minus_total", 0)
+        self._each_run(self._subtract_values)
+
+    def _each_run(self, write: Callable[[Register, int], None]) -> None:
+        """`write` gets the patch and a number of taps."""
+        asm = self.asm
+        with asm.scope():
+            (patch,) = self._listed("patch", PATCH)
+            if self.shape.has_loop:
+                end = asm.load("patch_end", at(self.header, Header.offset_of("length")))
+                asm("add", end, end, patch)
+                with asm.until(patch, end, "rounds"):
+                    write(patch, _UNROLLED)
+            write(patch, self.shape.last_taps)
+
+    def _subtract_values(self, patch: Register, taps: int) -> None:
+        values = self.asm.take_many("value", taps)
+        for value in values:
+            self.asm.stream("lb", value, patch)
+        for value in values:
+            self.asm("sub", self.minus_total, self.minus_total, value)
+
+    def _sums(self) -> list[list[Register]]:
+        asm = self.asm
+        self.packed = [asm.take_many(f"sum{i}", quads.PRODUCTS) for i in range(self.shape.block // quads.QUAD)]
+        for sums in self.packed:
+            if self.shape.weights is WeightFormat.OFFSET_BYTES:
+                asm.stream("lw", sums[0], self.bytes)
+            else:
+                asm.set(sums[0], quads.PLAIN_LIFTS)
+            self._scale_word(sums, self.minus_total)
+        self._each_run(self._multiply_taps)
+        lanes = [lane for sums in self.packed for lane in self._separate(*sums)]
+        with asm.scope():
+            biases = asm.take_many("bias", quads.QUAD)
+            for first in range(0, len(lanes), quads.QUAD):
+                for index, bias in enumerate(biases, first):
+                    asm("lw", bias, at(self.words, index * self.form.word_bytes))
+                for lane, bias in zip(lanes[first:], biases, strict=False):
+                    asm("add", lane, lane, bias)
+        return [[lane] for lane in lanes]
+
+    def _multiply_taps(self, patch: Register, taps: int) -> None:
+        asm = self.asm
+        with asm.scope():
+            value, *parts = map(asm.take, ("value", "upper", "odd"))
+            words = asm.take_many("weights", len(self.packed))
+            for _ in range(taps):
+                for word in words:
+                    asm.stream("lw", word, self.bytes)
+                asm.stream("lb", value, patch)
+                for word, sums in zip(words, self.packed, strict=True):
+                    self._scale_word(products := [word, *parts], value)
+                    for total, product in zip(sums, products, strict=True):
+                        asm("add", total, total, product)
+
+    def _scale_word(self, products: Sequence[Register], value: Register) -> None:
+        """The first has the word."""
+        asm, (word, upper, odd) = self.asm, products
+        asm("srli", upper, word, 16)
+        asm("srli", odd, word, 8)
+        asm("and", odd, odd, self.mask)
+        for product in products:
+            asm("mul", product, product, value)
+
+    def _separate(self, whole: Register, upper: Register, odd: Register) -> list[Register]:
+        """Three of the four sums take the registers of the products'."""
+        asm = self.asm
+        asm("slli", first := asm.take("sum"), upper, 16)
+        asm("sub", whole, whole, first)
+        asm("slli", first, odd, 8)
+        self._split(whole, first)
+        asm("sub", odd, odd, whole)
+        asm("srli", odd, odd, 8)
+        self._split(upper, odd)
+        return [first, whole, odd, upper]
+
+    def _split(self, pair: Register, overlap: Register) -> None:
+        """The lower sum replaces what the higher has in its 24 bits, and the higher replaces the pair."""
+        asm = self.asm
+        asm("sub", overlap, pair, overlap)
+        asm("slli", overlap, overlap, 8)
+        asm("srai", overlap, overlap, 8)
+        asm("sub", pair, pair, overlap)
+        asm("srai", pair, pair, 8)
+
+
 _tile = partial(
     GemmTile,
     isa=RV32IM,
@@ -218,4 +342,5 @@ _tile = partial(
 TILES = [
     *(_tile(pixels=pixels, channels=channels, weights=FORMATS) for pixels, channels in ((1, 2), (1, 8), (2, 4))),
     _tile(pixels=3, channels=4),  # which has no register to spare for other weights
+    _tile(generator=QuadProduct, channels=2 * quads.QUAD, weights=quads.FORMATS),
 ]

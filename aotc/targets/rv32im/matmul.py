@@ -8,7 +8,7 @@ from aotc.asm import Function, Register, Routine, at
 from aotc.asm.rv32im import IMMEDIATES, RV32IM
 from aotc.ir import Array
 from aotc.kernels.contract import Job, require
-from aotc.kernels.gemm.triples import MIDDLE_SHIFT, SUM_BITS, TRIPLE
+from aotc.kernels.gemm.triples import GAP, TRIPLE
 from aotc.kernels.matmul.tiles import (
     LISTED_PARAMETERS,
     PARAMETERS,
@@ -171,7 +171,7 @@ class _TripleWriter:
             for _ in range(count):
                 for index in (1, 0, 2):
                     asm.stream("lb", (first, middle, last)[index], rows[index])
-                for word, shift, (offset, total) in zip((first, last), (SUM_BITS, MIDDLE_SHIFT), pairs, strict=True):
+                for word, shift, (offset, total) in zip((first, last), (2 * GAP, GAP), pairs, strict=True):
                     asm("slli", shifted, middle, shift)
                     asm("add", word, word, shifted)
                     asm("add", word, word, offset)
@@ -191,15 +191,15 @@ class _TripleWriter:
     def _apart(self, first: Register, second: Register) -> list[Register]:
         """The three rows' sums. One is in a new register."""
         asm, sum0 = self.asm, self.asm.take("sum0")
-        asm("slli", sum0, first, 32 - SUM_BITS)
-        asm("srai", sum0, sum0, 32 - SUM_BITS)
+        asm("slli", sum0, first, GAP)
+        asm("srai", sum0, sum0, GAP)
         asm("sub", first, first, sum0)
-        asm("srli", first, first, SUM_BITS - MIDDLE_SHIFT)
+        asm("srli", first, first, GAP)
         asm("sub", first, second, first)
-        asm("slli", first, first, 32 - SUM_BITS)
-        asm("srai", first, first, 32 - SUM_BITS)
+        asm("slli", first, first, GAP)
+        asm("srai", first, first, GAP)
         asm("sub", second, second, first)
-        asm("srai", second, second, MIDDLE_SHIFT)
+        asm("srai", second, second, GAP)
         return [sum0, second, first]
 
     def _tile(self, columns: int) -> None:

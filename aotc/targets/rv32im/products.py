@@ -18,13 +18,14 @@ def multiply_accumulate(
     taps: int,
     are_nibbles: bool = False,
     value_sums: Sequence[Register] = (),
+    weight_size: int = 1,
 ) -> None:
     """`sums[i][j] += weight[i] * value[j]` for each tap, and moves the pointers past what it read.
 
     `values` has a pointer for each `j`, and may repeat one. Each value is also added to any `value_sums`.
     No result is used by the very next instruction, which is what loads need, and on some cores multiplications.
     """
-    positions, weight_bytes = Counter[Register](), taps * len(sums) >> are_nibbles
+    positions, weight_bytes = Counter[Register](), taps * len(sums) * weight_size >> are_nibbles
     pending: tuple[Register, Register] | None = None
 
     def load(register: Register, pointer: Register, nbytes: int) -> None:
@@ -43,7 +44,7 @@ def multiply_accumulate(
         products = itertools.cycle(asm.take_many("product", 2))
         for tap, (index, of_weight) in itertools.product(range(taps), enumerate(sums)):
             if not (is_high := are_nibbles and index % 2 == 1):
-                load(byte, weights, 1)
+                load(byte, weights, weight_size)
             for value, pointer in zip(held, values, strict=True) if index == 0 else ():
                 load(value, pointer, value_bytes)
             if tap == index == 0:  # with no addition pending, this is what the first loads can hide behind

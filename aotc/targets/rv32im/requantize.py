@@ -2,7 +2,8 @@
 
 The high word of four times the sum keeps every bit that two roundings look at. One rounding needs only the bit below
 the point, so its sums may fill their word. The low word is computed only to tell a tie, or to give two more bits
-of a sum that is too large to quadruple.
+of a sum that is too large to quadruple. A sum that comes shifted further than it needs can stay so, if the addend has
+the room.
 """
 
 from collections.abc import Iterator
@@ -41,6 +42,16 @@ def _ladder(stairs: Staircase, largest_shift: int) -> Ladder:
     return {Rung.ONCE: whole, Rung.NEARLY_EVEN: quadrupled, Rung.EVEN: whole}
 
 
+def _with_surplus(ladder: Ladder, scale_bits: int) -> Ladder:
+    """The rungs that can keep all the bits of a sum that comes shifted, with the room that the addend then has."""
+    surplus = {Rung.ONCE: scale_bits, Rung.TWICE_UP: scale_bits - 2, Rung.TWICE_AWAY: scale_bits - 2}
+    return {
+        rung: replace(datapath, largest_shift=datapath.largest_shift - surplus[rung])
+        for rung, datapath in ladder.items()
+        if rung in surplus
+    }
+
+
 def _can_borrow_bits(stairs: Staircase) -> bool:
     """Whether the product's bits from 30 up fit a word, with the addend."""
     addend = (abs(2 * stairs.zero_point + 1) + 1) * 2.0**-stairs.exponent
@@ -57,6 +68,13 @@ class Form:
     is_per_channel: bool
     has_fraction: bool  # of the bias, which is added to the prescaled sum
     out_bytes: int
+    scale_bits: int = 0  # by which the sums come shifted
+    surplus: int = 0  # of those, how many are kept beyond the prescale, which saves a shift
+
+    @property
+    def is_lean(self) -> bool:
+        """Whether a channel takes three registers, and a sum at most one more."""
+        return self.rung in (Rung.ONCE, Rung.TWICE_UP, Rung.TWICE_AWAY) and not self.has_fraction and self.surplus > 0
 
     @property
     def word_bytes(self) -> int:
@@ -65,21 +83,25 @@ class Form:
 
 
 class Epilogue:
-    def __init__(self, whole: Staircase) -> None:
+    def __init__(self, whole: Staircase, scale_bits: int = 0) -> None:
         stairs, bits = whole.finer, whole.fraction_bits
         largest_shift = _ROOM_BITS - (8 if stairs.dtype.size == 1 else abs(2 * stairs.zero_point + 1).bit_length())
-        found = first_exact(stairs, _ladder(stairs, largest_shift))
+        ladder = _ladder(stairs, largest_shift)
+        unshifted = first_exact(stairs, _with_surplus(ladder, scale_bits)) if scale_bits and not bits else None
+        found = unshifted or first_exact(stairs, ladder)
         borrows_bits = not found and _can_borrow_bits(stairs)
         if borrows_bits:
             found = first_exact(stairs, {Rung.TWICE_AWAY: Datapath(least_shift=1, largest_shift=largest_shift)})
         found = required(found, "The scaled sums fit a word, and one product gives the layer's results.")
         spare_bits = 0 if found.rung in _NEEDS_ONE_BIT else 2
         self.stairs, self.multiplier = stairs, found.multiplier
-        self.shift = np.where(stairs.mantissa == 0, largest_shift, found.right + spare_bits - 2)
         prescale, has_relu = 0 if borrows_bits else int(found.left[0]) + spare_bits, stairs.low == stairs.zero_point
+        surplus = max(scale_bits - prescale, 0) if unshifted else 0
+        self.shift = np.where(stairs.mantissa == 0, largest_shift, found.right + spare_bits - 2 + surplus)
         require(prescale + bits < 32, "The multipliers are under 2**29.")
         self.fraction = np.broadcast_to(whole.fraction << prescale, self.shift.shape)
-        self.form = Form(found.rung, prescale + bits, has_relu, not whole.is_per_tensor, bits > 0, stairs.dtype.size)
+        layout = not whole.is_per_tensor, bits > 0, stairs.dtype.size
+        self.form = Form(found.rung, prescale + bits, has_relu, *layout, scale_bits, surplus)
 
     def with_header(self, bytes_: Array, words: Array, length: int, filters: int) -> Array:
         scaling = {"multiplier": int(self.multiplier[0]), "shift": int(self.shift[0])}
@@ -143,7 +165,7 @@ class EpilogueWriter:
         if self.form.has_fraction:
             self.fraction = asm.load("fraction", at(multiplier.base, cast(int, multiplier.offset) + 4))
         asm("sll", self.addend, self.half_steps, self.shift)
-        asm.advance(self.addend, _NUDGES.get(self.form.rung, 0))
+        asm.advance(self.addend, _NUDGES.get(self.form.rung, 0) << self.form.surplus)
         if self.form.rung is Rung.DOUBLE:
             self.step = asm.constant("step", left := self.form.prescale - 2)
             asm("sltu", self.step, self.step, self.shift, note="whether this channel rounds twice")
@@ -155,8 +177,8 @@ class EpilogueWriter:
     def _scale(self, total: Register) -> None:
         asm, rung = self.asm, self.form.rung
         with asm.scope():
-            if self.form.prescale:
-                asm("slli", total, total, self.form.prescale)
+            if shift := self.form.prescale + self.form.surplus - self.form.scale_bits:
+                asm("slli" if shift > 0 else "srai", total, total, abs(shift))
             if self.form.has_fraction:
                 asm("add", total, total, self.fraction)
             if rounds_away := rung in (Rung.TWICE_AWAY, Rung.DOUBLE) and not self.form.has_relu:
@@ -164,7 +186,7 @@ class EpilogueWriter:
                 if rung is Rung.DOUBLE:
                     asm("mul", sign, sign, self.step)
                 else:
-                    asm("slli", sign, sign, 1)
+                    asm("slli", sign, sign, 1 + self.form.surplus)
             if rung is Rung.EVEN:
                 asm("mul", is_inexact := asm.take("is_inexact"), total, self.multiplier)
                 asm("sltu", is_inexact, ZERO, is_inexact)

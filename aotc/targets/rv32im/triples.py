@@ -1,6 +1,7 @@
 """A matrix product that spreads three pixels over two words, so that two `mul`s give three products.
 
-See `aotc.kernels.gemm.triples`. Each sum starts from a lift that keeps it positive, so masks take the words apart.
+See `aotc.kernels.gemm.triples`. Where the sums fit their lanes with the bias, they start from it and are requantized
+*directly*, as they come apart. Otherwise each chunk's are stored, and a loop over the filters adds them up.
 """
 
 import itertools
@@ -16,17 +17,17 @@ from aotc.ir import Array, DType
 from aotc.kernels.contract import Job, require
 from aotc.kernels.gemm.pixel_list import ENTRY_BYTES, OUT, PATCH, PixelList
 from aotc.kernels.gemm.tiles import GemmTile
-from aotc.kernels.gemm.triples import MIDDLE_SHIFT, SUM_BITS, TRIPLE, chunk_length
-from aotc.kernels.linear_tiles import LinearMicroKernel, LinearTile, WeightFormat
+from aotc.kernels.gemm.triples import GAP, SUM_BITS, TRIPLE, chunk_length
+from aotc.kernels.linear_tiles import LinearMicroKernel, LinearTile, WeightFormat, staircase_in_int32
 from aotc.kernels.packing import in_tiles, pad_to_multiple
 from aotc.kernels.windows import Windows
+from aotc.targets.rv32im.lanes import separate, spread
 from aotc.targets.rv32im.mover import MOVER
 from aotc.targets.rv32im.products import multiply_accumulate
-from aotc.targets.rv32im.requantize import ACTIVATIONS, EpilogueWriter, Form, epilogue_of, limit
+from aotc.targets.rv32im.requantize import ACTIVATIONS, Epilogue, EpilogueWriter, Form, epilogue_of, limit
 from aotc.targets.rv32im.streams import Header, open_streams
 from aotc.targets.rv32im.weights import FORMATS, packed, side_by_side, stored_weights
 
-_LIFT = 1 << SUM_BITS - 1  # added to each sum of a chunk, so that it is not negative
 _TRIPLE_BYTES = 8
 _UNROLLED = 4
 _AMPLE_WORKSPACE_BYTES = 6 << 10
@@ -42,17 +43,22 @@ class _Shape:
     form: Form
 
 
+def _direct_epilogue(job: Job) -> Epilogue:
+    return Epilogue(job.shared(staircase_in_int32), scale_bits=GAP)
+
+
 class TripleProduct(LinearMicroKernel):
     """Where fewer pixels are left than its tile has, it takes one triple."""
 
     def __init__(self, job: Job, tile: LinearTile, windows: Windows) -> None:
         super().__init__(job, tile, windows)
         require(self.layer.input.type.dtype is DType.INT8 and self.stairs.fits_int32, "Bytes give sums of 32 bits.")
-        self.triples, self.epilogue = tile.pixels // TRIPLE, job.shared(epilogue_of)
+        is_direct = self.filters % tile.channels == 0 and self.stairs.reach().max() < 1 << SUM_BITS - 1
+        self.triples, self.epilogue = tile.pixels // TRIPLE, job.shared(_direct_epilogue if is_direct else epilogue_of)
         self.taps = self.layer.patch_length + -self.layer.patch_length % _UNROLLED
-        self.chunk = chunk_length(self.matrix, _UNROLLED)
+        self.chunk = self.taps if is_direct else chunk_length(self.matrix, _UNROLLED)
         self.chunks = -(-self.taps // self.chunk)
-        results = tile.channels + (self.weight_format is WeightFormat.OFFSET_BYTES)
+        results = tile.channels * (not is_direct) + (self.weight_format is WeightFormat.OFFSET_BYTES)
         self.workspace_bytes = self.triples * _TRIPLE_BYTES * (self.taps + self.chunks * results)
         require(self.triples == 1 or self.workspace_bytes <= _AMPLE_WORKSPACE_BYTES, "The packed patches are small.")
 
@@ -80,8 +86,7 @@ class TripleProduct(LinearMicroKernel):
         chunks = np.split(weights, range(self.chunk, self.taps, self.chunk), axis=1)
         taps = in_tiles(np.column_stack([part for chunk in chunks for part in (chunk, offsets)]), block)
         bytes_ = side_by_side(packed(taps, self.weight_format), in_tiles(shifts, block))
-        bias = self.layer.folded_bias[filters].astype(np.int64) - self.chunks * _LIFT
-        words = np.column_stack([bias, multipliers])
+        words = np.column_stack([self.layer.folded_bias[filters], multipliers])
         return self.epilogue.with_header(bytes_, words, self.layer.patch_length, self.filters)
 
 
@@ -133,8 +138,11 @@ class _Tile:
             asm.release(header)
             asm.store(ZERO, asm.slot("channel"))
             with asm.loop("blocks") as top:
-                self._multiply()
-                asm("bnez", self._finish(), top)
+                if self.shape.form.scale_bits:
+                    asm("bne", *self._finish_directly(self._multiply_directly()), top)
+                else:
+                    self._multiply()
+                    asm("bnez", self._finish(), top)
             pixel = asm.fetch("pixel")
             asm.advance(pixel, self.pixels * ENTRY_BYTES)
             asm.store(pixel, asm.slot("pixel"))
@@ -166,14 +174,13 @@ class _Tile:
 
     def _pack_taps(self, patches: Sequence[Register], to: Register, taps: int) -> None:
         asm = self.asm
-        a, b, c, shifted = map(asm.take, ("a", "b", "c", "shifted"))
+        values = asm.take_many("value", TRIPLE)
         for tap, triple in itertools.product(range(taps), range(self.pixels // TRIPLE)):
-            for index, value in ((1, b), (0, a), (2, c)):
-                asm("lb", value, at(patches[TRIPLE * triple + index], tap))
-            for half, (value, shift) in enumerate(((a, SUM_BITS), (c, MIDDLE_SHIFT))):
-                asm("slli", shifted, b, shift)
-                asm("add", value, value, shifted)
-                asm("sw", value, at(to, tap * self.tap_bytes + triple * _TRIPLE_BYTES + 4 * half))
+            for index in (2, 0, 1):
+                asm("lb", values[index], at(patches[TRIPLE * triple + index], tap))
+            spread(asm, values[:-1], values, GAP)
+            for half, word in enumerate(values[:-1]):
+                asm("sw", word, at(to, tap * self.tap_bytes + triple * _TRIPLE_BYTES + 4 * half))
         for patch in patches:
             asm.advance(patch, taps)
         asm.advance(to, taps * self.tap_bytes)
@@ -218,15 +225,59 @@ class _Tile:
             self.words = self.asm.fetch("words")
 
     def _multiply_chunk(self, taps: Register, stop: Register, results: Register) -> None:
-        asm, block, are_nibbles = self.asm, self.shape.block, self.shape.weights is WeightFormat.NIBBLES
-        lifts = (_LIFT, _LIFT + (_LIFT << MIDDLE_SHIFT)) * (self.pixels // TRIPLE)
-        sums = [[asm.constant(f"sum{i}{j}", lift) for j, lift in enumerate(lifts)] for i in range(block)]
-        with asm.until(taps, stop, "rounds"):
-            multiply_accumulate(asm, sums, self.bytes, [taps] * len(lifts), 4, _UNROLLED, are_nibbles)
-        if self.has_offsets:
-            multiply_accumulate(asm, sums, self.bytes, [results] * len(lifts), 4, 1)
+        asm, words = self.asm, range(self.tap_bytes // 4)
+        sums = [[asm.constant(f"sum{i}{j}", 0) for j in words] for i in range(self.shape.block)]
+        self._accumulate(sums, taps, stop, results)
         for index, total in enumerate(itertools.chain(*sums)):
             asm("sw", total, at(results, 4 * index))
+
+    def _accumulate(self, sums: Sequence[Sequence[Register]], taps: Register, stop: Register, rest: Register) -> None:
+        """`rest` points to the tap for the weights' zero points, and moves past it."""
+        asm, words, are_nibbles = self.asm, len(sums[0]), self.shape.weights is WeightFormat.NIBBLES
+        with asm.until(taps, stop, "rounds"):
+            multiply_accumulate(asm, sums, self.bytes, [taps] * words, 4, _UNROLLED, are_nibbles)
+        if self.has_offsets:
+            multiply_accumulate(asm, sums, self.bytes, [rest] * words, 4, 1)
+
+    def _multiply_directly(self) -> list[list[Register]]:
+        asm, shape = self.asm, self.shape
+        sums = [asm.take_many(f"sum{i}", self.tap_bytes // 4) for i in range(shape.block)]
+        with asm.scope():
+            for index, of_filter in enumerate(sums):
+                asm("lw", of_filter[-1], at(self.words, index * shape.form.word_bytes))
+            ones = [asm.constant("spread_ones", 1 + (1 << shift)) for shift in (2 * GAP, GAP)]
+            for of_filter in sums:
+                for total, one in zip(of_filter, itertools.cycle(ones)):
+                    asm("mul", total, of_filter[-1], one)
+        self._each_chunk(partial(self._accumulate, sums))
+        return sums
+
+    def _finish_directly(self, sums: Sequence[Sequence[Register]]) -> tuple[Register, Register]:
+        """Gives the filters that are done, and how many there are. The last sums wait in the frame, for room."""
+        asm, form = self.asm, self.shape.form
+        waiting = list(itertools.chain(*sums))[-(self.pixels - 2) * (1 if form.is_lean else 2) :]
+        asm.spill(*waiting)
+        with asm.scope():
+            header, channel = asm.fetch("constants", "header"), asm.fetch("channel")
+            outs, writer = self._listed("out", OUT), EpilogueWriter(asm, form, header)
+            for _, out in itertools.product(range(form.out_bytes), outs):
+                asm("add", out, out, channel)
+            asm.release(header, channel)
+            for index, of_filter in enumerate(sums):
+                words = [asm.fetch(each.role) if each in waiting else each for each in of_filter]
+                with writer.channel(at(self.words, index * form.word_bytes + 4), at(self.bytes, index)):
+                    for triple in range(self.pixels // TRIPLE):
+                        lanes = separate(asm, words[2 * triple : 2 * triple + 2], GAP)
+                        for lane, out in zip(lanes, outs[TRIPLE * triple :], strict=False):
+                            writer.store(lane, at(out, index * form.out_bytes))
+                            asm.release(lane)
+        filters, channel = asm.fetch("constants", "filters"), asm.fetch("channel")
+        asm("lw", filters, at(filters, Header.offset_of("filters")))
+        asm.advance(channel, len(sums))
+        asm.save(channel)
+        asm.advance(self.words, len(sums) * form.word_bytes)
+        asm.advance(self.bytes, len(sums) * form.is_per_channel)
+        return channel, filters
 
     def _finish(self) -> Register:
         """Gives the number of filters that are left."""
@@ -247,9 +298,8 @@ class _Tile:
             asm("slli", stop, stop, 1)
         asm("add", stop, stop, outs[0])
         asm.release(channel, header)
-        mask = asm.constant("mask", (1 << SUM_BITS) - 1)
         with asm.until(outs[0], stop, "filters"):
-            totals = self._totals(results, mask)
+            totals = self._totals(results)
             with writer.channel(at(self.words, 4), at(self.bytes)):
                 for total, out in zip(totals, outs, strict=True):
                     writer.store(total, at(out))
@@ -259,41 +309,32 @@ class _Tile:
             asm.advance(self.bytes, self.shape.form.is_per_channel)
         return left
 
-    def _totals(self, results: Register, mask: Register) -> list[Register]:
+    def _totals(self, results: Register) -> list[Register]:
         """Of one filter, bias included."""
         asm, chunks = self.asm, self.shape.chunks
         totals = asm.take_many("total", self.pixels)
         with asm.scope():
             bias = asm.load("bias", at(self.words))
             if chunks == 1:
-                self._add_chunk(totals, [bias] * self.pixels, results, mask)
+                self._add_chunk(totals, [bias] * self.pixels, results)
                 return totals
             for total in totals:
                 asm.move(total, bias)
             asm.release(bias)
             with asm.repeated(chunks):
-                self._add_chunk(totals, totals, results, mask)
+                self._add_chunk(totals, totals, results)
                 asm.advance(results, self.chunk_bytes)
         asm.advance(results, -chunks * self.chunk_bytes)
         return totals
 
-    def _add_chunk(
-        self, totals: Sequence[Register], bases: Sequence[Register], results: Register, mask: Register
-    ) -> None:
+    def _add_chunk(self, totals: Sequence[Register], bases: Sequence[Register], results: Register) -> None:
         asm = self.asm
         for first in range(0, self.pixels, TRIPLE):
             with asm.scope():
-                offset, a = first // TRIPLE * _TRIPLE_BYTES, asm.take("a")
-                c, b = asm.load("first_word", at(results, offset)), asm.load("second_word", at(results, offset + 4))
-                asm("and", a, c, mask)
-                asm("srli", c, c, SUM_BITS, note="the low bits of b")
-                asm("slli", c, c, MIDDLE_SHIFT)
-                asm("sub", c, b, c)
-                asm("and", c, c, mask, note="c")
-                asm("sub", b, b, c)
-                asm("srli", b, b, MIDDLE_SHIFT, note="b")
-                for index, value in enumerate((a, b, c), first):
-                    asm("add", totals[index], bases[index], value)
+                words = [asm.load("word", at(results, first // TRIPLE * _TRIPLE_BYTES + 4 * half)) for half in range(2)]
+                for index, lane in enumerate(separate(asm, words, GAP), first):
+                    asm("srai", lane, lane, GAP)
+                    asm("add", totals[index], bases[index], lane)
 
 
 _tile = partial(

@@ -20,8 +20,9 @@ from tests.support.kernel_tester import check_kernels
 from tests.support.running import run_emitted
 
 TARGET = "rv32imc"
-DENSE, DEPTHWISE = kernels_of(dense), kernels_of(depthwise)
-BYTE_GEMM = kernels_of(triples) + DENSE[:2]
+DENSE = kernels_of(dense)[:-1]
+DEPTHWISE = kernels_of(depthwise)
+BYTE_GEMM = [*kernels_of(triples), *DENSE[:2]]
 
 
 def test_matrix_kernels_equal_the_reference():
