@@ -53,6 +53,8 @@ def _decode(path: Path, rate: int | None) -> tuple[Array, int]:
             lengths = re.search(r"^data : (\d+) \(should be (\d+)\)", sound.extra_info, re.MULTILINE)
             if lengths and int(lengths[2]) < int(lengths[1]) < _UNKNOWN_LENGTH:
                 raise InputError(f"It ends after {int(lengths[2]):,} of its {int(lengths[1]):,} bytes. Copy it again.")
+            if re.search(r"lacks an end-of-stream bit.*Junk after the last page", sound.extra_info, re.DOTALL):
+                raise InputError("It ends in the middle of a page. Copy it again.")
             return sound.read(sound.frames, dtype="float32", always_2d=True), sound.samplerate
     except soundfile.LibsndfileError as error:
         cause = error.error_string.rstrip(".")

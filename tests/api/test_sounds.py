@@ -131,6 +131,21 @@ def test_a_model_of_features_is_not_given_samples(tmp_path, model):
         heard(write(tmp_path / "x.wav", tone()), model)
 
 
+def test_frames_are_not_cut_by_a_guess_at_their_step(tmp_path):
+    front = b.model(b.apply_window(b.input("x", (1, 480), "int16"), np.ones(480, np.int16), shift=0))
+    with pytest.raises(InputError, match="how far its frames overlap"):
+        heard(write(tmp_path / "x.wav", tone()), front)
+
+
+@pytest.mark.parametrize("suffix", ["flac", "ogg"])
+def test_half_a_compressed_file_is_refused(tmp_path, suffix):
+    path = write(tmp_path / f"x.{suffix}", np.random.default_rng(0).normal(0, 0.1, 4 * RATE))
+    assert len(heard(path)[0]) == 40
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(InputError, match="again"):
+        heard(path)
+
+
 def test_rates_that_disagree_are_refused(tmp_path):
     write(tmp_path / "a.wav", tone())
     write(tmp_path / "b.wav", tone(8000), 8000)

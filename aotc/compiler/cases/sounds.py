@@ -8,6 +8,8 @@ import numpy as np
 from aotc.data.values import stored_values
 from aotc.errors import InputError
 from aotc.ir import Array, DType, Graph, Tensor, TensorType
+from aotc.ops.signal.framing import Frame
+from aotc.ops.signal.window import ApplyWindow
 from aotc.passes.boundary.conversions import stored_forms
 from aotc.problems import Warn
 
@@ -29,8 +31,13 @@ class SoundInput:
         if not (is_one_channel and full_scale and (graph.states or x.type.elements >= _SHORTEST_CLIP)):
             raise InputError(
                 f"The input {x.name!r} is {x.type}, which is not one channel of sound. If the model takes features, "
-                "add its front end with --features. Otherwise, such as for frames that overlap, prepare the sound as "
-                "you did for training, and save the array with numpy.save."
+                "add its front end with --features. Otherwise prepare the sound as you did for training, "
+                "and save the array with numpy.save."
+            )
+        if _takes_one_frame(graph):
+            raise InputError(
+                f"The input {x.name!r} is one frame, and the model does not say how far its frames overlap. "
+                "Use a built-in front end, or cut the sound into frames and save them with numpy.save."
             )
         if x.type.quant or x.type.dtype is DType.FLOAT32:
             note(f"{x.name!r} gets samples from -{full_scale:,} to {full_scale:,}. For features, add --features.")
@@ -42,6 +49,12 @@ class SoundInput:
         if self.tensor.type.dtype is DType.INT16 and not self.tensor.type.quant:
             return np.asarray(np.rint(real).clip(*DType.INT16.limits), np.int16)
         return stored_values(real, self.tensor)[0]
+
+
+def _takes_one_frame(graph: Graph) -> bool:
+    """As TFLite Micro's audio preprocessor does, which leaves the framing to its caller."""
+    windowed = (node.inputs[0].shape[-1] for node in graph.nodes if type(node.op) is ApplyWindow)
+    return graph.inputs[0].type.elements in windowed and not any(type(node.op) is Frame for node in graph.nodes)
 
 
 def _full_scale(x: TensorType) -> int | None:
