@@ -142,7 +142,7 @@ def test_project_names_its_models(model):
 
 def test_boards_says_how_each_was_tested():
     lines = aotc_command("boards").stdout.splitlines()
-    assert "not built" in next(line for line in lines if line.startswith("pico"))
+    assert "not linked" in next(line for line in lines if line.startswith("esp32-c3"))
 
 
 def emulators_under(directory):
