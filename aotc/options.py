@@ -22,7 +22,7 @@ _KINDS = {
     float | None: "a number",
     int | str | None: "a size",
 }
-_LEAST_HERTZ, _MOST_HERTZ = 100, 1_000_000
+_MOST_HERTZ = 1_000_000
 _MOST_DECIBELS = 120  # about what float32 itself keeps
 # NAME.h goes on the include path, where it would hide a standard header.
 _RESERVED_NAMES = re.compile(
@@ -131,7 +131,7 @@ class Options:
                 raise InputError(f"The section name {section!r} may hold only letters, digits, dots and underscores.")
         for limit in (self.ram_limit, self.flash_limit, self.fetch_weights):
             parse_bytes(limit)
-        if self.sample_rate is not None and not _LEAST_HERTZ <= self.sample_rate <= _MOST_HERTZ:
+        if self.sample_rate is not None and not 1 <= self.sample_rate <= _MOST_HERTZ:
             raise InputError(f"--sample-rate takes samples in a second, such as 16000, not {self.sample_rate}.")
         if self.hop is not None and self.hop < 1:
             raise InputError(f"--hop takes the number of new rows in a run, which is at least 1, not {self.hop}.")
