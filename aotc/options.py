@@ -135,8 +135,6 @@ class Options:
             raise InputError(f"--sample-rate takes samples in a second, such as 16000, not {self.sample_rate}.")
         if self.hop is not None and self.hop < 1:
             raise InputError(f"--hop takes the number of new rows in a run, which is at least 1, not {self.hop}.")
-        if self.hop is None and self.hop_axis is not None:
-            raise InputError("--hop-axis says where a window slides. Add --hop, with the number of new rows in a run.")
         if self.min_snr is not None and not 0 <= self.min_snr <= _MOST_DECIBELS:
             raise InputError(f"--min-snr takes from 0 to {_MOST_DECIBELS} decibels, such as 30, not {self.min_snr:g}.")
 

@@ -61,6 +61,8 @@ def import_fully(
     precisions, data = _parsed(options.precision, _precision), options.calibrate or None if data is None else data
     if data is None and (precisions or options.min_snr is not None):
         raise InputError("--precision and --min-snr say how to quantize. Add --calibrate, with typical inputs.")
+    if options.hop is None and options.hop_axis is not None:
+        raise InputError("--hop-axis says where a window slides. Add --hop, with the number of new rows in a run.")
     camera = frame_format(options), frame_size(options)
     load_plugins(options.plugin)
     notes, account = list[str](), None
