@@ -84,8 +84,8 @@ class Options:
     optimize: str = _option(Group.MEMORY, f"What matters most: {', '.join(GOALS)}.", "GOAL", GOALS[0])
     ram_limit: int | str | None = _option(Group.MEMORY, "The most for arena, state and stack, such as 24K.", "BYTES")
     flash_limit: int | str | None = _option(Group.MEMORY, "The most for constants and code, such as 128K.", "BYTES")
-    arenas: int | str | None = _option(
-        Group.MEMORY, "Two arenas, the fast one first: dtcm,ram or ram=24K,psram, or without a board 24K.", "FAST,SLOW"
+    arenas: tuple[str, ...] = _repeatable(
+        "Two arenas, the fast one first: dtcm,ram or ram=24K,psram, or without a board 24K.", "FAST,SLOW", Group.MEMORY
     )
     fetch_weights: int | str | None = _option(
         Group.MEMORY, "Read weights only through NAME_fetch, about so many at a time, such as 8K.", "BYTES"

@@ -33,7 +33,7 @@ def places_of(options: Options, board: Board | None) -> Places:
     if memory and not memory.mapped:
         share_bytes = share_bytes or _USUAL_SHARE_BYTES
     is_external = bool(memory and not memory.is_volatile) if board else bool(share_bytes and options.weights_section)
-    arenas, fast_ram = ((), None) if options.arenas is None else _arenas(str(options.arenas), board)
+    arenas, fast_ram = _arenas(",".join(options.arenas), board) if options.arenas else ((), None)
     return Places(arenas, fast_ram, share_bytes, weights, kernels, is_external)
 
 

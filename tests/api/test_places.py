@@ -79,7 +79,7 @@ def homes(elf, board, pattern):
 
 @pytest.mark.parametrize(
     ("machine", "options"),
-    [("mps2-an386", {"arenas": "tcm=1K,ram"}), ("virt", {"arenas": "ram=1K,psram", "stream_input": True})],
+    [("mps2-an386", {"arenas": ["tcm=1K", "ram"]}), ("virt", {"arenas": "ram=1K,psram", "stream_input": True})],
 )
 def test_a_model_verifies_from_two_rams(tmp_path, machine, options):
     options = Options(board=board_file(tmp_path, machine), **options)
