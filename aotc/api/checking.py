@@ -109,11 +109,13 @@ def _measured(built: Build, verification: Verification, profile: Profile) -> Mea
 
 def _linked_sizes(built: Build) -> tuple[int, int]:
     """Of the user's image, or else of aotc's for the board itself, even if an emulator stood in for that."""
-    board = board_of(built.options)
+    board, firmware = board_of(built.options), firmware_of(built)
+    used = firmware.model.memories_on(board)
+    needs_driver = not board.all_memories[built.settings.places.weights_memory].mapped
     with scratch_directory() as work:
-        linkable = board if board.is_bare_metal and board.port else stand_in_for(board)
-        image = Image.read(Path(built.options.elf or connect.build(firmware_of(built), linkable, work)[0]))
-    return image.flash_bytes, image.ram_bytes
+        linkable = board if board.is_bare_metal and board.port and not needs_driver else stand_in_for(board, used)
+        image = Image.read(Path(built.options.elf or connect.build(firmware, linkable, work)[0]))
+    return image.flash_bytes - firmware.external_bytes, image.ram_bytes
 
 
 def _failures(

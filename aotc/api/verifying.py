@@ -65,7 +65,7 @@ class Verification:
     count: int | None  # for one inference, as the mean over the cases
     counter: str | None  # the unit of `count`
     stack_bytes: int | None
-    flash_bytes: int | None  # of the whole image, the agent included
+    flash_bytes: int | None  # of the whole image, the agent included and external weights left out
     ram_bytes: int | None  # likewise, with the stack that the model used
     accuracy: float | None
     notes: tuple[str, ...]
@@ -198,7 +198,7 @@ def verify_build(
         count=_mean_count(reports, setup),
         counter=setup.counter or None,
         stack_bytes=stack_bytes or None,
-        flash_bytes=setup.image.flash_bytes if setup.image else None,
+        flash_bytes=setup.image.flash_bytes - built.signature.memory.external if setup.image else None,
         ram_bytes=setup.image.ram_bytes + stack_bytes if setup.image else None,
         accuracy=None if labels is None or mismatch else accuracy(labels, cases.examples, scores, built.graph),
         notes=(

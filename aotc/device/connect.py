@@ -82,7 +82,7 @@ def _emulate(firmware: Firmware, board: Board, rig: Rig, work: Path, stack: Exit
         if rig.elf:
             raise InputError(f"QEMU has no {board.name}, so {rig.elf} needs the real board. Give its --port.")
         notes = (f"QEMU has no {board.name}, so only its core was emulated. Give --port to use the board itself.",)
-        board = stand_in_for(board)
+        board = stand_in_for(board, firmware.model.memories_on(board))
     if firmware.slot and not board.flash.holds(firmware.slot):
         lack = f"QEMU's {board.name} has no flash at {firmware.slot.origin:#x}"
         if not (target.unicorn and unicorn.is_installed()):
@@ -107,7 +107,7 @@ def _emulate(firmware: Firmware, board: Board, rig: Rig, work: Path, stack: Exit
 def _in_unicorn(
     firmware: Firmware, asked_for: Board, rig: Rig, work: Path, stack: ExitStack, notes: tuple[str, ...]
 ) -> tuple[Link, Setup]:
-    board = unicorn.with_mailbox(stand_in_for(asked_for))
+    board = unicorn.with_mailbox(stand_in_for(asked_for, firmware.model.memories_on(asked_for)))
     image, compiler = _image(firmware, board, rig, work)
     setup = Setup(f"{board.target.name} in the unicorn emulator", compiler, image, notes=notes)
     return stack.enter_context(unicorn.unicorn_link(board, image)), setup

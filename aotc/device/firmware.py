@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from aotc.device.model import Interface
@@ -81,7 +81,7 @@ def port_files(board: Board, sdk: Sdk | None = None) -> dict[str, str]:
 def build_agent_firmware(sources: Path, contents: Contents, board: Board, toolchain: Toolchain, work: Path) -> Path:
     """Builds the model in `sources` into firmware that only serves the agent."""
     files = (
-        agent_files([_within(board, each) for each in contents.models])
+        agent_files(contents.models)
         | port_files(board)
         | fetch_files(board, contents)
         | {"main.c": render("agent/main.c", bare_metal=board.is_bare_metal)}
@@ -92,12 +92,6 @@ def build_agent_firmware(sources: Path, contents: Contents, board: Board, toolch
         return toolchain.link([*support, *objects], work / "firmware.exe", [f"-I{work}", "-iquote", str(sources)])
     flags = ["-iquote", str(sources), "-DAOTC_PORT_MAY_SLEEP"]
     return link_image(board, toolchain, objects, support, work, flags, contents)
-
-
-def _within(board: Board, model: Interface) -> Interface:
-    """A board that stands in for another keeps in its main RAM any arena for which it has no other."""
-    sections = {memory.sections.arena for memory in board.memories.values()}
-    return replace(model, arenas=tuple(x if x.section in sections else x._replace(section=None) for x in model.arenas))
 
 
 def link_image(

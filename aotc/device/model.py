@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from aotc.targets.boards import Board
 from aotc.targets.memories import Region, Sections
 from aotc.targets.places import MAIN_RAM, ArenaHome
 
@@ -49,6 +50,11 @@ class Interface:
     @property
     def other_arena_macro(self) -> str:
         return self._arena_macro(self.other_arena)
+
+    def memories_on(self, board: Board) -> set[str]:
+        """The names of those that hold any of it."""
+        homes = {board.home_of(self.sections.code, "code"), board.home_of(self.sections.constants, "constants")}
+        return homes | {each.memory for each in self.arenas}
 
     def _arena_macro(self, arena: ArenaHome | None) -> str:
         return f"{self.macro}_{arena.role.upper()}_ARENA_BYTES" if arena else f"{self.macro}_ARENA_BYTES"

@@ -116,7 +116,7 @@ def test_a_project_places_every_section(tmp_path):
     board = board_file(tmp_path, "virt")
     by_model = {
         "one": Options(board=board, weights_section=".qspi.one", kernels_section=".roomy", arenas="roomy=1K,ram"),
-        "two": Options(board=board, weights_section=".lost", kernels_section=".astray"),
+        "two": Options(board=board, weights_section=".psram", kernels_section=".astray"),
     }
     project = aotc.project([(name, MODEL) for name in by_model], tmp_path / "p", format="make", by_model=by_model)
     assert [note[:4] for note in project.notes if "counts as internal flash" in note] == ["two:"] * 2

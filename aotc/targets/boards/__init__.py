@@ -1,6 +1,7 @@
 """Boards: a core, a memory map and a serial port. Each is a TOML file, beside this module or the user's own."""
 
 import re
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 from pathlib import Path
@@ -12,6 +13,7 @@ from aotc.targets.memories import Kind, Memory, Region
 
 _FORMAT_VERSION = 2
 _ORDINARY_SECTION = re.compile(r"\.(text|rodata|data)(\.|$)")
+_GUESTS_SHARE, _GUEST_ALIGNMENT = 5 / 8, 4096  # of a stand-in's flash or RAM, for a board's other memories
 _SHIPPED = Path(__file__).resolve().parent
 
 
@@ -140,11 +142,24 @@ def stand_in(target: Target) -> Board:
     return replace(find_board(target.stand_in), target=target)
 
 
-def stand_in_for(board: Board) -> Board:
-    """An emulated board whose flash and RAM take the same sections as this one's, and have the same waits."""
-    emulated = stand_in(board.target)
-    flash = replace(board.flash, origin=emulated.flash.origin, bytes=emulated.flash.bytes)
-    return replace(emulated, flash=flash, ram=replace(board.ram, origin=emulated.ram.origin, bytes=emulated.ram.bytes))
+def stand_in_for(board: Board, used: Container[str] = ()) -> Board:
+    """An emulated board whose memories take the same sections as this one's, and have the same waits.
+
+    Of its other memories, those that are `used` are cut from the end of the emulated flash or RAM, and are mapped.
+    """
+    emulated, others = stand_in(board.target), dict[str, Memory]()
+
+    def remainder(own: Memory, host: Memory, is_volatile: bool) -> Memory:
+        guests = {name: x for name, x in board.memories.items() if name in used and x.is_volatile == is_volatile}
+        end = host.end
+        for name, guest in guests.items():
+            nbytes = min(guest.bytes, int(_GUESTS_SHARE * host.bytes / len(guests)))
+            end -= nbytes + -nbytes % _GUEST_ALIGNMENT
+            others[name] = replace(guest, origin=end, bytes=nbytes, mapped=True, persistent=not is_volatile)
+        return replace(own, origin=host.origin, bytes=end - host.origin)
+
+    flash, ram = remainder(board.flash, emulated.flash, False), remainder(board.ram, emulated.ram, True)
+    return replace(emulated, flash=flash, ram=ram, memories=others)
 
 
 def _shipped_files() -> dict[str, Path]:
