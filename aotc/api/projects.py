@@ -10,7 +10,6 @@ from aotc.api.devices import board_of, interface_of, require_fit
 from aotc.compiler.generated import write_generated
 from aotc.compiler.pipeline import Model, build
 from aotc.device.project import project_files
-from aotc.device.sdks import formats_of
 from aotc.encoding import decode
 from aotc.errors import InputError
 from aotc.formats import ProjectFormat, find_format
@@ -25,7 +24,6 @@ class Project:
     arena_bytes: int  # shared by them all
     kept: tuple[Path, ...]  # the user's own files, which aotc would otherwise have changed
     notes: tuple[str, ...]
-    format: str = ProjectFormat.PLATFORMIO
 
 
 def project(
@@ -33,22 +31,20 @@ def project(
     output: Path | str,
     options: Options | None = None,
     *,
-    format: str | None = None,
+    format: str = ProjectFormat.PLATFORMIO,
     by_model: Mapping[str, Options] | None = None,
     **overrides: Any,
 ) -> Project:
     """A model can be given as (name, model). Otherwise a lone one takes the option `name`, and others their file's.
 
     `by_model` has options for the models of those names, in place of `options`.
-    `format` is by default PlatformIO's, or that of the board's SDK if PlatformIO does not build it.
     """
-    shared = options or Options()
+    shared, layout = options or Options(), find_format(ProjectFormat, format)
     named = _named(models, shared.updated(overrides))
     own = [(by_model or {}).get(name, shared).updated({**overrides, "name": name}) for name, _ in named]
     if len({(each.board, each.target, each.cflags) for each in own}) > 1:
         raise InputError("The models of a project share one image, so give them one board or target, and one cflags.")
     options, board = own[0], board_of(own[0])
-    layout = formats_of(board)[0] if format is None else find_format(ProjectFormat, format)
     builds = [build(model, each) for (_, model), each in zip(named, own, strict=True)]
     require_fit(board, builds, extra_ram=sum(built.signature.memory.state for built in builds))
     sources: dict[str, str] = {}
@@ -68,7 +64,6 @@ def project(
         max(built.signature.memory.arena for built in builds),
         kept=written.kept,
         notes=(*notes, *written.notes),
-        format=layout,
     )
 
 

@@ -25,9 +25,7 @@ def command(
         list[str] | None,
         typer.Argument(metavar="MODEL", help="A file, NAME=FILE, or a name in aotc.toml. Default: all of those."),
     ] = None,
-    format: Annotated[
-        ProjectFormat | None, typer.Option(help="The build system. Default: platformio, or else the board's SDK.")
-    ] = None,
+    format: Annotated[ProjectFormat, typer.Option(help="The build system.")] = ProjectFormat.PLATFORMIO,
     as_json: JsonFlag = False,
 ) -> None:
     """Generate a firmware project that builds, flashes and answers `aotc verify`.
@@ -47,7 +45,7 @@ def command(
     if as_json:
         say_json(asdict(project))
         return
-    say(f"Wrote the {project.format} project for {project.board} to {output}. Its README.md says how to build it.")
+    say(f"Wrote a {format} project for {project.board} to {output}. Its README.md says how to build it.")
     say(f"Models: {', '.join(project.names)}. Arena: {project.arena_bytes:,} bytes.")
     for note in project.notes:
         say(note)

@@ -59,20 +59,16 @@ _BARE_METAL_FORMATS = (ProjectFormat.PLATFORMIO, ProjectFormat.CMAKE, ProjectFor
 
 
 def sdks_of(board: Board) -> list[Sdk]:
-    """The first is its default."""
+    """The first is the one that --flash builds with."""
     tables = ((ARDUINO, board.arduino), (PICO_SDK, board.pico_sdk), (ESP_IDF, board.esp_idf))
     return [sdk for sdk, table in tables if table]
-
-
-def formats_of(board: Board) -> tuple[ProjectFormat, ...]:
-    """The first is its default."""
-    return tuple(sdk.format for sdk in sdks_of(board)) or _BARE_METAL_FORMATS
 
 
 def find_sdk(board: Board, format: ProjectFormat) -> Sdk | None:
     """What a project of this format is built on, or None for bare metal."""
     sdks = sdks_of(board)
-    if format not in (formats := formats_of(board)):
+    formats = tuple(sdk.format for sdk in sdks) or _BARE_METAL_FORMATS
+    if format not in formats:
         built_with = " or ".join(sdk.name for sdk in sdks) or "aotc's own start-up code"
         raise InputError(f"{board.name} is built with {built_with}. Use --format {' or '.join(formats)}.")
     return next((sdk for sdk in sdks if sdk.format is format), None)

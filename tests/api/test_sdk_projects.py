@@ -76,9 +76,9 @@ def printed_lines(folder):
 
 
 @pytest.mark.parametrize(("board", "format", "main"), [("pico2", "pico-sdk", "src"), ("esp32-c6", "esp-idf", "main")])
-def test_a_board_gets_its_sdk_s_project_with_the_cflags_as_they_were_given(folder, board, format, main):
+def test_a_project_prints_the_right_outputs_and_has_the_cflags_as_they_were_given(folder, board, format, main):
     cflags = shlex.quote(f"-DTEXT={json.dumps(AWKWARD, ensure_ascii=False)}")
-    assert aotc.project(MODELS[1:], folder, board=board, cflags=cflags).format == format
+    aotc.project(MODELS[1:], folder, board=board, format=format, cflags=cflags)
     (folder / main / "say.c").write_text(
         "#include <stdio.h>\n#include <stdlib.h>\nvoid exit(int status) { puts(TEXT); fflush(stdout); _Exit(status); }"
     )
