@@ -19,7 +19,7 @@ from aotc.ir import DType, GraphBuilder, TensorType
 from aotc.ops.binary import Mul
 from aotc.ops.plain import Arithmetic, Function, Operation, Unary
 from aotc.ops.softmax import Softmax
-from aotc.targets.boards import find_board, shipped_boards
+from aotc.targets.boards import find_board, shipped_boards, stand_in
 from aotc.targets.cores import TARGETS
 from tests.support.commands import LAYERS, accumulator, three_convolutions
 from tests.support.firmware import agent_image, flip_one_bit, patch_image
@@ -168,11 +168,11 @@ def test_flashing_runs_the_boards_command_before_the_port_is_used(tmp_path):
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a shell script")
 def test_an_arduino_board_is_flashed_through_platformio_and_then_reset(tmp_path, monkeypatch):
     """No Arduino core is at hand: a script stands in for PlatformIO, and QEMU for the board."""
-    elf = agent_image(MODEL, tmp_path, board="microbit")
+    elf = agent_image(MODEL, tmp_path, board="pico")
     (tmp_path / "pio").write_text(f'#!/bin/sh\ngrep arduino "$3/platformio.ini" && echo "$5 $7" > "{tmp_path}/log"\n')
     (tmp_path / "pio").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
-    with qemu_link(find_board("microbit"), elf, tmp_path) as link, proxy(link) as url:
+    with qemu_link(stand_in(TARGETS["cortex-m0plus"]), elf, tmp_path) as link, proxy(link) as url:
         result = verify(board="pico", port=url, flash=True, reset_command=f"mv {tmp_path}/log {tmp_path}/reset")
     assert (bool(result), result.counter, (tmp_path / "reset").read_text()) == (True, "microseconds", f"upload {url}\n")
 

@@ -7,13 +7,16 @@ from aotc.compiler.pipeline import build
 from aotc.device import connect
 from aotc.device.image import Image
 from aotc.options import Options
+from aotc.targets.boards import stand_in_for
 from tests.support.handwritten import require_tools_for
 
 
 def agent_image(model, directory, **options):
+    """A board that only its SDK can build gets the image of its emulated stand-in."""
     built = build(model, Options(**options))
+    board = board_of(built.options)
     require_tools_for(built.target)
-    return connect.build(firmware_of(built), board_of(built.options), directory)[0]
+    return connect.build(firmware_of(built), stand_in_for(board) if board.has_sdk else board, directory)[0]
 
 
 def patch_image(elf, pattern, change):
