@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from aotc import Options, ToolError
-from aotc.api.devices import case_bytes, interface_of
+from aotc.api.devices import board_of, case_bytes, interface_of
 from aotc.compiler.pipeline import Build, resolve_target
 from aotc.data import generate_cases
 from aotc.device.batch import BatchResult, run_batch
@@ -56,6 +56,7 @@ def meter(
             interface,
             resolve_target(options),
             [case_bytes(cases, 0)],
+            board=board_of(options),
             cc=options.cc,
             cflags=options.cflags,
             link=options.link,

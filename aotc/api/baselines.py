@@ -10,7 +10,7 @@ from aotc.errors import InputError
 from aotc.records import Count, Share, read_versioned, to_record
 from aotc.saving import save_bytes
 
-_VERSION = 2
+_VERSION = 3  # which added the layers' stalls
 _ALIKE = 0.8  # retraining changes a layer's size a little, since it changes which channels can be removed
 
 

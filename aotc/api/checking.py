@@ -7,7 +7,7 @@ from typing import Any
 
 from aotc.api.baselines import Measurement, read_baseline, require_comparable, write_baseline
 from aotc.api.devices import board_of, case_bytes, firmware_of
-from aotc.api.profiling import Profile, profile_build, standing_counter
+from aotc.api.profiling import Profile, profile_build, standing_counter, total_stalls
 from aotc.api.verifying import Verification, choose_cases, verify_build
 from aotc.compiler.pipeline import Build, Model, build
 from aotc.data import Data
@@ -126,9 +126,11 @@ def _failures(
             getattr(now, metric),
             now.unit if metric == "cycles" else f"bytes of {metric.replace('ram', 'RAM')}",
         )
+        # An older baseline may not have counted stalls.
+        uncounted = metric == "cycles" and earlier and total_stalls(earlier.layers) is None and total_stalls(now.layers)
         if limit is not None and value > limit:
             yield metric, f"{value:,} {unit} is over the limit of {limit:,}."
-        elif earlier and value > (before := getattr(earlier, metric)) * (1 + max_growth):
+        elif earlier and value - (uncounted or 0) > (before := getattr(earlier, metric)) * (1 + max_growth):
             yield metric, f"{value:,} {unit} is more than {100 * max_growth:g}% over the baseline's {before:,}."
 
 

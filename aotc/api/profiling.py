@@ -11,7 +11,7 @@ from aotc.api.report import write_report
 from aotc.compiler.cases import read_input
 from aotc.compiler.pipeline import Build, Model, build
 from aotc.data import Data, generate_cases
-from aotc.device.batch import run_batch
+from aotc.device import batch
 from aotc.device.model import Case
 from aotc.device.process import scratch_directory
 from aotc.device.templates import write_files
@@ -21,6 +21,7 @@ from aotc.kernels.selection import Choice
 from aotc.ops.fused import stages_of
 from aotc.options import Options
 from aotc.records import Count
+from aotc.targets.boards import Board
 from aotc.targets.cores import Architecture
 
 MODELLED = "modelled cycles"
@@ -33,6 +34,7 @@ class LayerCost:
     count: Count  # in the profile's unit
     macs: Count  # after channels that cannot matter were removed
     weight_bytes: Count  # as the graph holds them, before a kernel packs them
+    stalls: Count | None = None  # of `count`, the wait for memory, where a board's waits are modelled
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,15 @@ class Profile:
     @property
     def total(self) -> int:
         return sum(layer.count for layer in self.layers)
+
+    @property
+    def stalls(self) -> int | None:
+        return total_stalls(self.layers)
+
+
+def total_stalls(layers: Sequence[LayerCost]) -> int | None:
+    known = [layer.stalls for layer in layers if layer.stalls is not None]
+    return sum(known) if known else None
 
 
 def profile(
@@ -57,6 +68,7 @@ def profile(
     """Steps through the schedule on one case: the first of `data`, or a generated one.
 
     A board gives its own counter. QEMU gives modelled cycles where the core has a model, and otherwise instructions.
+    Modelled cycles include the stalls of a `board` that states its waits.
     """
     built = build(model, (options or Options()).updated(overrides))
     cases = generate_cases(built.graph.inputs, 1) if data is None else read_input(built.graph, data, built.options)
@@ -73,8 +85,12 @@ def profile_build(built: Build, case: Case) -> Profile:
     if target.architecture is Architecture.HOST:
         raise InputError("The host has no cycles to count. Choose a microcontroller with --target or --board.")
     if rig.port is None and rig.elf is None and target.pipeline:
-        require_fit(board_of(built.options), [built])
-        return Profile(f"{target.name} in QEMU", MODELLED, _by_layer(built, _modelled_steps(built, case)))
+        require_fit(board := board_of(built.options), [built])
+        metered = _metered(built, board, case)
+        if not any(memory.jump_wait for memory in board.all_memories.values()):
+            return Profile(f"{target.name} in QEMU", MODELLED, _by_layer(built, metered.steps))
+        place = f"{target.name} in QEMU, with the memories of {board.name}"
+        return Profile(place, MODELLED, _by_layer(built, metered.steps, metered.step_stalls))
     with open_device(built) as (agent, setup):
         if not setup.counter:
             raise ToolError(f"There is no counter on {setup.place}. {' '.join(setup.notes)}".strip())
@@ -93,15 +109,16 @@ def standing_counter(place: str) -> ToolError:
     )
 
 
-def _modelled_steps(built: Build, case: Case) -> Sequence[int]:
+def _metered(built: Build, board: Board, case: Case) -> batch.Profile:
     options = built.options
     with scratch_directory() as sources:
         write_files(sources, built.files)
-        result = run_batch(
+        result = batch.run_batch(
             sources,
             interface_of(built),
             built.target,
             [case],
+            board=board,
             cc=options.cc,
             cflags=f"{options.cflags} -w",  # a warning that the user's flags turn on is no reason to fail here
             link=options.link,
@@ -109,14 +126,14 @@ def _modelled_steps(built: Build, case: Case) -> Sequence[int]:
             seconds=3600,
         )
     assert result.profile
-    return result.profile.steps
+    return result.profile
 
 
 def _operator(op: Op) -> str:
     return stages_of(op)[0].name
 
 
-def _by_layer(built: Build, counts: Sequence[float]) -> tuple[LayerCost, ...]:
+def _by_layer(built: Build, counts: Sequence[float], stalls: Sequence[int] = ()) -> tuple[LayerCost, ...]:
     program, steps_by_name = built.program, defaultdict(list)
     for index in sorted(range(len(counts)), key=lambda index: program.plan.steps[index].layer):
         steps_by_name[layer_of(built, index)].append(index)
@@ -134,6 +151,7 @@ def _by_layer(built: Build, counts: Sequence[float]) -> tuple[LayerCost, ...]:
             weight_bytes=sum(
                 tensor.type.nbytes for node in nodes + inner for tensor in node.inputs if tensor.is_constant
             ),
+            stalls=sum(stalls[index] for index in indices) if stalls else None,
         )
 
     return tuple(cost(name, indices) for name, indices in steps_by_name.items())

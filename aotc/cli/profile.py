@@ -23,14 +23,16 @@ def command(
     with progress_bar("Profiling"):
         profile = aotc.profile(model, inputs or None, options, report=report)
     if as_json:
-        say_json({"total": profile.total, **asdict(profile)})
+        say_json({"total": profile.total, "stalls": profile.stalls, **asdict(profile)})
         return
 
-    def row(count: int, macs: int, operator: str, name: str) -> list[str]:
+    def row(count: int, stalls: int | None, macs: int, operator: str, name: str) -> list[str]:
         per_mac = [f"{macs:,}", f"{count / macs:.2f}"] if macs else ["", ""]
-        return [f"{count:,}", f"{count / max(profile.total, 1):.1%}", *per_mac, operator, name]
+        waited = [] if stalls is None else [f"{stalls:,}"]
+        return [f"{count:,}", f"{count / max(profile.total, 1):.1%}", *waited, *per_mac, operator, name]
 
-    rows = [row(layer.count, layer.macs, layer.operator, layer.name) for layer in profile.layers]
-    total = row(profile.total, sum(layer.macs for layer in profile.layers), "", "total")
+    rows = [row(layer.count, layer.stalls, layer.macs, layer.operator, layer.name) for layer in profile.layers]
+    total = row(profile.total, profile.stalls, sum(layer.macs for layer in profile.layers), "", "total")
     say(f"One inference on {profile.place}, in {profile.unit}.")
-    say_table([profile.unit.capitalize(), "Share", "MACs", "Per MAC", "Operator", "Layer"], [*rows, total], [4, 5])
+    figures = [profile.unit.capitalize(), "Share", *["Stalls"] * (profile.stalls is not None), "MACs", "Per MAC"]
+    say_table([*figures, "Operator", "Layer"], [*rows, total], [len(figures), len(figures) + 1])

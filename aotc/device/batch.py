@@ -22,7 +22,7 @@ from aotc.device.qemu import qemu_command, without_chatter
 from aotc.device.templates import TEMPLATES, render, write_files
 from aotc.device.toolchain import STRICT_C, Toolchain, find_toolchain
 from aotc.errors import ToolError
-from aotc.targets.boards import stand_in
+from aotc.targets.boards import Board, stand_in, stand_in_for
 from aotc.targets.cores import Architecture, Target
 
 _SUPPORT = TEMPLATES / "batch"
@@ -44,7 +44,8 @@ class Profile:
     cycles: int
     functions: dict[str, int]  # costliest first
     steps: tuple[int, ...]  # for each step of the schedule, on the first case
-    step_functions: tuple[Counter[str], ...]  # the same, by function
+    step_stalls: tuple[int, ...]  # of those, the cycles spent waiting for memory
+    step_functions: tuple[Counter[str], ...]  # the steps, by function
     instructions: int
     misaligned: int  # over all cases
     flash_bytes: int  # the whole image, in which the harness takes about 1 KB
@@ -64,6 +65,7 @@ def run_batch(
     target: Target,
     cases: Sequence[Case],
     *,
+    board: Board | None = None,
     cc: str | None = None,
     cflags: str = "",
     link: Sequence[str] = (),
@@ -76,19 +78,21 @@ def run_batch(
     """Builds every C file in `sources` and runs the cases: as one sequence, or each from a fresh state.
 
     A metered batch also steps through the first case, unless `stepped` is off. The image is the same either way.
+    With a `board`, the emulator has its sections and the meter its waits.
     """
     if any(tuple(map(len, case)) != model.input_bytes for case in cases):
         raise ValueError(f"each case must hold inputs of {model.input_bytes} bytes")
     runs = [(_Command.RUN | _Command.RESET * (i == 0 or not sequence), case) for i, case in enumerate(cases)]
     if metered and stepped:
         runs.append((_Command.STEP | _Command.RESET, cases[0]))
+    emulated = stand_in_for(board) if board else stand_in(target)
     with scratch_directory() as work:
-        program = _build(sources.resolve(), model, target, find_toolchain(target, cc, cflags, link), work, metered)
+        program = _build(sources.resolve(), model, emulated, find_toolchain(target, cc, cflags, link), work, metered)
         records = [struct.pack("<I", command) + b"".join(case) for command, case in runs]
         (work / "inputs").write_bytes(b"".join(records) + bytes(4))
         (work / "outputs").touch()
         meter = Meter(target, image := Image.read(program), work) if metered else None
-        _execute(program, target, vlen, meter, seconds)
+        _execute(program, emulated, vlen, meter, seconds)
         outputs, memory_bytes, stack_bytes = _read_results(work / "outputs", model, len(runs), len(cases))
         if metered and stepped and outputs.pop() != outputs[0]:
             raise ToolError(f"Stepping {model.name} gives other outputs than running it.")
@@ -96,8 +100,8 @@ def run_batch(
     return BatchResult(outputs, stack_bytes, memory_bytes + stack_bytes, profile)
 
 
-def _build(sources: Path, model: Interface, target: Target, toolchain: Toolchain, work: Path, stepping: bool) -> Path:
-    native = target.architecture is Architecture.HOST
+def _build(sources: Path, model: Interface, board: Board, toolchain: Toolchain, work: Path, stepping: bool) -> Path:
+    native = board.target.architecture is Architecture.HOST
     sanitized = native and any(re.match(r"-fsanitize=.*address", flag) for flag in toolchain.command)
     text = render("batch/main.c", model=model, native=native, sanitized=sanitized, stepping=stepping, Command=_Command)
     main = write_files(work, {"batch_main.c": text})
@@ -107,14 +111,15 @@ def _build(sources: Path, model: Interface, target: Target, toolchain: Toolchain
     if native:
         return toolchain.link([*main, _SUPPORT / "native.c", *objects], work / "batch.exe", includes)
     support = [*main, _SUPPORT / "semihosted.c", _SUPPORT / "checked_call.S"]
-    return link_image(stand_in(target), toolchain, objects, support, work, includes)
+    return link_image(board, toolchain, objects, support, work, includes)
 
 
-def _execute(program: Path, target: Target, vlen: int | None, meter: Meter | None, seconds: float) -> None:
-    command = [str(program)]
+def _execute(program: Path, board: Board, vlen: int | None, meter: Meter | None, seconds: float) -> None:
+    command, target = [str(program)], board.target
     if target.architecture is not Architecture.HOST:
-        command = [*qemu_command(stand_in(target), program, vlen), "-serial", "none", "-semihosting"]
-    done = attempt_tool(command + (meter.qemu_arguments() if meter else []), directory=program.parent, seconds=seconds)
+        command = [*qemu_command(board, program, vlen), "-serial", "none", "-semihosting"]
+    command += meter.qemu_arguments(board.all_memories.values()) if meter else []
+    done = attempt_tool(command, directory=program.parent, seconds=seconds)
     if fault := re.search(r"fault (\w{8}) (\w{8})", done.stdout):
         pc, cause = (int(number, 16) for number in fault.groups())
         raise ToolError(f"{target.name}: {describe_fault(target.architecture, pc, cause, Image.read(program))}.")
@@ -142,6 +147,7 @@ def _profile(readings: list[Reading], cases: int, image: Image) -> Profile:
         cycles=functions.total() // cases,
         functions={name: cycles // cases for name, cycles in functions.most_common()},
         steps=tuple(step.cycles for step in steps),
+        step_stalls=tuple(step.stalls for step in steps),
         step_functions=tuple(step.functions for step in steps),
         instructions=sum(run.instructions for run in runs) // cases,
         misaligned=sum(run.misaligned for run in runs),

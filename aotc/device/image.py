@@ -39,7 +39,7 @@ class Image:
     architecture: Architecture
     entry: int
     flash_bytes: int
-    ram_bytes: int  # static data only
+    ram_bytes: int  # static data, and code that is copied there
     segments: tuple[tuple[int, bytes], ...]  # what a programmer would write, by address
     symbols: dict[str, Symbol]
 
@@ -63,12 +63,16 @@ class Image:
                 is_function = symbol["st_info"]["type"] == "STT_FUNC"
                 address = symbol["st_value"] & ~is_function  # a Thumb function's address is odd
                 symbols[symbol.name] = Symbol(address, symbol["st_size"], is_function)
+        copied = [segment for segment in elf.iter_segments("PT_LOAD") if segment["p_vaddr"] != segment["p_paddr"]]
+        in_ram = (
+            x for x in sections if x["sh_flags"] & SH_FLAGS.SHF_WRITE or any(s.section_in_segment(x) for s in copied)
+        )
         return cls(
             path,
             architecture or Architecture.HOST,
             elf["e_entry"],
             flash_bytes=sum(section["sh_size"] for section in sections if section["sh_type"] != "SHT_NOBITS"),
-            ram_bytes=sum(section["sh_size"] for section in sections if section["sh_flags"] & SH_FLAGS.SHF_WRITE),
+            ram_bytes=sum(section["sh_size"] for section in in_ram),
             segments=tuple((s["p_paddr"], s.data()) for s in elf.iter_segments("PT_LOAD") if s["p_filesz"]),
             symbols=symbols,
         )

@@ -25,7 +25,7 @@ def run_emitted(emitter, inputs, **batch_options):
         for name, text in emitter.files.items():
             Path(directory, name).write_text(text)
         cases = [tuple(array.tobytes() for array in case) for case in inputs]
-        return run_batch(Path(directory), interface, target, cases, **batch_options)
+        return run_batch(Path(directory), interface, target, cases, board=emitter.settings.board, **batch_options)
 
 
 def array_of(raw, tensor):

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -12,8 +13,10 @@ from aotc.device.process import run_tool, scratch_directory
 from aotc.device.toolchain import find_gnu_tool, find_toolchain
 from aotc.errors import InputError, ToolError
 from aotc.targets.cores import TARGETS, Architecture, Target, find_target
+from aotc.targets.memories import Memory
 
 _COUNTS_FILE = "counts"
+_NO_CACHE = 0, 4, 1  # it has no bytes, and is read by the word
 
 
 @dataclass
@@ -21,6 +24,7 @@ class Reading:
     """What one metered call cost."""
 
     functions: Counter[str] = field(default_factory=Counter)  # modelled cycles, callees left out
+    stalls: int = 0  # of those cycles, the ones spent waiting for memory
     instructions: int = 0
     misaligned: int = 0
 
@@ -46,13 +50,14 @@ class Meter:
         self._timing = timing_of(target.pipeline)
         self._image, self._work = image, work
         self._code = dict(line for each in (image, *others) for line in _disassemble(target, each.path, work).items())
-        self._costs: dict[str, tuple[str, int, int, int]] = {}
+        self._costs: dict[str, tuple[str, int, int, int, int]] = {}
 
-    def qemu_arguments(self) -> list[str]:
-        """For a QEMU that is started in the work directory."""
+    def qemu_arguments(self, memories: Iterable[Memory] = ()) -> list[str]:
+        """For a QEMU that is started in the work directory. Any other memory than these has no waits."""
         (self._work / "meter.so").write_bytes(_plugin())
         start, stop = (self._image.symbols[label].address for label in ("meter_start", "meter_stop"))
-        return ["-plugin", f"./meter.so,start={start},stop={stop},out={_COUNTS_FILE}"]
+        slow = "".join(f",memory={_described(each)}" for each in memories if each.jump_wait)
+        return ["-plugin", f"./meter.so,start={start},stop={stop},out={_COUNTS_FILE}{slow}"]
 
     def readings(self) -> list[Reading]:
         """One for each metered call, in order, once QEMU has ended."""
@@ -62,17 +67,18 @@ class Meter:
             for block in call.splitlines():
                 if block not in self._costs:
                     self._costs[block] = self._cost(block)
-                function, cycles, instructions, misaligned = self._costs[block]
-                reading.functions[function] += cycles
+                function, cycles, stalls, instructions, misaligned = self._costs[block]
+                reading.functions[function] += cycles + stalls
+                reading.stalls += stalls
                 reading.instructions += instructions
                 reading.misaligned += misaligned
         return readings
 
-    def _cost(self, counts: str) -> tuple[str, int, int, int]:
-        """A block's function, then its cycles, instructions and misaligned accesses over all its runs."""
+    def _cost(self, counts: str) -> tuple[str, int, int, int, int]:
+        """A block's function, then its cycles, stalls, instructions and misaligned accesses over all its runs."""
         fields = counts.split()
-        runs, jumps, vtype = map(int, fields[:3])
-        rows = [tuple(map(int, row.split(":"))) for row in fields[3:]]
+        runs, jumps, vtype, stalls = map(int, fields[:4])
+        rows = [tuple(map(int, row.split(":"))) for row in fields[4:]]
         lines = [self._code[address] for address, _, _ in rows]
         block = [
             Instruction(line.mnemonic, line.operands, accesses / runs, misaligned / runs)
@@ -85,7 +91,13 @@ class Meter:
             raise ToolError(f"A misaligned vector access {place}: silicon faults, though QEMU does not.")
         cycles = runs * self._timing.block(block, vtype) + jumps * self._timing.jump(block[-1])
         cycles += min(jumps, runs - jumps) * self._timing.mispredicted
-        return lines[0].function, round(cycles), runs * len(rows), sum(row[2] for row in rows)
+        return lines[0].function, round(cycles), stalls, runs * len(rows), sum(row[2] for row in rows)
+
+
+def _described(memory: Memory) -> str:
+    caches = (number for each in (memory.cache, memory.data_cache) for number in (astuple(each) if each else _NO_CACHE))
+    waits = memory.wait_cycles, memory.fetch_wait, memory.jump_wait
+    return ":".join(map(str, (memory.origin, memory.bytes, *waits, *caches)))
 
 
 @cache

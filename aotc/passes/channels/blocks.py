@@ -15,7 +15,11 @@ from aotc.passes.rewrite import Rewriter, rewrite
 
 def most_blocks(node: Node) -> int:
     """1 for a node that cannot be cut."""
-    return max(1, channels(node.output) // CHANNEL_MULTIPLE) if role_of(unfuse(node)[0]) is Role.MIXES else 1
+    first = unfuse(node)[0]
+    if not (first.op.filters_last_axis() and first.inputs[1].is_constant):
+        return 1
+    x, weights = first.inputs
+    return max(1, channels(first.output) // CHANNEL_MULTIPLE) if channels(weights) == channels(x) else 1
 
 
 def split_filters(graph: Graph, counts: Mapping[Tensor, int]) -> Graph:

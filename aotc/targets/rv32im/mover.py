@@ -5,10 +5,13 @@ from functools import cache
 
 from aotc.asm import Function, Routine, at
 from aotc.asm.rv32im import LOADS, RV32IM, STORES
-from aotc.kernels.windows import FILL_PARAMETERS, Cells, Mover
+from aotc.kernels.windows import COPY_PARAMETERS, FILL_PARAMETERS, Cells, Mover
 from aotc.kernels.windows.movers import scalar_copy
 
 _FILLED = 16  # bytes in a loop's body
+_SHORT_CELL = 4  # loads
+_BATCH = 12  # cells: a list of pixels covers a multiple, and the few that its last window adds
+_LEFT_OVER = 2
 
 
 @cache
@@ -27,7 +30,35 @@ def _fill() -> Routine:
 
 def _copy(cells: Cells) -> Routine:
     unit = math.gcd(4, cells.nbytes, cells.from_step, cells.to_step)
+    if cells.nbytes // unit < _SHORT_CELL:
+        return _copy_short_cells(cells, unit)
     return scalar_copy(RV32IM, LOADS[unit], STORES[unit], cells)
+
+
+@cache
+def _copy_short_cells(cells: Cells, unit: int) -> Routine:
+    """The loop would take as long as the copy, so it goes by batches, and then by what is left."""
+    assert cells.repeats == 1
+    asm = Function(RV32IM, "aotc_copy", COPY_PARAMETERS, f"Copies cells of {cells.nbytes} bytes, {_BATCH} at a time.")
+    source, to, left = asm.arguments
+
+    def move(count: int) -> None:
+        for _ in range(count):
+            with asm.scope(), asm.stepping(source, cells.from_step), asm.stepping(to, cells.to_step):
+                values = asm.take_many("value", cells.nbytes // unit)
+                for mnemonic, pointer in ((LOADS[unit], source), (STORES[unit], to)):
+                    for value in values:
+                        asm.stream(mnemonic, value, pointer)
+
+    asm("addi", left, left, -_BATCH)
+    with asm.skipped_if("bltz", left, taken=0), asm.running(1 / _BATCH), asm.loop("cells") as top:
+        move(_BATCH)
+        asm("addi", left, left, -_BATCH)
+        asm("bgez", left, top)
+    asm("addi", left, left, _BATCH)
+    with asm.skipped_if("beqz", left, taken=0), asm.counted(left, _LEFT_OVER):
+        move(1)
+    return asm.finish()
 
 
 MOVER = Mover(_fill, _copy, overrun=_FILLED)
