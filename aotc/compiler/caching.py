@@ -25,12 +25,15 @@ def waits_of(settings: Settings, spends_ram: bool) -> Waits | None:
         return None
     memories, places = board.all_memories, settings.places
     code, data = memories[places.kernels_memory], None if places.fetches else memories[places.weights_memory]
+    data_route = _route(data.wait_cycles, data.cache_for_data) if data else Route()
+    can_reside = spends_ram and board.ram.sections.constants and not settings.weights_section
     waits = Waits(
         code=_route(code.fetch_wait, code.cache),
-        data=_route(data.wait_cycles, data.cache_for_data) if data else Route(),
+        data=data_route,
         shares_cache=code is data and not code.data_cache,
         code_in_ram=board.ram.fetch_wait / _WORD,
         data_in_ram=0 if board.ram.cache_for_data else board.ram.wait_cycles / _WORD,
+        resident_gain=data_route.cycles_per_byte if can_reside and data_route.cycles_per_byte >= _LEAST_GAIN else 0,
         spare_ram_bytes=int(spends_ram * _SPARE_SHARE * board.ram.bytes),
         other_ram_bytes=int(_FIRMWARE_SHARE * board.ram.bytes),
     )

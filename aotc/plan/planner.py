@@ -82,11 +82,19 @@ class Planner:
             fitting = [schedule for schedule in self._frontier if schedule.live_bytes <= budget]
             if not fitting:
                 break
-            plan = self._place(fitting[-1])
+            best = min(fitting, key=lambda each: each.cycles - self._worth_of(arena_bytes - each.live_bytes))
+            plan = self._place(best)
             if plan.arena_bytes <= arena_bytes:
                 return self._checked(plan)
-            budget = fitting[-1].live_bytes - max(1, (plan.arena_bytes - arena_bytes) // 2)
+            budget = best.live_bytes - max(1, (plan.arena_bytes - arena_bytes) // 2)
         return self.smallest()
+
+    def _worth_of(self, unused_bytes: int) -> float:
+        """In cycles. What the arena leaves of a limit can hold constants."""
+        if not (waits := self.problem.waits):
+            return 0
+        constant_bytes = sum(layer.footprint.constant_bytes for layer in self.problem.layers)
+        return waits.resident_gain * min(unused_bytes, constant_bytes, waits.spare_ram_bytes)
 
     @property
     def _balanced(self) -> _Schedule:

@@ -89,6 +89,7 @@ class Waits:
     shares_cache: bool
     code_in_ram: float = 0  # cycles for each byte that is fetched there
     data_in_ram: float = 0
+    resident_gain: float = 0  # the least cycles saved by a byte that is copied to RAM at start-up, if any can be
     spare_ram_bytes: int = 0  # no RAM is spent on stalls that would take the model beyond this
     other_ram_bytes: int = 0  # that the rest of the firmware is taken to use
 

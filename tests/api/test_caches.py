@@ -17,6 +17,7 @@ from tests.support.graphs import Network, conv_layer, dense_layer, random_inputs
 from tests.support.running import assert_emitted_equals_reference, run_emitted
 
 PLAIN = {"strides": (1, 1), "dilations": (1, 1), "padding": "same", "gain": 1, "rounding": Rounding.DOUBLE}
+PLAIN |= {"activation": "none", "has_bias": True}
 CACHE = "wait_cycles = 40, cache = { bytes = 4096, line_bytes = 16, ways = 8 }"
 SECTIONS = 'sections = { code = ".quick", constants = ".near" }'
 
@@ -38,7 +39,7 @@ def heavy_network():
     """The middle layer has 9 KB of weights, and a residual."""
     net = Network(np.random.default_rng(1))
     x = net.conv(net.input((1, 6, 6, 8)), 32, (3, 3), **PLAIN)
-    return net.finish(net.conv(net.add(net.conv(x, 32, (3, 3), **PLAIN), x), 8, (1, 1), **PLAIN))
+    return net.finish(net.conv(net.add(net.conv(x, 32, (3, 3), **PLAIN), x, "none"), 8, (1, 1), **PLAIN))
 
 
 def built_for(graph, board, **options):
