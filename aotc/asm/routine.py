@@ -57,7 +57,7 @@ class Routine:
     stack_bytes: int
     stores_apart: bool = False  # whether nothing that it stores through a pointer is ever loaded by it
     core: Microarchitecture | None = None  # that it is timed for, if not the one that its table is
-    is_aligned: bool = False  # whether it starts on a word
+    alignment: int = 0  # of its first instruction, in bytes, if that matters
 
     @property
     def instructions(self) -> list[Instruction]:
@@ -92,8 +92,8 @@ class Routine:
         """The assembler's text, and a comment for each line. Labels are local, so routines may share them."""
         placed: set[Label] = set()
         yield from ((directive, "") for directive in self.isa.directives)
-        if self.is_aligned:
-            yield ".p2align 2", ""
+        if self.alignment:
+            yield f".p2align {self.alignment.bit_length() - 1}", ""
         for block in self.blocks:
             if block.label:
                 placed.add(block.label)

@@ -1,15 +1,17 @@
 """Spends RAM and a few cycles so that a board waits less for its flash."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import product
 
 from aotc.emit_c.program import Program
 from aotc.emit_c.source import Emitter, Settings
 from aotc.ir import Node, Tensor
 from aotc.kernels.selection import Choice
+from aotc.options import Options, parse_bytes
 from aotc.passes.channels.blocks import in_blocks, most_blocks
-from aotc.plan import Estimate, Footprint, Route, Visit, Waits
+from aotc.plan import Estimate, Route, Visit, Waits
 from aotc.targets.memories import Cache
 
 _WORD = 4
@@ -19,10 +21,13 @@ _WORTH_SPLITTING = 0.03  # of a layer's cycles, in stalls that blocks could save
 _MOST_BLOCKS = 16
 
 
-def waits_of(settings: Settings, spends_ram: bool) -> Waits | None:
+def waits_of(settings: Settings, options: Options) -> Waits | None:
     """None if nothing is known to wait."""
     if not (board := settings.board):
         return None
+    spends_ram = options.optimize in ("balanced", "speed")
+    spare_bytes, limit = int(spends_ram * _SPARE_SHARE * board.ram.bytes), parse_bytes(options.ram_limit)
+    granted_bytes = min(limit, spare_bytes) if limit else spare_bytes * (options.optimize == "speed")
     memories, places = board.all_memories, settings.places
     code, data = memories[places.kernels_memory], None if places.fetches else memories[places.weights_memory]
     data_route = _route(data.wait_cycles, data.cache_for_data) if data else Route()
@@ -34,7 +39,8 @@ def waits_of(settings: Settings, spends_ram: bool) -> Waits | None:
         code_in_ram=board.ram.fetch_wait / _WORD,
         data_in_ram=0 if board.ram.cache_for_data else board.ram.wait_cycles / _WORD,
         resident_gain=data_route.cycles_per_byte if can_reside and data_route.cycles_per_byte >= _LEAST_GAIN else 0,
-        spare_ram_bytes=int(spends_ram * _SPARE_SHARE * board.ram.bytes),
+        spare_ram_bytes=spare_bytes,
+        granted_ram_bytes=granted_bytes,
         other_ram_bytes=int(_FIRMWARE_SHARE * board.ram.bytes),
     )
     return waits if waits.code.cycles_per_byte or waits.data.cycles_per_byte else None
@@ -48,35 +54,31 @@ def block_counts(
     program: Program, waits: Waits, arena_bytes: int, choose: Callable[[Sequence[Node]], Sequence[Choice]]
 ) -> dict[Tensor, int]:
     """The layers that are faster in blocks of filters that fit the cache, or what the layer leaves of the arena."""
-    counts, problem, nodes = {}, program.lowered.problem, set(program.graph.nodes)
+    counts, problem = {}, program.lowered.problem
+    nodes = {x.inputs[:2]: x for x in program.graph.nodes}  # a task may be only the first stages of one
     visits = [visit for segment in program.plan.visits for visit in segment]
     for index, (task, visit) in enumerate(zip(program.lowered.tasks, visits, strict=True)):
         own = visit.footprint
         avoidable = waits.in_bands(visit) - waits.in_bands(visit._replace(footprint=replace(own, sweeps=1)))
-        if not isinstance(task, Choice) or task.node not in nodes or visit.is_staged:
+        if not isinstance(task, Choice) or task.node.inputs[:2] not in nodes or visit.is_staged:
             continue
         if avoidable < _WORTH_SPLITTING * own.cycles or (most := min(most_blocks(task.node), _MOST_BLOCKS)) == 1:
             continue
-        held = int(problem.handed_on[index]) + task.node.output.type.nbytes + problem.layers[index].staging_offset
-        room = arena_bytes - held
+        room = arena_bytes - int(problem.handed_on[index]) - task.node.output.type.nbytes
+        sizes = own.constant_bytes, task.node.inputs[1].type.nbytes  # a block may suit a kernel that packs less
+        rooms = room - task.best.scratch_bytes, waits.data.cache_bytes - waits.shares_cache * own.code_bytes
         cycles = {1: own.cycles + waits.in_bands(visit)}
-        for count in set(_promising_counts(own, waits, room)) & set(range(2, most + 1)):
-            parts = (choice.footprint for choice in choose(in_blocks(task.node, count)))
-            cycles[count] = sum(_cycles_within(part, waits, room) for part in parts)
+        for count in _promising_counts(sizes, rooms) & set(range(2, most + 1)):
+            parts = choose(in_blocks(task.node, count))
+            cycles[count] = sum(waits.cycles_alone(x.footprint, room - x.best.scratch_bytes) for x in parts)
         if (best := min(sorted(cycles), key=cycles.__getitem__)) > 1:
-            counts[task.node.output] = best
+            counts[nodes[task.node.inputs[:2]].output] = best
     return counts
 
 
-def _promising_counts(own: Footprint, waits: Waits, room: int) -> Iterator[int]:
+def _promising_counts(sizes: Iterable[int], rooms: Iterable[int]) -> set[int]:
     """Blocks are not quite equal, and a cache of few ways cannot be filled, so one more may be better."""
-    for nbytes in (room, waits.data.cache_bytes - waits.shares_cache * own.code_bytes):
-        if nbytes > 0:
-            yield from (-(-own.constant_bytes // nbytes) + more for more in (0, 1))
-
-
-def _cycles_within(own: Footprint, waits: Waits, room: int) -> float:
-    return own.cycles + waits.in_bands(Visit(own)) - (own.stageable_bytes <= room) * waits.staging_gain(own)
+    return {-(-nbytes // room) + more for nbytes, room, more in product(sizes, rooms, (0, 1)) if room > 0}
 
 
 def with_residents(emitter: Emitter, waits: Waits, ram_limit: int | None) -> Emitter:

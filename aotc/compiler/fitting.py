@@ -144,30 +144,27 @@ class _Search:
 def fit(graph: Graph, settings: Settings, options: Options) -> Fit:
     if share_bytes := settings.places.share_bytes:
         graph = split_into_shares(graph, share_bytes)
-    waits = waits_of(settings, spends_ram=options.optimize in ("balanced", "speed"))
+    waits = waits_of(settings, options)
     fits = [_fit_whole_layers(graph, settings, options, waits)]
     if not waits or not waits.spare_ram_bytes:
         return fits[0]
-    ram_limit = parse_bytes(options.ram_limit)
-    if ram_limit is None and options.optimize == "speed":
-        ram_limit = waits.spare_ram_bytes
-    if counts := _block_counts(fits[0].emitter, waits, ram_limit, options):
+    if counts := _block_counts(fits[0].emitter, waits, options):
         with suppress(OverLimitError):
             fits.append(_fit_whole_layers(split_filters(graph, counts), settings, options, waits))
 
     def cost(fit: Fit) -> float:
         cycles, ram = fit.emitter.program.plan.cycles, fit.emitter.memory.ram
-        return Estimate(cycles, ram, waits.other_ram_bytes).cost if ram_limit is None else cycles
+        return cycles if waits.granted_ram_bytes else Estimate(cycles, ram, waits.other_ram_bytes).cost
 
-    residents_limit = parse_bytes(options.ram_limit)
-    return min((replace(each, emitter=with_residents(each.emitter, waits, residents_limit)) for each in fits), key=cost)
+    ram_limit = parse_bytes(options.ram_limit)
+    return min((replace(each, emitter=with_residents(each.emitter, waits, ram_limit)) for each in fits), key=cost)
 
 
-def _block_counts(emitter: Emitter, waits: Waits, ram_limit: int | None, options: Options) -> dict[Tensor, int]:
+def _block_counts(emitter: Emitter, waits: Waits, options: Options) -> dict[Tensor, int]:
     """With no limit, blocks are fitted to the arena that the model has anyway."""
     memory, tuned = emitter.memory, tuned_kernels(emitter.settings.target)
     ranges = cache(lambda: analyse_ranges(emitter.program.graph))
-    arena_bytes = min(ram_limit or memory.ram, waits.spare_ram_bytes) - memory.state - memory.stack
+    arena_bytes = (waits.granted_ram_bytes or memory.ram) - memory.state - memory.stack
 
     def choose(nodes: Sequence[Node]) -> list[Choice]:
         for node in nodes:

@@ -8,6 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from aotc.asm import Routine
+from aotc.asm.tuning.alignment import with_aligned_loops, within_cache
+from aotc.asm.tuning.ordering import ordered_for
 from aotc.emit_c.alike import MEMBER_BYTES
 from aotc.emit_c.layers import LayerWriter
 from aotc.emit_c.lines import spelled
@@ -20,12 +23,13 @@ from aotc.emit_c.shared import Builds
 from aotc.emit_c.signature import Memory, Signature
 from aotc.emit_c.text import GENERATED_MARK, Draft, comment
 from aotc.ir import Array, row_count
-from aotc.kernels.code import c_type, templates_in
+from aotc.kernels.code import Definition, c_type, naked_function, templates_in
 from aotc.kernels.literals import literal
 from aotc.kernels.rows import row_bytes
 from aotc.plan import ARENA_ALIGNMENT
 from aotc.targets.boards import Board
 from aotc.targets.cores import Target, assumptions
+from aotc.targets.memories import Cache
 from aotc.targets.places import MAIN_RAM, Places
 
 _TEMPLATES = Path(__file__).parent / "templates"
@@ -107,8 +111,10 @@ class Emitter:
             return {}
         found, writer = dict[str, int](), self._writer
         if board.ram.sections.code and not self.settings.kernels_section:
-            routines = writer.definitions.used_in(Builds.TUNED)
-            found |= {x.name: x.code_bytes + -x.code_bytes % 4 + 4 for x in routines if x.code_bytes}
+            for each in writer.definitions.used_in(Builds.TUNED):
+                if each.routine:
+                    nbytes = self._laid_out(each.routine).code_bytes
+                    found[each.name] = nbytes + -nbytes % 4 + 4  # and a return or a trap that the compiler adds
         if board.ram.sections.constants and not self.settings.weights_section:
             constants = writer.constants.used_in(Builds.TUNED)
             found |= {x.key: x.data.nbytes + -x.data.nbytes % 4 + x.alignment - 4 for x in constants}
@@ -151,6 +157,23 @@ class Emitter:
             "_weights.c": self._render("weights.c.j2"),
         }
 
+    def _laid_out(self, routine: Routine, cache: Cache | None = None) -> Routine:
+        """Assembly is given its last order and layout here, once it is known to be wanted."""
+        routine = ordered_for(routine, self.settings.target.tuning)
+        if not routine.isa.aligns_loops:
+            return routine
+        routine = with_aligned_loops(routine)
+        return within_cache(routine, cache.bytes, cache.line_bytes) if cache else routine
+
+    def _source_of(self, definition: Definition) -> str:
+        routine, name, board = definition.routine, definition.name, self.settings.board
+        if not routine:
+            return definition.source
+        if name in self.program.residents:
+            return naked_function(self._laid_out(routine), name, "AOTC_ASSEMBLY AOTC_IN_RAM")
+        cache = board.all_memories[self.settings.places.kernels_memory].cache if board else None
+        return naked_function(self._laid_out(routine, cache), name)
+
     def _render(self, template: str, **context: Any) -> Draft:
         draft, used = Draft(), {choice.best.instruction_set for choice in self.program.lowered.walk()}
         writer = self._writer
@@ -166,6 +189,7 @@ class Emitter:
                 is_spread=bool(self.program.plan.slow_bytes),
                 has_state=bool(self.program.graph.states),
                 assumptions=assumptions(each for each in self.settings.target.instruction_sets if each in used),
+                source_of=self._source_of,
                 residents=self.program.residents,
                 layers=writer.layers,
                 functions=writer.functions,

@@ -12,9 +12,7 @@ from typing import Annotated, Any, get_args, get_type_hints
 import jinja2
 import numpy as np
 
-from aotc.asm import Function, Microarchitecture, Register, Routine, at
-from aotc.asm.tuning.alignment import with_aligned_loops
-from aotc.asm.tuning.ordering import ordered_for
+from aotc.asm import Function, Register, Routine, at
 from aotc.ir import Array, DType
 
 C_FRAME_BYTES = 176  # enough for an ordinary C function's frame, at -O1 and above
@@ -73,13 +71,6 @@ class Definition:
         if self.code_bytes is not None:
             return self.code_bytes
         return 0 if self.source.rstrip().endswith(f"}} {self.name};") else _BYTES_PER_STATEMENT * self.source.count(";")
-
-    def source_for(self, core: Microarchitecture | None) -> str:
-        """Assembly is given its last order and layout here, once it is known to be wanted."""
-        if not self.routine:
-            return self.source
-        routine = ordered_for(self.routine, core)
-        return _naked_function(with_aligned_loops(routine) if routine.isa.aligns_loops else routine, self.name)
 
     def with_needs(self) -> Iterator["Definition"]:
         """Each after all that it needs."""
@@ -170,15 +161,15 @@ def load_fields(asm: Function, pointer: Register, struct: type[Struct], *names: 
 @lru_cache(maxsize=1024)
 def assembled(routine: Routine) -> Definition:
     """As a naked C function. Its name gets a hash of its source, so layers share it exactly when they can."""
-    name = f"{routine.name}_{short_hash(_naked_function(routine, ''))}"
-    return Definition(name, _naked_function(routine, name), (), routine.stack_bytes, routine.code_bytes, routine)
+    name = f"{routine.name}_{short_hash(naked_function(routine, ''))}"
+    return Definition(name, naked_function(routine, name), (), routine.stack_bytes, routine.code_bytes, routine)
 
 
-def _naked_function(routine: Routine, name: str) -> str:
+def naked_function(routine: Routine, name: str, macros: str = "AOTC_ASSEMBLY") -> str:
     parameters = ",\n".join(f"    AOTC_UNUSED {declaration}" for declaration in routine.parameters)
     quoted = ((f'{"    " * (2 - text.endswith(":"))}"{text}\\n"', note) for text, note in routine.lines())
     body = "\n".join(f"{line:<52} /* {note} */" if note else line for line, note in quoted)
-    return f"/* {routine.summary} */\nAOTC_ASSEMBLY void {name}(\n{parameters})\n{{\n    __asm__(\n{body}\n    );\n}}"
+    return f"/* {routine.summary} */\n{macros} void {name}(\n{parameters})\n{{\n    __asm__(\n{body}\n    );\n}}"
 
 
 @dataclass(frozen=True, eq=False)

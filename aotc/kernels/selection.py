@@ -19,7 +19,7 @@ from aotc.kernels.rows import held_bytes, traversal, traversed_rows
 from aotc.ops.fused import fuse, stages_of
 from aotc.ops.ranges import Ranges
 from aotc.ops.table import Table
-from aotc.plan import FastRam, Footprint, Visit, Waits
+from aotc.plan import FastRam, Footprint, Waits
 
 _ONE_ROW_SHARE = 0.88  # of the cycles that a layer takes row by row
 
@@ -61,12 +61,15 @@ Cost = Callable[[Kernel], float]
 
 
 def cost_under(waits: Waits | None, fast_ram: FastRam | None = None) -> Cost:
-    """A kernel's cycles, with its stalls if it has the cache to itself."""
+    """A kernel's cycles, with its stalls if it has the cache and the arena to itself."""
 
     def cost(kernel: Kernel) -> float:
         cycles = total_cycles(kernel)
         in_ram = fast_ram.stalls(kernel.scratch_bytes, cycles) if fast_ram else 0
-        return cycles + in_ram + (waits.stalls([Visit(footprint(kernel))]) if waits else 0)
+        if not waits:
+            return cycles + in_ram
+        held = kernel.scratch_bytes + sum(each.type.nbytes for each in kernel.operands if not each.is_constant)
+        return waits.cycles_alone(footprint(kernel), room=waits.granted_ram_bytes - held) + in_ram
 
     return cache(cost) if waits or fast_ram else total_cycles
 

@@ -91,6 +91,7 @@ class Waits:
     data_in_ram: float = 0
     resident_gain: float = 0  # the least cycles saved by a byte that is copied to RAM at start-up, if any can be
     spare_ram_bytes: int = 0  # no RAM is spent on stalls that would take the model beyond this
+    granted_ram_bytes: int = 0  # of those, what is there to be used: there is nothing to gain by leaving it
     other_ram_bytes: int = 0  # that the rest of the firmware is taken to use
 
     def stalls(self, visits: Iterable[Visit]) -> float:
@@ -104,6 +105,11 @@ class Waits:
         if not 0 < footprint.stageable_bytes < self.spare_ram_bytes or footprint.sweeps <= bands:
             return 0
         return max(0, self.in_bands(Visit(footprint, bands)) - self.in_bands(Visit(footprint, bands, is_staged=True)))
+
+    def cycles_alone(self, footprint: Footprint, room: int) -> float:
+        """Of a layer in one band, which stages its constants if that pays and they fit so many bytes."""
+        gain = self.staging_gain(footprint) if footprint.stageable_bytes <= room else 0
+        return footprint.cycles + self.in_bands(Visit(footprint)) - gain
 
     def in_bands(self, visit: Visit) -> float:
         """A layer's stalls and copying, but for what other layers evict between its bands."""

@@ -18,7 +18,7 @@ from tests.support.running import assert_emitted_equals_reference, run_emitted
 
 PLAIN = {"strides": (1, 1), "dilations": (1, 1), "padding": "same", "gain": 1, "rounding": Rounding.DOUBLE}
 PLAIN |= {"activation": "none", "has_bias": True}
-CACHE = "wait_cycles = 40, cache = { bytes = 4096, line_bytes = 16, ways = 8 }"
+CACHE = "wait_cycles = 100, cache = { bytes = 4096, line_bytes = 16, ways = 8 }"
 SECTIONS = 'sections = { code = ".quick", constants = ".near" }'
 
 

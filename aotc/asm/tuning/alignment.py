@@ -1,11 +1,14 @@
-"""Starts loops on words. A core that fetches a word at a time needs two fetches for a 32-bit instruction across two."""
+"""Starts loops on words, and on cache lines where that decides whether they fit.
+
+A core that fetches a word at a time needs two fetches for a 32-bit instruction across two.
+"""
 
 from dataclasses import replace
 from itertools import accumulate
 
 from aotc.asm.instruction_set import SP, WORD
 from aotc.asm.instructions import Instruction, Pipe
-from aotc.asm.routine import Block, Routine
+from aotc.asm.routine import Block, Frequency, Routine
 
 
 def with_aligned_loops(routine: Routine) -> Routine:
@@ -18,7 +21,25 @@ def with_aligned_loops(routine: Routine) -> Routine:
         if offsets[firsts[top]] % WORD and not _widen_one(blocks[since:top]):
             blocks[top - 1].instructions.append(routine.isa.instruction("nop.n"))
         since = top
-    return replace(routine, blocks=blocks, is_aligned=True) if tops else routine
+    return replace(routine, blocks=blocks, alignment=WORD) if tops else routine
+
+
+def within_cache(routine: Routine, cache_bytes: int, line_bytes: int) -> Routine:
+    """A loop that all but fills the cache fits only if it starts early in a line. If not, every line of it misses."""
+    firsts = list(accumulate((len(each.instructions) for each in routine.blocks), initial=0))
+    starts = {block.label: routine.offsets[first] for block, first in zip(routine.blocks, firsts, strict=False)}
+    ends = zip(routine.blocks, (routine.offsets[first] for first in firsts[1:]), strict=True)
+    loops = [range(starts[block.instructions[-1].target], end) for block, end in ends if block.exits]
+    tight = [loop for loop in loops if cache_bytes - line_bytes < len(loop) <= cache_bytes]
+
+    def overflowing(padding: int) -> int:
+        return sum((padding + loop.start) % line_bytes + len(loop) > cache_bytes for loop in tight)
+
+    if not tight:
+        return routine
+    padding = min(range(0, line_bytes, WORD), key=overflowing)
+    nops = Block(Frequency(), None, [routine.isa.instruction("nop.n")] * (padding // 2))
+    return replace(routine, blocks=[nops, *routine.blocks], alignment=line_bytes)
 
 
 def _wide_loop_tops(blocks: list[Block]) -> list[int]:

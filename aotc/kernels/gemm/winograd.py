@@ -108,6 +108,10 @@ class WinogradBlocks(Windows):
         self.edges = bool(g.pad_left) + bool(g.pad_right)
         self.scratch_bytes = POSITIONS * self.records.pitch + 4 * self.span * bool(self.edges)
 
+    @property
+    def sweeps(self) -> float:
+        return -(-self.geometry.out_height // 2) * -(-self.geometry.out_width // _COLUMNS)
+
     def cycles(self, rows: int, micro: WindowMicroKernel) -> float:
         transforms = self.tile.cycles(self.transform(self.records, True)) + 3 * self.tile.cycles(
             self.transform(self.records, False)
