@@ -13,7 +13,7 @@ from enum import IntFlag
 from io import BytesIO
 from pathlib import Path
 
-from aotc.device.firmware import link_image
+from aotc.device.firmware import Contents, link_image
 from aotc.device.image import Image, describe_fault
 from aotc.device.meter import Meter, Reading
 from aotc.device.model import Case, Interface
@@ -85,7 +85,7 @@ def run_batch(
     runs = [(_Command.RUN | _Command.RESET * (i == 0 or not sequence), case) for i, case in enumerate(cases)]
     if metered and stepped:
         runs.append((_Command.STEP | _Command.RESET, cases[0]))
-    emulated = stand_in_for(board) if board else stand_in(target)
+    emulated = stand_in_for(board, model.memories_on(board)) if board else stand_in(target)
     with scratch_directory() as work:
         program = _build(sources.resolve(), model, emulated, find_toolchain(target, cc, cflags, link), work, metered)
         records = [struct.pack("<I", command) + b"".join(case) for command, case in runs]
@@ -103,7 +103,9 @@ def run_batch(
 def _build(sources: Path, model: Interface, board: Board, toolchain: Toolchain, work: Path, stepping: bool) -> Path:
     native = board.target.architecture is Architecture.HOST
     sanitized = native and any(re.match(r"-fsanitize=.*address", flag) for flag in toolchain.command)
-    text = render("batch/main.c", model=model, native=native, sanitized=sanitized, stepping=stepping, Command=_Command)
+    sections = {f"{each.role}_arena": each.section for each in model.arenas if each.memory in board.memories}
+    context = {"native": native, "sanitized": sanitized, "stepping": stepping, "sections": sections}
+    text = render("batch/main.c", model=model, Command=_Command, **context)
     main = write_files(work, {"batch_main.c": text})
     (work / "model").mkdir()
     objects = toolchain.compile(sorted(sources.glob("*.c")), work / "model", STRICT_C)
@@ -111,7 +113,7 @@ def _build(sources: Path, model: Interface, board: Board, toolchain: Toolchain, 
     if native:
         return toolchain.link([*main, _SUPPORT / "native.c", *objects], work / "batch.exe", includes)
     support = [*main, _SUPPORT / "semihosted.c", _SUPPORT / "checked_call.S"]
-    return link_image(board, toolchain, objects, support, work, includes)
+    return link_image(board, toolchain, objects, support, work, includes, Contents([model]))
 
 
 def _execute(program: Path, board: Board, vlen: int | None, meter: Meter | None, seconds: float) -> None:

@@ -195,10 +195,16 @@ def test_the_busy_rows_go_in_the_fast_arena_and_the_checker_keeps_them_there():
     assert build(MODEL, Options(target="cortex-m4", arenas="64K")).signature.memory.slow_arena == 8
 
 
-def test_profile_steps_through_both_arenas_and_counts_the_fetches():
-    require_tools_for(find_board("virt").target)
-    profile = aotc.profile(MODEL, target="rv32imc", arenas="1K", fetch_weights="1K", stream_input=True)
-    assert sum(layer.weight_bytes for layer in profile.layers) >= 16 * 9 * 20 + 24 * 128 and profile.total
+def test_profile_models_the_waits_of_the_slow_ram_and_steps_through_the_fetches(tmp_path):
+    options = Options(board=board_file(tmp_path, "virt"), weights_section=".spi", stream_input=True)
+    cramped, roomy = (aotc.profile(MODEL, None, options, arenas=f"ram={size},psram") for size in ("512", "64K"))
+    assert cramped.stalls > roomy.stalls == 0
+    assert sum(layer.weight_bytes for layer in roomy.layers) >= 16 * 9 * 20 + 24 * 128
+
+
+def test_a_board_that_qemu_lacks_verifies_with_its_memories_in_a_stand_in():
+    require_tools_for(find_board("nucleo-h743zi").target)
+    assert aotc.verify(MODEL, board="nucleo-h743zi", arenas="ram=1K,axi", kernels_section=".itcm", cases=1)
 
 
 def test_the_bindings_take_two_arenas_and_the_hook(tmp_path):
