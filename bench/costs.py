@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from aotc import AotcError, BudgetError, InputError
 from aotc.compiler.pipeline import Build, build
+from aotc.ir import Node
 from aotc.kernels.selection import Choice, describe
 from bench.c_diff import without_comments
 from bench.cache import Cache, default_folder, digest
@@ -27,12 +28,16 @@ TOLERANCE = 0.10
 class LayerCost:
     core: str
     index: int  # as in the name of its C function
-    description: str
+    node: Node
     kernel: str
     bands: int
     estimated: float
     functions: Counter[str]  # metered cycles, callees left out
     assembly: frozenset[str]  # the functions of the model that are not C
+
+    @property
+    def description(self) -> str:
+        return describe(self.node)
 
     @property
     def metered(self) -> int:
@@ -49,7 +54,10 @@ class LayerCost:
 
 def layer_costs(workload: Workload, cache: Cache) -> list[LayerCost]:
     """Of every layer that a kernel computes. A new estimate that leaves the C as it was needs no new run."""
-    built = build(workload.model, workload.options)
+    return costs_of(build(workload.model, workload.options), workload, cache)
+
+
+def costs_of(built: Build, workload: Workload, cache: Cache) -> list[LayerCost]:
     source = without_comments(built.files[f"{built.options.name}.c"])  # with the exact names of its functions
     key = digest(measurement_key(built.files, workload.model, built.options), source)
     metered = cache.value("stepped", key, lambda: _metered_steps(built))
@@ -61,7 +69,7 @@ def layer_costs(workload: Workload, cache: Cache) -> list[LayerCost]:
         LayerCost(
             workload.core,
             index,
-            describe(task.node),
+            task.node,
             task.best.name,
             bands=len(steps[index]),
             estimated=sum(estimate for estimate, _ in steps[index]),
