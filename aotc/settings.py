@@ -21,6 +21,7 @@ COMMAND_KEYS = {
     "compile": "output format agent report json",
     "explain": "json",
     "hook": "output",
+    "image": "output slot model_version json",
     "inspect": "json",
     "ops": "json",
     "opt": "passes layout output",
@@ -28,7 +29,7 @@ COMMAND_KEYS = {
     "project": "output format json",
     "quantize": "output report json",
     "run": "input output dequantize independent json",
-    "verify": "input labels cases independent every_layer save_input junit report json",
+    "verify": "input labels cases independent every_layer save_input image junit report json",
 }
 _OPTION_KEYS = [each.name for each in fields(Options)]
 
@@ -44,6 +45,8 @@ class _Scope:
     def of(cls, table: Table, file: Path) -> Self:
         by_command = {}
         for command in table.keys() & COMMAND_KEYS:
+            if command == "image" and isinstance(table[command], str):
+                continue  # it is a key of `verify` too
             own = convert(table[command], Table, command)
             with naming(f"[{command}]"):
                 by_command[command] = _checked(own, COMMAND_KEYS[command], file)

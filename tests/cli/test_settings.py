@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import inspect
 import json
+import re
 import typing
 from pathlib import Path
 from unittest import mock
@@ -74,7 +75,7 @@ def sample(command, flag):
         return not default, (flag.secondary_opts if default else flag.opts)[:1]
     if inspect.isclass(hint) and issubclass(hint, enum.Enum):
         value = [*hint][-1].value
-    elif {int, float} & set(typing.get_args(hint)):
+    elif {int, float} & {hint, *typing.get_args(hint)}:
         value = 7
     elif flag.metavar in ("FILE", "DIR"):
         return "a.b", [flag.opts[0], str(Path.cwd() / "a.b")]
@@ -86,13 +87,16 @@ def sample(command, flag):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_flag_is_a_key(name):
     command = COMMANDS[name]
-    needed = {"compile": 'output = "x"\n', "project": 'output = "x"\n', "run": 'input = "x"\n'}.get(name, "")
+    output = 'output = "x"\n'
+    needed = {"compile": output, "project": output, "image": f'{output}slot = "x"\n', "run": 'input = "x"\n'}.get(
+        name, ""
+    )
     for flag in flags_of(command):
         key, (value, words) = flag.opts[0].removeprefix("--"), sample(command, flag)
         Path("aotc.toml").write_text(needed)
         by_default, by_flag = received(name), received(name, *words)
         assert by_flag != by_default, key
-        for start in ("" if needed.startswith(key + " ") else needed, f"{needed}[{name}]\n"):
+        for start in (re.sub(rf"(?m)^{key} = .*\n", "", needed), f"{needed}[{name}]\n"):
             Path("aotc.toml").write_text(f"{start}{key} = {json.dumps(value)}")
             assert received(name) == by_flag, key
         if flag.is_flag:
