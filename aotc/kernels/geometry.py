@@ -9,6 +9,8 @@ from aotc.kernels.code import Struct
 from aotc.kernels.contract import require
 from aotc.ops.window import Layout, Window
 
+_NEGLIGIBLE_WASTE = 0.04
+
 
 @dataclass(frozen=True, kw_only=True)
 class Geometry(Struct):
@@ -87,6 +89,11 @@ class Geometry(Struct):
     def is_global(self) -> bool:
         """Whether one window covers exactly the whole input."""
         return (self.kernel_height, self.kernel_width) == (self.height, self.width) and not self.is_padded
+
+    def fewest_rows(self, tile_pixels: int) -> int:
+        """In a band whose pixels all but fill their tiles."""
+        bands = ((rows, rows * self.out_width) for rows in range(1, tile_pixels + 1))
+        return next(rows for rows, pixels in bands if -pixels % tile_pixels <= _NEGLIGIBLE_WASTE * pixels)
 
     def lead(self, tile_pixels: int) -> int:
         """The lead of a kernel that goes through a band's pixels in order, so many at a time."""

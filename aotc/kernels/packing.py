@@ -12,6 +12,12 @@ def pad_to_multiple(array: Array, multiple: int, axis: int = 0) -> Array:
     return np.concatenate([array, np.zeros(shape, array.dtype)], axis) if shape[axis] else array
 
 
+def even_share(total: int, most: int) -> int:
+    """The size of the parts when there are as few as can be, and all but the last are alike."""
+    parts = -(-total // most)
+    return -(-total // parts)
+
+
 def as_bytes(values: Array, dtype: type[np.integer] = np.int8) -> Array:
     """Wraps the values into the type, and spreads its bytes along the last axis."""
     return np.ascontiguousarray(np.asarray(values).astype(np.dtype(dtype).newbyteorder("<"))).view(np.int8)

@@ -4,24 +4,31 @@ import numpy as np
 import pytest
 
 from aotc.ir import DType, Quant, Tensor
-from aotc.kernels.catalogue import kernels_of
+from aotc.kernels.catalogue import kernels_in
 from aotc.kernels.contract import NotApplicableError
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.linear import Conv2D, Dense
 from aotc.ops.tail import Requantize
-from aotc.targets import rv32im
-from aotc.targets.rv32im import dense, triples, winograd  # noqa: F401
 from tests.support import graphs
 from tests.support.kernel_tester import check_kernels, job_of
 
-WINOGRAD = {"rv32imc": kernels_of(rv32im.winograd)}
-QUADS = {"rv32imc": kernels_of(rv32im.dense)[-1:]}
+PACKAGES = {"rv32imc": "aotc.targets.rv32im", "cortex-m0plus": "aotc.targets.armv6m"}
+
+
+def named(name):
+    return {
+        core: [each for each in kernels_in(package) if each.keywords["tile"].source.__name__ == name]
+        for core, package in PACKAGES.items()
+    }
+
+
+WINOGRAD, QUADS, TRIPLES = map(named, ("ScalarWinograd", "QuadProduct", "TripleProduct"))
 PLAIN_3X3 = {"kernel": (3, 3), "strides": (1, 1), "dilations": (1, 1)}
 
 
 def wide_conv(rng, **choices):
     net = graphs.Network(rng)
-    x = net.input((1, net.pick(3, 4, 5), net.pick(10, 11, 16, 19), net.pick(4, 8, 12, 20)))
+    x = net.input((1, net.pick(3, 4, 5), net.pick(10, 11, 16, 19), net.pick(3, 4, 8, 12, 20, 23)))
     padding = net.pick("same", "same", "valid", ((2, 0), (0, 1)), ((0, 3), (1, 0)))
     return net.finish(net.conv(x, net.pick(2, 4, 6, 7, 8), padding=padding, **PLAIN_3X3, **choices))
 
@@ -29,8 +36,9 @@ def wide_conv(rng, **choices):
 @pytest.mark.parametrize("core", WINOGRAD)
 def test_winograd_equals_the_reference(core):
     cases = graphs.layers(1, 3, [wide_conv], result=DType.INT16) + graphs.layers(2, 40, [wide_conv])
-    ran = check_kernels(WINOGRAD[core], core, cases, 16)
+    ran = check_kernels(WINOGRAD[core], core, cases, 14)
     assert len({each.micro.epilogue.form.rung for each in ran}) > 2
+    assert any(each.micro.geometry.channels > 16 for each in ran)
 
 
 @pytest.mark.parametrize("core", QUADS)
@@ -54,9 +62,9 @@ def heavy_layer(op, shape, weight_shape, total):
 @pytest.mark.parametrize(
     ("core", "factories", "layer", "bits"),
     [
-        *((core, each, (Conv2D(), (1, 8, 34, 16), (6, 3, 3, 16)), 22) for core, each in WINOGRAD.items()),
+        *((core, each[-1:], (Conv2D(), (1, 8, 34, 16), (6, 3, 3, 16)), 22) for core, each in WINOGRAD.items()),
         *((core, each, (Dense(), (12, 520), (8, 520)), 24) for core, each in QUADS.items()),
-        ("rv32imc", kernels_of(triples), (Dense(), (24, 72), (8, 72)), 21),
+        ("rv32imc", TRIPLES["rv32imc"], (Dense(), (24, 72), (8, 72)), 21),
     ],
 )
 def test_sums_at_the_ends_of_their_lanes(core, factories, layer, bits, monkeypatch):

@@ -19,7 +19,6 @@ PATCH, OUT, ENTRY_BYTES = 0, 4, 8  # the layout of a pixel in the list
 _PARAMETERS = ("const void *constants", "const int8_t **pixel", "const int8_t **pixels_end", "void *workspace")
 _MOST_PIXELS = 24  # in one list, which is on the stack
 _AMPLE_STRIP_BYTES = 1024
-_NEGLIGIBLE_WASTE = 0.04
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -58,7 +57,7 @@ class PixelList(Windows):
         super().__init__(slide, tile)
         g, self.grain = self.geometry, grain or tile.pixels
         self.strip = None if g.is_pointwise else Strip(self, mover)
-        self.row_multiple = _fewest_rows(g.out_width, self.grain)
+        self.row_multiple = g.fewest_rows(self.grain)
         self.lead = None if slide.groups > 1 else 0 if self.strip or reads_first else g.lead(tile.pixels)
         self.longest_span = 1 if self.strip and self.strip.phases > 1 else g.out_width
         lists = range(_MOST_PIXELS - _MOST_PIXELS % tile.pixels, 0, -tile.pixels)
@@ -113,8 +112,3 @@ class PixelList(Windows):
         most_spans = pixels if self.longest_span == 1 else 1 + self.geometry.lead(pixels)
         apart = strip.columns(pixels - most_spans + 1) + (most_spans - 1) * strip.columns(1)
         return max(strip.columns(pixels), apart) * strip.column_bytes + 3 * most_spans + strip.mover.overrun
-
-
-def _fewest_rows(width: int, grain: int) -> int:
-    """In a band whose pixels all but fill their tiles."""
-    return next(rows for rows in range(1, grain + 1) if -rows * width % grain <= _NEGLIGIBLE_WASTE * rows * width)

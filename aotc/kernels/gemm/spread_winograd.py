@@ -18,17 +18,25 @@ from aotc.kernels.code import Call, Int8s, Struct
 from aotc.kernels.contract import require
 from aotc.kernels.gemm.winograd import POSITIONS, SCALE_BITS
 from aotc.kernels.geometry import Geometry
+from aotc.kernels.linear import LinearLayer
 from aotc.kernels.windows import Slide, WindowMicroKernel, Windows, WindowTile
 
 ABREAST, WORDS, GAP = 4, 3, 8
 SPREAD_BYTES = 4 * WORDS
 SUM_BITS = 32 - GAP - SCALE_BITS
+CORNERS = (0, 3, 12, 15)  # positions whose weights are four times the filter's own, and so are stored as those bytes
 COLUMNS = 2 * ABREAST  # of a block's outputs. Its inputs have two more.
 # A row of a block is three pointers: to its first pixel, to the eight in the middle, and to its last.
 FIRST, MIDDLE, LAST = 0, 4, 8
 # From the sum or the difference of two rows of a block, it writes the records of one row of four positions.
 TRANSFORM_PARAMETERS = ("const int8_t *const *upper", "const int8_t *const *lower", "void *records", "int channels")
 _PARAMETERS = ("const void *constants", "void *records", "int8_t *out0", "int8_t *out1")
+
+
+def extra_flash_bytes(layer: LinearLayer, tile_filters: int) -> int:
+    """Of the transformed weights, beyond the plain ones."""
+    filters = layer.filters + -layer.filters % tile_filters
+    return (2 * POSITIONS - len(CORNERS)) * filters * layer.depth - layer.weights.size
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -17,7 +17,6 @@ from aotc.kernels.windows.base import HERE, Passes, Slide, WindowMicroKernel, Wi
 ENTRY_BYTES = 4
 _PARAMETERS = ("const void *constants", "const int8_t **taps", "int8_t *out", "int turns")
 _PADDING_BYTES = 256  # the most flash to spend on runs along the top and the bottom
-_TOLERABLE_WASTE = 0.25  # idle lanes in a band of one row, as a share of its pixels. Taller bands cost RAM.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -48,7 +47,7 @@ class Indirection(Windows):
         g, pixels = self.geometry, tile.pixels
         self.scratch_bytes = ENTRY_BYTES * pixels * (g.taps + (pixels > 1))
         self.lead = g.lead(pixels)
-        self.row_multiple = pixels if -g.out_width % pixels > _TOLERABLE_WASTE * g.out_width else 1
+        self.row_multiple = g.fewest_rows(pixels)
         self.turn_step, self.out_step = pixels * g.stride_x * slide.pixel_bytes, pixels * slide.out_pixel_bytes
         self._rows = _inner(g.height, g.out_height, (g.kernel_height - 1) * g.dilation_y, g.stride_y, g.pad_top)
         self._columns = _inner(g.width, g.out_width, (g.kernel_width - 1) * g.dilation_x, g.stride_x, g.pad_left)

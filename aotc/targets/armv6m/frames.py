@@ -81,6 +81,18 @@ def each_turn(asm: Function, slots: Slots, pixels: int = 1) -> Iterator[None]:
         far_branch(asm, "ne", top)
 
 
+@contextmanager
+def repeated_far(asm: Function, slot: str, trips: int) -> Iterator[None]:
+    """A loop of any length that counts in a slot."""
+    asm.spill(asm.constant(slot, trips))
+    with asm.loop(trips) as top:
+        with asm.scope():
+            yield
+        asm("subs", left := asm.fetch(slot), 1)
+        asm.spill(left)
+        far_branch(asm, "ne", top)
+
+
 def fetch_high(asm: Function, slot: str, role: str = "") -> Register:
     return to_high(asm, asm.fetch(slot, role))
 

@@ -50,7 +50,7 @@ class Block(NamedTuple):
 
 
 class TelescopedProduct(LinearMicroKernel):
-    """The base of the GEMM tiles. A last tile that would not be full starts earlier instead."""
+    """The base of the GEMM tiles of four filters."""
 
     header: Header
 
@@ -71,8 +71,7 @@ class TelescopedProduct(LinearMicroKernel):
     def stream(self, filters: Array, chunk: int, bias: Array, before: Array | None = None) -> Array:
         """For each tile: its filters' words `before`, each chunk's lifts and weights, and the epilogue's records."""
         block = self.block
-        starts = np.minimum(np.arange(0, self.filters, block.filters), self.filters - block.filters)
-        tiles = filters[starts[:, None] + np.arange(block.filters)]
+        tiles = tile_filters(filters, block.filters)
         lifts = lifts_of(self.matrix)[tiles] if block.has_lifts else np.full(tiles.shape, 1 << block.bits - 1)
         stored = pad_to_multiple(self.matrix, chunk, axis=1)[tiles] + lifts[..., None]
         quads = stored.reshape(*tiles.shape, -1, QUAD).swapaxes(1, 2).reshape(len(tiles), -1, block.filters * QUAD)
@@ -84,6 +83,12 @@ class TelescopedProduct(LinearMicroKernel):
         records = as_bytes(self.epilogue.records(bias)[tiles], np.int32)
         parts = [chunks, records] if before is None else [before[tiles], chunks, records]
         return joined(self.header.words, np.concatenate([each.reshape(len(tiles), -1) for each in parts], axis=1))
+
+
+def tile_filters(filters: Array, size: int) -> Array:
+    """`[tile, i]`, as `each_tile` visits them. A last tile that would not be full starts earlier instead."""
+    starts = np.minimum(np.arange(0, len(filters), size), len(filters) - size)
+    return np.asarray(filters[starts[:, None] + np.arange(size)])
 
 
 @contextmanager

@@ -28,6 +28,8 @@ _LADDERS = {
     Rounding.REDUCED: {Rung.REDUCED: Datapath(least_shift=2, largest_sum=2**31 - 1)},
 }
 _DIVISION_SLOTS = ("to_first_step", "span", "reciprocal", "divisor", "edge")
+# An output's address, or what takes a register for it once there is one to spare.
+Destination = Address | Callable[[], Address]
 
 
 class Output(NamedTuple):
@@ -130,26 +132,54 @@ def finish_sums(asm: Function, form: Form, sums: Sequence[Register], stream: Reg
                 store(asm, form.output, x, at(out, index * gap))
 
 
-def finish(asm: Function, form: Form, x: Register, destination: Address) -> None:
-    """By a `uniform_epilogue`. It needs five free registers, and may leave a detour to be placed within reach."""
-    if form.rung is not Rung.DIVISION:
-        scale(asm, form, x)
-        store(asm, form.output, x, destination)
-        return
-    add_slot(asm, x, _DIVISION_SLOTS[0])
+def hold_record(asm: Function, form: Form, stream: Register) -> list[Register]:
+    """For `finish`: loads the rest of a record, after its bias. A product's goes to slots, and takes no register."""
+    names = _DIVISION_SLOTS[1:] if form.rung is Rung.DIVISION else _product_slots(form)
+    if record := [asm.take(name) for name in names[: form.record_words - 1]]:
+        load_next(asm, stream, *record)
+    if form.rung is Rung.DIVISION:
+        return record
+    asm.spill(*record)
+    return []
+
+
+def finish(asm: Function, form: Form, x: Register, destination: Destination, record: Sequence[Register] = ()) -> None:
+    """By a `uniform_epilogue`, or after `hold_record` with the bias added.
+
+    It needs five free registers less the record's, or two, and may leave a detour to be placed within reach.
+    """
     with asm.scope():
-        _divide(asm, form.output, x, [asm.fetch(slot) for slot in _DIVISION_SLOTS[1:]], destination)
+        if form.rung is not Rung.DIVISION:
+            scale(asm, form, x)
+            store(asm, form.output, x, destination() if callable(destination) else destination)
+        elif record:
+            _divide(asm, form.output, x, record, destination, keeps_record=True)
+        else:
+            add_slot(asm, x, _DIVISION_SLOTS[0])
+            _divide(asm, form.output, x, [asm.fetch(slot) for slot in _DIVISION_SLOTS[1:]], destination)
 
 
-def _divide(asm: Function, output: Output, x: Register, record: Sequence[Register], destination: Address) -> None:
+def _divide(
+    asm: Function,
+    output: Output,
+    x: Register,
+    record: Sequence[Register],
+    destination: Destination,
+    keeps_record: bool = False,
+) -> None:
     assert output.bounds
-    span, level, remainder, edge = map(asm.reuse, record, ("span", "level", "remainder", "edge"))
+    span, reciprocal, divisor, edge = map(asm.reuse, record, _DIVISION_SLOTS[1:])
+    level, remainder = (asm.take("level"), asm.take("remainder")) if keeps_record else (reciprocal, divisor)
     (low, high), done = output.bounds, asm.label()
     asm("cmp", x, span)
     with asm.detour_if("bhs", back=done):
-        asm("asrs", x, x, 31)
-        asm("movs", level, high - low - 1)
-        asm("orrs", level, x, note="the highest level, or -1")
+        with asm.skipped_if("bge", taken=0):
+            asm("movs", level, low & 255)
+            asm("b", done)
+        asm("movs", level, high & 255)
+    if keeps_record:
+        asm("movs", level, reciprocal)
+        asm("movs", remainder, divisor)
     asm("muls", level, x)
     asm("lsrs", level, level, RECIPROCAL_BITS, note="the level, or one less")
     asm("muls", remainder, level)
@@ -158,14 +188,19 @@ def _divide(asm: Function, output: Output, x: Register, record: Sequence[Registe
     asm("subs", remainder, remainder, x)
     asm("lsrs", remainder, remainder, 31)
     asm("adds", level, level, remainder)
-    asm.place(done)
     asm("adds", level, low + 1 & 255)
-    asm("strb", level, destination)
+    asm.place(done)
+    asm.release(remainder)
+    asm("strb", level, destination() if callable(destination) else destination)
+
+
+def _product_slots(form: Form) -> tuple[str, ...]:
+    return ("shifts",) if form.rung is Rung.REDUCED else ("mantissa", "shifts")
 
 
 def scale(asm: Function, form: Form, x: Register, record: Sequence[Register] = ()) -> None:
     """By a `product_epilogue`, to what `store` takes. Without a record it needs five free registers."""
-    names = ("shifts",) if form.rung is Rung.REDUCED else ("mantissa", "shifts")
+    names = _product_slots(form)
     with asm.scope():
         constants = list(map(asm.reuse, record, names) if record else map(asm.fetch, names))
         if form.rung is Rung.REDUCED:

@@ -7,7 +7,7 @@ Values are first packed at its end, and move down to make room for those.
 from functools import cache, partial
 from typing import NamedTuple
 
-from aotc.asm import SP, Function, Register, Routine, at
+from aotc.asm import SP, Address, Function, Register, Routine, at
 from aotc.asm.armv6m import ARMV6M, HIGH, far_branch, load_next, store_next, to_high
 from aotc.asm.instruction_set import WORD
 from aotc.ir import Array, DType
@@ -16,12 +16,13 @@ from aotc.kernels.gemm.tiles import GemmTile
 from aotc.kernels.gemm.triples import GAP, TRIPLE, chunk_length
 from aotc.kernels.linear import linear_layer
 from aotc.kernels.linear_tiles import LinearTile
+from aotc.kernels.requantize.rungs import Rung
 from aotc.kernels.windows import Indirection, Windows
 from aotc.targets.armv6m import products
 from aotc.targets.armv6m.binary import ADDER
 from aotc.targets.armv6m.frames import Header, Slots, add_slot, clear, each_turn, fetch_high, sum_slots
 from aotc.targets.armv6m.products import FORMATS, QUAD, TILE, UNROLLED_DEPTH, Block, Patch, TelescopedProduct
-from aotc.targets.armv6m.requantize import EPILOGUES, EpilogueFactory, Form, finish_sums
+from aotc.targets.armv6m.requantize import EPILOGUES, EpilogueFactory, Form, finish, finish_sums, hold_record
 
 _PLANES = 2
 _TOTALS = [[f"total{pixel}{index}" for index in range(TILE)] for pixel in range(TRIPLE)]  # slots
@@ -93,8 +94,11 @@ def _routine(shape: _Shape) -> Routine:
         _telescope_chunks(asm, shape.block)
         stream = asm.fetch("stream")
         with products.each_tile(asm, TILE * shape.form.output.size):
-            _multiply(asm, shape, stream)
-            _finish_pixels(asm, shape.form, stream)
+            if shape.form.rung is Rung.DIVISION and not shape.is_chunked:
+                _multiply_and_finish(asm, shape, stream)
+            else:
+                _multiply(asm, shape, stream)
+                _finish_pixels(asm, shape.form, stream)
     return asm.finish()
 
 
@@ -148,6 +152,38 @@ def _telescope_chunks(asm: Function, block: Block) -> None:
             asm.store(products.correction_from(asm, block, total), at(asm.fetch("chunk")))
 
 
+def _multiply_and_finish(asm: Function, shape: _Shape, stream: Register) -> None:
+    """Each filter's record is loaded once for its three sums, which are never stored."""
+    sums = asm.take_many("sum", TILE, HIGH)
+    with asm.scope():
+        _multiply_planes(asm, shape, stream, asm.fetch("taps_end", "patch"), sums)
+    with asm.scope():
+        cursor = asm.fetch("cursor")
+        for pixel in range(TRIPLE):
+            asm("adds", out := asm.fetch(f"out{pixel}", f"cursor{pixel}"), out, cursor)
+            asm.spill(out)
+    for index, sum_b in enumerate(sums):
+        with asm.scope():
+            x, *others = _separate(asm, index, sum_b)
+            load_next(asm, stream, bias := asm.take("bias"))
+            for each in (x, *others):
+                asm("adds", each, each, bias)
+            asm.release(bias)
+            waiting = [to_high(asm, each) for each in others]
+            record = hold_record(asm, shape.form, stream)
+            for pixel, total in enumerate((x, *waiting)):
+                if pixel:
+                    asm.move(x, total)
+                finish(asm, shape.form, x, partial(_output, asm, pixel, index), record)
+        if index == TILE // 2 - 1:
+            with asm.skipped_if("b", taken=1):
+                asm.place_detours()
+
+
+def _output(asm: Function, pixel: int, index: int) -> Address:
+    return at(asm.fetch(f"cursor{pixel}"), index)
+
+
 def _multiply(asm: Function, shape: _Shape, stream: Register) -> None:
     """Leaves the twelve sums in their slots."""
     with asm.scope():
@@ -164,20 +200,28 @@ def _multiply(asm: Function, shape: _Shape, stream: Register) -> None:
 
 
 def _multiply_chunk(asm: Function, shape: _Shape, stream: Register, patch: Register) -> None:
-    """Leaves `patch` at the end of the chunk in plane B."""
     with asm.scope():
         sums = asm.take_many("sum", TILE, HIGH)
-        _multiply_plane(asm, shape, stream, patch, sums)
-        for index, each in enumerate(sums):
-            asm.move(moved := asm.take(f"sum_a{index}"), each)
-            asm.spill(moved)
-        with asm.scope():
-            asm("subs", stream, stream, asm.fetch("weight_bytes"), note="the same weights again")
-        if shape.is_chunked:
-            add_slot(asm, patch, "other_chunks")
-        _multiply_plane(asm, shape, stream, patch, sums)
-        for index, each in enumerate(sums):
-            _separate(asm, index, each, shape.is_chunked)
+        _multiply_planes(asm, shape, stream, patch, sums)
+        for index, sum_b in enumerate(sums):
+            with asm.scope():
+                for totals, each in zip(_TOTALS, _separate(asm, index, sum_b), strict=True):
+                    if shape.is_chunked:
+                        add_slot(asm, each, totals[index])
+                    asm.store(each, asm.slot(totals[index]))
+
+
+def _multiply_planes(asm: Function, shape: _Shape, stream: Register, patch: Register, sums: list[Register]) -> None:
+    """Leaves the sums of A in slots, those of B in their registers, and `patch` at the end of the chunk in B."""
+    _multiply_plane(asm, shape, stream, patch, sums)
+    for index, each in enumerate(sums):
+        asm.move(moved := asm.take(f"sum_a{index}"), each)
+        asm.spill(moved)
+    with asm.scope():
+        asm("subs", stream, stream, asm.fetch("weight_bytes"), note="the same weights again")
+    if shape.is_chunked:
+        add_slot(asm, patch, "other_chunks")
+    _multiply_plane(asm, shape, stream, patch, sums)
 
 
 def _multiply_plane(asm: Function, shape: _Shape, stream: Register, patch: Register, sums: list[Register]) -> None:
@@ -190,21 +234,19 @@ def _multiply_plane(asm: Function, shape: _Shape, stream: Register, patch: Regis
         products.multiply(asm, shape.block, Patch(products.load_words, patch, end), stream, sums, shape.is_odd)
 
 
-def _separate(asm: Function, index: int, sum_b: Register, accumulates: bool) -> None:
-    with asm.scope():
-        first, middle, last = asm.take("first"), asm.take("middle"), asm.fetch(f"sum_a{index}", "last")
-        _sign_extend(asm, first, last)
-        asm("subs", last, last, first)
-        asm("lsrs", last, last, GAP)
-        asm.move(middle, sum_b)
-        asm("subs", last, middle, last)
-        _sign_extend(asm, last, last)
-        asm("subs", middle, middle, last)
-        asm("asrs", middle, middle, GAP)
-        for totals, each in zip(_TOTALS, (first, middle, last), strict=True):
-            if accumulates:
-                add_slot(asm, each, totals[index])
-            asm.store(each, asm.slot(totals[index]))
+def _separate(asm: Function, index: int, sum_b: Register) -> list[Register]:
+    """The pixels' sums for one filter, in new registers."""
+    first, middle, last = asm.take("first"), asm.take("middle"), asm.fetch(f"sum_a{index}", "last")
+    _sign_extend(asm, first, last)
+    asm("subs", last, last, first)
+    asm.move(middle, sum_b)
+    asm("lsls", shifted := asm.take("shifted"), middle, GAP)
+    asm("subs", last, shifted, last)
+    asm.release(shifted)
+    asm("asrs", last, last, GAP)
+    asm("subs", middle, middle, last)
+    asm("asrs", middle, middle, GAP)
+    return [first, middle, last]
 
 
 def _sign_extend(asm: Function, result: Register, packed: Register) -> None:

@@ -19,6 +19,7 @@ from aotc.kernels.contract import Job, require
 from aotc.kernels.depthwise.tiles import DepthwiseTile
 from aotc.kernels.geometry import Geometry
 from aotc.kernels.linear_tiles import LinearMicroKernel, LinearTile, WeightFormat
+from aotc.kernels.packing import even_share
 from aotc.kernels.windows import RowList
 from aotc.kernels.windows.row_list import ENTRY_BYTES
 from aotc.targets.rv32im.mover import MOVER
@@ -55,7 +56,7 @@ class BlockDepthwise(LinearMicroKernel):
         require(geometry.taps <= _MOST_TAPS, f"The window has at most {_MOST_TAPS} taps.")
         sums = min(_MOST_SUMS, registers - geometry.kernel_width, max(_MOST_PRODUCTS // geometry.taps, 1))
         reach = IMMEDIATES.stop - _MOST_SUMS * slide.multiplier * slide.dtype.size
-        self.block_width = _even_share(geometry.out_width, max(min(sums, 1 + reach // slide.out_pixel_bytes), 1))
+        self.block_width = even_share(geometry.out_width, max(min(sums, 1 + reach // slide.out_pixel_bytes), 1))
         self.block_channels = max(n for n in (1, 2, 4) if geometry.channels % n == 0 and n * self.block_width <= sums)
 
     def block_runs(self) -> tuple[tuple[range, int], ...]:
@@ -82,12 +83,6 @@ class BlockDepthwise(LinearMicroKernel):
 @cache
 def _routine(shape: _Shape) -> Routine:
     return _Writer(shape).write()
-
-
-def _even_share(total: int, most: int) -> int:
-    """The size of the parts when there are as few as can be, and all but the last are alike."""
-    parts = -(-total // most)
-    return -(-total // parts)
 
 
 class _Weight(NamedTuple):

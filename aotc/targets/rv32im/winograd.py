@@ -1,7 +1,4 @@
-"""3x3 convolutions with a third as many multiplications as products. See `aotc.kernels.gemm.spread_winograd`.
-
-The weights of the four corners are only the filter's own, times four. They stay bytes, and their sums are shifted.
-"""
+"""3x3 convolutions with a third as many multiplications as products. See `aotc.kernels.gemm.spread_winograd`."""
 
 import itertools
 from collections.abc import Sequence
@@ -16,6 +13,7 @@ from aotc.kernels.contract import Job, require
 from aotc.kernels.gemm.spread_winograd import (
     ABREAST,
     COLUMNS,
+    CORNERS,
     FIRST,
     GAP,
     LAST,
@@ -25,6 +23,7 @@ from aotc.kernels.gemm.spread_winograd import (
     TRANSFORM_PARAMETERS,
     WORDS,
     SpreadBlocks,
+    extra_flash_bytes,
 )
 from aotc.kernels.gemm.tiles import GemmTile
 from aotc.kernels.gemm.winograd import BIAS_POSITION, OUTPUT, POSITIONS, SCALE_BITS, winograd
@@ -38,7 +37,6 @@ from aotc.targets.rv32im.streams import Header, open_streams
 from aotc.targets.rv32im.weights import side_by_side
 
 _FILTERS = 4
-_CORNERS = (0, 3, 12, 15)
 _UNROLLED = 4  # channels. Twice as many where they can be, except in the corners.
 _SUMS_BYTES = _FILTERS * SPREAD_BYTES  # of a position, in the workspace
 
@@ -54,8 +52,7 @@ class ScalarWinograd(LinearMicroKernel):
         self.epilogue = Epilogue(job.shared(staircase_in_int32), scale_bits=GAP + SCALE_BITS)
         self.unrolled = _UNROLLED * (2 if channels % (2 * _UNROLLED) == 0 else 1)
         self.tiles, self.workspace_bytes = -(-self.filters // _FILTERS), POSITIONS * _SUMS_BYTES
-        weight_bytes = (2 * POSITIONS - len(_CORNERS)) * self.tiles * _FILTERS * channels
-        self.extra_flash_bytes = weight_bytes - self.layer.weights.size
+        self.extra_flash_bytes = extra_flash_bytes(self.layer, _FILTERS)
 
     def generate(self) -> Routine:
         return _routine(self.unrolled, self.epilogue.form)
@@ -74,7 +71,7 @@ class ScalarWinograd(LinearMicroKernel):
         positions = self.winograd.weights.reshape(self.filters, POSITIONS, -1).swapaxes(0, 1)
         parts = [
             in_tiles(each >> SCALE_BITS, _FILTERS)
-            if index in _CORNERS
+            if index in CORNERS
             else as_bytes(in_tiles(each, _FILTERS), np.int16)
             for index, each in enumerate(positions)
         ]
@@ -145,20 +142,20 @@ def _multiply(asm: Function, weights: Register, unrolled: int) -> Register:
     with asm.scope():
         pitch, inputs = asm.fetch("constants", "pitch"), asm.fetch("records", "inputs")
         asm("lw", pitch, at(pitch, Header.offset_of("length")))
-        corners, end = asm.constant("corners", sum(1 << each for each in _CORNERS)), asm.take("end")
+        corners, end = asm.constant("corners", sum(1 << each for each in CORNERS)), asm.take("end")
         asm("slli", results, pitch, POSITIONS.bit_length() - 1)
         asm("add", results, results, inputs)
         with asm.loop(POSITIONS) as top:
             sums = [[asm.constant(f"sum{i}{j}", 0) for j in range(WORDS)] for i in range(_FILTERS)]
             multiply, stored = partial(multiply_accumulate, asm, sums, weights, [inputs] * WORDS, 4), asm.label()
             asm("andi", end, corners, 1)
-            with asm.detour_if("bnez", end, taken=len(_CORNERS) / POSITIONS, back=stored):
+            with asm.detour_if("bnez", end, taken=len(CORNERS) / POSITIONS, back=stored):
                 asm("add", end, inputs, pitch)
                 with asm.until(inputs, end, "corner_rounds"):
                     multiply(_UNROLLED)
                 for total in itertools.chain(*sums):
                     asm("slli", total, total, SCALE_BITS)
-            with asm.running(1 - len(_CORNERS) / POSITIONS):
+            with asm.running(1 - len(CORNERS) / POSITIONS):
                 asm("add", end, inputs, pitch)
                 with asm.until(inputs, end, "rounds"):
                     multiply(unrolled, weight_size=2)

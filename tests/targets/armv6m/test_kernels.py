@@ -10,7 +10,7 @@ from aotc.ops.fixed_point import Rounding
 from aotc.ops.linear import Dense
 from aotc.ops.pool import AveragePool, MaxPool
 from aotc.ops.reduction import Mean
-from aotc.targets.armv6m import binary, dense, depthwise, pool, totals, triples
+from aotc.targets.armv6m import binary, dense, depthwise, depthwise_blocks, pool, totals, triples
 from tests.support import graphs
 from tests.support.binary_layers import EVERY_REPETITION, binary_layer, repetitions
 from tests.support.kernel_tester import check_kernels
@@ -42,6 +42,16 @@ def test_triple_products_equal_the_reference():
 def test_depthwise_tiles_equal_the_reference():
     layers = graphs.layers(2, 100, [graphs.depthwise_layer], residual=None)
     check_kernels(with_stored_weights(kernels_of(depthwise)), CORE, layers, 14)
+
+
+def test_depthwise_blocks_equal_the_reference():
+    layers = [
+        *graphs.layers(3, 20, [graphs.depthwise_layer], weight_zero_point=-37),
+        *graphs.layers(2, 150, [graphs.depthwise_layer]),
+    ]
+    ran = [each.micro for each in check_kernels(kernels_of(depthwise_blocks), CORE, layers, 14)]
+    assert len({each.weight_format for each in ran}) == 2
+    assert {each.edges for each in ran} >= {(0, 0), (0, 1), (1, 1)}
 
 
 @pytest.mark.parametrize("weights", WEIGHTS)
