@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aotc.asm import Function, Register, Routine, at
+from aotc.asm import Address, Function, Register, Routine, at
 from aotc.asm.armv6m import ARMV6M, HIGH, far_branch, load_next
 from aotc.asm.instruction_set import WORD
 from aotc.ir import Array
@@ -238,7 +238,11 @@ def _finish(asm: Function, block: _Block, sums: list[Register], channel: Registe
         x = asm.take("sum")
         for pixel, total in reversed(list(enumerate(sums))):
             asm.move(x, total)
-            finish(asm, block.form, x, lambda slot=f"out{pixel}": at(asm.fetch(slot), channel), record)
+            finish(asm, block.form, x, partial(_output, asm, pixel, channel), record)
+
+
+def _output(asm: Function, pixel: int, channel: Register) -> Address:
+    return at(asm.fetch(f"out{pixel}"), channel)
 
 
 TILES = [

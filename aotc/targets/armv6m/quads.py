@@ -135,7 +135,5 @@ def _separate(asm: Function, slots: Sequence[str], sums: Sequence[Register]) -> 
 
 
 TILES = [
-    GemmTile(
-        isa=ARMV6M, generator=QuadProduct, channels=_FILTERS, weights=FORMATS, windows=(Indirection,), adder=ADDER
-    )
+    GemmTile(isa=ARMV6M, generator=QuadProduct, channels=_FILTERS, weights=FORMATS, windows=(Indirection,), adder=ADDER)
 ]

@@ -1,11 +1,13 @@
 """3x3 convolutions with a third as many multiplications as products. See `aotc.kernels.gemm.spread_winograd`.
 
 Two filters' sums fill the high registers, and a word has a weight of each, or in a corner two. The workspace has those
-six words for each position. The outputs' words replace the last four, and behind them are the places where they go.
+six words for each position of a half. The outputs' words replace the last four, and behind them are the places where
+they go. Then come the outputs so far.
 """
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, partial
 
 import numpy as np
@@ -20,16 +22,18 @@ from aotc.kernels.gemm.spread_winograd import (
     COLUMNS,
     CORNERS,
     GAP,
+    HALF,
+    INNER_PARAMETERS,
     SPREAD_BYTES,
     SUM_BITS,
     TRANSFORM_PARAMETERS,
     WORDS,
     SpreadBlocks,
-    extra_flash_bytes,
+    SpreadMicroKernel,
 )
 from aotc.kernels.gemm.tiles import GemmTile
-from aotc.kernels.gemm.winograd import OUTPUT, POSITIONS, SCALE_BITS, winograd
-from aotc.kernels.linear_tiles import LinearMicroKernel, LinearTile, WeightFormat
+from aotc.kernels.gemm.winograd import SCALE_BITS
+from aotc.kernels.linear_tiles import LinearTile, WeightFormat
 from aotc.kernels.packing import as_bytes, joined, pad_to_multiple
 from aotc.ops.linear import Conv2D
 from aotc.targets.armv6m.fields import pack_fields
@@ -40,31 +44,40 @@ from aotc.targets.armv6m.requantize import EPILOGUES, EpilogueFactory, Form, fin
 _FILTERS = 2
 _PITCH = _FILTERS * SPREAD_BYTES  # of the positions in the workspace
 _OUTPUTS = ((1, 0), (1, 1), (0, 0), (0, 1))  # the row and column in each of Winograd's tiles, in their order
+_SO_FAR = (HALF + len(_OUTPUTS)) * _PITCH
 _STRAIGHT, _ROUND = 16, 6  # channels: the most that take no loop, and those in one
 
 
-class ScalarWinograd(LinearMicroKernel):
+class ScalarWinograd(SpreadMicroKernel):
     def __init__(self, job: Job, tile: LinearTile, windows: SpreadBlocks, epilogue: EpilogueFactory) -> None:
-        self.winograd = job.shared(winograd)
         super().__init__(job, tile, windows)
         require(self.filters >= _FILTERS, "The filters fill a tile.")
         require(128 * np.abs(self.matrix).sum(axis=1).max() < 1 << SUM_BITS - 1, f"The products fit {SUM_BITS} bits.")
-        self.epilogue, self.tiles = job.shared(epilogue), -(-self.filters // _FILTERS)
-        self.workspace_bytes = (POSITIONS + len(_OUTPUTS)) * _PITCH
-        self.extra_flash_bytes = extra_flash_bytes(self.layer, _FILTERS) + self.epilogue.extra_bytes
+        self.epilogue = job.shared(epilogue)
+        self.workspace_bytes += _SO_FAR
+        self.extra_flash_bytes += self.epilogue.extra_bytes
         slide, sums = windows.slide, windows.workspace_offset
-        self.header = {"sums": sums, "sums_end": sums + POSITIONS * _PITCH, "pixel_bytes": slide.out_pixel_bytes}
+        self.header = {"sums": sums, "sums_end": sums + HALF * _PITCH, "so_far": sums + _SO_FAR}
+        self.header |= {"pixel_bytes": slide.out_pixel_bytes}
         self.header |= {"last_tile_offset": (self.filters - _FILTERS) * slide.out_dtype.size} | self.epilogue.header
 
+    @property
+    def inner(self) -> Routine:
+        return _inner(self.geometry.channels)
+
     def generate(self) -> Routine:
-        return _routine(self.geometry.channels, self.epilogue.form, tuple(self.header))
+        return _outer(self.geometry.channels, self.epilogue.form, tuple(self.header))
 
     def counts(self, pixels: int) -> dict[str, float]:
         return {"tiles": self.tiles}
 
+    def inner_weights(self) -> Array:
+        tiles = tile_filters(np.arange(self.filters), _FILTERS)
+        return as_bytes(self.halves[0][:, tiles].transpose(1, 0, 3, 2), np.int16)
+
     def constants(self, filters: Array) -> Array:
         tiles = tile_filters(filters, _FILTERS)
-        positions = self.winograd.weights.reshape(self.filters, POSITIONS, -1)[tiles].transpose(2, 0, 3, 1)
+        positions = self.halves[1][:, tiles].swapaxes(2, 3)
         weights = [_corner(each) if i in CORNERS else as_bytes(each, np.int16) for i, each in enumerate(positions)]
         records = as_bytes(self.epilogue.records(self.layer.folded_bias)[tiles], np.int32)
         stream = np.column_stack([each.reshape(len(tiles), -1) for each in (*weights, records)])
@@ -79,7 +92,7 @@ def _rounds(channels: int, is_corner: bool) -> int:
 def _corner(weights: Array) -> Array:
     """From `[tile, channel, filter]`. The channels before the loop fill whole words too."""
     tiles, channels, _ = weights.shape
-    runs = np.split(weights >> SCALE_BITS, [channels - _rounds(channels, is_corner=True) * _ROUND], axis=1)
+    runs = np.split(weights, [channels - _rounds(channels, is_corner=True) * _ROUND], axis=1)
     fields = np.concatenate([pad_to_multiple(run, 2, axis=1) for run in runs], axis=1).reshape(tiles, -1)
     return as_bytes(pack_fields(fields, 8), np.int32)
 
@@ -180,17 +193,52 @@ class _Transform:
 
 
 @cache
-def _routine(channels: int, form: Form, slots: tuple[str, ...]) -> Routine:
-    asm = Function(ARMV6M, "aotc_winograd", SpreadBlocks.PARAMETERS, f"A block, {_FILTERS} filters at a time.")
+def _inner(channels: int) -> Routine:
+    asm = Function(ARMV6M, "aotc_winograd_inner", INNER_PARAMETERS, f"Half a block, {_FILTERS} filters at a time.")
+    stream, records, place, tiles = asm.arguments
+    asm.move(place, records)
+    steps = {"sums": HALF * SPREAD_BYTES * channels, "sums_end": HALF * _PITCH, "so_far": _SO_FAR - HALF * _PITCH}
+    for slot, step in steps.items():
+        asm.advance(place, step)
+        asm.store(place, asm.slot(slot))
+    asm.release(place)
+    asm.spill(records, tiles)
+    with asm.loop("tiles") as top:
+        with asm.scope():
+            inputs, sums = asm.fetch("records", "inputs"), asm.take_many("sum", _FILTERS * WORDS, HIGH)
+            asm.spill(asm.fetch("sums", "results"))
+            with asm.loop(HALF) as next_position:
+                results = _multiply_position(asm, channels, stream, inputs, sums, is_corner=False)
+                asm("cmp", results, asm.fetch("sums_end"))
+                far_branch(asm, "ne", next_position)
+        with _each_word(asm, stream) as (word, so_far):
+            outputs, spares = asm.take_many("y", 4), asm.take_many("m", 2)
+            _fold_row(asm, word, outputs[2:], spares[0])
+            asm("adds", word, 4 * _PITCH)
+            _fold_row(asm, word, (outputs[1], spares[1]), spares[0])
+            for upper, lower, term in zip(outputs[:2], outputs[2:], (outputs[1], spares[1]), strict=True):
+                asm("adds", upper, lower, term)
+                asm("subs", lower, lower, term)
+            store_next(asm, so_far, *outputs)
+        asm("subs", tiles := asm.fetch("tiles"), 1)
+        asm.spill(tiles)
+        far_branch(asm, "ne", top)
+    return asm.finish()
+
+
+@cache
+def _outer(channels: int, form: Form, slots: tuple[str, ...]) -> Routine:
+    summary = f"The other half of a block and its outputs, {_FILTERS} filters at a time."
+    asm = Function(ARMV6M, "aotc_winograd_outer", SpreadBlocks.PARAMETERS, summary)
     stream, records, *outs = asm.arguments
     asm.spill(*outs)
-    copy_to_slots(asm, stream, slots, [records] * 2)
+    copy_to_slots(asm, stream, slots, [records] * 3)
     asm.spill(records)
     stream = asm.reuse(stream, "stream")
     _list_outputs(asm, form.output.size)
     with each_tile(asm, _FILTERS * form.output.size):
-        _multiply(asm, channels, stream)
-        _inverse_transform(asm)
+        _multiply_outer(asm, channels, stream)
+        _add_outer(asm, stream)
         words = asm.fetch("sums_end", "words")
         asm("subs", words, len(_OUTPUTS) * _PITCH)
         words = to_high(asm, words)
@@ -218,23 +266,24 @@ def _list_outputs(asm: Function, size: int) -> None:
     clear(asm, "out")
 
 
-def _multiply(asm: Function, channels: int, stream: Register) -> None:
-    """Between one corner and the next are two positions, then eight, and two again."""
-    short, long = (_PITCH * (after - before - 1) for before, after in itertools.pairwise(CORNERS[:3]))
+def _multiply_outer(asm: Function, channels: int, stream: Register) -> None:
+    """Two other positions follow every second corner."""
     with asm.scope():
         inputs, sums = asm.fetch("records", "inputs"), asm.take_many("sum", _FILTERS * WORDS, HIGH)
-        asm.spill(asm.fetch("sums", "results"), asm.constant("run", short))
+        asm.spill(asm.fetch("sums", "results"), asm.constant("run", 0))
         position, done = partial(_multiply_position, asm, channels, stream, inputs, sums), asm.label()
         with asm.loop(len(CORNERS)) as top:
             with asm.scope():
                 asm("cmp", results := position(is_corner=True), asm.fetch("sums_end"))
                 with asm.skipped_if("bne", taken=1):
                     asm("b", done)
-                asm("adds", results, results, run := asm.fetch("run"))
-                asm.store(results, asm.slot("run_end"))
-                asm("eors", run, asm.constant("toggle", short ^ long))
+                asm("eors", run := asm.fetch("run"), asm.constant("toggle", 2 * _PITCH))
                 asm.save(run)
-            with asm.loop(POSITIONS / len(CORNERS) - 1) as next_position:
+                with asm.skipped_if("bne", taken=0.5):
+                    asm("b", top)
+                asm("adds", results, results, run)
+                asm.store(results, asm.slot("run_end"))
+            with asm.running(0.5), asm.loop(2) as next_position:
                 asm("cmp", position(is_corner=False), asm.fetch("run_end"))
                 far_branch(asm, "ne", next_position)
             asm("b", top)
@@ -280,47 +329,50 @@ def _multiply_position(
     return results
 
 
-def _inverse_transform(asm: Function) -> None:
+@contextmanager
+def _each_word(asm: Function, stream: Register) -> Iterator[tuple[Register, Register]]:
+    """Gives its place in the first position, and the outputs so far. The body moves on to the fifth, and past those."""
+    asm.spill(stream)
     with asm.scope():
-        word = asm.fetch("sums", "word")
+        word, so_far = asm.fetch("sums", "word"), asm.fetch("so_far")
         asm.add_constant(end := asm.take("end"), word, _PITCH)
         with asm.until(word, to_high(asm, end), _FILTERS * WORDS):
-            outputs, m = [asm.take_many(f"y{row}", 2) for row in range(2)], asm.take_many("m", 2)
-            for i in range(4):
-                asm.advance(word, 4 * _PITCH * bool(i))
-                _fold_row(asm, word, outputs, i, m)
-            for index, (row, column) in enumerate(_OUTPUTS):
-                asm.store(outputs[row][column], at(word, index * _PITCH))
-            asm("subs", word, 8 * _PITCH)
+            yield word, so_far
             asm("subs", word, 4 * _PITCH - WORD)
+        asm.save(so_far)
+    asm.restore(asm.take(stream.role, among=[stream.physical]))
 
 
-def _fold_row(
-    asm: Function, word: Register, outputs: Sequence[Sequence[Register]], i: int, spares: Sequence[Register]
-) -> None:
-    """Adds row `i` of the positions to the outputs, one of their columns at a time."""
+def _add_outer(asm: Function, stream: Register) -> None:
+    with _each_word(asm, stream) as (word, so_far):
+        outputs, (spare, term) = asm.take_many("y", 4), asm.take_many("m", 2)
+        load_next(asm, so_far, *outputs)
+        for row, (add, subtract) in enumerate((("adds", "subs"), ("subs", "adds"))):
+            left, right = outputs[2 * row : 2 * row + 2]
+            asm.advance(word, 4 * _PITCH * row)
+            for total, mnemonic, j in ((left, add, 0), (right, subtract, 3)):
+                asm("ldr", term, at(word, j * _PITCH))
+                asm("lsls", term, term, SCALE_BITS)
+                asm(mnemonic, total, total, term)
+            asm("ldr", term, at(word, _PITCH))
+            asm("ldr", spare, at(word, 2 * _PITCH))
+            for total, mnemonic in ((left, add), (right, subtract)):
+                asm(add, total, total, term)
+                asm(mnemonic, total, total, spare)
+        for index, (row, column) in enumerate(_OUTPUTS):
+            asm.store(outputs[2 * row + column], at(word, index * _PITCH))
 
-    def load(register: Register, j: int) -> None:
+
+def _fold_row(asm: Function, word: Register, results: Sequence[Register], spare: Register) -> None:
+    """What four positions give to the left and the right outputs."""
+    left, right = results
+    for j, register in enumerate((left, right, spare)):
         asm("ldr", register, at(word, j * _PITCH))
-        if 4 * i + j in CORNERS:
-            asm("lsls", register, register, SCALE_BITS)
-
-    signs, shared = OUTPUT[:, i], spares[0]
-    for column, of_column in enumerate(zip(*outputs, strict=True)):
-        term = of_column[i] if i < 2 else spares[1]
-        if not column:
-            load(term, 0)
-            for j in (1, 2):
-                load(shared, j)
-                asm("adds", term, term, shared)
-        else:
-            load(term, 1)
-            asm("subs", term, term, shared)
-            load(shared, 3)
-            asm("subs", term, term, shared)
-        for total, sign in zip(of_column, signs, strict=True):
-            if sign and total != term:
-                asm("adds" if sign > 0 else "subs", total, total, term)
+    asm("adds", left, left, right)
+    asm("adds", left, left, spare)
+    asm("subs", right, right, spare)
+    asm("ldr", spare, at(word, 3 * _PITCH))
+    asm("subs", right, right, spare)
 
 
 def _finish(asm: Function, form: Form, stream: Register, words: Register) -> None:

@@ -16,6 +16,8 @@ from aotc.kernels.gemm.spread_winograd import (
     CORNERS,
     FIRST,
     GAP,
+    HALF,
+    INNER_PARAMETERS,
     LAST,
     MIDDLE,
     SPREAD_BYTES,
@@ -23,11 +25,11 @@ from aotc.kernels.gemm.spread_winograd import (
     TRANSFORM_PARAMETERS,
     WORDS,
     SpreadBlocks,
-    extra_flash_bytes,
+    SpreadMicroKernel,
 )
 from aotc.kernels.gemm.tiles import GemmTile
-from aotc.kernels.gemm.winograd import BIAS_POSITION, OUTPUT, POSITIONS, SCALE_BITS, winograd
-from aotc.kernels.linear_tiles import LinearMicroKernel, LinearTile, WeightFormat, staircase_in_int32
+from aotc.kernels.gemm.winograd import SCALE_BITS
+from aotc.kernels.linear_tiles import LinearTile, WeightFormat, staircase_in_int32
 from aotc.kernels.packing import as_bytes, in_tiles
 from aotc.ops.linear import Conv2D
 from aotc.targets.rv32im.lanes import separate, spread
@@ -37,13 +39,12 @@ from aotc.targets.rv32im.streams import Header, open_streams
 from aotc.targets.rv32im.weights import side_by_side
 
 _FILTERS = 4
-_UNROLLED = 4  # channels. Twice as many where they can be, except in the corners.
-_SUMS_BYTES = _FILTERS * SPREAD_BYTES  # of a position, in the workspace
+_UNROLLED = 4  # channels. Twice as many where they can be, in the inner half.
+_SUMS_BYTES = _FILTERS * SPREAD_BYTES  # of a position. The workspace has a half's, and then the outputs so far.
 
 
-class ScalarWinograd(LinearMicroKernel):
+class ScalarWinograd(SpreadMicroKernel):
     def __init__(self, job: Job, tile: LinearTile, windows: SpreadBlocks) -> None:
-        self.winograd = job.shared(winograd)
         super().__init__(job, tile, windows)
         channels = self.geometry.channels
         require(channels % _UNROLLED == 0, f"The channels are a multiple of {_UNROLLED}.")
@@ -51,29 +52,28 @@ class ScalarWinograd(LinearMicroKernel):
         require(self.stairs.reach().max() < 1 << SUM_BITS - 1, f"The sums fit {SUM_BITS} bits.")
         self.epilogue = Epilogue(job.shared(staircase_in_int32), scale_bits=GAP + SCALE_BITS)
         self.unrolled = _UNROLLED * (2 if channels % (2 * _UNROLLED) == 0 else 1)
-        self.tiles, self.workspace_bytes = -(-self.filters // _FILTERS), POSITIONS * _SUMS_BYTES
-        self.extra_flash_bytes = extra_flash_bytes(self.layer, _FILTERS)
+        self.workspace_bytes += HALF * _SUMS_BYTES
+
+    @property
+    def inner(self) -> Routine:
+        return _inner(self.unrolled)
 
     def generate(self) -> Routine:
-        return _routine(self.unrolled, self.epilogue.form)
+        return _outer(self.epilogue.form)
 
     def counts(self, pixels: int) -> dict[str, float]:
-        return {
-            "tiles": self.tiles,
-            "rounds": self.geometry.channels / self.unrolled,
-            "corner_rounds": self.geometry.channels / _UNROLLED,
-            "filters": self.filters / self.tiles,
-        }
+        rounds = {f"rounds_of_{each}": self.geometry.channels / each for each in (_UNROLLED, self.unrolled)}
+        return rounds | {"tiles": self.tiles, "filters": self.filters / self.tiles}
+
+    def inner_weights(self) -> Array:
+        return side_by_side(*(as_bytes(in_tiles(each, _FILTERS), np.int16) for each in self.halves[0]))
 
     def constants(self, filters: Array) -> Array:
         """The header's length is the bytes of a record."""
         shifts, multipliers = self.epilogue.channel_constants(filters)
-        positions = self.winograd.weights.reshape(self.filters, POSITIONS, -1).swapaxes(0, 1)
         parts = [
-            in_tiles(each >> SCALE_BITS, _FILTERS)
-            if index in CORNERS
-            else as_bytes(in_tiles(each, _FILTERS), np.int16)
-            for index, each in enumerate(positions)
+            as_bytes(in_tiles(each, _FILTERS), np.int8 if position in CORNERS else np.int16)
+            for position, each in enumerate(self.halves[1])
         ]
         words = np.column_stack([self.layer.folded_bias.astype(np.int64) << SCALE_BITS, multipliers])
         bytes_ = side_by_side(*parts, in_tiles(shifts, _FILTERS))
@@ -114,81 +114,133 @@ def _transform(channels: int, adds: bool) -> Routine:
 
 
 @cache
-def _routine(unrolled: int, form: Form) -> Routine:
-    asm = Function(RV32IM, "aotc_winograd", SpreadBlocks.PARAMETERS, f"A block, {_FILTERS} filters at a time.")
-    bytes_, words = open_streams(asm, header := asm.arguments[0])
-    asm.spill(asm.load("left", at(header, Header.offset_of("filters"))), *asm.arguments)
+def _inner(unrolled: int) -> Routine:
+    asm = Function(RV32IM, "aotc_winograd_inner", INNER_PARAMETERS, f"Half a block, {_FILTERS} filters at a time.")
+    weights, records, pitch, tiles = asm.arguments
+    asm("mul", pitch, pitch, size := asm.constant("size", SPREAD_BYTES))
+    asm.release(size)
+    sums = _workspace(asm, records, pitch)
+    asm.add_constant(outputs := asm.take("outputs"), sums, HALF * _SUMS_BYTES)
+    with asm.counted(tiles, "tiles"):
+        asm.move(inputs := asm.take("inputs"), records)
+        with asm.repeated(HALF):
+            totals = _zeros(asm)
+            _multiply(asm, totals, weights, inputs, pitch, unrolled, weight_size=2)
+            for total in itertools.chain(*totals):
+                asm.stream("sw", total, sums)
+        asm.advance(sums, -HALF * _SUMS_BYTES)
+        with asm.repeated(_FILTERS):
+            for word in range(WORDS):
+                with asm.scope():
+                    (left, right), below = (_fold_row(asm, sums, row, word) for row in range(2))
+                    result = asm.take("output")
+                    for mnemonic, pair in itertools.product(("add", "sub"), zip((left, right), below, strict=True)):
+                        asm(mnemonic, result, *pair)
+                        asm.stream("sw", result, outputs)
+            asm.advance(sums, SPREAD_BYTES)
+        asm.advance(sums, -_SUMS_BYTES)
+    return asm.finish()
+
+
+@cache
+def _outer(form: Form) -> Routine:
+    summary = f"The other half of a block and its outputs, {_FILTERS} filters at a time."
+    asm = Function(RV32IM, "aotc_winograd_outer", SpreadBlocks.PARAMETERS, summary)
+    header, records, *_ = asm.arguments
+    bytes_, words = open_streams(asm, header)
+    sums = _workspace(asm, records, pitch := asm.load("pitch", at(header, Header.offset_of("length"))))
+    asm.add_constant(so_far := asm.take("so_far"), sums, HALF * _SUMS_BYTES)
+    asm.spill(asm.load("left", at(header, Header.offset_of("filters"))), pitch, *asm.arguments)
     with asm.loop("tiles") as top:
-        asm.spill(words)
-        sums = _multiply(asm, bytes_, unrolled)
-        asm.restore(asm.take(words.role, among=[words.physical]))
-        asm.advance(sums, -POSITIONS * _SUMS_BYTES)
+        _multiply_outer(asm, bytes_, sums)
         stop, left = asm.constant("stop", _FILTERS), asm.fetch("left")
         limit(asm, stop, "bgt", left)
         asm("sub", left, left, stop)
         asm.spill(left)
         with asm.counted(stop, "filters"):
-            _finish(asm, form, _inverse_transform(asm, sums, words), bytes_, words)
+            _finish(asm, form, _outputs(asm, sums, so_far, words), bytes_, words)
             asm.advance(sums, SPREAD_BYTES)
             asm.advance(words, form.word_bytes)
             asm.advance(bytes_, form.is_per_channel)
+        asm.advance(sums, -_SUMS_BYTES)
         asm("bnez", asm.fetch("left"), top)
     return asm.finish()
 
 
-def _multiply(asm: Function, weights: Register, unrolled: int) -> Register:
-    """Gives the end of the sums in the workspace."""
-    results = asm.take("results")
+def _workspace(asm: Function, records: Register, pitch: Register) -> Register:
+    asm("slli", sums := asm.take("sums"), pitch, HALF.bit_length() - 1)
+    asm("add", sums, sums, records)
+    return sums
+
+
+def _zeros(asm: Function) -> list[list[Register]]:
+    return [[asm.constant(f"sum{i}{j}", 0) for j in range(WORDS)] for i in range(_FILTERS)]
+
+
+def _multiply(
+    asm: Function,
+    totals: Sequence[Sequence[Register]],
+    weights: Register,
+    inputs: Register,
+    pitch: Register,
+    unrolled: int,
+    weight_size: int,
+) -> None:
+    """One position."""
+    asm("add", end := asm.take("end"), inputs, pitch)
+    with asm.until(inputs, end, f"rounds_of_{unrolled}"):
+        multiply_accumulate(asm, totals, weights, [inputs] * WORDS, 4, unrolled, weight_size=weight_size)
+    asm.release(end)
+
+
+def _multiply_outer(asm: Function, weights: Register, sums: Register) -> None:
     with asm.scope():
-        pitch, inputs = asm.fetch("constants", "pitch"), asm.fetch("records", "inputs")
-        asm("lw", pitch, at(pitch, Header.offset_of("length")))
-        corners, end = asm.constant("corners", sum(1 << each for each in CORNERS)), asm.take("end")
-        asm("slli", results, pitch, POSITIONS.bit_length() - 1)
-        asm("add", results, results, inputs)
-        with asm.loop(POSITIONS) as top:
-            sums = [[asm.constant(f"sum{i}{j}", 0) for j in range(WORDS)] for i in range(_FILTERS)]
-            multiply, stored = partial(multiply_accumulate, asm, sums, weights, [inputs] * WORDS, 4), asm.label()
-            asm("andi", end, corners, 1)
-            with asm.detour_if("bnez", end, taken=len(CORNERS) / POSITIONS, back=stored):
-                asm("add", end, inputs, pitch)
-                with asm.until(inputs, end, "corner_rounds"):
-                    multiply(_UNROLLED)
-                for total in itertools.chain(*sums):
+        pitch, inputs = asm.fetch("pitch"), asm.fetch("records", "inputs")
+        corners = asm.constant("corners", sum(1 << each for each in CORNERS))
+        with asm.loop(HALF) as top:
+            totals, stored = _zeros(asm), asm.label()
+            asm("andi", is_corner := asm.take("is_corner"), corners, 1)
+            asm.release(is_corner)
+            with asm.detour_if("bnez", is_corner, taken=len(CORNERS) / HALF, back=stored):
+                _multiply(asm, totals, weights, inputs, pitch, _UNROLLED, weight_size=1)
+                for total in itertools.chain(*totals):
                     asm("slli", total, total, SCALE_BITS)
-            with asm.running(1 - len(CORNERS) / POSITIONS):
-                asm("add", end, inputs, pitch)
-                with asm.until(inputs, end, "rounds"):
-                    multiply(unrolled, weight_size=2)
+            with asm.running(1 - len(CORNERS) / HALF):
+                _multiply(asm, totals, weights, inputs, pitch, _UNROLLED, weight_size=2)
             asm.place(stored)
-            for total in itertools.chain(*sums):
-                asm.stream("sw", total, results)
+            for total in itertools.chain(*totals):
+                asm.stream("sw", total, sums)
             asm("srli", corners, corners, 1)
             asm("bnez", corners, top)
-    return results
+    asm.advance(sums, -HALF * _SUMS_BYTES)
 
 
-def _inverse_transform(asm: Function, sums: Register, bias: Register) -> list[list[list[Register]]]:
-    """One filter's words `[row][column]` of the four tiles' outputs."""
+def _fold_row(asm: Function, sums: Register, row: int, word: int) -> tuple[Register, Register]:
+    """What four positions give to the left and the right outputs, in new registers."""
+    left, right, *rest = (asm.load(f"m{j}", at(sums, (4 * row + j) * _SUMS_BYTES + 4 * word)) for j in range(4))
+    asm("add", left, left, right)
+    asm("add", left, left, rest[0])
+    for each in rest:
+        asm("sub", right, right, each)
+    asm.release(*rest)
+    return left, right
+
+
+def _outputs(asm: Function, sums: Register, so_far: Register, bias: Register) -> list[list[list[Register]]]:
+    """One filter's words `[row][column]`."""
     outputs = [[asm.take_many(f"y{row}{column}", WORDS) for column in range(2)] for row in range(2)]
     with asm.scope():
-        m, start = asm.take_many("m", 4), asm.load("bias", at(bias))
-        for word, i in itertools.product(range(WORDS), range(4)):
-            upper, lower = ([each[word] for each in row] for row in outputs)
-            left, right = upper if i == 0 else lower if i == 1 else m[:2]
-            for j, register in enumerate((left, right, *m[2:])):
-                asm("lw", register, at(sums, (4 * i + j) * _SUMS_BYTES + 4 * word))
-            if i == BIAS_POSITION[0]:
-                asm("slli", m[0], start, GAP * (WORDS - word))
-                asm("add", right, right, start)
-                asm("add", right, right, m[0])
-            asm("add", left, left, right)
-            asm("add", left, left, m[2])
-            asm("sub", right, right, m[2])
-            asm("sub", right, right, m[3])
-            for row, sign in zip((upper, lower), OUTPUT[:, i], strict=True):
-                for total, term in zip(row, (left, right), strict=True):
-                    if sign and total != term:
-                        asm("add" if sign > 0 else "sub", total, total, term)
+        start, spread_start = asm.load("bias", at(bias)), asm.take("spread_bias")
+        for word in range(WORDS):
+            for each in itertools.chain(*outputs):
+                asm.stream("lw", each[word], so_far)
+            asm("slli", spread_start, start, GAP * (WORDS - word))
+            asm("add", spread_start, spread_start, start)
+            for row, mnemonic in enumerate(("add", "sub")):
+                with asm.scope():
+                    for each, term in zip(outputs[row], _fold_row(asm, sums, row, word), strict=True):
+                        asm(mnemonic, each[word], each[word], term)
+                        asm("add", each[word], each[word], spread_start)
     return outputs
 
 
