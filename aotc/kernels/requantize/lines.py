@@ -4,6 +4,7 @@ Only that word is added to. The lower word of the rounding constant is made by a
 bias: some multiple of the multiplier lands among the constants that the staircase allows.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +14,9 @@ from aotc.ir import Array
 from aotc.kernels.requantize.congruence import first_in_window
 from aotc.kernels.requantize.staircase import Bounds, Staircase
 
+FINE_BITS = 8  # at its best slope, a line has room of about 1/255 of a sum or more between the steps of a byte
+_MOST_ADDENDS = 32
+_FARTHEST = 1023  # from the model's multiplier, that a better one is looked for
 _LARGEST_SHIFT = 22  # of the upper word, which leaves room for the output's bits above it
 _INT32 = range(1 - 2**31, 2**31)  # symmetric, so that a sum may be negated
 
@@ -33,6 +37,12 @@ class Residue(NamedTuple):
 
     value: int = 0
     bits: int = 0
+
+
+class _Channel(NamedTuple):
+    multiplier: int
+    window: range  # of the constants that make its line exact
+    sums: Bounds
 
 
 def fitted_lines(stairs: Staircase, scale_bits: Array, shift_bits: int) -> Lines | None:
@@ -62,38 +72,97 @@ def fixed_lines(stairs: Staircase, most_bits: int, low_halves: Array) -> Lines |
     return _fit(stairs, scale_bits, np.full(len(offsets), shift), offsets, [Residue()] * len(offsets))
 
 
+def level_lines(stairs: Staircase, scale_bits: Array, shift: int) -> Lines | None:
+    """Each has this shift plus its `scale_bits`, so the multipliers of small scales lose low bits.
+
+    A sum with `FINE_BITS` has so fine an offset that it can do with the addend of the channel before it.
+    """
+    shifts = shift + scale_bits
+    if not stairs.is_provable or shifts.max() > _LARGEST_SHIFT:
+        return None
+    if not (channels := _channels(stairs, scale_bits, shifts, seeks_room=True)):
+        return None
+    groups = np.split(np.arange(len(channels)), np.flatnonzero(scale_bits < FINE_BITS)[1:])
+    found = [_share_addend([channels[index] for index in group]) for group in groups]
+    return _lines(scale_bits, shifts, channels, [pair for pairs in found for pair in pairs or [None]])
+
+
+def _share_addend(channels: list[_Channel]) -> list[tuple[int, int]] | None:
+    """Tries the first one's least addends on the others."""
+    least_offset = 0
+    for _ in range(_MOST_ADDENDS):
+        if not (first := _fit_channel(*channels[0], Residue(), Residue(), least_offset)):
+            return None
+        others = [_fit_channel(*each, Residue(), Residue(first[1], 32)) for each in channels[1:]]
+        if all(others):
+            return [first, *filter(None, others)]
+        least_offset = first[0] + 1
+    return None
+
+
+def _roomiest(stairs: Staircase, multipliers: Array, shifts: Array) -> Array:
+    """The multipliers nearby that leave the addend most room. That is concave, so its peak is found by bisection."""
+
+    def room(tried: Array) -> Array:
+        least, greatest = stairs.fit(tried, shifts)
+        return np.asarray(greatest.astype(object) - least)
+
+    low, high = np.maximum(multipliers - _FARTHEST, 0), np.minimum(multipliers + _FARTHEST, _INT32[-1])
+    while (low < high).any():
+        middle = (low + high) // 2
+        rises = (room(middle + 1) > room(middle)) & (low < high)
+        low, high = np.where(rises, middle + 1, low), np.where(rises, high, middle)
+    return np.where(stairs.is_constant, 0, low)
+
+
 def _fit(
     stairs: Staircase, scale_bits: Array, shifts: Array, offsets: list[Residue], addends: list[Residue]
 ) -> Lines | None:
     """For each channel an exact line with this shift, whose offset and addend end in the given bits."""
+    if not (channels := _channels(stairs, scale_bits, shifts)):
+        return None
+    pairs = [
+        _fit_channel(*each, offset, addend) for each, offset, addend in zip(channels, offsets, addends, strict=True)
+    ]
+    return _lines(scale_bits, shifts, channels, pairs)
+
+
+def _lines(
+    scale_bits: Array, shifts: Array, channels: list[_Channel], pairs: Sequence[tuple[int, int] | None]
+) -> Lines | None:
+    if not all(pairs):
+        return None
+    offsets, addends = np.array(pairs).T
+    return Lines(scale_bits, offsets, np.array([each.multiplier for each in channels]), addends, shifts)
+
+
+def _channels(stairs: Staircase, scale_bits: Array, shifts: Array, seeks_room: bool = False) -> list[_Channel] | None:
     exact_shifts = 32 + shifts - scale_bits
     dropped_bits = np.where(stairs.is_constant, 32, 31 - stairs.exponent - exact_shifts)
     if dropped_bits.min() < 0:
         return None
     multipliers = (stairs.mantissa + ((1 << dropped_bits) >> 1)) >> dropped_bits
+    if seeks_room:
+        multipliers = _roomiest(stairs, multipliers, exact_shifts)
     least, greatest = stairs.fit(multipliers, exact_shifts)
     least = np.where(stairs.is_constant, stairs.ends[:, 0] - stairs.zero_point << exact_shifts, least)
     if (least > greatest).any():
         return None
     columns = multipliers, scale_bits, exact_shifts, least, greatest, stairs.least_sum, stairs.greatest_sum
     found = []
-    for row, offset, addend in zip(np.stack(columns, axis=1).tolist(), offsets, addends, strict=True):
-        multiplier, bits, shift, first, last, least_sum, greatest_sum = row
+    for multiplier, bits, shift, first, last, least_sum, greatest_sum in np.stack(columns, axis=1).tolist():
         zero = stairs.zero_point << shift
         window = range(first + zero << bits, last + zero + 1 << bits)
-        if not (pair := _fit_channel(multiplier, window, (least_sum << bits, greatest_sum << bits), offset, addend)):
-            return None
-        found.append(pair)
-    found_offsets, found_addends = np.array(found).T
-    return Lines(scale_bits, found_offsets, multipliers, found_addends, shifts)
+        found.append(_Channel(multiplier, window, (least_sum << bits, greatest_sum << bits)))
+    return found
 
 
 def _fit_channel(
-    multiplier: int, window: range, sums: Bounds, offset: Residue, addend: Residue
+    multiplier: int, window: range, sums: Bounds, offset: Residue, addend: Residue, least_offset: int | None = None
 ) -> tuple[int, int] | None:
     """An offset and an addend with `offset * multiplier + (addend << 32) in window`, and no overflow for the sums."""
     step, modulus = 1 << offset.bits, 1 << 32 + addend.bits
-    first = _INT32.start - sums[0]
+    first = _INT32.start - sums[0] if least_offset is None else least_offset
     first += (offset.value - first) % step
     known = first * multiplier + (addend.value << 32) - window.start
     steps = first_in_window(step * multiplier, known, modulus, window.stop - window.start)

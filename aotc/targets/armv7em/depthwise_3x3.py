@@ -12,10 +12,13 @@ from aotc.kernels.depthwise.tiles import DepthwiseTile
 from aotc.kernels.linear_tiles import LinearTile, WeightFormat
 from aotc.kernels.windows import RowList
 from aotc.targets.armv7em.gemm_products import Packing
-from aotc.targets.armv7em.linear import ACTIVATIONS, DspLinear, as_words, starting_sums
+from aotc.targets.armv7em.linear import ACTIVATIONS, ALL_BUT_NIBBLES, DspLinear, as_words, starting_sums
 from aotc.targets.armv7em.mover import MOVER
 from aotc.targets.armv7em.requantize import cheapest_epilogue, fixed_epilogue
+from aotc.targets.armv7em.short_rows import WIDEST, ShortRow, short_row
 from aotc.targets.armv7em.sliding import SIZE, Sliding, scale_bits, slide
+
+_BUSY_ROWS = 1000  # of one channel: so many repay the code of a second channel in each round
 
 
 class DspDepthwise3x3(DspLinear):
@@ -34,7 +37,7 @@ class DspDepthwise3x3(DspLinear):
         pixel_bytes, padding = windows.slide.pixel_bytes, windows.slide.padding
         self.shape = Sliding(
             g.width, g.out_width, pixel_bytes, g.stride_x, g.pad_left, padding, self.epilogue.shape, has_nibbles
-        )
+        ).with_period(job.runs * g.out_height * g.channels)
         require(self.shape.written_columns * pixel_bytes <= REACH, "Offsets reach the columns.")
         self.extra_flash_bytes = self.routine.code_bytes
 
@@ -52,12 +55,20 @@ class DspDepthwise3x3(DspLinear):
         return as_words(words, *last_tap, starting_sums(self.layer, epilogue)[:, None], epilogue.constants)
 
 
+class DspShortRows3x3(DspDepthwise3x3):
+    def __init__(self, job: Job, tile: LinearTile, windows: RowList) -> None:
+        require(windows.geometry.out_width <= WIDEST, f"A row has at most {WIDEST} outputs.")
+        super().__init__(job, tile, windows)
+
+    def generate(self) -> Routine:
+        g = self.geometry
+        require(self.shape.is_fused, "A line with a fixed shift gives the results.")
+        is_busy = self.job.runs * g.out_height * g.channels >= _BUSY_ROWS
+        return short_row(ShortRow(self.shape, unrolled=2 if is_busy and g.channels % 2 == 0 else 1))
+
+
+_tile = partial(DepthwiseTile, isa=ARMV7EM, windows=(partial(RowList, mover=MOVER, height=SIZE),))
 TILES = [
-    DepthwiseTile(
-        isa=ARMV7EM,
-        generator=DspDepthwise3x3,
-        activations=ACTIVATIONS,
-        weights=tuple(WeightFormat),
-        windows=(partial(RowList, mover=MOVER, height=SIZE),),
-    )
+    _tile(generator=DspDepthwise3x3, activations=ACTIVATIONS, weights=tuple(WeightFormat)),
+    _tile(generator=DspShortRows3x3, weights=ALL_BUT_NIBBLES),
 ]

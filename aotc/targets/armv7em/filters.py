@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -10,10 +11,12 @@ from aotc.kernels.contract import Job, required
 from aotc.kernels.linear import LinearLayer, linear_layer
 from aotc.kernels.linear_tiles import WeightFormat, weight_format, weight_offsets
 from aotc.kernels.packing import pad_to_multiple
+from aotc.kernels.requantize.rungs import Rung
 from aotc.targets.armv7em.gemm_products import FILTERS, Block, Packing
 from aotc.targets.armv7em.linear import as_words, starting_sums
-from aotc.targets.armv7em.requantize import Epilogue, cheapest_epilogue, shared_epilogue, wide_epilogue
+from aotc.targets.armv7em.requantize import Epilogue, cheapest_epilogue, level_epilogue, shared_epilogue, wide_epilogue
 
+_REQUANTIZED = "The sums are requantized."
 _SLIMMEST = 2  # so many filters of 16 bits take no more flash than a tile of bytes
 _SLIM_PRODUCTS = 256  # of one filter: fewer would not repay the code of such a tile
 
@@ -41,6 +44,15 @@ class Filters:
     def last_filters(self) -> int:
         return (self.tiled - 1) % FILTERS + 1
 
+    @cached_property
+    def levelled(self) -> "Filters":
+        """With the shift of the epilogue in the code, if that can be exact."""
+        old = self.epilogue
+        new = old.shape.rung is Rung.LINE and level_epilogue(
+            required(self.layer.staircase, _REQUANTIZED), old.scale_bits
+        )
+        return replace(self, epilogue=replace(new, signs=old.signs)) if new else self
+
     def words(self, filters: Array, matrix: Array, block: Block, blocks: int) -> Array:
         """The tiles of some filters, whose weights are among `matrix[filter, value]`."""
 
@@ -58,10 +70,12 @@ class Filters:
         if block.packing is Packing.MERGED:
             for each in starts:
                 each[:, 1::2] += each[:, 0::2]
+        counts = [epilogue.shape.constant_words(bits) for bits in block.packing.scale_bits(block.filters)]
+        is_read = np.arange(2) < np.reshape(counts, (-1, 1))
         parts = [
             *(each.astype("<i8").view("<i4") if self.is_wide else each for each in starts),
             block.packing.pack(pad_to_multiple(weights * signs[:, None], block.filters), block.filters),
-            *([] if self.shares_epilogue else [by_tile(epilogue.constants[filters])]),
+            *([] if self.shares_epilogue else [by_tile(epilogue.constants[filters])[:, is_read]]),
         ]
         return as_words(*(each.reshape(len(starts[0]), -1) for each in parts)).ravel()
 
@@ -84,7 +98,7 @@ def offset_filters(job: Job) -> Filters | None:
 
 def _narrow(layer: LinearLayer, matrix: Array, offsets: Array, packings: list[Packing]) -> Iterator[Filters]:
     """The arrangements with sums of 32 bits that are exact, the fastest first."""
-    stairs, count = required(layer.staircase, "The sums are requantized."), layer.filters // layer.groups
+    stairs, count = required(layer.staircase, _REQUANTIZED), layer.filters // layer.groups
     pixels = layer.geometry.out_height * layer.geometry.out_width
     # Where each weight is used only once, the epilogue's cycles count for little beside its flash.
     may_share = stairs.is_per_tensor and pixels == 1
@@ -106,7 +120,7 @@ def _narrow(layer: LinearLayer, matrix: Array, offsets: Array, packings: list[Pa
 
 
 def _wide(layer: LinearLayer, offsets: Array, packings: list[Packing]) -> Iterator[Filters]:
-    stairs = required(layer.staircase, "The sums are requantized.")
+    stairs = required(layer.staircase, _REQUANTIZED)
     for packing in packings:
         is_possible = packing is not Packing.MERGED and packing.holds(layer.weights) and not layer.may_wrap_int32
         if is_possible and (epilogue := wide_epilogue(stairs, packing.scale_bits(layer.filters))):

@@ -19,8 +19,9 @@ from aotc.targets.armv7em.gemm_routine import Header, Multiply, Rounds, multiply
 from aotc.targets.armv7em.linear import ACTIVATIONS, DspLinear
 from aotc.targets.armv7em.widen import WIDENER
 
-# Code of its own saves a layer the entry into the loop, on each tile of outputs. That is worth a byte.
-_LEAST_UNROLLED_TILES = 300
+# Code of its own saves a layer some 20 cycles on each tile of outputs. That is worth so many bytes.
+_BYTES_FOR_A_TILE = 5
+_EPILOGUE_BYTES = 200
 
 
 class DspProduct(DspLinear):
@@ -67,7 +68,11 @@ class DspGemm(DspProduct):
         block = Block(tile.pixels, filters.packing, is_wide=filters.is_wide, has_offsets=self.has_offsets)
         self.blocks = blocks = -(-windows.patch_length // (2 * block.steps))
         all_tiles = job.runs * g.out_height * g.out_width * g.out_channels / FILTERS / tile.pixels
-        is_busy = all_tiles >= _LEAST_UNROLLED_TILES + blocks * block_code_bytes(block)
+        code_bytes = min(blocks, unrolled_blocks(block)) * block_code_bytes(block) + _EPILOGUE_BYTES
+        is_busy, rounds = _BYTES_FOR_A_TILE * all_tiles >= code_bytes, self.rounds_of(block)
+        if is_busy:
+            self.arrangement = filters = filters.levelled
+            rounds = rounds or Rounds.cheapest(block, blocks)
         self.shape = Multiply(
             block=block if filters.tiles else None,
             slim=Block(tile.pixels, Packing.HALFWORDS, filters.slim) if filters.slim else None,
@@ -76,7 +81,7 @@ class DspGemm(DspProduct):
             last_filters=filters.last_filters,
             blocks=blocks if is_busy and blocks <= unrolled_blocks(block) else None,
             out_skip=(g.out_channels - self.filters) * self.stairs.dtype.size,
-            rounds=self.rounds_of(block),
+            rounds=rounds,
         )
         # Its last blocks may read past the patch, where their weights are zero.
         read_blocks = self.shape.slim_blocks(blocks) if filters.slim else blocks

@@ -32,10 +32,20 @@ class Header(Struct):
 
 
 class Rounds(NamedTuple):
-    """A loop that is entered at its top, so that the work of its blocks may overlap."""
+    """A loop that is entered at its top, which saves a jump and lets the work of its blocks overlap."""
 
     ahead: int  # blocks before it
     blocks: int  # in each round
+
+    @classmethod
+    def cheapest(cls, block: Block, blocks: int) -> "Rounds | None":
+        """With at most one block more of code than the loop for any number, and at most one more round."""
+        most = unrolled_blocks(block)
+        ways = [
+            cls(blocks % each, each) for each in range(1, min(most, blocks) + 1) if blocks % each + each <= most + 1
+        ]
+        best = min(ways, key=lambda each: (blocks // each.blocks, not each.ahead, sum(each)))
+        return best if blocks // best.blocks <= -(-blocks // most) + 1 else None
 
 
 @dataclass(frozen=True)
@@ -177,9 +187,11 @@ class _Writer:
             asm("muls", value, skipped, value)
             asm.store(value, asm.slot(slot))
 
-    def _accumulation(self, block: Block) -> Accumulation:
+    def _accumulation(self, block: Block, restores: bool = True) -> Accumulation:
         asm = self.asm
         patch = asm.take("patch", among=[self.patch.physical])
+        if restores:
+            asm.restore(patch)  # first, since a load that follows that of its address has to wait
         sums = block.take_sums(asm)
         load_words(asm, [total for each in sums for total in each[-block.bias_words :]], self.weights)
         if block.has_offsets:
@@ -212,20 +224,29 @@ class _Writer:
 
     def _slim_tile(self, block: Block) -> None:
         with self.asm.scope():
-            accumulation = self._accumulation(block)
+            accumulation = self._accumulation(block, restores=bool(self.shape.blocks))
             (self._unrolled if self.shape.blocks else self._slim_loop)(accumulation)
             self._keep(self._finish(accumulation, None))
 
+    def _constant_words(self, block: Block) -> list[int]:
+        """Of each filter's epilogue."""
+        shape, scales = self.shape, block.packing.scale_bits(block.filters)
+        return [0 if shape.shares_epilogue else shape.epilogue.constant_words(bits) for bits in scales]
+
     def _epilogue_bytes(self, block: Block) -> int:
-        return 0 if self.shape.shares_epilogue else 8 * block.filters
+        return 4 * sum(self._constant_words(block))
 
     def _unrolled(self, accumulation: Accumulation) -> None:
-        block, blocks = accumulation.block, self.shape.blocks or 0
+        passed = self._first_blocks(accumulation, self.shape.blocks or 0)
+        self.asm.advance(self.weights, passed + self._epilogue_bytes(accumulation.block))
+
+    def _first_blocks(self, accumulation: Accumulation, blocks: int) -> int:
+        """Returns the bytes of the tile's constants that have been read."""
+        block = accumulation.block
         first = Start.SUMS if block.has_offsets else Start.BIAS
-        self.asm.restore(accumulation.patch)
         for index in range(blocks):
             accumulation.emit(index, weights_offset=block.start_bytes, start=Start.SUMS if index else first)
-        self.asm.advance(self.weights, block.start_bytes + blocks * block.weight_bytes + self._epilogue_bytes(block))
+        return block.start_bytes + blocks * block.weight_bytes
 
     def _pass_biases(self, accumulation: Accumulation) -> None:
         block = accumulation.block
@@ -253,17 +274,17 @@ class _Writer:
 
     def _whole_rounds(self, accumulation: Accumulation, rounds: Rounds) -> None:
         asm = self.asm
-        asm.restore(accumulation.patch)
-        self._pass_biases(accumulation)
         if rounds.ahead:
-            self._round(accumulation, rounds.ahead)
+            asm("adds", self.weights, self._first_blocks(accumulation, rounds.ahead))
+            asm("adds", accumulation.patch, rounds.ahead * accumulation.block.patch_bytes)
+        else:
+            self._pass_biases(accumulation)
         with asm.until(accumulation.patch, asm.slot("patch_end"), "rounds"):
             self._round(accumulation, rounds.blocks)
 
     def _entered_rounds(self, accumulation: Accumulation) -> None:
         asm = self.asm
         with asm.scope():
-            asm.restore(accumulation.patch)
             skew, entry = asm.fetch("skew"), asm.fetch("entry")
             self._pass_biases(accumulation)
             asm("subs", self.weights, self.weights, skew)
@@ -300,21 +321,26 @@ class _Writer:
         outs, shared = asm.take_many("out", block.pixels), asm.take_many("constant", len(self.shared_epilogue))
         for register, slot in zip(outs + shared, self.outs + self.shared_epilogue, strict=True):
             asm("ldr", register, slot)
-        for batch in ((0,), (1, 2), (3,)) if done else (range(block.filters),):
-            constants = {filter: shared or self._load_constants(filter - block.filters) for filter in batch}
+        words = self._constant_words(block)
+        batches = ((0, 1), (2, 3)) if sum(words[:2]) < 4 else ((0,), (1, 2), (3,))
+        for batch in batches if done else (range(block.filters),):
+            constants = {filter: shared or self._load_constants(words, filter) for filter in batch}
             if done and shape.last_filters - 1 in batch:
                 asm("cmp", self.weights, end := asm.fetch("tiles_end"))
                 asm.release(end)
             for filter in batch:
-                self._store_filter(block, filter, sums[filter], constants[filter], outs)
-                asm.release(*sums[filter], *([] if shared else constants[filter]))
+                borrowed = constants[filter - 1][1:] if words[filter] == 1 else []
+                self._store_filter(block, filter, sums[filter], constants[filter] + borrowed, outs)
                 if done and filter + 1 == shape.last_filters < FILTERS:
                     asm("beq", done)
+            for filter in batch:
+                asm.release(*sums[filter], *([] if shared else constants[filter]))
         return outs
 
-    def _load_constants(self, index: int) -> list[Register]:
-        registers = [self.asm.take("multiplier"), self.asm.take("control")]
-        load_words(self.asm, registers, self.weights, 8 * index)
+    def _load_constants(self, words: list[int], filter: int) -> list[Register]:
+        """They lie just before the pointer."""
+        registers = [self.asm.take(role) for role in ("multiplier", "control")[: words[filter]]]
+        load_words(self.asm, registers, self.weights, -4 * sum(words[filter:]))
         return registers
 
     def _store_filter(

@@ -9,7 +9,7 @@ from aotc.asm import Function, Register
 from aotc.asm.thumb import SUFFIXES
 from aotc.ir import Array, DType
 from aotc.kernels.requantize.ladder import Datapath, LeftShift, first_exact
-from aotc.kernels.requantize.lines import Lines, fitted_lines, fixed_lines
+from aotc.kernels.requantize.lines import FINE_BITS, Lines, fitted_lines, fixed_lines, level_lines
 from aotc.kernels.requantize.reduced import reduced_product
 from aotc.kernels.requantize.rungs import Rung
 from aotc.kernels.requantize.staircase import Staircase
@@ -18,6 +18,7 @@ from aotc.ops.fixed_point import Rounding
 _SHIFT_BITS = 8  # a shift by a register reads this much of it
 _LARGEST_SUM = 2**30 - 1  # which is doubled, so that `smmulr` rounds where TFLite does
 _MOST_LEFT_SHIFT = 8
+_USUAL_SHIFT = 5  # suits most layers, which can then share their code
 _TWO_ROUNDINGS = {
     Rung.TWICE_AWAY: Datapath(left_shift=LeftShift.NONE, least_shift=1, largest_sum=_LARGEST_SUM, has_zero_points=True),
     Rung.DOUBLE: Datapath(largest_sum=_LARGEST_SUM),
@@ -31,7 +32,7 @@ class Form:
     rung: Rung
     dtype: DType
     is_rectified: bool  # it saturates at 0, not at the type's least value
-    shift: int = 0  # of a fixed line, which the saturation makes
+    shift: int = 0  # of a fixed line, which the saturation makes, together with that of the `scale_bits`
     left_shift: int = 0  # of the sum before a reduced product, whose multiplier is under a quarter
 
     @classmethod
@@ -44,6 +45,10 @@ class Form:
     @property
     def store(self) -> str:
         return f"str{SUFFIXES[self.dtype.size]}"
+
+    def constant_words(self, scale_bits: int) -> int:
+        """The multiplier, and the control unless that of the channel before serves."""
+        return 1 if self.rung is Rung.FIXED_LINE and scale_bits >= FINE_BITS else 2
 
     def requantize(
         self,
@@ -59,7 +64,7 @@ class Form:
             asm("smmla", total, total, multiplier, control)
             if self.rung is Rung.LINE:
                 asm("asr", total, total, control)
-            self._saturate(asm, total, self.shift)
+            self._saturate(asm, total, 0 if self.rung is Rung.LINE else self.shift + scale_bits)
             return
         if high:
             with asm.scope():
@@ -140,6 +145,15 @@ def fixed_epilogue(stairs: Staircase, most_bits: int, low_halves: Array) -> Epil
     """One whose shift is an immediate. See `fixed_lines`."""
     lines = fixed_lines(stairs, most_bits, low_halves)
     return _of_lines(Form.of(Rung.FIXED_LINE, stairs, int(lines.shift[0])), lines) if lines else None
+
+
+def level_epilogue(stairs: Staircase, scale_bits: Array) -> Epilogue | None:
+    """One whose shift is an immediate, for sums whose scale is given. See `level_lines`."""
+    greatest = -1 - int(stairs.exponent[~stairs.is_constant].max(initial=-31))
+    for shift in sorted({min(greatest, _USUAL_SHIFT), greatest}):
+        if shift >= 0 and (lines := level_lines(stairs, scale_bits, shift)):
+            return _of_lines(Form.of(Rung.FIXED_LINE, stairs, shift), lines)
+    return None
 
 
 def _of_lines(shape: Form, lines: Lines) -> Epilogue:

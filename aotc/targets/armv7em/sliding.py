@@ -3,7 +3,7 @@
 Each column of three inputs is loaded once, and goes into the sums of all the windows that cover it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from aotc.asm import Address, Function, Register, Routine, at
@@ -16,7 +16,9 @@ from aotc.targets.armv7em.loads import load_words
 from aotc.targets.armv7em.requantize import Form
 
 SIZE = 3
-_UNROLLED_COLUMNS = 13
+_MOST_COLUMNS = 17  # that are written out: they take about 1 KB
+_ROUND_CYCLES = 10  # of the loop over columns
+_COLUMN_CYCLES = 400  # what the code of a column must save in an inference
 
 
 def scale_bits(has_nibbles: bool) -> int:
@@ -40,6 +42,7 @@ class Sliding:
     padding: int  # the value
     epilogue: Form
     has_nibbles: bool
+    period: int = 0  # the columns in a round of the loop, if there is one
 
     @property
     def is_fused(self) -> bool:
@@ -50,19 +53,31 @@ class Sliding:
         """That the windows cover, padding included."""
         return range(-self.pad_left, (self.out_width - 1) * self.stride - self.pad_left + SIZE)
 
+    def windows(self, column: int) -> dict[int, int]:
+        """The output whose window has this column under each tap, the oldest first."""
+        places = {tap: divmod(column + self.pad_left - tap, self.stride) for tap in reversed(range(SIZE))}
+        return {tap: x for tap, (x, between) in places.items() if not between and 0 <= x < self.out_width}
+
     @property
-    def looped(self) -> tuple[range, int]:
-        """The columns that a loop takes, and how many in each round: a split that leaves few to be written out."""
+    def looped(self) -> range:
+        """The columns that the loop takes."""
         first, end = max(0, SIZE - 1 - self.pad_left), min(self.width, self.columns.stop - 2)
-        if self.columns.stop <= _UNROLLED_COLUMNS or end - first < 8:
-            return range(0), 0
-        period = min(range(8, 3, -self.stride), key=lambda each: (each + (end - first) % each) + 20 / each)
-        return range(first, end - (end - first) % period), period
+        rounds = (end - first) // self.period if self.period else 0
+        return range(first, first + rounds * self.period) if rounds > 1 else range(0)
 
     @property
     def written_columns(self) -> int:
-        looped, period = self.looped
-        return len(self.columns) - len(looped) + period
+        return len(self.columns) - len(self.looped) + self.period * bool(self.looped)
+
+    def with_period(self, rows: int) -> "Sliding":
+        """The one that best weighs code against cycles, where a channel's row is computed so many times."""
+
+        def cost(shape: Sliding) -> tuple[int, int]:
+            rounds = len(shape.looped) // (shape.period or 1)
+            cycles = rows * rounds * _ROUND_CYCLES + shape.written_columns * _COLUMN_CYCLES
+            return max(shape.written_columns, _MOST_COLUMNS), cycles
+
+        return min((replace(self, period=period) for period in range(0, _MOST_COLUMNS, self.stride)), key=cost)
 
     @property
     def tap_words(self) -> int:
@@ -99,7 +114,7 @@ class _Writer:
 
     def write(self) -> Routine:
         asm, shape = self.asm, self.shape
-        looped, period = shape.looped
+        looped, period = shape.looped, shape.period
         with asm.loop(self.channels) as next_channel:
             self._load_channel()
             for column in shape.columns:
@@ -146,15 +161,13 @@ class _Writer:
     def _column(self, column: int) -> None:
         """Completes the oldest window first, so that each partial sum can move up a place."""
         asm, shape = self.asm, self.shape
-        windows = {tap: divmod(column + shape.pad_left - tap, shape.stride) for tap in range(SIZE)}
-        outputs = {tap: x for tap, (x, between) in windows.items() if not between and 0 <= x < shape.out_width}
-        if not outputs:
+        if not (outputs := shape.windows(column)):
             return
         with asm.scope():
             pair, single = self._load_column(column)
             total = asm.take("total")
             sums = [self._bias(), *self.partial, total]
-            for tap in sorted(outputs, reverse=True):
+            for tap in outputs:
                 if tap == 0:
                     self._load_bias()
                 asm("smlad", sums[tap + 1], pair, self.upper_taps[tap], sums[tap])
@@ -190,6 +203,7 @@ class _Writer:
         multiplier, control = asm.take("multiplier"), asm.take("control")
         asm("ldr", multiplier, self.constants[-2])
         asm("ldr", control, self.constants[-1])
-        epilogue.requantize(asm, total, multiplier, control, scale_bits(self.shape.has_nibbles))
+        bits = 0 if self.shape.is_fused else scale_bits(self.shape.has_nibbles)
+        epilogue.requantize(asm, total, multiplier, control, bits)
         asm(epilogue.store, total, address)
         self.last_stored = total

@@ -49,7 +49,7 @@ def test_matrix_kernels_equal_the_reference():
     shapes = [kernel.micro.shape for kernel in kernels]
     blocks = {(each.block.pixels, each.block.packing) for each in shapes if each.block}
     assert blocks == {(pixels, packing) for pixels in (1, 2) for packing in Packing}
-    assert rungs(each.epilogue for each in shapes) == RUNGS - {Rung.FIXED_LINE}
+    assert rungs(each.epilogue for each in shapes) >= RUNGS - {Rung.FIXED_LINE}
     assert {each.shares_epilogue for each in shapes} == {bool(each.out_skip) for each in shapes} == {False, True}
     assert {(bool(each.block), each.slim.filters) for each in shapes if each.slim} >= {(1, 1), (1, 2), (0, 1), (0, 2)}
     assert {each.last_filters for each in shapes} >= {3, 4}
@@ -172,6 +172,19 @@ def test_thin_layers_on_large_images_are_unrolled():
     assert any(kernel.windows.chunk > 1 for kernel in kernels)
 
 
+def test_busy_layers_have_their_own_rounds_and_a_fixed_shift():
+    rng = np.random.default_rng(20)
+    choices = {"kernel": (1, 1), "strides": (1, 1), "gain": 1, "activation": "relu", "rounding": Rounding.DOUBLE}
+    cases = [(64, 8, {}), (128, 7, {}), (40, 10, {}), (38, 9, {"weight_dtype": DType.INT4}), (72, 10, {"groups": 2})]
+    cases += [(60, 12, {"weight_zero_point": 41})]
+    graphs = [sized(rng, (18, 17, depth), filters=filters, **choices, **more) for depth, filters, more in cases]
+    shapes = [each.micro.shape for each in check_kernels([*GEMMS, *OFFSET_GEMMS], TARGET, graphs)]
+    fixed = [each for each in shapes if each.epilogue.rung is Rung.FIXED_LINE]
+    assert {bool(each.rounds.ahead) for each in fixed if each.rounds} == {False, True}
+    assert {each.block.packing for each in fixed} >= {Packing.MERGED, Packing.NIBBLES}
+    assert any(each.slim for each in fixed) and any(each.last_filters < 4 for each in fixed)
+
+
 def test_tall_and_deep_columns_are_looped():
     rng, choices = np.random.default_rng(11), {"filters": 5, "dilations": (1, 1), "padding": "same", **SIGNED}
     cases = [(1, 1, (31, 1)), (1, 37, (5, 1)), (4, 35, (4, 2)), (5, 6, (9, 3)), (3, 3, (1, 5))]
@@ -217,12 +230,24 @@ def test_3x3_depthwise_kernel_equals_the_reference():
     graphs += [graph_of(FAR_APART_SCALES.replace("STEP", step)) for step in "12"]
     graphs += layers(6, 2, (depthwise_layer,), weight_zero_point=100, **choices)
     graphs += layers(7, 40, (depthwise_layer,), **choices)
-    shapes = [
-        kernel.micro.shape for kernel in check_kernels(kernels_of(depthwise_3x3), TARGET, graphs, cases_per_kernel=38)
-    ]
-    assert len({(each.is_fused, each.stride, bool(each.looped[0])) for each in shapes}) == 8
+    kernels = check_kernels(kernels_of(depthwise_3x3)[:1], TARGET, graphs, cases_per_kernel=38)
+    shapes = [kernel.micro.shape for kernel in kernels]
+    assert len({(each.is_fused, each.stride, bool(each.looped)) for each in shapes}) == 8
     assert rungs(each.epilogue for each in shapes) == RUNGS
     assert any(each.has_nibbles for each in shapes)
+
+
+def test_3x3_depthwise_kernel_for_short_rows_equals_the_reference():
+    rng, choices = np.random.default_rng(21), {"kernel": (3, 3), "multiplier": 1, "dilations": (1, 1), "gain": 1}
+    short = partial(sized, rng, layer=Network.depthwise, activation="relu", **choices)
+    graphs = [short((3, width, 5), strides=(1, 1), padding="same") for width in range(1, 7)]
+    graphs += [short((4, width, 3), strides=(2, 2), padding="same") for width in (2, 9, 10, 11, 12)]
+    graphs += [short((3, width, 4), strides=(1, step), padding="valid") for width, step in ((7, 1), (8, 1), (13, 2))]
+    graphs += [short((32, width, 32), strides=(1, 1), padding="same") for width in (5, 6)]
+    kernels = check_kernels(kernels_of(depthwise_3x3)[1:], TARGET, graphs, cases_per_kernel=len(graphs))
+    assert {kernel.micro.shape.out_width for kernel in kernels} == set(range(1, 7))
+    assert {kernel.micro.shape.padding < 0 for kernel in kernels} == {False, True}
+    assert kernels[-1].micro.geometry.channels == 32
 
 
 def test_winograd_equals_the_reference():
