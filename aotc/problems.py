@@ -1,7 +1,7 @@
 """What is wrong with a model: warnings, and the layers that cannot be imported, which one message names together."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from aotc.errors import InputError
 
@@ -32,15 +32,17 @@ class Problems:
 
     def raise_any(self) -> None:
         if self:
-            lines = [f"  {code} in {_some(names)}: {reason}" for (code, reason), names in self._layers.items()]
+            lines = [
+                f"  {code} in {some(list(dict.fromkeys(names)), _LAYERS_NAMED)}: {reason}"
+                for (code, reason), names in self._layers.items()
+            ]
             by_layer = {layer: reason for (_, layer), reason in self._reasons.items()}
             raise LayersError("\n".join(["These layers cannot be compiled:", *lines]), by_layer)
 
 
-def _some(names: list[str]) -> str:
-    distinct = list(dict.fromkeys(names))
-    more = f" and {len(distinct) - _LAYERS_NAMED} more" if len(distinct) > _LAYERS_NAMED else ""
-    return ", ".join(map(repr, distinct[:_LAYERS_NAMED])) + more
+def some(items: Sequence[object], most: int = 6) -> str:
+    """The first few for a sentence, and how many more there are."""
+    return ", ".join(map(repr, items[:most])) + f" and {len(items) - most} more" * (len(items) > most)
 
 
 def ignore(warning: str) -> None:

@@ -1,11 +1,12 @@
 """How far a device's outputs are from those that the user's data holds, such as a framework's."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from aotc.data import Cases
-from aotc.ir import Array, Graph, Shape, TensorType
+from aotc.ir import Array, Graph, Shape, TensorType, squeezed
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,7 @@ class Comparison:
 
 def _holds(shape: Shape, output: Shape, count: int) -> bool:
     """As with inputs, axes of length 1 may be left out, and a case may be flat."""
-    given, stacked, flat = ([n for n in each if n != 1] for each in (shape, (count, *output), (count, np.prod(output))))
-    return given in (stacked, flat)
+    return squeezed(shape) in (squeezed((count, *output)), squeezed((count, math.prod(output))))
 
 
 def _gaps(got: Array, expected: Array, type: TensorType) -> Array:

@@ -11,7 +11,7 @@ from aotc.compiler.pipeline import Build
 from aotc.device.agent import Agent
 from aotc.device.protocol import Region
 from aotc.ir import Array, Tensor, Value
-from aotc.kernels.lowering import Advance
+from aotc.kernels.tasks import Advance
 from aotc.ops.tolerance import allowed_results
 
 _NEVER = -1

@@ -13,7 +13,8 @@ from aotc.emit_c.program import Program
 from aotc.emit_c.source import Emitter, Settings
 from aotc.errors import BudgetError
 from aotc.ir import Graph, Node, Tensor
-from aotc.kernels.lowering import Lowered, Lowering
+from aotc.kernels.lowered import Lowered
+from aotc.kernels.lowering import Lowering
 from aotc.kernels.selection import Choice, Preferences, Selector, total_cycles
 from aotc.ops.ranges import analyse_ranges, output_range
 from aotc.options import Options, parse_bytes

@@ -39,7 +39,7 @@ def hop_notes(graph: Graph, reuse: Reuse, hop: int) -> Iterator[str]:
     if not motions.windows:  # no output depends on the input
         return
     window, op = [*motions.windows.items()][-1]  # any before it are those of a front end
-    rows, whole = window.output.shape[op.axis] * hop // op.hop, _whole_multiplications(graph)
+    rows, whole = window.output.shape[op.axis] * hop // op.hop, graph.multiplications
     each = f" of {op.hop // hop:,} elements" if op.hop > hop else ""
     yield f"The window moves by {hop:,} of its {rows:,} rows{each}, along axis {op.axis} of {window.label!r}."
     if (count := Demand(motions, reuse).multiplications) < whole:
@@ -77,10 +77,6 @@ def _could_beat(fit: Fit, leaner: Demand, fitted: Demand, options: Options) -> b
         return False
     hoped = Estimate(leaner.multiplications, leaner.kept_bytes)
     return hoped.cost <= Estimate(fitted.multiplications, fit.emitter.memory.ram).cost
-
-
-def _whole_multiplications(graph: Graph) -> int:
-    return sum(node.op.multiplications(*node.input_types) for node in graph.nodes)
 
 
 def _ends(motions: Motions) -> list[Node]:

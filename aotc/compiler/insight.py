@@ -40,7 +40,7 @@ def describe_float_layers(graph: Graph, target: Target | None) -> list[str]:
     """Without a target, it is not known whether there is an FPU."""
     if not (layers := float_layers(graph)):
         return []
-    products = [part for part in _parts(graph) if part.op.multiplications(*part.input_types)]
+    products = [part for part in _parts(graph) if part.multiplications]
     in_float = list(filter(_computes_in_float, products))
     is_all_float = bool(products) and len(in_float) == len(products)
     subject = "The model runs in float" if is_all_float else "These layers run in float"

@@ -35,8 +35,8 @@ def pruning_notes(unpruned: Graph, pruned: Graph, fit: Fit) -> list[str]:
     ram = memory.ram + max(0, live_bytes - program.plan.live_bytes)
     return [
         f"Removed {removed.total():,} of {before.total():,} channels that cannot affect an output (most from {most}).",
-        f"Retraining can bring them back. Unpruned, the model takes {_multiplications(unpruned):,} multiplications "
-        f"instead of {_multiplications(program.graph):,}, and an estimated {round(flash, -2):,} bytes of flash "
+        f"Retraining can bring them back. Unpruned, the model takes {unpruned.multiplications:,} multiplications "
+        f"instead of {program.graph.multiplications:,}, and an estimated {round(flash, -2):,} bytes of flash "
         f"and {round(ram, -2):,} of RAM.",
     ]
 
@@ -50,7 +50,3 @@ def _constant_bytes(graph: Graph) -> int:
     """With a multiplier and a shift for each scale."""
     constants = {tensor for node in graph.walk() for tensor in node.inputs if tensor.is_constant}
     return sum(tensor.type.nbytes + 5 * tensor.type.scales.size for tensor in constants)
-
-
-def _multiplications(graph: Graph) -> int:
-    return sum(node.op.multiplications(*node.input_types) for node in graph.nodes)

@@ -12,7 +12,7 @@ from aotc.data.columns import LABEL_KEYS
 from aotc.data.files import MAX_DATA_BYTES, ONLY_ARRAY, Arrays, load_arrays
 from aotc.data.values import stored_values
 from aotc.errors import InputError
-from aotc.ir import Array, DType, Shape, Tensor, TensorType
+from aotc.ir import Array, DType, Tensor, TensorType, squeezed
 
 # A file or a folder, an array, one of those for each input in order, or arrays by name.
 Data = str | Path | Array | Sequence[str | Path | Array] | Mapping[str, Array]
@@ -154,10 +154,6 @@ def _match(named: Mapping[str, Array], inputs: Sequence[Tensor]) -> list[Array]:
     )
 
 
-def _squeezed(shape: Shape) -> Shape:
-    return tuple(size for size in shape if size != 1)
-
-
 def _stack_all(given: list[Array], inputs: Sequence[Tensor], time_axis: int | None) -> tuple[list[Array], list[str]]:
     """With a note on any rows that are left over."""
     is_plain = time_axis is None or given[0].shape[1:] == inputs[0].shape
@@ -177,7 +173,7 @@ def _in_hops(recording: Array, tensor: Tensor, axis: int) -> tuple[Array, int] |
     """A stack of cases and the rows that are left over, if its shape is the input's but for being longer."""
     before, hop, after = tensor.shape[:axis], tensor.shape[axis], tensor.shape[axis + 1 :]
     rows = recording.size * hop // tensor.type.elements
-    if rows < hop or _squeezed(recording.shape) != _squeezed((*before, rows, *after)):
+    if rows < hop or squeezed(recording.shape) != squeezed((*before, rows, *after)):
         return None
     whole_hops = recording.reshape(*before, rows, *after).take(np.arange(rows - rows % hop), axis)
     return np.moveaxis(whole_hops.reshape(*before, -1, hop, *after), axis, 0), rows % hop
@@ -185,7 +181,7 @@ def _in_hops(recording: Array, tensor: Tensor, axis: int) -> tuple[Array, int] |
 
 def _is_stack(array: Array, tensor: Tensor) -> bool:
     is_flat = array.ndim <= 2 and array.shape[-1:] == (tensor.type.elements,)
-    return bool(array.size) and (is_flat or _squeezed(tensor.shape) in map(_squeezed, (array.shape, array.shape[1:])))
+    return bool(array.size) and (is_flat or squeezed(tensor.shape) in map(squeezed, (array.shape, array.shape[1:])))
 
 
 def _stack(array: Array, tensor: Tensor) -> Array:
@@ -199,7 +195,7 @@ def _stack(array: Array, tensor: Tensor) -> Array:
         raise InputError(
             f"The data for {tensor.name!r} has no cases: its shape is {list(array.shape)}. Give at least one."
         )
-    permuted = sorted(_squeezed(tensor.shape)) in map(sorted, map(_squeezed, (array.shape, array.shape[1:])))
+    permuted = sorted(squeezed(tensor.shape)) in map(sorted, map(squeezed, (array.shape, array.shape[1:])))
     raise InputError(
         f"The input {tensor.name!r} has the shape {list(tensor.shape)}, and the data has {list(array.shape)}. "
         + ("Transpose the data to the model's order." if permuted else "Give that shape, or a stack of such cases.")

@@ -19,9 +19,9 @@ from aotc.kernels.fetching import share_of
 from aotc.kernels.footprints import arrays_of, stageable
 from aotc.kernels.literals import literal
 from aotc.kernels.loop import LoopKernel
-from aotc.kernels.lowering import Advance, Commit, Receive, Task
 from aotc.kernels.rows import row_bytes
 from aotc.kernels.selection import describe
+from aotc.kernels.tasks import Advance, Commit, Receive, Task
 
 _ROWS_BYTES = 12  # of an aotc_rows on the stack
 _WORDS_TO_SET_A_FIELD = 3  # of code, where parameters are built on the stack

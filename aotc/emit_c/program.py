@@ -10,9 +10,10 @@ from aotc.emit_c.rings import Formula, Period, find_ring
 from aotc.emit_c.windows import HEAD_BYTES, StateWindow
 from aotc.ir import Array, Graph, Tensor, row_count
 from aotc.kernels.loop import LoopKernel
-from aotc.kernels.lowering import Advance, Lowered, Receive
+from aotc.kernels.lowered import Lowered
 from aotc.kernels.rows import row_bytes, traversed_rows
 from aotc.kernels.selection import Choice
+from aotc.kernels.tasks import Advance, Receive
 from aotc.plan import ARENA_ALIGNMENT, SHORT_ROWS, Address, Plan, Step
 
 
@@ -127,7 +128,7 @@ class Program:
         task = self.lowered.tasks[step.layer]
         if not isinstance(task, Choice):
             return 0
-        total, rows = task.node.op.multiplications(*task.node.input_types), traversed_rows(task.best)
+        total, rows = task.node.multiplications, traversed_rows(task.best)
         return total * len(self.kernel_rows(step)) // rows
 
     def writes(self, step: Step) -> list[Write]:

@@ -50,8 +50,7 @@ def check_limits(graph: Graph, depth: int = 0) -> None:
         check_count(f"rows in the tensor {tensor.name!r}", row_count(tensor.shape), MAX_ROWS)
     check_count("elements in all its tensors", sum(tensor.type.elements for tensor in tensors), MAX_TOTAL_ELEMENTS)
     check_count("rows in all its tensors", sum(row_count(tensor.shape) for tensor in tensors), MAX_TOTAL_ROWS)
-    multiplications = sum(node.op.multiplications(*node.input_types) for node in graph.nodes)
-    check_count("multiplications", multiplications, MAX_MULTIPLICATIONS)
+    check_count("multiplications", graph.multiplications, MAX_MULTIPLICATIONS)
     for node in graph.nodes:
         # A few bytes of strides, dilations or padding can stand for a huge image that is neither input nor output.
         swept = node.op.swept_elements(*node.input_types)

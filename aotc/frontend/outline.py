@@ -70,7 +70,7 @@ def outline_graph(graph: Graph) -> Outline:
             node.op.name,
             summaries(node.inputs),
             summaries(node.outputs),
-            node.op.multiplications(*node.input_types),
+            node.multiplications,
             weights.new_bytes({each: each.type.nbytes for each in node.inputs if each.is_constant}),
         )
         for node in graph.nodes

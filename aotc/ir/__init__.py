@@ -4,7 +4,7 @@ from aotc.ir.claims import Crop, ElementCost, Permutation, Reach, Reaches, Relay
 from aotc.ir.graph import Graph, GraphBuilder, Labels, Node, State, Tensor
 from aotc.ir.op import InvalidOperandsError, Op, operators, requires
 from aotc.ir.rows import RowSpans, row_count
-from aotc.ir.types import Array, DType, Quant, Range, Shape, TensorType, Value
+from aotc.ir.types import Array, DType, Quant, Range, Shape, TensorType, Value, squeezed
 from aotc.ir.verify import InvalidGraphError, verify
 
 __all__ = [
@@ -34,5 +34,6 @@ __all__ = [
     "operators",
     "requires",
     "row_count",
+    "squeezed",
     "verify",
 ]

@@ -75,6 +75,10 @@ class Node:
         return tuple(tensor.type for tensor in self.inputs)
 
     @property
+    def multiplications(self) -> int:
+        return self.op.multiplications(*self.input_types)
+
+    @property
     def source_names(self) -> tuple[str, ...]:
         """Its origins, or for lack of any its result's name."""
         return self.origins or (self.outputs[0].name,)
@@ -83,6 +87,10 @@ class Node:
     def label(self) -> str:
         """What to call it in a message."""
         return ", ".join(self.source_names)
+
+    def reading(self, substitutes: Mapping[Tensor, Tensor]) -> "Node":
+        """The same node, with these in place of the operands that have one."""
+        return replace(self, inputs=tuple(substitutes.get(each, each) for each in self.inputs))
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +121,10 @@ class Graph:
     def results(self) -> tuple[Tensor, ...]:
         """The tensors that a run exists to compute."""
         return (*self.outputs.values(), *(state.next for state in self.states))
+
+    @property
+    def multiplications(self) -> int:
+        return sum(node.multiplications for node in self.nodes)
 
     @cached_property
     def producers(self) -> Mapping[Tensor, Node]:

@@ -19,6 +19,11 @@ MAX_RANK = 8
 MAX_ELEMENTS = 1 << 28
 
 
+def squeezed(shape: Shape) -> Shape:
+    """Without its axes of length 1."""
+    return tuple(size for size in shape if size != 1)
+
+
 class DType(StrEnum):
     BOOL = "bool"
     INT4 = "int4"  # for constant weights; held one to a byte until a kernel packs them

@@ -19,7 +19,7 @@ class Share(NamedTuple):
 
 def weight_bytes(node: Node) -> int:
     """Of the constant matrices and filters that it multiplies by, as the graph holds them."""
-    if node.op.bodies or not node.op.multiplications(*node.input_types):
+    if node.op.bodies or not node.multiplications:
         return 0
     return sum(each.type.nbytes for each in node.inputs if each.is_constant and each.type.rank > 1)
 

@@ -14,7 +14,7 @@ from aotc.ops.movement import Reshape
 from aotc.plan import Planner
 
 if TYPE_CHECKING:
-    from aotc.kernels.lowering import Lowered
+    from aotc.kernels.lowered import Lowered
 
 _CALL_CYCLES, _CYCLES_PER_PORT = 60, 8
 

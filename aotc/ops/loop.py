@@ -137,7 +137,7 @@ class Loop(Op):
         return all(stage.op.is_exact(*stage.input_types) for node in self.body.nodes for stage in unfuse(node))
 
     def multiplications(self, *operands: TensorType) -> int:
-        return self.steps * sum(node.op.multiplications(*node.input_types) for node in self.body.nodes)
+        return self.steps * self.body.multiplications
 
     def swept_elements(self, *operands: TensorType) -> int:
         return self.steps * sum(node.op.swept_elements(*node.input_types) for node in self.body.nodes)

@@ -72,7 +72,7 @@ class Normalizing(Op):
         return Relayout(replace(self, axis=permutation.index(self.axis % x.rank)), (permutation,), (permutation,))
 
     def along_one_row(self, x: TensorType) -> Op | None:
-        return replace(self, axis=-1) if self.axis % x.rank == x.rank - 1 else None
+        return self.along_last_axis(x)
 
     def along_last_axis(self, x: TensorType) -> Op | None:
         return replace(self, axis=-1) if self.axis % x.rank == x.rank - 1 else None

@@ -29,7 +29,7 @@ def _is_integer_layer(graph: Graph, node: Node) -> bool:
     """A quantize, or a product of two dequantized tensors. Without one, a model is float, whatever it is stored as."""
     producers = [graph.producers.get(x) for x in node.inputs]
     are_dequantized = all(each and type(each.op) is Dequantize for each in producers)
-    return type(node.op) is Quantize or (are_dequantized and node.op.multiplications(*node.input_types) > 0)
+    return type(node.op) is Quantize or (are_dequantized and node.multiplications > 0)
 
 
 def _is_quantized(graph: Graph) -> bool:

@@ -3,7 +3,7 @@ import pytest
 
 from aotc.ir import DType
 from aotc.kernels.loop import LoopKernel
-from aotc.kernels.lowering import Commit
+from aotc.kernels.tasks import Commit
 from tests.support.running import SANITIZERS, assert_compiles_exactly
 from tests.support.tflite_stateful import lstm, running_window, svdf
 

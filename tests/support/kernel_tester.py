@@ -16,7 +16,7 @@ from aotc.emit_c.source import Emitter, Settings
 from aotc.ir import DType, GraphBuilder, TensorType, Value, row_count
 from aotc.kernels.code import Call, Struct, define
 from aotc.kernels.contract import Job, Kernel
-from aotc.kernels.lowering import Lowered
+from aotc.kernels.lowered import Lowered
 from aotc.kernels.rows import row_bytes
 from aotc.kernels.selection import Choice, applicable, describe
 from aotc.kernels.views import Views

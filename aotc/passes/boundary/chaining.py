@@ -5,12 +5,12 @@ import math
 from dataclasses import replace
 
 from aotc.errors import InputError
-from aotc.ir import DType, Graph, GraphBuilder, Shape, Tensor, TensorType
+from aotc.ir import Graph, GraphBuilder, Shape, Tensor, TensorType, squeezed
 from aotc.ops.loop import Loop, body_of, sequence_of
 from aotc.ops.movement import Reinterpret, Reshape, Transpose
 from aotc.ops.window import Layout
 from aotc.passes.boundary.channels import find_layout
-from aotc.passes.boundary.conversions import converted, stored_forms
+from aotc.passes.boundary.conversions import converted, holds_reals, stored_forms
 
 
 def chain(front: Graph, model: Graph) -> Graph:
@@ -32,7 +32,7 @@ def chain(front: Graph, model: Graph) -> Graph:
         forms |= dict.fromkeys(targets, _arranged(builder, stored, fed.shape, _is_transposed(result, fed, model)))
     for node in model.nodes:
         if node.outputs[0] not in forms:
-            builder.append(replace(node, inputs=tuple(forms.get(each, each) for each in node.inputs)))
+            builder.append(node.reading(forms))
     outputs = {name: forms.get(each, each) for name, each in model.outputs.items()}
     for name, result in list(repeated.outputs.items())[len(pairs) :]:
         outputs[_unused(name, outputs)] = result
@@ -45,13 +45,9 @@ def _unused(name: str, taken: dict[str, Tensor]) -> str:
     return next(each for each in ("features_" * count + name for count in itertools.count()) if each not in taken)
 
 
-def _sizes(shape: Shape) -> Shape:
-    return tuple(size for size in shape if size != 1)
-
-
 def _is_transposed(result: Tensor, fed: Tensor, model: Graph) -> bool:
     """Whether the front end gives frames of channels, and the model takes each channel's frames together."""
-    given, taken = _sizes(result.shape), _sizes(fed.shape)
+    given, taken = squeezed(result.shape), squeezed(fed.shape)
     if len(taken) != 2:
         return False
     if taken[0] == taken[1]:
@@ -61,7 +57,7 @@ def _is_transposed(result: Tensor, fed: Tensor, model: Graph) -> bool:
 
 def _runs(result: Tensor, fed: Tensor, model: Graph) -> int:
     """A result fills the innermost axes, or a stretch of the one that time runs along."""
-    given, taken = _sizes(result.shape), _sizes(fed.shape)
+    given, taken = squeezed(result.shape), squeezed(fed.shape)
     runs, rest = divmod(fed.type.elements, result.type.elements)
     inner = {math.prod(taken[axis:]) for axis in range(len(taken) + 1)}
     are_frames = len(taken) < 2 or (
@@ -85,7 +81,7 @@ def _repeated(front: Graph, runs: int) -> Graph:
     own = {x: _reshaped(step, step.input(x.name, batched(x.type)), x.shape) for x in front.inputs}
     own |= {state.current: step.input(state.current.name, state.current.type) for state in front.states}
     for node in front.nodes:
-        step.append(replace(node, inputs=tuple(own.get(each, each) for each in node.inputs)))
+        step.append(node.reading(own))
     stacked = [_reshaped(step, own.get(y, y), batched(y.type).shape) for y in front.outputs.values()]
     body = body_of(step.inputs, step.nodes, [*stacked, *(own.get(each.next, each.next) for each in front.states)])
     loop = Loop(steps=runs, sliced=len(front.inputs), carried=len(front.states), body=body)
@@ -102,7 +98,8 @@ def _reshaped(builder: GraphBuilder, x: Tensor, shape: Shape) -> Tensor:
 
 def _arranged(builder: GraphBuilder, x: Tensor, shape: Shape, is_transposed: bool) -> Tensor:
     if is_transposed:
-        x = builder.add(Transpose(permutation=(0, 2, 1)), _reshaped(builder, x, (1, *_sizes(shape)[::-1])), name=x.name)
+        frames = _reshaped(builder, x, (1, *squeezed(shape)[::-1]))
+        x = builder.add(Transpose(permutation=(0, 2, 1)), frames, name=x.name)
     return _reshaped(builder, x, shape)
 
 
@@ -112,7 +109,7 @@ def _as_type(builder: GraphBuilder, x: Tensor, type: TensorType) -> Tensor:
         return x
     if x.type.dtype is type.dtype and x.type.quant is None and type.is_per_tensor:
         return builder.add(Reinterpret(scale=type.scale, zero_point=type.zero_point), x, name=x.name)
-    if all(each.dtype is DType.FLOAT32 or (each.is_per_tensor and each.dtype.size <= 2) for each in (x.type, type)):
+    if holds_reals(x.type) and holds_reals(type):
         return converted(builder, x, type)
     raise InputError(
         f"The front end gives {x.type.dtype} and the model takes {type.dtype}, and one of them has no scale to convert "

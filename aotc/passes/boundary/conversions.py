@@ -6,6 +6,11 @@ from aotc.ops.fixed_point import Rounding
 from aotc.ops.tail import Requantize
 
 
+def holds_reals(type: TensorType) -> bool:
+    """Whether it can be `converted` to and from any other type that does."""
+    return type.dtype is DType.FLOAT32 or (type.is_per_tensor and type.dtype.size <= 2)
+
+
 def converted(builder: GraphBuilder, x: Tensor, type: TensorType) -> Tensor:
     if x.type == type:
         return x

@@ -119,7 +119,7 @@ def _window_axis(node: Node) -> int | None:
 def _row_axis(node: Node) -> int | None:
     """The outer axis along which a layer with weights goes from vector to vector."""
     axes = (axis for axis, length in enumerate(node.inputs[0].shape[:-1]) if length > 1)
-    return next(axes, None) if node.op.multiplications(*node.input_types) else None
+    return next(axes, None) if node.multiplications else None
 
 
 def _step_axis(node: Node) -> int | None:

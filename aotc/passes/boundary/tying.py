@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from aotc.errors import InputError, unknown
-from aotc.ir import DType, Graph, GraphBuilder, State, Tensor, TensorType
+from aotc.ir import Graph, GraphBuilder, State, Tensor, TensorType, squeezed
 from aotc.ops.conversion import Dequantize
 from aotc.ops.movement import Reshape
-from aotc.passes.boundary.conversions import converted, stored_forms
+from aotc.passes.boundary.conversions import converted, holds_reals, stored_forms
 
 
 def tie_states(graph: Graph, ties: Sequence[str]) -> Graph:
@@ -29,7 +29,7 @@ def tie_states(graph: Graph, ties: Sequence[str]) -> Graph:
     builder, states = GraphBuilder(), [replace(each, next=kept.get(each.next, each.next)) for each in graph.states]
     for node in graph.nodes:
         if node.outputs[0] not in kept:
-            builder.append(replace(node, inputs=tuple(kept.get(each, each) for each in node.inputs)))
+            builder.append(node.reading(kept))
     for tied, name in sources.items():
         current, result = currents[tied], graph.outputs[name]
         builder.origins = (tied.name,)
@@ -66,14 +66,9 @@ def _sources(graph: Graph, ties: Sequence[str]) -> dict[Tensor, str]:
 
 
 def _can_feed(result: TensorType, wanted: TensorType) -> bool:
-    def holds_reals(type: TensorType) -> bool:
-        return type.dtype is DType.FLOAT32 or (type.is_per_tensor and type.dtype.size <= 2)
-
-    def sizes(type: TensorType) -> list[int]:
-        return [size for size in type.shape if size != 1]
-
     is_same = result.dtype is wanted.dtype and result.quant == wanted.quant
-    return sizes(result) == sizes(wanted) and (is_same or (holds_reals(result) and holds_reals(wanted)))
+    is_convertible = holds_reals(result) and holds_reals(wanted)
+    return squeezed(result.shape) == squeezed(wanted.shape) and (is_same or is_convertible)
 
 
 def _as_type(builder: GraphBuilder, x: Tensor, type: TensorType) -> Tensor:

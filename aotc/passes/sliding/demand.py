@@ -77,7 +77,7 @@ class Demand:
         return sum(x.type.nbytes * len(supply.window) // x.shape[self.motions.of[x].axis] for x, supply in pairs)
 
     def _multiplications(self, node: Node) -> int:
-        whole = node.op.multiplications(*node.input_types)
+        whole = node.multiplications
         if node not in self.motions.reaches:
             return whole
         rows = node.output.shape[self.motions.of[node.output].axis]

@@ -19,7 +19,8 @@ from aotc.quantize.calibration.channels import spans
 from aotc.quantize.calibration.dynamic_range import precise_layers
 from aotc.quantize.calibration.equalizing import equalized
 from aotc.quantize.calibration.judging import Verdict, coarse_inputs, doubts, growing_states, layer_accounts, shortfall
-from aotc.quantize.calibration.layers import Layer, Network, Precision, Precisions
+from aotc.quantize.calibration.layers import Layer, Precision, Precisions
+from aotc.quantize.calibration.network import Network
 from aotc.quantize.calibration.normal_form import normal_form
 from aotc.quantize.calibration.observing import check_cases, histograms, survey
 from aotc.quantize.calibration.pairing import Pairing

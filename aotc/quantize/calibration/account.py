@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
+from aotc.problems import some
 from aotc.quantize.calibration.observing import OUTLYING
-
-_NAMED = 6  # cases or layers in a sentence
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,3 @@ class Account:
             share = f" ({sum(layer.macs for layer in layers) / total:.0%} of the MACs)" if total else ""
             parts.append(f"{len(layers)} in {precision}{share}")
         return f"Layers: {', '.join(parts)}."
-
-
-def some(items: tuple[object, ...]) -> str:
-    return ", ".join(map(repr, items[:_NAMED])) + f" and {len(items) - _NAMED} more" * (len(items) > _NAMED)

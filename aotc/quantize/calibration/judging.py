@@ -8,7 +8,8 @@ import numpy as np
 
 from aotc.data.labels import class_numbers, predicted_class
 from aotc.ir import DType, Graph
-from aotc.quantize.calibration.account import LayerAccount, OutputAccount, some
+from aotc.problems import some
+from aotc.quantize.calibration.account import LayerAccount, OutputAccount
 from aotc.quantize.calibration.batches import Sample, Sweep
 from aotc.quantize.calibration.floats import is_float
 from aotc.quantize.calibration.layers import Layer, Precision

@@ -13,7 +13,8 @@ from aotc.quantize.calibration.batches import Sweep, Values
 from aotc.quantize.calibration.channels import Span
 from aotc.quantize.calibration.equalizing import Spread, watched
 from aotc.quantize.calibration.floats import has_float_weights, is_float
-from aotc.quantize.calibration.layers import Group, Network
+from aotc.quantize.calibration.layers import Group
+from aotc.quantize.calibration.network import Network
 from aotc.quantize.calibration.ranges import TAIL, Histogram
 
 OUTLYING = 4  # times the peak of the other cases

@@ -14,7 +14,8 @@ from aotc.ops.reference import apply
 from aotc.ops.tail import BiasAdd
 from aotc.quantize.calibration.batches import Sample, Values, body_inputs, computed, run
 from aotc.quantize.calibration.floats import float_constant, is_float
-from aotc.quantize.calibration.layers import Group, Layer, Network, Precision, Precisions, cell_representatives
+from aotc.quantize.calibration.layers import Group, Layer, Precision, Precisions
+from aotc.quantize.calibration.network import Network, cell_representatives
 from aotc.quantize.calibration.weights import rounded_bias, rounded_operand, rounded_weights, scales_that_hold
 from aotc.quantize.reals import Target
 
@@ -79,7 +80,7 @@ class _Builder:
                 paired = self._with_paired_body(node, node.op)
             else:
                 paired = self._with_pairs(node, layer) if layer and layer in self.precisions else node
-            self._add(_reading(paired, self._kept), is_new=paired is not node)
+            self._add(paired.reading(self._kept), is_new=paired is not node)
             if layer and layer.is_cell:
                 self._keep(node.outputs)
             if self.network.is_edge(node):
@@ -89,8 +90,8 @@ class _Builder:
         return _with_results(replace(graph, nodes=tuple(nodes)), self._kept)
 
     def _with_paired_body(self, node: Node, loop: Loop) -> Node:
-        if not self._changed.isdisjoint(_reading(node, self._kept).inputs):
-            steps = body_inputs(_reading(node, self._kept), self.values)
+        if not self._changed.isdisjoint(node.reading(self._kept).inputs):
+            steps = body_inputs(node.reading(self._kept), self.values)
             given = {x: each for x, each in steps.items() if x not in loop.body_inputs.carried}
             self.values |= given
             self._changed.update(given)
@@ -109,7 +110,7 @@ class _Builder:
         for node in map_bodies(graph, self._for_folding).nodes:
             floats = {x: replace(x, data=None) for x in node.inputs if x in self._constants}
             nodes += [Node(Dequantize(), (self._constants[x],), (each,), node.origins) for x, each in floats.items()]
-            plain = _reading(_reading(node, floats), self._past_edges)
+            plain = node.reading(floats).reading(self._past_edges)
             if node.outputs[0] in self._edges:
                 self._past_edges[node.output] = plain.inputs[0]
             else:
@@ -193,10 +194,6 @@ class _Builder:
         mean = by_case.mean(0)
         chance = by_case.var(0).sum() / (len(by_case) - 1) if len(by_case) > 1 else np.inf
         return np.asarray(mean * max(0, 1 - chance / (np.square(mean).sum() or 1)))
-
-
-def _reading(node: Node, others: Mapping[Tensor, Tensor]) -> Node:
-    return replace(node, inputs=tuple(others.get(x, x) for x in node.inputs))
 
 
 def _with_results(graph: Graph, others: Mapping[Tensor, Tensor]) -> Graph:
