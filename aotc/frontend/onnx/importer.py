@@ -41,7 +41,10 @@ _ADVICE = {
     **dict.fromkeys([f"{ML}.TreeEnsemble{kind}" for kind in ("", "Classifier", "Regressor")], _TREES),
     **dict.fromkeys([f"{ML}.SVMClassifier", f"{ML}.SVMRegressor"], _SVMS),
     **dict.fromkeys(["NonMaxSuppression", "NonZero", "TopK"], _POSTPROCESSING),
-    **dict.fromkeys(["Loop", "Scan"], "Control flow is not supported. Export the model with its loops unrolled."),
+    **dict.fromkeys(
+        ["Loop", "Scan"],
+        "Control flow is not supported. Export recurrent layers as LSTM, GRU or RNN, and any other loop unrolled.",
+    ),
 }
 _QONNX_DOMAINS = ("qonnx.custom_op.general", "finn.custom_op.general", "onnx.brevitas")
 _QONNX = (
