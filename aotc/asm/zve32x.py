@@ -15,7 +15,7 @@ from aotc.asm.instructions import MEMORY, Instruction, Opcode, Pipe, Table, Timi
 from aotc.asm.operands import Register, at
 from aotc.asm.rv32im import ZERO, Rv32im, scalar_rows
 
-LEAST_VLEN = 128
+LEAST_VLEN, REGISTERS = 128, 32
 _TYPE = ("vl", "vtype")
 _ROUNDED = (*_TYPE, "vxrm")
 
@@ -55,7 +55,7 @@ def _vector_rows() -> Iterator[Opcode]:
     yield from rows("vmul.vv vand.vx", "wrr", plain, reads=_TYPE)
     yield from rows("vmacc.vx vmacc.vv vmadd.vv", "mrr", plain, reads=_TYPE)
     yield from rows("vmv.v.x vsext.vf2 vsext.vf4 vzext.vf2", "wr", plain, reads=_TYPE)
-    yield from rows("vwadd.wv vwadd.vx vwsub.vx vwsub.vv vwmul.vv vwmul.vx", "wrr", wide, reads=_TYPE)
+    yield from rows("vwadd.wv vwsub.wv vwadd.vx vwsub.vx vwsub.vv vwmul.vv vwmul.vx", "wrr", wide, reads=_TYPE)
     yield from rows("vwmacc.vv vwmacc.vx", "mrr", wide, reads=_TYPE)
     yield from rows("vnclip.wv vnclip.wx", "wrr", wide, reads=_ROUNDED)
     yield from rows("vnclip.wi", "wri", wide, reads=_ROUNDED)
@@ -73,7 +73,7 @@ class Zve32x(Rv32im):
     """No vector register is the caller's."""
 
     name, table = "zve32x", Table(scalar_rows(), _vector_rows())
-    files = Rv32im.files | {VECTOR: tuple(f"v{number}" for number in range(32))}
+    files = Rv32im.files | {VECTOR: tuple(f"v{number}" for number in range(REGISTERS))}
     products_per_cycle = 8
 
 

@@ -47,6 +47,11 @@ class Form:
     clamps: bool  # beyond saturating
     fraction_bits: int  # of the bias, which then joins the sums last
 
+    @property
+    def rounds_up(self) -> bool:
+        """Whether it leaves the rounding mode at the nearest with ties up."""
+        return self.rung not in _MODES
+
 
 class Epilogue:
     def __init__(self, stairs: Staircase) -> None:
@@ -148,7 +153,7 @@ class EpilogueWriter:
 
     def scale_uniformly(self, sums: Register, bits: int = 16) -> None:
         """To halfwords or to words, by the one multiplier. Another writer may have changed the rounding mode."""
-        if self.form.rung not in _MODES:
+        if self.form.rounds_up:
             self.vectors.rounding(RoundingMode.NEAREST_UP)
         self.multiply([sums], self.fields["multiplier"])
         if bits == 16:

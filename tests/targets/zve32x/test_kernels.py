@@ -7,7 +7,7 @@ from aotc.ops.binary import Add, Mul, Prelu, Sub
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.pool import AveragePool
 from aotc.ops.reduction import Mean
-from aotc.targets.zve32x import depthwise, elementwise, gemm, pool, totals
+from aotc.targets.zve32x import depthwise, elementwise, gemm, paired, pool, totals
 from tests.support import graphs
 from tests.support.binary_layers import EVERY_REPETITION, binary_layer, repetitions, table_layers
 from tests.support.kernel_tester import check_kernels
@@ -20,6 +20,21 @@ GEMM, DEPTHWISE = kernels_of(gemm), kernels_of(depthwise)
 def test_gemm_tiles_equal_the_reference(vlen):
     cases = graphs.layers(vlen, 40, [graphs.conv_layer, graphs.conv_layer, graphs.dense_layer], residual=False)
     check_kernels(GEMM, TARGET, cases, 12, vlen=vlen)
+
+
+@pytest.mark.parametrize("vlen", [128, 256])
+def test_paired_tiles_equal_the_reference(vlen):
+    kinds = graphs.conv_layer, graphs.conv_layer, graphs.dense_layer
+    cases = [
+        *graphs.layers(256, 12, kinds, residual=False, result=DType.INT16),
+        *graphs.layers(256, 120, kinds, residual=False),
+    ]
+    ran = [each.micro for each in check_kernels(kernels_of(paired), TARGET, cases, 7, vlen=vlen)]
+    assert {(each.loops.form.is_per_channel, bool(each.workspace_bytes)) for each in ran} >= {
+        (True, True),
+        (False, False),
+    }
+    assert {each.loops.form.rounds_up for each in ran} == {each.loops.form.bits == 8 for each in ran} == {False, True}
 
 
 @pytest.mark.parametrize("vlen", [128, 256])
