@@ -46,7 +46,8 @@ def project(
         raise InputError("The models of a project share one image, so give them one board or target, and one cflags.")
     options, board = own[0], board_of(own[0])
     builds = [build(model, each) for (_, model), each in zip(named, own, strict=True)]
-    require_fit(board, builds, extra_ram=sum(built.signature.memory.state for built in builds))
+    states = [built.signature.memory.state for built in builds]
+    require_fit(board, builds, extra_ram=sum(states) - max(states))  # each model has its own
     sources: dict[str, str] = {}
     for built in builds:
         if clash := {name.lower() for name in sources} & {name.lower() for name in built.files}:

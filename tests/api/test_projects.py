@@ -62,6 +62,17 @@ def line_for_zeros(name, graph):
     return f"{name} output 0: {output.tobytes()[:32].hex()}"
 
 
+def test_a_project_holds_a_state_once(folder):
+    board, x = find_board("microbit"), b.input("x", (1, 2560, 4), "int8", scale=1.0)
+    require_tools_for(board.target)
+    graph, options = b.model(b.mean(x, axes=(1,), scale=0.1)), {"board": "microbit", "hop": 1, "hop_axis": 1}
+    aotc.project(graph, folder, format="make", **options)
+    elf = built(folder, "make")
+    assert board.ram.bytes / 2 < Image.read(elf).ram_bytes < board.ram.bytes
+    assert printed_lines("microbit", elf, 1) == ["model output 0: 00000000"]
+    assert aotc.verify(graph, elf=str(elf), cases=2, **options)
+
+
 @pytest.mark.parametrize("board", ["mps2-an386", "virt-vector"])
 @pytest.mark.parametrize("format", BUILDS)
 def test_a_project_builds_prints_the_right_outputs_and_verifies(folder, format, board):
