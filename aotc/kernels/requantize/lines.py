@@ -6,6 +6,7 @@ bias: some multiple of the multiplier lands among the constants that the stairca
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -84,7 +85,7 @@ def level_lines(stairs: Staircase, scale_bits: Array, shift: int) -> Lines | Non
         return None
     groups = np.split(np.arange(len(channels)), np.flatnonzero(scale_bits < FINE_BITS)[1:])
     found = [_share_addend([channels[index] for index in group]) for group in groups]
-    return _lines(scale_bits, shifts, channels, [pair for pairs in found for pair in pairs or [None]])
+    return _lines(scale_bits, shifts, channels, list(chain(*filter(None, found)))) if all(found) else None
 
 
 def _share_addend(channels: list[_Channel]) -> list[tuple[int, int]] | None:

@@ -318,16 +318,17 @@ class _Writer:
         if block.packing is Packing.MERGED:
             for even, odd in zip(sums[0] + sums[2], sums[1] + sums[3], strict=True):
                 asm("sub", odd, odd, even)
+        words = self._constant_words(block)
+        batches = ((0, 1), (2, 3)) if sum(words[:2]) < 4 else ((0,), (1, 2), (3,))
+        if done and shape.last_filters - 1 in batches[0]:
+            self._compare_with_end()  # while a register is free
         outs, shared = asm.take_many("out", block.pixels), asm.take_many("constant", len(self.shared_epilogue))
         for register, slot in zip(outs + shared, self.outs + self.shared_epilogue, strict=True):
             asm("ldr", register, slot)
-        words = self._constant_words(block)
-        batches = ((0, 1), (2, 3)) if sum(words[:2]) < 4 else ((0,), (1, 2), (3,))
         for batch in batches if done else (range(block.filters),):
             constants = {filter: shared or self._load_constants(words, filter) for filter in batch}
-            if done and shape.last_filters - 1 in batch:
-                asm("cmp", self.weights, end := asm.fetch("tiles_end"))
-                asm.release(end)
+            if done and shape.last_filters - 1 in batch and 0 not in batch:
+                self._compare_with_end()
             for filter in batch:
                 borrowed = constants[filter - 1][1:] if words[filter] == 1 else []
                 self._store_filter(block, filter, sums[filter], constants[filter] + borrowed, outs)
@@ -336,6 +337,10 @@ class _Writer:
             for filter in batch:
                 asm.release(*sums[filter], *([] if shared else constants[filter]))
         return outs
+
+    def _compare_with_end(self) -> None:
+        with self.asm.scope():
+            self.asm("cmp", self.weights, self.asm.fetch("tiles_end"))
 
     def _load_constants(self, words: list[int], filter: int) -> list[Register]:
         """They lie just before the pointer."""
