@@ -19,7 +19,7 @@ from aotc.kernels.catalogue import PORTABLE, kernels_in, name_of
 from aotc.kernels.contract import Kernel, NotApplicableError, OtherOperatorError
 from aotc.kernels.loop import LoopKernel
 from aotc.kernels.rows import row_bytes
-from aotc.kernels.selection import Choice, describe, total_cycles
+from aotc.kernels.selection import Choice, Cost, cost_under, describe, total_cycles
 from aotc.ops.fused import stages_of
 from aotc.options import Options
 from aotc.plan import Address
@@ -125,9 +125,10 @@ def _computation(built: Build, program: Program, index: int, choice: Choice, fun
 
 def _not_chosen(built: Build, choice: Choice) -> Iterator[str]:
     best, tuned, reasons = choice.best, tuned_kernels(built.target), dict[str, list[str]]()
+    cost = cost_under(built.program.lowered.waits)
     for factory in (*tuned, *kernels_in(PORTABLE)):
         try:
-            reason = _why_not(factory(best.job), choice, is_tuned=factory in tuned)
+            reason = _why_not(factory(best.job), choice, cost, is_tuned=factory in tuned)
         except OtherOperatorError:
             continue
         except NotApplicableError as refusal:
@@ -137,7 +138,7 @@ def _not_chosen(built: Build, choice: Choice) -> Iterator[str]:
     return (f"{', '.join(dict.fromkeys(names))}: {reason}" for reason, names in reasons.items())
 
 
-def _why_not(other: Kernel, choice: Choice, is_tuned: bool) -> str | None:
+def _why_not(other: Kernel, choice: Choice, cost: Cost, is_tuned: bool) -> str | None:
     """None for the chosen kernel itself."""
     best, cycles = choice.best, total_cycles(other)
     if other.name == best.name and cycles == total_cycles(best):
@@ -146,6 +147,8 @@ def _why_not(other: Kernel, choice: Choice, is_tuned: bool) -> str | None:
         return "portable C is used only where no tuned kernel applies"
     if cycles >= total_cycles(best):
         return f"slower, at an estimated {cycles:,.0f} cycles"
+    if cost(other) >= cost(best):
+        return f"faster ({cycles:,.0f} cycles), but slower with its stalls ({cost(other):,.0f})"
     if other.extra_flash_bytes > best.extra_flash_bytes:
         return f"faster ({cycles:,.0f} cycles), but its {other.extra_flash_bytes:,} more bytes of flash are over budget"
     return f"faster ({cycles:,.0f} cycles) with {other.scratch_bytes:,} bytes of scratch, but ruled out to save memory"

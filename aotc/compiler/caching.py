@@ -39,6 +39,8 @@ def waits_of(settings: Settings, options: Options) -> Waits | None:
         code_in_ram=board.ram.fetch_wait / _WORD,
         data_in_ram=0 if board.ram.cache_for_data else board.ram.wait_cycles / _WORD,
         resident_gain=data_route.cycles_per_byte if can_reside and data_route.cycles_per_byte >= _LEAST_GAIN else 0,
+        moves_code=bool(spends_ram and board.ram.sections.code)
+        and not (settings.kernels_section or board.ram.fetch_wait),
         spare_ram_bytes=spare_bytes,
         granted_ram_bytes=granted_bytes,
         other_ram_bytes=int(_FIRMWARE_SHARE * board.ram.bytes),

@@ -58,12 +58,14 @@ def footprint(kernel: Kernel) -> Footprint:
         return Footprint(code, constants, kernel.sweeps, cycles)
     call, largest = kernel.emitted, stageable(kernel)
     arrays = [data for _, data in arrays_of(call.parameters)] + [x.data for x in kernel.operands if x.data is not None]
+    definitions = *call.function.with_needs(), *call.routines
     return Footprint(
-        code={each.name: each.estimated_bytes for each in (*call.function.with_needs(), *call.routines)},
+        code={each.name: each.estimated_bytes for each in definitions},
         constants={content_key(data): data.nbytes + -data.nbytes % 4 for data in arrays},
         sweeps=kernel.sweeps,
         cycles=cycles,
         stageable=content_key(largest.data) if largest else None,
+        routines=frozenset(each.name for each in definitions if each.routine),
     )
 
 

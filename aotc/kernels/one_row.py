@@ -46,7 +46,7 @@ def as_one_row(job: Job) -> Job | None:
         inputs = tuple(map(twin, stage.inputs))
         twins[stage.output] = Tensor(stage.output.name, op.output_type(*(x.type for x in inputs)))
         stages.append(Node(op, inputs, (twins[stage.output],), stage.origins))
-    return Job(fuse(stages), ranges)
+    return Job(fuse(stages), ranges, runs=job.runs)
 
 
 def _has_short_rows(node: Node) -> bool:

@@ -61,7 +61,7 @@ Cost = Callable[[Kernel], float]
 
 
 def cost_under(waits: Waits | None, fast_ram: FastRam | None = None) -> Cost:
-    """A kernel's cycles, with its stalls if it has the cache and the arena to itself."""
+    """A kernel's cycles, with its stalls."""
 
     def cost(kernel: Kernel) -> float:
         cycles = total_cycles(kernel)
@@ -69,7 +69,7 @@ def cost_under(waits: Waits | None, fast_ram: FastRam | None = None) -> Cost:
         if not waits:
             return cycles + in_ram
         held = kernel.scratch_bytes + sum(each.type.nbytes for each in kernel.operands if not each.is_constant)
-        return waits.cycles_alone(footprint(kernel), room=waits.granted_ram_bytes - held) + in_ram
+        return waits.hoped_cycles(footprint(kernel), held, kernel.job.runs) + in_ram
 
     return cache(cost) if waits or fast_ram else total_cycles
 

@@ -46,6 +46,7 @@ class Footprint:
     sweeps: float = 1  # how often it reads all its constants
     cycles: float = 0  # with no stalls
     stageable: str | None = None  # the constant that it could as well read from a copy in its scratch
+    routines: frozenset[str] = frozenset()  # of its code, what could as well run from RAM
 
     @cached_property
     def code_bytes(self) -> int:
@@ -90,6 +91,7 @@ class Waits:
     code_in_ram: float = 0  # cycles for each byte that is fetched there
     data_in_ram: float = 0
     resident_gain: float = 0  # the least cycles saved by a byte that is copied to RAM at start-up, if any can be
+    moves_code: bool = False  # whether routines can be copied to a RAM where they run at full speed
     spare_ram_bytes: int = 0  # no RAM is spent on stalls that would take the model beyond this
     granted_ram_bytes: int = 0  # of those, what is there to be used: there is nothing to gain by leaving it
     other_ram_bytes: int = 0  # that the rest of the firmware is taken to use
@@ -110,6 +112,20 @@ class Waits:
         """Of a layer in one band, which stages its constants if that pays and they fit so many bytes."""
         gain = self.staging_gain(footprint) if footprint.stageable_bytes <= room else 0
         return footprint.cycles + self.in_bands(Visit(footprint)) - gain
+
+    def hoped_cycles(self, footprint: Footprint, held_bytes: int, runs: int) -> float:
+        """For each of a layer's runs, before there is a plan: it has the cache, and the RAM that it does not hold."""
+        room = self.granted_ram_bytes - held_bytes
+        if runs > 1:  # in a loop, which stages nothing
+            footprint = replace(
+                footprint, sweeps=runs * footprint.sweeps, cycles=runs * footprint.cycles, stageable=None
+            )
+        lighter = replace(footprint.without(footprint.routines), cycles=footprint.cycles)
+        moved = footprint.code_bytes - lighter.code_bytes
+        cycles = self.cycles_alone(footprint, room)
+        if self.moves_code and self.code.cache_bytes and (moved <= room or not self.granted_ram_bytes):
+            cycles = min(cycles, self.cycles_alone(lighter, room - moved) + moved * self.code.cycles_per_byte)
+        return cycles / runs
 
     def in_bands(self, visit: Visit) -> float:
         """A layer's stalls and copying, but for what other layers evict between its bands."""

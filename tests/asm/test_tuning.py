@@ -9,7 +9,7 @@ import pytest
 from aotc.asm import SP, Function, at
 from aotc.asm.armv7em import ARMV7EM
 from aotc.asm.instructions import MEMORY, Pipe
-from aotc.asm.tuning.alignment import can_widen, widened, with_aligned_loops
+from aotc.asm.tuning.alignment import can_widen, widened, with_aligned_loops, within_cache
 from aotc.asm.tuning.cortex import CORTEX_M7, CORTEX_M33, CORTEX_M85
 from aotc.asm.tuning.decoding import Kind, decode
 from aotc.asm.tuning.ordering import ordered_for
@@ -196,3 +196,17 @@ def test_what_may_be_widened_has_a_wide_form(tmp_path):
 def test_inner_loops_are_much_faster_on_the_m7(layer):
     m4, m7 = (pipelines.inner_loop(pipelines.LAYERS[layer], core) for core in ("cortex-m4", "cortex-m7"))
     assert m7.cycles() / pipelines.products(m7) <= pipelines.M7_SHARE * m4.cycles() / pipelines.products(m4)
+
+
+@pytest.mark.parametrize(("before", "loop_bytes", "is_placed"), [(3, 60, True), (6, 64, True), (3, 40, False)])
+def test_a_loop_that_all_but_fills_the_cache_starts_early_enough_in_a_line(before, loop_bytes, is_placed):
+    asm = Function(ARMV7EM, "aotc_tight", ["int left"], "")
+    for _ in range(2 * before):
+        asm("nop.n")
+    with asm.counted(asm.arguments[0], "left"):
+        for _ in range(loop_bytes // 2 - 2):
+            asm("nop.n")
+    placed = within_cache(plain := asm.finish(), cache_bytes=64, line_bytes=16)
+    start = 4 * before + placed.code_bytes - plain.code_bytes
+    assert (placed.alignment == 16) == is_placed
+    assert start % 16 + loop_bytes <= 64

@@ -57,3 +57,8 @@ def test_weights_that_overflow_the_cache_are_staged_where_there_is_room():
 
 def test_nothing_is_staged_beyond_the_spare_ram():
     assert not Planner(weighted(2048, 128, spare_ram_bytes=4096)).fastest().staged
+
+
+def test_a_layer_in_a_loop_pays_for_its_first_misses_once():
+    route, footprint = Route(4, 8192, 8), Footprint({"tile": 1000}, {"weights": 4000}, cycles=500)
+    assert Waits(route, route, True).hoped_cycles(footprint, 0, runs=100) == 500 + 4 * 5000 / 100
