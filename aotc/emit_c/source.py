@@ -170,7 +170,7 @@ class Emitter:
         if not routine:
             return definition.source
         if name in self.program.residents:
-            return naked_function(self._laid_out(routine), name, "AOTC_ASSEMBLY AOTC_IN_RAM")
+            return naked_function(self._laid_out(routine), name, "AOTC_ASSEMBLY AOTC_CODE_IN_RAM")
         cache = board.all_memories[self.settings.places.kernels_memory].cache if board else None
         return naked_function(self._laid_out(routine, cache), name)
 

@@ -74,7 +74,7 @@ def test_planning_for_the_cache_is_exact_faster_and_within_the_limit(board_with,
 def test_a_small_data_cache_gets_weights_staged_in_the_arena():
     emitter = built_for(graph := heavy_network(), "nucleo-f446re", optimize="speed").fit.emitter
     assert emitter.program.plan.staged
-    assert "AOTC_IN_RAM void" not in emitter.files["net.c"].replace("NET_", "AOTC_")  # code is slower there
+    assert "NET_CODE_IN_RAM void" not in emitter.files["net.c"]  # code is slower there
     assert_emitted_equals_reference(emitter, graph, runs=1)
     assert_emitted_equals_reference(emitter, graph, runs=1, cflags="-DAOTC_PORTABLE")
 

@@ -82,6 +82,8 @@ class _Bundle:
         def share(match):
             defined = match[1] or match[2]
             anonymous = re.sub(rf"\b{name}_", "@", match[0], flags=re.IGNORECASE)
+            if "@ASSEMBLY" in anonymous:  # its name has a hash of its code, which a board only places
+                anonymous = defined.removeprefix(name)
             first = seen.setdefault((anonymous, offset_type, finds_rows), defined)
             return match[0] if first == defined else f"#define {defined} {first}"
 

@@ -1,10 +1,12 @@
 """A trial is a generated graph, compiled under generated options, with inputs and the outputs that they must give."""
 
 import re
+import tempfile
 from collections import Counter
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -124,6 +126,26 @@ def random_places(seed):
     return {name: value for name, value in places.items() if rng.random() < 0.15}
 
 
+def random_board(seed, options):
+    """One whose flash is so slow that even small layers are staged, cut into blocks or kept in RAM."""
+    rng, target = np.random.default_rng([seed, 2]), options["target"]
+    if target == "host" or options.keys() & {"arenas", "weights_section"} or rng.random() > 0.25:
+        return {}
+    cache = f"{{ bytes = {pick(rng, 128, 128, 1024, 4096)}, line_bytes = 16, ways = {pick(rng, 1, 2, 8)} }}"
+    sections = pick(rng, "{}", '{ code = ".text.near", constants = ".rodata.near" }')
+    (path := Path(_boards_folder().name, f"{target}-{seed}.toml")).write_text(
+        f'version = 2\ntarget = "{target}"\n'
+        f"flash = {{ origin = 0, bytes = 0x100_0000, wait_cycles = {pick(rng, 5, 200)}, cache = {cache} }}\n"
+        f"ram = {{ origin = 0x2000_0000, bytes = {pick(rng, 4096, 8192, 1 << 20)}, sections = {sections} }}\n"
+    )
+    return {"board": str(path)}
+
+
+@cache
+def _boards_folder():
+    return tempfile.TemporaryDirectory()
+
+
 def _build_within_limits(graph, options):
     """A limit that is refused is raised to the least that the refusal offers, which must then be met."""
     raised = set()
@@ -151,6 +173,7 @@ def random_trial(core, seed):
     target = pick(rng, *TARGETS) if core == "host" and rng.random() < 0.15 else core
     graph, tie = with_tie(rng, graph) if rng.random() < 0.08 else (graph, {})
     options = random_options(rng, tie_states(graph, [*tie.values()])) | random_places(seed) | tie | {"target": target}
+    options |= random_board(seed, options)
     return Trial(core, seed, graph, options, draws_kernels=rng.random() < 0.5)
 
 
@@ -158,6 +181,7 @@ def random_hop_trial(core, seed):
     rng = np.random.default_rng([seed, *core.encode()])
     graph = random_sequence_network(rng, pick(rng, 0.5, 0.9, 1))
     options = random_options(rng, graph) | random_places(seed) | {"target": core}
+    options |= random_board(seed, options)
     return Trial(core, seed, graph, options | random_hop(rng, graph, options), draws_kernels=rng.random() < 0.5)
 
 
