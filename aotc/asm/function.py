@@ -67,12 +67,12 @@ class Function(Allocator):
         for line in lines:
             self(*line)
 
-    def finish(self) -> Routine:
-        """The registers to save are those that some instruction writes."""
+    def finish(self, is_in_order: bool = False) -> Routine:
+        """The registers to save are those that some instruction writes. Code stays in order for another scheduler."""
         self._owed.clear()
         written = set[str]().union(*(each.writes for block in self._all_blocks for each in block.instructions))
         frame = self.isa.frame(written, WORD * len(self._slots))
-        if self.isa.is_scheduled:
+        if self.isa.is_scheduled and not is_in_order:
             for block in (each for each in self._all_blocks if not each.is_as_written):
                 block.instructions = schedule(block.instructions)
         entry, exit = (

@@ -35,6 +35,13 @@ def masked(mnemonic: str) -> str:
     return mnemonic.replace(".", "t.")
 
 
+def result_latency(opcode: Opcode) -> int:
+    """As in LLVM's model of the Cortex-M55. Costs leave it out, like the meter."""
+    if opcode.mnemonic.startswith(("vqmovn", "vqrshrn")):
+        return 3
+    return 1 + (opcode.timing.pipe is Pipe.VECTOR_MULTIPLY or opcode.mnemonic.startswith("vrsh"))
+
+
 def _typed(stems: str, kind: str, widths: tuple[int, ...] = (8, 16, 32)) -> str:
     return " ".join(f"{stem}.{kind}{bits}" for stem in stems.split() for bits in widths)
 
@@ -75,12 +82,15 @@ def _arithmetic_rows() -> Iterator[Opcode]:
     yield from rows(f"{_typed('vadd vsub', 'i')} {_typed('vqadd vqsub vmax vmin', 's')} vand", "wrr", _ALU)
     yield from rows(_typed("vshl vqshl vrshl", "s"), "mr wrr", _ALU)
     yield from rows(f"{_typed('vshl', 'i')} {_typed('vshr', 's')} {_typed('vshr', 'u')}", "wri", _ALU)
-    yield from rows("vrshr.s32", "wri", _ALU)
+    yield from rows("vrshr.s16 vrshr.s32", "wri", _ALU)
     yield from rows("vsli.32", "mri", _ALU)
     yield from rows(f"vclz.i32 {_typed('vdup', '')} {_typed('vmovlb vmovlt', 's', (8, 16))}", "wr", _ALU)
     yield from rows(_typed("vqmovnb vqmovnt", "s", (16, 32)), "mr", _ALU)
     yield from rows(_typed("vmov", "i"), "wi", _ALU)
     yield from rows("vmov", "mmrr", _ALU)
+    yield from rows("vmov.first", "wwrr", _ALU, spelling="vmov")  # the other lanes are yet to be filled
+    yield from rows("vshllb.s16 vshllt.s16", "wri", _ALU)
+    yield from rows("vqrshrnb.s32 vqrshrnt.s32", "mri", _ALU)
     yield from rows(f"{_typed('vmul', 'i')} {_typed('vmullb vmullt vqdmulh vqrdmulh', 's')}", "wrr", _MULTIPLY)
     yield from rows(_typed("vmla vmlas vqdmlah vqrdmlah vmladava", "s"), "mrr", _MULTIPLY)
     yield from rows(_typed("vmladav", "s"), "wrr", _MULTIPLY)
@@ -196,7 +206,7 @@ def hardware_loop(asm: Function, count: int | Register, masked_lanes: int = 0, t
         if count == 1 and not masked_lanes:
             yield
             return
-        counter = asm.take("trips", among=[LR.physical])
+        counter = LR if count == LR else asm.take("trips", among=[LR.physical])
         if isinstance(count, int):
             asm.set(counter, count)
             trips = -(-count // (masked_lanes or 1))

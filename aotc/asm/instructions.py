@@ -37,7 +37,7 @@ class Timing:
 
 # The letters of a signature, and the operands that each takes.
 _KINDS: dict[str, tuple[type, ...]] = {
-    "w": (Register, RegisterList),  # written
+    "w": (Register, RegisterList, Lane),  # written
     "r": (Register, RegisterList, Lane),  # read
     "m": (Register, Lane),  # modified: both read and written
     "x": (Register, int, str),  # read, or an immediate

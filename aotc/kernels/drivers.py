@@ -62,13 +62,15 @@ def row_of(operand: int, y: str = "y") -> str:
     return f"aotc_row(&tensors[{operand}], {y})"
 
 
-def call_on_each_row(routine: Routine, constants: Array | None, arguments: Sequence[str], row_step: int = 0) -> Call:
+def call_on_each_row(
+    routine: Routine, constants: Array | None, arguments: Sequence[str], row_step: int = 0, rows: int = 1
+) -> Call:
     """The routine takes its constants, and then these C expressions, which may use `p->constants` and the row `y`.
 
-    With a `row_step`, each row has so many bytes of constants of its own.
+    With a `row_step`, each row has so many bytes of constants of its own. A call may be for several `rows`.
     """
     own = f"p->constants + y * {row_step}" if row_step else "p->constants"
-    context = {"Params": TileConstants, "routine": routine, "arguments": [own, *arguments]}
+    context = {"Params": TileConstants, "routine": routine, "arguments": [own, *arguments], "rows": rows}
     driver = define(HERE / "each_row.c.j2", "aotc_each_row", frame_bytes=64, is_specialised=True, **context)
     return Call(driver, TileConstants(constants=constants))
 

@@ -20,6 +20,7 @@ _MOST_ADDENDS = 32
 _FARTHEST = 1023  # from the model's multiplier, that a better one is looked for
 _LARGEST_SHIFT = 22  # of the upper word, which leaves room for the output's bits above it
 _INT32 = range(1 - 2**31, 2**31)  # symmetric, so that a sum may be negated
+_NUDGES = (0, *(sign * size for size in (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 512) for sign in (1, -1)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,15 @@ class Lines:
     multiplier: Array
     addend: Array  # zero point included
     shift: Array
+
+
+class ScaledLines(NamedTuple):
+    """`((sum << scale_bits) + offset) * multiplier >> 31`, shifted with ties up. The offset is all of the constant."""
+
+    scale_bits: int
+    offset: Array
+    multiplier: Array
+    shift: int
 
 
 class Residue(NamedTuple):
@@ -114,6 +124,33 @@ def _roomiest(stairs: Staircase, multipliers: Array, shifts: Array) -> Array:
         rises = (room(middle + 1) > room(middle)) & (low < high)
         low, high = np.where(rises, middle + 1, low), np.where(rises, high, middle)
     return np.where(stairs.is_constant, 0, low)
+
+
+def scaled_lines(stairs: Staircase, scale_bits: int, most_shift: int) -> ScaledLines | None:
+    """At some slope a line has room of 1/255 of a sum between its steps. That is looked for near the model's own."""
+    if not stairs.is_provable or stairs.reach(scale_bits).max() >= 2**31:
+        return None
+    shift = min(scale_bits - int(stairs.exponent.max()), most_shift)
+    if shift < 1:
+        return None
+    exact_shifts = np.full(len(stairs.mantissa), 31 + shift - scale_bits)
+    nearest = stairs.multiplier >> np.minimum(31 - stairs.exponent - exact_shifts, 31)
+    origin = (stairs.zero_point << 31 + shift) - (1 << 30 + shift)
+    multipliers, offsets, is_found = nearest, np.zeros_like(nearest), np.zeros(len(nearest), bool)
+    for nudge in _NUDGES:
+        tried = np.clip(nearest + nudge, 1, _INT32[-1])
+        least, greatest = (
+            (np.clip(each, -(2**61 >> scale_bits), 2**61 >> scale_bits) << scale_bits) + origin
+            for each in stairs.fit(tried, exact_shifts)
+        )
+        first = np.maximum(-(-least // tried), _INT32.start - (stairs.least_sum << scale_bits))
+        fits = first <= np.minimum(greatest // tried, _INT32[-1] - (stairs.greatest_sum << scale_bits))
+        if stairs.is_per_tensor:  # and it stays so
+            fits &= fits.all()
+        multipliers, offsets = np.where(fits, tried, multipliers), np.where(fits, first, offsets)
+        if (is_found := is_found | fits).all():
+            return ScaledLines(scale_bits, offsets, multipliers, shift)
+    return None
 
 
 def _fit(

@@ -1,7 +1,7 @@
 """How the windows of a convolution or a pool reach a tile. Each strategy is written once, and chosen by cost."""
 
 from aotc.kernels.windows.base import Slide, WindowKernel, WindowMicroKernel, Windows, WindowTile
-from aotc.kernels.windows.in_place import InPlace, Runs
+from aotc.kernels.windows.in_place import InPlace, RowPairs, Runs
 from aotc.kernels.windows.indirection import Indirection
 from aotc.kernels.windows.movers import COPY_PARAMETERS, FILL_PARAMETERS, Cells, Mover
 from aotc.kernels.windows.row_list import RowList
@@ -16,6 +16,7 @@ __all__ = [
     "Indirection",
     "Mover",
     "RowList",
+    "RowPairs",
     "Runs",
     "Sequence",
     "Slide",

@@ -4,7 +4,6 @@ For one pixel, the four are a tile's filters, and five loads feed four products.
 filters, twice: then four loads feed four products, so that the multiplier never waits, and the epilogue is shared.
 """
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -16,16 +15,18 @@ from aotc.asm.helium import EVEN, HELIUM, LOAD_WORDS, VECTOR_BYTES, hardware_loo
 from aotc.ir import Array, DType
 from aotc.kernels.contract import Job
 from aotc.kernels.gemm.tiles import GemmTile
-from aotc.kernels.linear_tiles import LinearMicroKernel, LinearTile, WeightFormat
+from aotc.kernels.linear_tiles import LinearTile, WeightFormat
 from aotc.kernels.packing import as_bytes, joined
-from aotc.kernels.windows import InPlace, Windows
+from aotc.kernels.windows import InPlace, RowPairs, Windows
 from aotc.targets.helium.mover import COPIED
-from aotc.targets.helium.requantize import SUM_LANES, EpilogueWriter, Form, epilogue_of
-from aotc.targets.helium.sweep import Sweep, Walk
+from aotc.targets.helium.requantize import SUM_LANES, EpilogueWriter, Form, cheapest_epilogue_of
+from aotc.targets.helium.sweep import Sweep, Walk, WovenMicroKernel
 from aotc.targets.helium.weights import WeightReader, pack_vectors
 
 _VECTOR_REGISTERS = 8
-_MAX_UNROLLED_VECTORS = {1: 18, 2: 6}  # by the pixels, which keeps a loop well under 1 KB
+_MAX_UNROLLED_VECTORS, _FEW_VECTORS = 18, 6  # which keep a loop to about 1 KB, and to half of that
+_MANY_OUTPUTS = 4096
+_MAX_SHORT_PRODUCTS = 16  # of a tile whose loop takes two, so that the end of one overlaps the start of the other
 _Pair = tuple[int, int]
 _PAIRS = ((0, 2), (1, 3))  # the lanes that one instruction fills from two general registers
 
@@ -37,6 +38,7 @@ class Product:
     walk: Walk
     form: Form
     stored: WeightFormat
+    is_busy: bool  # whether the layer has so many outputs that they repay longer code
 
     @property
     def has_offsets(self) -> bool:
@@ -55,9 +57,11 @@ class Product:
 
     @cached_property
     def resident(self) -> int:
-        """Each pixel also needs a vector of results, and all share two of weights and one of streamed inputs."""
-        pixels = self.walk.abreast
-        room, room_if_streaming = ((_VECTOR_REGISTERS - max(self.form.temporaries, n)) // pixels - 1 for n in (2, 3))
+        """Two pixels also need a vector of results each, and share two of weights and one of streamed inputs."""
+        if self.walk.abreast == 1:
+            others = max(self.form.temporaries, 1 + (self.stored is WeightFormat.NIBBLES)) + 1
+            return min(len(self.lengths), _VECTOR_REGISTERS - others)
+        room, room_if_streaming = ((_VECTOR_REGISTERS - max(self.form.temporaries, n)) // 2 - 1 for n in (2, 3))
         return len(self.lengths) if len(self.lengths) <= room else room_if_streaming
 
     @property
@@ -66,7 +70,12 @@ class Product:
 
     @property
     def is_looped(self) -> bool:
-        return len(self.lengths) > _MAX_UNROLLED_VECTORS[self.walk.abreast]
+        return len(self.lengths) > (_MAX_UNROLLED_VECTORS if self.is_busy or self.walk.abreast == 1 else _FEW_VECTORS)
+
+    @property
+    def unrolled(self) -> int:
+        is_short = len(self.lengths) * self.walk.abreast * SUM_LANES <= _MAX_SHORT_PRODUCTS
+        return 2 if self.is_busy and is_short and self.walk.channels % (2 * SUM_LANES) == 0 else 1
 
     @property
     def passes(self) -> list[Sequence[_Pair]]:
@@ -81,21 +90,22 @@ class Product:
         )
 
 
-class HeliumGemm(LinearMicroKernel):
+class HeliumGemm(WovenMicroKernel):
     def __init__(self, job: Job, tile: LinearTile, windows: Windows) -> None:
         super().__init__(job, tile, windows)
-        self.epilogue, has_offsets = job.shared(epilogue_of), self.weight_format is WeightFormat.OFFSET_BYTES
+        self.epilogue, has_offsets = job.shared(cheapest_epilogue_of), self.weight_format is WeightFormat.OFFSET_BYTES
         form = self.epilogue.form(may_be_scalar=tile.pixels == 1 and not has_offsets)  # which takes two more registers
-        self.product = Product(Walk.of(windows), form, self.weight_format)
+        is_busy = job.runs * self.layer.output.type.elements >= _MANY_OUTPUTS
+        self.product = Product(Walk.of(windows), form, self.weight_format, is_busy)
 
-    def generate(self) -> Routine:
+    def draft(self) -> Routine:
         return _routine(self.product)
 
     def constants(self, filters: Array) -> Array:
         product, tiles = self.product, filters[self.product.walk.tiles(SUM_LANES)]
-        weights, words = self.matrix, [self.layer.folded_bias]
+        weights, words = self.matrix, [self.epilogue.biases(self.layer.folded_bias)]
         if product.has_offsets:
-            weights, words = weights - self.offsets[:, None], [*words, self.offsets]
+            weights, words = weights - self.offsets[:, None], [self.offsets, *words]
         parts = [
             *product.pack(weights[tiles]),
             *(as_bytes(each[tiles], np.int32) for each in words),
@@ -110,13 +120,13 @@ def _routine(product: Product) -> Routine:
 
 
 class _Writer:
-    """Reads, for each tile: its packed weights, its bias, any offsets, and what `EpilogueWriter.scale` needs."""
+    """Reads, for each tile: its packed weights, any offsets, its bias, and what `EpilogueWriter.scale` needs."""
 
     def __init__(self, product: Product) -> None:
         self.product, walk = product, product.walk
         pixels = "each pixel's" if walk.abreast == 1 else "two pixels'"
         summary = f"Multiplies {pixels} {sum(product.lengths)} inputs with {walk.channels} filters."
-        self.sweep = Sweep("aotc_product", summary, walk, SUM_LANES, product.is_looped)
+        self.sweep = Sweep("aotc_product", summary, walk, SUM_LANES, product.is_looped, product.unrolled)
         self.asm, self.element = self.sweep.asm, f"s{8 * walk.size}"
         self.sums = self.asm.take_many("sum", SUM_LANES, among=EVEN)
         self.window_sum = self.asm.take("window_sum", among=EVEN) if product.has_offsets else None
@@ -125,30 +135,45 @@ class _Writer:
     def write(self) -> Routine:
         asm, sweep = self.asm, self.sweep
         writer = EpilogueWriter(asm, self.product.form, sweep.constants)
+        is_ragged = self.product.walk.channels % SUM_LANES != 0  # and then its stores need the mask too
+        if not is_ragged:
+            self._mask_first_vector()
         with sweep.pixels():
+            if is_ragged:
+                self._mask_first_vector()
             self.resident = [self._load_resident(length) for length in self.product.lengths[: self.product.resident]]
             if self.window_sum:
                 self._sum_window(self.window_sum)
             with sweep.tiles(window_step=0):
-                results = [vector(asm, "results") for _ in sweep.windows]
-                for pairs in self.product.passes:
-                    with asm.scope(), sweep.stepping_windows(0):
-                        self._multiply(pairs, results)
-                self._add_constants(results)
-                writer.scale(*results)
-                writer.to_elements(*results)
-                if len(results) > 1:
-                    asm("vshr.u32", results[1], results[0], 16)
-                sweep.store(*results)
-        return asm.finish()
+                for _ in range(self.product.unrolled):
+                    with asm.scope():
+                        self._tile(writer)
+        return asm.finish(is_in_order=True)
+
+    def _tile(self, writer: EpilogueWriter) -> None:
+        asm, sweep = self.asm, self.sweep
+        results = self._multiply_one() if len(sweep.windows) == 1 else self._multiply_two()
+        if self.window_sum:
+            with asm.scope():
+                asm.stream(LOAD_WORDS, offsets := vector(asm, "offsets"), sweep.constants)
+                asm("vmla.s32", results[0], offsets, self.window_sum)
+        results = writer.biased(*results)
+        writer.scale(*results)
+        writer.to_elements(*results)
+        if len(results) > 1:
+            asm("vshr.u32", results[1], results[0], 16)
+        sweep.store(*results)
+
+    def _mask_first_vector(self) -> None:
+        if (nbytes := self.product.lengths[0] * self.product.walk.size) < VECTOR_BYTES:
+            with self.asm.scope():
+                mask(self.asm, VECTOR_BYTES, self.asm.constant("length", nbytes))
 
     def _load_resident(self, length: int) -> list[Register]:
         """The next vector of each window."""
         asm, nbytes = self.asm, length * self.product.walk.size
         vectors = [vector(asm, "inputs") for _ in self.sweep.windows]
-        if is_short := nbytes < VECTOR_BYTES:
-            with asm.scope():
-                mask(asm, VECTOR_BYTES, asm.constant("length", nbytes))
+        is_short = nbytes < VECTOR_BYTES
         for window, inputs in zip(self.sweep.windows, vectors, strict=True):
             with asm.stepping(window, nbytes):
                 stream(asm, self.product.walk.load(self.product.lanes), inputs, window, is_masked=is_short)
@@ -172,49 +197,70 @@ class _Writer:
                     asm.stream(self.product.walk.load(self.product.lanes), inputs := vector(asm, "inputs"), window)
                     asm(f"vaddva.{self.element}", total, inputs)
 
-    def _multiply(self, pairs: Sequence[_Pair], results: Sequence[Register]) -> None:
-        """One pass. A pair's first weights are loaded during the pair before, so loads and products alternate."""
-        asm, product = self.asm, self.product
-        self.first, self.second = vector(asm, "weights"), vector(asm, "weights")
-        self.weights.load(self.first, 0, product.lengths[0])
-        for index, inputs in enumerate(self.resident):
-            self._multiply_vector(inputs, index, has_next=index + 1 < len(product.lengths))
-        for has_next in self._streamed():
-            with asm.scope():
-                self._multiply_vector([vector(asm, "inputs")] * len(results), product.resident, has_next)
-        if product.is_looped:
-            self.weights.unread()
-        for index, (each, (low, high)) in enumerate(itertools.product(results, pairs)):
-            asm("vmov", Lane(each, high), Lane(each, low), *self._sums_of(index))
+    def _multiply_one(self) -> list[Register]:
+        asm, product, (window,) = self.asm, self.product, self.sweep.windows
 
-    def _multiply_vector(self, inputs: Sequence[Register], index: int, has_next: bool) -> None:
-        """Adds to both halves of the sums, which are for two pixels or for two pairs of filters."""
-        asm, product, is_paired = self.asm, self.product, len(inputs) > 1
-        mnemonic, length = f"vmladav{'a' * (index > 0)}.{self.element}", product.lengths[index]
-        for half in range(2):
-            pixel, (of_first, of_second) = half * is_paired, self._sums_of(half)
-            if index >= product.resident and pixel == half:
-                asm.stream(product.walk.load(product.lanes), inputs[pixel], self.sweep.windows[pixel])
-            asm(mnemonic, of_first, inputs[pixel], self.first)
+        def multiply(inputs: Register, index: int) -> None:
+            for lane, total in enumerate(self.sums):
+                with asm.scope():
+                    self.weights.load(weights := vector(asm, "weights"), lane, product.lengths[index])
+                    asm(self._mnemonic(index), total, inputs, weights)
+
+        for index, (inputs,) in enumerate(self.resident):
+            multiply(inputs, index)
+        with asm.stepping(window, 0):
+            for _ in self._streamed():
+                with asm.scope():
+                    asm.stream(product.walk.load(product.lanes), inputs := vector(asm, "inputs"), window)
+                    multiply(inputs, product.resident)
+        results = vector(asm, "results")
+        for half, pair in enumerate(_PAIRS):
+            self._fill(results, pair, half)
+        return [results]
+
+    def _multiply_two(self) -> list[Register]:
+        """In two passes. A vector's first weights are loaded during the one before, so loads and products alternate."""
+        asm, product = self.asm, self.product
+        results = [vector(asm, "results") for _ in self.sweep.windows]
+        for pair in _PAIRS:
+            with asm.scope(), self.sweep.stepping_windows(0):
+                weights = vector(asm, "weights"), vector(asm, "weights")
+                self.weights.load(weights[0], 0, product.lengths[0])
+                for index, inputs in enumerate(self.resident):
+                    self._multiply_vectors(inputs, weights, index, has_next=index + 1 < len(product.lengths))
+                for has_next in self._streamed():
+                    with asm.scope():
+                        self._multiply_vectors([vector(asm, "inputs")] * 2, weights, product.resident, has_next)
+                if product.is_looped:
+                    self.weights.unread()
+                for pixel, each in enumerate(results):
+                    self._fill(each, pair, pixel)
+        return results
+
+    def _multiply_vectors(
+        self, inputs: Sequence[Register], weights: Sequence[Register], index: int, has_next: bool
+    ) -> None:
+        asm, product, (first, second) = self.asm, self.product, weights
+        for pixel, window in enumerate(self.sweep.windows):
+            of_first, of_second = self._sums_of(pixel)
+            if index >= product.resident:
+                asm.stream(product.walk.load(product.lanes), inputs[pixel], window)
+            asm(self._mnemonic(index), of_first, inputs[pixel], first)
             if pixel == 0:
-                self.weights.load(self.second, 1, length)
-            if has_next if half else not is_paired:
-                self.weights.load(self.first, 0, product.lanes if half else length)
-            asm(mnemonic, of_second, inputs[pixel], self.second)
+                self.weights.load(second, 1, product.lengths[index])
+            elif has_next:
+                self.weights.load(first, 0, product.lanes)
+            asm(self._mnemonic(index), of_second, inputs[pixel], second)
+
+    def _mnemonic(self, index: int) -> str:
+        return f"vmladav{'a' * (index > 0)}.{self.element}"
+
+    def _fill(self, results: Register, pair: _Pair, half: int) -> None:
+        low, high = pair
+        self.asm("vmov" if low else "vmov.first", Lane(results, high), Lane(results, low), *self._sums_of(half))
 
     def _sums_of(self, half: int) -> list[Register]:
         return self.sums[2 * half : 2 * half + 2]
-
-    def _add_constants(self, results: Sequence[Register]) -> None:
-        asm = self.asm
-        with asm.scope():
-            asm.stream(LOAD_WORDS, bias := vector(asm, "bias"), self.sweep.constants)
-            for each in results:
-                asm("vadd.i32", each, each, bias)
-        if self.window_sum:
-            with asm.scope():
-                asm.stream(LOAD_WORDS, offsets := vector(asm, "offsets"), self.sweep.constants)
-                asm("vmla.s32", results[0], offsets, self.window_sum)
 
 
 TILES = [
@@ -225,7 +271,7 @@ TILES = [
         channels=SUM_LANES,
         activations=(DType.INT8, DType.INT16),
         weights=(WeightFormat.NIBBLES, WeightFormat.BYTES, *[WeightFormat.OFFSET_BYTES] * (pixels == 1)),
-        windows=(InPlace, *COPIED),
+        windows=(InPlace, *COPIED, *[RowPairs] * (pixels == 2)),
         is_specialised=True,
     )
     for pixels in (1, 2)

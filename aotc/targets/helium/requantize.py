@@ -9,15 +9,18 @@ import numpy as np
 from aotc.asm import Function, Register
 from aotc.asm.helium import LOAD_WORDS, LOADS, vector
 from aotc.ir import Array, DType
-from aotc.kernels.contract import Job, require, required
+from aotc.kernels.contract import Job, NotApplicableError, require, required
 from aotc.kernels.linear import linear_layer
 from aotc.kernels.packing import as_bytes
 from aotc.kernels.requantize.ladder import Datapath, Ladder, first_exact
+from aotc.kernels.requantize.lines import scaled_lines
 from aotc.kernels.requantize.rungs import Rung
 from aotc.kernels.requantize.staircase import Staircase
 from aotc.ops.fixed_point import Rounding
 
 SUM_LANES = 4
+_SCALE_BITS = (10, 9)  # of the sums under a line
+_MOST_NARROWING_SHIFT = 16
 
 # Each multiplies for a high word, and shifts that right with ties up.
 _ROUNDED, _TRUNCATED = Datapath(), Datapath(least_shift=1)
@@ -39,6 +42,12 @@ class Form:
     size: int  # of an output
     low: int
     high: int
+    scale_bits: int = 0  # by which a line's sums are shifted as they gain their bias
+    shift: int = 0  # of a line, as its results are narrowed
+
+    @property
+    def is_line(self) -> bool:
+        return self.rung is Rung.FIXED_LINE
 
     @property
     def temporaries(self) -> int:
@@ -68,6 +77,10 @@ class Epilogue:
         scalars = [self.multiplier[0], -self.right[0]] if form.is_scalar else []
         return as_bytes(np.array([self.stairs.zero_point] * (form.size == 1) + scalars, np.int64), np.int32)
 
+    def biases(self, bias: Array) -> Array:
+        """What `EpilogueWriter.biased` reads, for each channel."""
+        return bias.astype(np.int32)
+
     def lanes(self, form: Form, channels: Array) -> list[Array]:
         """What `EpilogueWriter.scale` reads, as bytes `[tile, :]`, for the `channels[tile, lane]` of its sums."""
         fraction = [as_bytes(np.take(self.stairs.fraction, channels), np.int32)] if form.fraction_bits else []
@@ -90,15 +103,49 @@ def epilogue_of(job: Job) -> Epilogue:
     return Epilogue(stairs)
 
 
+class LineEpilogue:
+    """An `Epilogue` for bytes in two instructions fewer: the bias has the zero point, and the narrowing shifts."""
+
+    def __init__(self, stairs: Staircase) -> None:
+        fits = (scaled_lines(stairs, bits, _MOST_NARROWING_SHIFT) for bits in _SCALE_BITS)
+        self.stairs, self.lines = stairs, required(next(filter(None, fits), None), "A line fits each channel.")
+
+    def form(self, may_be_scalar: bool) -> Form:
+        stairs, lines = self.stairs, self.lines
+        is_scalar = may_be_scalar and stairs.is_per_tensor
+        return Form(Rung.FIXED_LINE, 0, None, is_scalar, 1, stairs.low, stairs.high, lines.scale_bits, lines.shift)
+
+    def header(self, form: Form) -> Array:
+        return as_bytes(self.lines.multiplier[: int(form.is_scalar)], np.int32)
+
+    def biases(self, bias: Array) -> Array:
+        return np.asarray((bias.astype(np.int64) << self.lines.scale_bits) + self.lines.offset).astype(np.int32)
+
+    def lanes(self, form: Form, channels: Array) -> list[Array]:
+        return [] if form.is_scalar else [as_bytes(self.lines.multiplier[channels], np.int32)]
+
+
+def cheapest_epilogue_of(job: Job) -> Epilogue | LineEpilogue:
+    """For `Job.shared`, and for tiles that leave their bias to `EpilogueWriter.biased`."""
+    epilogue = job.shared(epilogue_of)
+    try:
+        return LineEpilogue(epilogue.stairs)
+    except NotApplicableError:
+        return epilogue
+
+
 class EpilogueWriter:
     """Emits an epilogue. It reads its constants through the same pointer as the weights."""
 
     def __init__(self, asm: Function, form: Form, constants: Register) -> None:
         self.asm, self.form, self.constants = asm, form, constants
         roles = ["zero_point"] * (form.size == 1) + ["multiplier", "shift"] * form.is_scalar
+        roles = ["multiplier"] * form.is_scalar if form.is_line else roles
         self.scalars = {role: asm.take(role) for role in roles}
         for register in self.scalars.values():
             asm.stream("ldr", register, constants)
+        if form.is_line:
+            self.scalars["scale"] = asm.constant("scale", 1 << form.scale_bits)
         if form.rung is Rung.TWICE_AWAY:
             self.scalars["one"] = asm.constant("one", 1)
         bounds = (("vmax.s16", form.low, -(2**15)), ("vmin.s16", form.high, 2**15 - 1)) if form.size == 2 else ()
@@ -106,9 +153,25 @@ class EpilogueWriter:
         if self._clamps:  # one register holds both, as it would the zero point of bytes
             self._bounds = asm.constant("bounds", sum(each << 16 * i for i, each in enumerate(self._clamps.values())))
 
+    def biased(self, *sums: Register) -> list[Register]:
+        """The same four channels of each, with their bias and the form's `scale_bits`. They may change registers."""
+        asm, totals = self.asm, []
+        if not self.form.is_line:
+            self._apply("vadd.i32", sums, "bias")
+            return list(sums)
+        for each in sums:
+            with nullcontext() if each == sums[-1] else asm.stepping(self.constants, 0):
+                totals.append(self._next("bias"))
+            asm("vmla.s32", totals[-1], each, self.scalars["scale"])
+            asm.release(each)
+        return totals
+
     def scale(self, *sums: Register) -> None:
         """In place, on vectors of the same four channels."""
         asm, rung = self.asm, self.form.rung
+        if self.form.is_line:
+            self._apply("vqdmulh.s32", sums, "multiplier")
+            return
         if self.form.fraction_bits:
             for each in sums:
                 asm("vshl.i32", each, each, self.form.fraction_bits)
@@ -140,6 +203,10 @@ class EpilogueWriter:
 
     def to_halfwords(self, even: Register, odd: Register | None = None) -> None:
         """Interleaves scaled sums into `even`, and adds the zero point."""
+        if self.form.is_line:
+            for side, sums in zip("bt", filter(None, (even, odd)), strict=False):
+                self.asm(f"vqrshrn{side}.s32", even, sums, self.form.shift)
+            return
         self._interleave(32, even, odd)
         if self.form.size == 1:
             self.asm("vqadd.s16", even, even, self.scalars["zero_point"])
@@ -174,7 +241,7 @@ class EpilogueWriter:
     def _next(self, role: str) -> Register:
         if role in self.scalars:
             return self.scalars[role]
-        load = LOAD_WORDS if role in ("fraction", "multiplier") else LOADS[1][SUM_LANES]
+        load = LOAD_WORDS if role in ("bias", "fraction", "multiplier") else LOADS[1][SUM_LANES]
         self.asm.stream(load, values := vector(self.asm, role), self.constants)
         return values
 

@@ -3,18 +3,22 @@
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
-from aotc.asm import Function, Register, at
+from aotc.asm import Function, Register, Routine, at
 from aotc.asm.helium import HELIUM, LOAD_WORDS, LOADS, STORES, VECTOR_BYTES, hardware_loop, mask, stream
 from aotc.asm.thumb import LOW
+from aotc.asm.weaving import QUICK, THOROUGH, weave
 from aotc.ir import Array
 from aotc.kernels.contract import require
-from aotc.kernels.windows import RowList, Runs, Windows
+from aotc.kernels.linear_tiles import LinearMicroKernel
+from aotc.kernels.windows import RowList, RowPairs, Runs, Windows
 from aotc.kernels.windows.row_list import ENTRY_BYTES
 
 _MAX_UNROLLED_TAPS = 25
+_woven = cache(weave)
 
 
 @dataclass(frozen=True)
@@ -30,13 +34,24 @@ class Walk:
     out_size: int
     abreast: int  # the pixels in a trip: 1, or 2 with one from each half of the run
     row_taps: int = 0  # if not 0 it reads a list of rows, in each of which a window has so many taps
+    pairs_rows: bool = False  # whether the two pixels are from two runs instead
+    padding_bytes = 0  # that its constants start with
 
     @classmethod
     def of(cls, windows: Windows) -> "Walk":
         g, slide, tile = windows.geometry, windows.slide, windows.tile
         channels, rest = g.out_channels // slide.groups, (slide.dtype.size, slide.out_dtype.size, tile.pixels)
         if isinstance(windows, Runs):
-            return cls(channels, windows.pixel_step, windows.out_step, g.taps, windows.tap_step, *rest)
+            return cls(
+                channels,
+                windows.pixel_step,
+                windows.out_step,
+                g.taps,
+                windows.tap_step,
+                *rest,
+                pairs_rows=isinstance(windows, RowPairs),
+            )
+        require(not g.pad_left and not g.pad_right, "No window leaves its rows.")
         require(g.taps <= _MAX_UNROLLED_TAPS, "The window is small.")
         require(g.channels == channels and channels % tile.channels == 0, "The channels fill whole vectors.")
         pixel_step, tap_step = g.stride_x * slide.pixel_bytes, g.dilation_x * slide.pixel_bytes
@@ -55,14 +70,33 @@ class Walk:
         return np.asarray(np.minimum(channels, self.channels - 1))
 
 
+class WovenMicroKernel(LinearMicroKernel):
+    """A candidate is costed from a quick order of its code. Only one that is emitted gets the thorough search."""
+
+    def draft(self) -> Routine:
+        """In the order in which it is written. Cache it by what the code depends on."""
+        raise NotImplementedError
+
+    def generate(self) -> Routine:
+        return _woven(self.draft(), THOROUGH)
+
+    def cycles(self, pixels: int) -> float:
+        return self.tile.cycles(_woven(self.draft(), QUICK), **self.counts(pixels)) if pixels else 0
+
+
 class Sweep:
     """Builds a routine that reads the same constants in order for each pixel."""
 
-    def __init__(self, name: str, summary: str, walk: Walk, lanes: int, has_inner_loop: bool) -> None:
-        self.asm = asm = Function(HELIUM, name, (RowList if walk.row_taps else Runs).PARAMETERS, summary)
+    def __init__(
+        self, name: str, summary: str, walk: Walk, lanes: int, has_inner_loop: bool, unrolled: int = 1
+    ) -> None:
+        """The body of `tiles` is for so many of them as are `unrolled`, which must all be whole."""
+        strategy = RowList if walk.row_taps else RowPairs if walk.pairs_rows else Runs
+        self.asm = asm = Function(HELIUM, name, strategy.PARAMETERS, summary)
+        asm.stores_apart = True
         self.walk, self.lanes, self._has_inner_loop = walk, lanes, has_inner_loop
         self.constants, self._source, out, self._pixels = asm.arguments
-        self._tile_count, self._is_ragged = -(-walk.channels // lanes), walk.channels % lanes != 0
+        self._tile_count, self._is_ragged = -(-walk.channels // (lanes * unrolled)), walk.channels % lanes != 0
         self.windows, self._outs, self._tap = [self._source], [out], self._source
         if walk.row_taps:
             self._tap = asm.take("tap", among=LOW)
@@ -94,14 +128,14 @@ class Sweep:
             with self._tile_loop(), self.stepping_windows(window_step * self.walk.size):
                 yield
 
-    def taps(self) -> Iterator[int]:
-        """The taps to emit code for. If they are many, the code for taps 1 and 2 is looped over."""
-        looped = (self.walk.taps - 1) // 2 if self.walk.has_many_taps else 0
-        yield 0
+    def taps(self, leading: int = 1) -> Iterator[int]:
+        """The taps to emit code for. If they are many, the code for the two after the leading ones is looped over."""
+        looped = (self.walk.taps - leading) // 2 if self.walk.has_many_taps else 0
+        yield from range(min(leading, self.walk.taps))
         if looped:
             with hardware_loop(self.asm, looped):
-                yield from (1, 2)
-        yield from range(1 + 2 * looped, self.walk.taps)
+                yield from (leading, leading + 1)
+        yield from range(leading + 2 * looped, self.walk.taps)
 
     def load_tap(self, index: int, values: Register) -> None:
         """The tile's channels of one tap. Taps are loaded in order."""
@@ -133,6 +167,10 @@ class Sweep:
         asm, walk = self.asm, self.walk
         self.windows.append(asm.take("other_in", among=LOW[1::2]))  # which leaves the even registers for sums
         self._outs.append(asm.take("other_out", among=LOW[1::2]))
+        if walk.pairs_rows:
+            for pointer, argument in zip((self.windows[1], self._outs[1]), asm.stack_arguments, strict=True):
+                asm("ldr", pointer, argument)
+            return
         with asm.scope():
             asm("lsr", half := asm.take("half"), self._pixels, 1)
             asm("sub", self._pixels, self._pixels, half)

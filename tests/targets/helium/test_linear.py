@@ -10,12 +10,12 @@ from aotc.kernels.catalogue import kernels_of
 from aotc.kernels.contract import NotApplicableError
 from aotc.kernels.linear_tiles import LinearTiledKernel
 from aotc.kernels.requantize.rungs import Rung
-from aotc.kernels.windows import InPlace, Sequence, Strips
+from aotc.kernels.windows import InPlace, RowPairs, Sequence, Strips
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.linear import Conv2D
 from aotc.ops.tail import BiasAdd, Requantize
 from aotc.targets.helium import depthwise, gemm
-from aotc.targets.helium.depthwise import HalfwordSums
+from aotc.targets.helium.row_sweep import RowWalk
 from tests.support.graphs import Network, branching_network, conv_layer, dense_layer, depthwise_layer, layers
 from tests.support.kernel_tester import check_kernels, job_of
 from tests.support.running import assert_compiles_exactly
@@ -37,7 +37,7 @@ def test_gemm_kernels_equal_the_reference():
     assert {(kernel.micro.product.walk.abreast, kernel.micro.product.is_looped) for kernel in kernels} == set(
         itertools.product((1, 2), (False, True))
     )
-    assert {type(kernel.windows) for kernel in kernels} == {InPlace, Strips, Sequence}
+    assert {type(kernel.windows) for kernel in kernels} == {InPlace, RowPairs, Strips, Sequence}
     assert {kernel.micro.product.form.is_scalar for kernel in kernels} == {False, True}
 
 
@@ -127,8 +127,9 @@ HALVES = 2.0 ** -np.arange(1, 5).repeat(4)
 )
 def test_each_rung_is_taken_where_it_is_exact(rung, choices):
     graph = constant_layer(SMALL_WEIGHTS, np.arange(16), **choices)
-    kernels = check_kernels(DEPTHWISE, TARGET, [graph])
-    assert {kernel.micro.form.rung for kernel in kernels} == {rung}
+    rungs = {kernel.tile.channels: kernel.micro.form.rung for kernel in check_kernels(DEPTHWISE, TARGET, [graph])}
+    assert rungs[8] is rung
+    assert rungs[16] is (Rung.FIXED_LINE if rung in (Rung.TWICE_UP, Rung.ONCE) else rung)
 
 
 def test_a_bias_keeps_its_fraction():
@@ -138,7 +139,7 @@ def test_a_bias_keeps_its_fraction():
         for gain, bits in ((0.8137, 8), (2, 1))
     ]
     forms = {kernel.micro.form for kernel in check_kernels(DEPTHWISE, TARGET, graphs)}
-    assert {(form.rung, form.fraction_bits) for form in forms} == {(Rung.ONCE, 8), (Rung.EVEN, 1)}
+    assert {(form.rung, form.fraction_bits) for form in forms} == {(Rung.FIXED_LINE, 0), (Rung.ONCE, 8), (Rung.EVEN, 1)}
 
 
 def test_int16_outputs_with_two_bounds_leave_registers_for_any_rung():
@@ -158,20 +159,47 @@ def test_int16_outputs_with_two_bounds_leave_registers_for_any_rung():
         )
         for seed in range(6)
     ]
-    forms = {kernel.micro.product.form for kernel in check_kernels([GEMM[0], GEMM[4]], TARGET, graphs)}
+    forms = {kernel.micro.product.form for kernel in check_kernels([GEMM[0], GEMM[len(ONE_PIXEL)]], TARGET, graphs)}
     assert {form.is_scalar for form in forms if form.rung is Rung.TWICE_AWAY} == {False, True}
 
 
-@pytest.mark.parametrize("taps", [2, 9, 12, 13, 28])
-def test_halfword_sums_are_exact_up_to_their_guard(taps):
+@pytest.mark.parametrize("taps", [1, 2, 3, 9, 28, 64])
+def test_halfword_sums_are_exact_with_the_heaviest_weights(taps):
     weights = np.random.default_rng(taps).choice([-127, 127], (16, taps))
-    bias = (2**15 - 1) * HalfwordSums.unit(taps) - 2**15 - 128 * 127 * taps
-    signs = np.resize([1, 1, -1, -1], 16)
-    within, beyond = (constant_layer(weights, signs * each, 100 / bias) for each in (bias, bias + 1))
-    centred = constant_layer(weights, 0, 1 / 400)
-    check_kernels(HALFWORD_SUMS[-1:], TARGET, [within, centred])
-    with pytest.raises(NotApplicableError, match="coarse sum"):
-        HALFWORD_SUMS[-1](job_of(beyond))
+    weights[:4] = [[127], [127], [-127], [-127]]
+    weights[:, 0] -= np.sign(weights[:, 0]) * 8 * (taps > 12)
+    graphs = [constant_layer(weights, bias, 1 / (130 * taps)) for bias in (0, 2**21)]
+    check_kernels(HALFWORD_SUMS[-1:], TARGET, graphs)
+
+
+@pytest.mark.parametrize(("taps", "reason"), [(65, "coarse sum fits"), (16, "coarse sum is off")])
+def test_halfword_sums_refuse_heavier_weights(taps, reason):
+    with pytest.raises(NotApplicableError, match=reason):
+        HALFWORD_SUMS[-1](job_of(constant_layer(np.full((16, taps), 127), 0, 1 / 4000)))
+
+
+def test_depthwise_rows_are_read_in_place_up_to_their_edges():
+    cases = [  # a shape, a kernel, a stride and a dilation
+        ((1, 3, 7, 8), (3, 3), 1, 1),
+        ((1, 3, 8, 4), (3, 3), 1, 1),
+        ((1, 3, 9, 4), (1, 5), 1, 1),
+        ((1, 4, 6, 16), (3, 3), 2, 1),
+        ((1, 3, 7, 8), (3, 3), 2, 1),
+        ((1, 3, 2, 36), (3, 3), 1, 1),
+        ((1, 5, 7, 12), (3, 3), 1, 2),
+        ((1, 6, 1, 20), (5, 1), 1, 1),
+    ]
+    graphs = [
+        one_layer(
+            seed, shape, "depthwise", kernel=kernel, strides=(stride, stride), dilations=(dilation, dilation),
+            multiplier=1, padding="same", gain=1, rounding=Rounding.EVEN,
+        )
+        for seed, (shape, kernel, stride, dilation) in enumerate(cases)
+    ]  # fmt: skip
+    walks = [kernel.micro.walk for kernel in check_kernels(HALFWORD_SUMS[:1], TARGET, graphs)]
+    assert len(walks) == len(cases)
+    assert all(isinstance(walk, RowWalk) for walk in walks)
+    assert {walk.abreast for walk in walks} == {0, 1, 2, 4}
 
 
 def test_weights_of_minus_128_take_word_sums():
