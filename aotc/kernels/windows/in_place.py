@@ -1,5 +1,7 @@
 """Windows that already are runs of bytes in an input row: pointwise and dense layers, and windows one row high."""
 
+from typing import ClassVar
+
 from aotc.kernels.code import Call
 from aotc.kernels.contract import require
 from aotc.kernels.drivers import ROW_INSTRUCTIONS, call_on_each_row, row_of
@@ -17,7 +19,7 @@ def is_in_place(slide: Slide) -> bool:
 class Runs(Windows):
     """The base of strategies that give a tile a run of pixels, whose windows are each one run of bytes."""
 
-    PARAMETERS = RUN_PARAMETERS
+    PARAMETERS: ClassVar[tuple[str, ...]] = RUN_PARAMETERS
     pixel_step: int  # from one window to the next
     tap_step: int
     out_step: int

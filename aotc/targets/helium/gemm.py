@@ -15,6 +15,7 @@ from aotc.asm.helium import EVEN, HELIUM, LOAD_WORDS, VECTOR_BYTES, hardware_loo
 from aotc.ir import Array, DType
 from aotc.kernels.contract import Job
 from aotc.kernels.gemm.tiles import GemmTile
+from aotc.kernels.linear import linear_layer
 from aotc.kernels.linear_tiles import LinearTile, WeightFormat
 from aotc.kernels.packing import as_bytes, joined
 from aotc.kernels.windows import InPlace, RowPairs, Windows
@@ -25,7 +26,7 @@ from aotc.targets.helium.weights import WeightReader, pack_vectors
 
 _VECTOR_REGISTERS = 8
 _MAX_UNROLLED_VECTORS, _FEW_VECTORS = 18, 6  # which keep a loop to about 1 KB, and to half of that
-_MANY_OUTPUTS = 4096
+_MANY_OUTPUTS, _OUTPUTS_FOR_A_BYTE = 1024, 12  # which repay unrolling: in all, and for each byte of the window
 _MAX_SHORT_PRODUCTS = 16  # of a tile whose loop takes two, so that the end of one overlaps the start of the other
 _Pair = tuple[int, int]
 _PAIRS = ((0, 2), (1, 3))  # the lanes that one instruction fills from two general registers
@@ -38,7 +39,7 @@ class Product:
     walk: Walk
     form: Form
     stored: WeightFormat
-    is_busy: bool  # whether the layer has so many outputs that they repay longer code
+    is_busy: bool
 
     @property
     def has_offsets(self) -> bool:
@@ -90,13 +91,19 @@ class Product:
         )
 
 
+def is_busy(job: Job) -> bool:
+    """Whether the layer has so many outputs that they repay longer code."""
+    layer = job.shared(linear_layer)
+    window_bytes = layer.patch_length * layer.input.type.dtype.size
+    return job.runs * layer.output.type.elements >= max(_MANY_OUTPUTS, _OUTPUTS_FOR_A_BYTE * window_bytes)
+
+
 class HeliumGemm(WovenMicroKernel):
     def __init__(self, job: Job, tile: LinearTile, windows: Windows) -> None:
         super().__init__(job, tile, windows)
         self.epilogue, has_offsets = job.shared(cheapest_epilogue_of), self.weight_format is WeightFormat.OFFSET_BYTES
         form = self.epilogue.form(may_be_scalar=tile.pixels == 1 and not has_offsets)  # which takes two more registers
-        is_busy = job.runs * self.layer.output.type.elements >= _MANY_OUTPUTS
-        self.product = Product(Walk.of(windows), form, self.weight_format, is_busy)
+        self.product = Product(Walk.of(windows), form, self.weight_format, is_busy(job))
 
     def draft(self) -> Routine:
         return _routine(self.product)

@@ -41,8 +41,8 @@ class RowWalk:
         g = windows.geometry
         if not isinstance(windows, RowList) or g.channels != g.out_channels or g.channels % 4 or g.taps > _MOST_TAPS:
             return None
-        steps = (each * g.channels for each in (g.stride_x, g.dilation_x, -g.pad_left))
-        walk = cls(g.channels, g.kernel_height, *steps, tuple(windows.spans))
+        pixel_step, tap_step, left = (each * g.channels for each in (g.stride_x, g.dilation_x, -g.pad_left))
+        walk = cls(g.channels, g.kernel_height, pixel_step, tap_step, left, tuple(windows.spans))
         is_simple = len(walk.spans) <= _MOST_SPANS and len(walk.edges) < walk.width
         has_room = walk.height * (1 + len(walk.edges)) + scalars <= _REGISTERS
         return walk if is_simple and has_room and walk.padding_bytes <= _MOST_PADDING_PIXELS * g.channels else None

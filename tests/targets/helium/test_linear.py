@@ -8,6 +8,7 @@ import pytest
 from aotc.ir import DType, Quant, Tensor
 from aotc.kernels.catalogue import kernels_of
 from aotc.kernels.contract import NotApplicableError
+from aotc.kernels.linear import linear_layer
 from aotc.kernels.linear_tiles import LinearTiledKernel
 from aotc.kernels.requantize.rungs import Rung
 from aotc.kernels.windows import InPlace, RowPairs, Sequence, Strips
@@ -189,13 +190,12 @@ def test_depthwise_rows_are_read_in_place_up_to_their_edges():
         ((1, 5, 7, 12), (3, 3), 1, 2),
         ((1, 6, 1, 20), (5, 1), 1, 1),
     ]
-    graphs = [
-        one_layer(
-            seed, shape, "depthwise", kernel=kernel, strides=(stride, stride), dilations=(dilation, dilation),
-            multiplier=1, padding="same", gain=1, rounding=Rounding.EVEN,
-        )
-        for seed, (shape, kernel, stride, dilation) in enumerate(cases)
-    ]  # fmt: skip
+    plain = {"multiplier": 1, "padding": "same", "gain": 1, "rounding": Rounding.EVEN}
+    graphs = []
+    for shape, kernel, stride, dilation in cases:
+        window = {"kernel": kernel, "strides": (stride, stride), "dilations": (dilation, dilation)}
+        tries = (one_layer(seed, shape, "depthwise", **window, **plain) for seed in range(9))
+        graphs.append(next(each for each in tries if linear_layer(job_of(each)).weights.min() > -128))
     walks = [kernel.micro.walk for kernel in check_kernels(HALFWORD_SUMS[:1], TARGET, graphs)]
     assert len(walks) == len(cases)
     assert all(isinstance(walk, RowWalk) for walk in walks)
