@@ -154,7 +154,7 @@ class LayerWriter:
         if source.data is not None and len(byte := set(source.data.tobytes())) == 1:
             return f"AOTC_MEMSET({self.address(to, name)}, {byte.pop()}, {source.type.nbytes});"
         addresses = f"{self.address(to, name)}, {self.address(source, name)}"
-        if self._ports and not (source.is_constant or row_bytes(to) % 4 or row_bytes(source) % 4):  # at every step
+        if not (source.is_constant or row_bytes(to) % 4 or row_bytes(source) % 4):
             self.use("aotc_copy_words")
             return f"aotc_copy_words({addresses}, {source.type.nbytes // 4});"
         return f"AOTC_MEMCPY({addresses}, {source.type.nbytes});"

@@ -4,6 +4,7 @@ from aotc.kernels.windows.base import Slide, WindowKernel, WindowMicroKernel, Wi
 from aotc.kernels.windows.in_place import InPlace, RowPairs, Runs
 from aotc.kernels.windows.indirection import Indirection
 from aotc.kernels.windows.movers import COPY_PARAMETERS, FILL_PARAMETERS, Cells, Mover
+from aotc.kernels.windows.row_blocks import RowBlocks
 from aotc.kernels.windows.row_list import RowList
 from aotc.kernels.windows.sequence import Sequence
 from aotc.kernels.windows.strips import Strips
@@ -15,6 +16,7 @@ __all__ = [
     "InPlace",
     "Indirection",
     "Mover",
+    "RowBlocks",
     "RowList",
     "RowPairs",
     "Runs",

@@ -18,7 +18,7 @@ from aotc.kernels.contract import Job, require
 from aotc.kernels.depthwise.tiles import DepthwiseTile
 from aotc.kernels.linear_tiles import LinearMicroKernel, LinearTile, WeightFormat
 from aotc.kernels.packing import as_bytes, even_share, joined, pad_to_multiple
-from aotc.kernels.windows import RowList, Windows
+from aotc.kernels.windows import RowBlocks, RowList, Windows
 from aotc.targets.armv6m.frames import add_slot, clear, copy_to_slots, header_words, words_for
 from aotc.targets.armv6m.mover import MOVER
 from aotc.targets.armv6m.requantize import EPILOGUES, EpilogueFactory, Form, finish, hold_record
@@ -94,6 +94,36 @@ class BlockDepthwise(_Blocks):
 
     def constants(self, filters: Array) -> Array:
         return joined(header_words(self.header), self.padding, self.stream())
+
+
+class ColumnDepthwise(_Blocks):
+    """Down an image of width 1, whose rows the code takes for the columns of one row."""
+
+    def __init__(self, job: Job, tile: LinearTile, windows: RowBlocks, epilogue: EpilogueFactory) -> None:
+        super().__init__(job, tile, windows, epilogue)
+        self.fit(windows.block_rows, (1, self.geometry.kernel_height), self.geometry.stride_y)
+
+    def generate(self) -> Routine:
+        return _column(self.block, tuple(self.header))
+
+    def counts(self, pixels: int) -> dict[str, float]:
+        return {"channels": self.geometry.channels}
+
+    def constants(self, filters: Array) -> Array:
+        return joined(header_words(self.header), self.stream())
+
+
+@cache
+def _column(block: _Block, slots: tuple[str, ...]) -> Routine:
+    summary = f"{block.pixels} rows of a depthwise convolution of width 1."
+    asm = Function(ARMV6M, "aotc_depthwise_column", RowBlocks.PARAMETERS, summary)
+    constants, rows = asm.arguments
+    copy_to_slots(asm, constants, slots)
+    copy_to_slots(asm, rows, [*(f"out{i}" for i in range(block.pixels)), *(f"in0_{i}" for i in range(block.columns))])
+    asm.spill(constants)
+    asm.release(rows)
+    _each_channel(asm, block, set(range(block.columns)))
+    return asm.finish()
 
 
 @cache
@@ -248,10 +278,11 @@ def _output(asm: Function, pixel: int, channel: Register) -> Address:
 TILES = [
     DepthwiseTile(
         isa=ARMV6M,
-        generator=partial(BlockDepthwise, epilogue=epilogue),
+        generator=partial(generator, epilogue=epilogue),
         pixels=_MOST_PIXELS,
         weights=tuple(_FIELDS),
-        windows=(partial(RowList, mover=MOVER),),
+        windows=(windows,),
     )
+    for generator, windows in ((BlockDepthwise, partial(RowList, mover=MOVER)), (ColumnDepthwise, RowBlocks))
     for epilogue in EPILOGUES
 ]

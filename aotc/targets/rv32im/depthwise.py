@@ -1,6 +1,7 @@
 """A depthwise convolution over blocks of pixels, in which each input is loaded once for all the windows it is in.
 
-The code is written for the layer's own row: offsets are immediates, and a tap in the padding loads nothing.
+The code is written for the layer's own row: offsets are immediates, and a tap in the padding loads nothing. In an image
+of width 1, a block's pixels are rows.
 """
 
 import itertools
@@ -12,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aotc.asm import Function, Register, Routine, at
+from aotc.asm import Address, Function, Register, Routine, at
 from aotc.asm.rv32im import IMMEDIATES, LOADS, RV32IM
 from aotc.ir import Array
 from aotc.kernels.contract import Job, require
@@ -20,17 +21,19 @@ from aotc.kernels.depthwise.tiles import DepthwiseTile
 from aotc.kernels.geometry import Geometry
 from aotc.kernels.linear_tiles import LinearMicroKernel, LinearTile, WeightFormat
 from aotc.kernels.packing import even_share
-from aotc.kernels.windows import RowList
+from aotc.kernels.windows import RowBlocks, RowList, Windows
 from aotc.kernels.windows.row_list import ENTRY_BYTES
 from aotc.targets.rv32im.mover import MOVER
 from aotc.targets.rv32im.requantize import ACTIVATIONS, EpilogueWriter, Form, epilogue_of
 from aotc.targets.rv32im.streams import open_streams
 from aotc.targets.rv32im.weights import FORMATS, extract_nibble, packed, stored_weights
 
-_MOST_SUMS = 6
-_MOST_PRODUCTS = 64  # in a loop's body, which keeps it under 1 KB
+_MOST_SUMS = 8
+_MOST_PRODUCTS = 72  # in a loop's body, which keeps it under 1 KB
 _SUMS_AND_WEIGHTS = 12  # the registers that are left for them
 _MOST_TAPS = 128
+_FILLED = 12  # words in a loop's body
+_MOST_HELD_ROWS = 3  # whose pointers take no more registers than finding them does
 
 
 @dataclass(frozen=True)
@@ -44,17 +47,30 @@ class _Shape:
     form: Form
 
 
-class BlockDepthwise(LinearMicroKernel):
+class _Depthwise(LinearMicroKernel):
+    def __init__(self, job: Job, tile: LinearTile, windows: Windows) -> None:
+        super().__init__(job, tile, windows)
+        require(self.stairs.fits_int32, "The sums fit 32 bits.")
+        require(self.geometry.taps <= _MOST_TAPS, f"The window has at most {_MOST_TAPS} taps.")
+        self.epilogue = job.shared(epilogue_of)
+        self.registers = _SUMS_AND_WEIGHTS - (self.weight_format is WeightFormat.OFFSET_BYTES)
+
+    def constants(self, filters: Array) -> Array:
+        shifts, multipliers = self.epilogue.channel_constants(filters)
+        weights, offsets = stored_weights(self, filters)
+        words = np.column_stack([self.layer.folded_bias[filters], multipliers])
+        bytes_ = np.column_stack([packed(weights, self.weight_format), offsets, shifts])
+        return self.epilogue.with_header(bytes_, words, 0, self.filters)
+
+
+class BlockDepthwise(_Depthwise):
     windows: RowList
 
     def __init__(self, job: Job, tile: LinearTile, windows: RowList) -> None:
         super().__init__(job, tile, windows)
-        geometry, slide, self.epilogue = self.geometry, windows.slide, job.shared(epilogue_of)
-        registers = _SUMS_AND_WEIGHTS - (self.weight_format is WeightFormat.OFFSET_BYTES)
-        require(geometry.kernel_width < registers, "A row of the window fits the registers.")
-        require(self.stairs.fits_int32, "The sums fit 32 bits.")
-        require(geometry.taps <= _MOST_TAPS, f"The window has at most {_MOST_TAPS} taps.")
-        sums = min(_MOST_SUMS, registers - geometry.kernel_width, max(_MOST_PRODUCTS // geometry.taps, 1))
+        geometry, slide = self.geometry, windows.slide
+        require(geometry.kernel_width < self.registers, "A row of the window fits the registers.")
+        sums = min(_MOST_SUMS, self.registers - geometry.kernel_width, max(_MOST_PRODUCTS // geometry.taps, 1))
         reach = IMMEDIATES.stop - _MOST_SUMS * slide.multiplier * slide.dtype.size
         self.block_width = even_share(geometry.out_width, max(min(sums, 1 + reach // slide.out_pixel_bytes), 1))
         self.block_channels = max(n for n in (1, 2, 4) if geometry.channels % n == 0 and n * self.block_width <= sums)
@@ -70,19 +86,27 @@ class BlockDepthwise(LinearMicroKernel):
     def generate(self) -> Routine:
         blocks = self.block_width, self.block_channels, self.block_runs()
         padding = self.windows.slide.padding
-        return _routine(_Shape(self.geometry, *blocks, padding, self.weight_format, self.epilogue.form))
+        return _routine(_RowWriter, _Shape(self.geometry, *blocks, padding, self.weight_format, self.epilogue.form))
 
-    def constants(self, filters: Array) -> Array:
-        shifts, multipliers = self.epilogue.channel_constants(filters)
-        weights, offsets = stored_weights(self, filters)
-        words = np.column_stack([self.layer.folded_bias[filters], multipliers])
-        bytes_ = np.column_stack([packed(weights, self.weight_format), offsets, shifts])
-        return self.epilogue.with_header(bytes_, words, 0, self.filters)
+
+class ColumnDepthwise(_Depthwise):
+    windows: RowBlocks
+
+    def __init__(self, job: Job, tile: LinearTile, windows: RowBlocks) -> None:
+        super().__init__(job, tile, windows)
+        rows, g = windows.block_rows, self.geometry
+        held_weights = min(g.kernel_height, (rows - 1) * g.stride_y + 1)
+        require(rows + held_weights <= self.registers, "The weights that an input meets fit the registers.")
+        require(rows * g.kernel_height <= 2 * _MOST_PRODUCTS, "The window is short.")
+
+    def generate(self) -> Routine:
+        shape = _Shape(self.geometry, self.windows.block_rows, 1, (), 0, self.weight_format, self.epilogue.form)
+        return _routine(_ColumnWriter, shape)
 
 
 @cache
-def _routine(shape: _Shape) -> Routine:
-    return _Writer(shape).write()
+def _routine(writer: Callable[[_Shape], "_Writer"], shape: _Shape) -> Routine:
+    return writer(shape).write()
 
 
 class _Weight(NamedTuple):
@@ -103,62 +127,144 @@ class _Product(NamedTuple):
 
 
 class _Writer:
-    def __init__(self, shape: _Shape) -> None:
+    """Row pointers are `held` in registers, or else found in the list `rows`, and moved by `offset`."""
+
+    held_rows: Sequence[Register] = ()
+    rows: Register
+    offset: Register
+    padding: Register
+
+    def __init__(self, shape: _Shape, name: str, parameters: Sequence[str], summary: str, fills: bool = False) -> None:
         self.shape, self.geometry, self.size = shape, shape.geometry, shape.form.out_bytes
-        geometry = self.geometry
-        self.pixel_bytes, self.out_pixel_bytes = geometry.channels * self.size, geometry.out_channels * self.size
-        self.out_step = self.out_pixel_bytes // geometry.channels
-        self.weight_bytes = -(-geometry.taps // 2) if shape.weights is WeightFormat.NIBBLES else geometry.taps
+        taps = self.geometry.taps
+        self.weight_bytes = -(-taps // 2) if shape.weights is WeightFormat.NIBBLES else taps
         self.byte_step = self.weight_bytes + (shape.weights is WeightFormat.OFFSET_BYTES) + shape.form.is_per_channel
         self.word_step = shape.form.word_bytes
+        self.asm = asm = Function(RV32IM, name, parameters, summary)
+        self.header, self.rows = asm.arguments[:2]
+        self.bytes, self.words = open_streams(asm, self.header)
+        self.words_end = asm.take("words_end")
+        asm.add_constant(self.words_end, self.words, self.geometry.channels * self.word_step)
+        self.epilogue = EpilogueWriter(asm, shape.form, self.header, fills)
+
+    def write(self) -> Routine:
+        raise NotImplementedError
+
+    def _products(self, block: range, sums: Sequence[Sequence[Register]]) -> Iterator[_Product]:
+        """In the order of their inputs, each of which is then done with as soon as it can be."""
+        raise NotImplementedError
+
+    def _outputs(self, block: range, channel: int) -> Iterator[tuple[int, Address]]:
+        """Each pixel and its place, in the order in which they are written."""
+        raise NotImplementedError
+
+    def _each_channel(self, block: range, *others: tuple[Register, int]) -> None:
+        """The `others` are pointers, each with its step from channel to channel."""
+        asm, channels = self.asm, self.shape.block_channels
+        with asm.until(self.words, self.words_end, self.geometry.channels // channels):
+            sums = [asm.take_many(f"sum{channel}", len(block)) for channel in range(channels)]
+            for channel, of_channel in enumerate(sums):
+                asm("lw", of_channel[-1], at(self.words, channel * self.word_step))
+            with asm.scope():
+                biases = {total: of_channel[-1] for of_channel in sums for total in of_channel}
+                strayed = _Accumulator(self).write(list(self._products(block, sums)), biases)
+            for channel, of_channel in enumerate(sums):
+                shift = at(self.bytes, (channel + 1) * self.byte_step - 1)
+                with self.epilogue.channel(at(self.words, channel * self.word_step + 4), shift):
+                    for x, place in self._outputs(block, channel):
+                        self.epilogue.store(of_channel[x], place)
+            inputs = ((each, self.size) for each in self.held_rows or [self.offset])
+            for pointer, step in ((self.bytes, self.byte_step), (self.words, self.word_step), *inputs, *others):
+                asm.advance(pointer, channels * step - strayed[pointer])
+
+
+class _ColumnWriter(_Writer):
+    def __init__(self, shape: _Shape) -> None:
+        summary = f"{shape.block_width} rows of a depthwise convolution of width 1."
+        super().__init__(shape, "aotc_depthwise_column", RowBlocks.PARAMETERS, summary)
+
+    def write(self) -> Routine:
+        self.asm.release(self.header)
+        self.offset = self.asm.constant("offset", 0)
+        self._each_channel(range(self.shape.block_width))
+        return self.asm.finish()
+
+    def _products(self, block: range, sums: Sequence[Sequence[Register]]) -> Iterator[_Product]:
+        g = self.geometry
+        for row, y, tap in sorted((y * g.stride_y + tap, y, tap) for y in block for tap in range(g.kernel_height)):
+            yield _Product(sums[0][y], _Weight(0, tap), _Input(len(block) + row, 0, True))
+
+    def _outputs(self, block: range, channel: int) -> Iterator[tuple[int, Address]]:
+        """Two at a time, so that no load is waited for."""
+        asm, rows = self.asm, block[::-1]
+        for first in range(0, len(rows), 2):
+            with asm.scope():
+                outs = {y: asm.load("out", at(self.rows, y * ENTRY_BYTES)) for y in rows[first : first + 2]}
+                for y, out in outs.items():
+                    asm("add", out, out, self.offset)
+                    yield y, at(out)
+
+
+class _RowWriter(_Writer):
+    def __init__(self, shape: _Shape) -> None:
         summary = f"A row of a depthwise convolution, in blocks of {shape.block_width} pixels."
-        self.asm = Function(RV32IM, "aotc_depthwise_row", RowList.PARAMETERS, summary)
-        self.header, self.rows, self.out, pixels = self.asm.arguments
+        g = shape.geometry
+        self.row_words, rest = divmod(g.out_width * g.out_channels * shape.form.out_bytes, 4)
+        fills = not rest and g.channels == g.out_channels and self.row_words >= _FILLED
+        super().__init__(shape, "aotc_depthwise_row", RowList.PARAMETERS, summary, fills)
+        geometry, (self.out, pixels) = self.geometry, self.asm.arguments[2:]
         self.asm.release(pixels)
-        self.bytes, self.words = open_streams(self.asm, self.header)
+        self.pixel_bytes, self.out_pixel_bytes = geometry.channels * self.size, geometry.out_channels * self.size
+        self.out_step = self.out_pixel_bytes // geometry.channels
 
     def write(self) -> Routine:
         asm, shape, geometry = self.asm, self.shape, self.geometry
-        self.offset = asm.constant("offset", -geometry.pad_left * self.pixel_bytes)
-        self.words_end = asm.take("words_end")
-        asm.add_constant(self.words_end, self.words, geometry.channels * self.word_step)
-        self.epilogue = EpilogueWriter(asm, shape.form, self.header)
+        if self.epilogue.is_filled:
+            self._fill_row()
         self.padding = asm.reuse(self.header, "padding")
         asm.set(self.padding, shape.padding)
+        if geometry.kernel_height <= _MOST_HELD_ROWS:
+            self.held_rows = [
+                asm.load(f"row{y}", at(self.rows, y * ENTRY_BYTES)) for y in range(geometry.kernel_height)
+            ]
+            asm.release(self.rows)
+        else:
+            self.offset = asm.constant("offset", 0)
+        self._move_inputs(-geometry.pad_left)
         for block, count in shape.block_runs:
             with asm.repeated(count):
-                with asm.until(self.words, self.words_end, geometry.channels // shape.block_channels):
-                    self._channels_of_block(block)
-                self._next_block(len(block))
+                self._each_channel(block, (self.out, self.out_step))
+                if count > 1 or block != shape.block_runs[-1][0]:
+                    self._next_block(len(block))
         return asm.finish()
+
+    def _fill_row(self) -> None:
+        asm = self.asm
+
+        def fill(words: int) -> None:
+            for _ in range(words):
+                asm.stream("sw", self.epilogue.low, place)
+
+        with asm.scope():
+            asm.move(place := asm.take("place"), self.out)
+            asm.in_batches(self.row_words, _FILLED, fill)
+            asm.forget(place)
+
+    def _move_inputs(self, pixels: int) -> None:
+        for each in self.held_rows or [self.offset]:
+            self.asm.advance(each, pixels * self.pixel_bytes)
 
     def _next_block(self, pixels: int) -> None:
         asm, geometry = self.asm, self.geometry
         asm.advance(self.bytes, -geometry.channels * self.byte_step)
         asm.advance(self.words, -geometry.channels * self.word_step)
-        asm.advance(self.offset, (pixels * geometry.stride_x - 1) * self.pixel_bytes)
+        self._move_inputs(pixels * geometry.stride_x - 1)
         asm.advance(self.out, (pixels - 1) * self.out_pixel_bytes)
 
-    def _channels_of_block(self, block: range) -> None:
-        asm, channels = self.asm, self.shape.block_channels
-        sums = [
-            [asm.load(f"sum{channel}{x}", at(self.words, channel * self.word_step)) for x in range(len(block))]
-            for channel in range(channels)
-        ]
-        with asm.scope():
-            _Accumulator(self).write(list(self._products(block, sums)))
-        for channel, of_channel in enumerate(sums):
-            shift = at(self.bytes, (channel + 1) * self.byte_step - 1)
-            with self.epilogue.channel(at(self.words, channel * self.word_step + 4), shift):
-                for x, total in enumerate(of_channel):
-                    self.epilogue.store(total, at(self.out, x * self.out_pixel_bytes + channel * self.out_step))
-        asm.advance(self.bytes, channels * self.byte_step)
-        asm.advance(self.words, channels * self.word_step)
-        asm.advance(self.offset, channels * self.size)
-        asm.advance(self.out, channels * self.out_step)
+    def _outputs(self, block: range, channel: int) -> Iterator[tuple[int, Address]]:
+        return ((x, at(self.out, x * self.out_pixel_bytes + channel * self.out_step)) for x in range(len(block)))
 
     def _products(self, block: range, sums: Sequence[Sequence[Register]]) -> Iterator[_Product]:
-        """In the order of their inputs, each of which is then done with as soon as it can be."""
         g = self.geometry
         left = block[0] * g.stride_x - g.pad_left
         taps = sorted(
@@ -177,18 +283,25 @@ class _Accumulator:
 
     def __init__(self, writer: _Writer) -> None:
         self.asm, self.writer = writer.asm, writer
-        self.pointer, self.row, self.pointer_offset = self.asm.take("row"), -1, 0
+        self.pointer = writer.held_rows[0] if writer.held_rows else self.asm.take("row")
+        self.row, self.strayed = -1, Counter[Register]()
         self.held: dict[_Weight | _Input, Register] = {}
         self.unpack: Callable[[], None] | None = None  # the weight that was loaded last, if it is not yet whole
         self.zero_points_filter = -1
         if writer.shape.weights is WeightFormat.OFFSET_BYTES:
             self.zero_point = self.asm.take("zero_point")
 
-    def write(self, products: Sequence[_Product]) -> None:
-        """The next product's loads go between a multiplication and its addition, where nothing waits for them."""
+    def write(self, products: Sequence[_Product], biases: dict[Register, Register]) -> Counter[Register]:
+        """Each sum starts from the register that `biases` names. Gives how far the pointers have moved.
+
+        The next product's loads go between a multiplication and its addition, where nothing waits for them.
+        """
         asm, uses = self.asm, Counter(factor for each in products for factor in each[1:])
+        self._find_row(products[0].value)
         product, factors = asm.take("product"), self._fetch(products[0])
         for current, following in itertools.zip_longest(products, products[1:]):
+            if following:
+                self._find_row(following.value)
             if self.unpack:
                 self.unpack()
                 self.unpack = None
@@ -199,25 +312,31 @@ class _Accumulator:
                     asm.release(self.held.pop(factor))
             if following:
                 factors = self._fetch(following)
-            asm("add", current.total, current.total, product)
+            asm("add", current.total, biases.pop(current.total, current.total), product)
+        return self.strayed
+
+    def _find_row(self, value: _Input) -> None:
+        if value.is_inside and value.row != self.row and not self.writer.held_rows:
+            self.asm("lw", self.pointer, at(self.writer.rows, value.row * ENTRY_BYTES))
 
     def _fetch(self, product: _Product) -> tuple[Register, Register]:
         asm, writer, (_, weight, value) = self.asm, self.writer, product
-        starts_row = value.is_inside and value.row != self.row
-        if starts_row:
-            asm("lw", self.pointer, at(writer.rows, value.row * ENTRY_BYTES))
         if weight not in self.held:
             self._load_weight(weight)
-        if starts_row:
+        if not value.is_inside:
+            return self.held[weight], writer.padding
+        if writer.held_rows:
+            self.pointer = writer.held_rows[value.row]
+        elif value.row != self.row:
             asm("add", self.pointer, self.pointer, writer.offset)
-            self.row, self.pointer_offset = value.row, 0
-        if value.is_inside and value not in self.held:
-            if value.offset - self.pointer_offset not in IMMEDIATES:
-                asm.advance(self.pointer, value.offset - self.pointer_offset)
-                self.pointer_offset = value.offset
+            self.row, self.strayed[self.pointer] = value.row, 0
+        if value not in self.held:
+            if (step := value.offset - self.strayed[self.pointer]) not in IMMEDIATES:
+                asm.advance(self.pointer, step)
+                self.strayed[self.pointer] = value.offset
             self.held[value] = asm.take("value")
-            asm(LOADS[writer.size], self.held[value], at(self.pointer, value.offset - self.pointer_offset))
-        return self.held[weight], self.held.get(value, writer.padding)
+            asm(LOADS[writer.size], self.held[value], at(self.pointer, value.offset - self.strayed[self.pointer]))
+        return self.held[weight], self.held[value]
 
     def _load_weight(self, weight: _Weight) -> None:
         asm, writer, (start, tap) = self.asm, self.writer, weight
@@ -235,10 +354,15 @@ class _Accumulator:
 TILES = [
     DepthwiseTile(
         isa=RV32IM,
-        generator=BlockDepthwise,
-        pixels=_MOST_SUMS,
+        generator=generator,
+        pixels=pixels,
         activations=ACTIVATIONS,
         weights=FORMATS,
-        windows=(partial(RowList, mover=MOVER),),
+        windows=(windows,),
+    )
+    for generator, windows, pixels in (
+        (BlockDepthwise, partial(RowList, mover=MOVER), _MOST_SUMS),
+        (ColumnDepthwise, RowBlocks, _MOST_SUMS),
+        (ColumnDepthwise, RowBlocks, _SUMS_AND_WEIGHTS // 2),  # which leaves room for any window
     )
 ]

@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 
-from aotc.asm import Function, Register, at
+from aotc.asm import Function, Label, Register, at
 from aotc.asm.rv32im import LOADS
 from aotc.targets.rv32im.weights import extract_nibble
 
@@ -19,10 +19,12 @@ def multiply_accumulate(
     are_nibbles: bool = False,
     value_sums: Sequence[Register] = (),
     weight_size: int = 1,
+    middle: Label | None = None,
 ) -> None:
     """`sums[i][j] += weight[i] * value[j]` for each tap, and moves the pointers past what it read.
 
     `values` has a pointer for each `j`, and may repeat one. Each value is also added to any `value_sums`.
+    Code that jumps to the `middle` for half the taps first moves `weights` on past those, and `values` as far back.
     No result is used by the very next instruction, which is what loads need, and on some cores multiplications.
     """
     positions, weight_bytes = Counter[Register](), taps * len(sums) * weight_size >> are_nibbles
@@ -43,6 +45,9 @@ def multiply_accumulate(
         byte = asm.take("nibbles") if are_nibbles else weight
         products = itertools.cycle(asm.take_many("product", 2))
         for tap, (index, of_weight) in itertools.product(range(taps), enumerate(sums)):
+            if middle and (tap, index) == (taps // 2, 0):
+                settle()
+                asm.place(middle)
             if not (is_high := are_nibbles and index % 2 == 1):
                 load(byte, weights, weight_size)
             for value, pointer in zip(held, values, strict=True) if index == 0 else ():

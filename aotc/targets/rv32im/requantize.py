@@ -125,11 +125,11 @@ def epilogue_of(job: Job) -> Epilogue:
 class EpilogueWriter:
     """Turns sums into stored outputs. It takes registers in the scope in which it is made."""
 
-    def __init__(self, asm: Function, form: Form, header: Register) -> None:
-        self.asm, self.form = asm, form
-        self.half_steps, self.low, self.high = load_fields(asm, header, Header, "zero_point", "low", "high")
-        asm("slli", self.half_steps, self.half_steps, 1, note="the zero point and a half, in half steps")
-        asm("addi", self.half_steps, self.half_steps, 1)
+    def __init__(self, asm: Function, form: Form, header: Register, fills: bool = False) -> None:
+        """Under a ReLU, the caller may promise that it `fills` the outputs with words of `low` beforehand."""
+        self.asm, self.form, self.is_filled = asm, form, fills and form.has_relu
+        low = "low_word" if self.is_filled else "low"
+        self.half_steps, self.low, self.high = load_fields(asm, header, Header, "half_steps", low, "high")
         if not self.form.is_per_channel:
             self._load(*(at(header, Header.offset_of(name)) for name in ("multiplier", "shift")))
             asm.release(self.half_steps)
@@ -146,7 +146,8 @@ class EpilogueWriter:
         """Spoils `total`."""
         asm, store = self.asm, STORES[self.form.out_bytes]
         if self.form.has_relu:
-            asm(store, self.low, address)
+            if not self.is_filled:
+                asm(store, self.low, address)
             with asm.skipped_if("bltz", total, taken=0.5):
                 self._scale(total)
                 limit(asm, total, "bgt", self.high)

@@ -19,12 +19,16 @@ class Header(Struct):
     zero_point: int
     low: int
     high: int
+    half_steps: int  # the zero point and a half, in those
+    low_word: int  # as many of the least output as fill it
     multiplier: int  # with the shift, for a layer that has only one
     shift: int
 
 
 def with_header(stairs: Staircase, bytes_: Array, words: Array, **fields: int) -> Array:
     offset = Header.nbytes() + bytes_.size + -bytes_.size % 4
+    low_word = np.full(4 // stairs.dtype.size, stairs.low, stairs.dtype.numpy).view(np.int32)
+    fields |= {"half_steps": 2 * stairs.zero_point + 1, "low_word": int(low_word[0])}
     header = Header(words_offset=offset, zero_point=stairs.zero_point, low=stairs.low, high=stairs.high, **fields)
     return joined(header.as_header(), bytes_.astype(np.int8), words.astype("<i4"))
 

@@ -75,6 +75,7 @@ class TripleProduct(LinearMicroKernel):
             "packed_1": length % _UNROLLED,
             "blocks": blocks,
             "rounds": self.taps / _UNROLLED / self.chunks,
+            "turns": self.taps / _UNROLLED / self.chunks / 2,
             "filters": self.filters / blocks,
         }
 
@@ -234,8 +235,19 @@ class _Tile:
     def _accumulate(self, sums: Sequence[Sequence[Register]], taps: Register, stop: Register, rest: Register) -> None:
         """`rest` points to the tap for the weights' zero points, and moves past it."""
         asm, words, are_nibbles = self.asm, len(sums[0]), self.shape.weights is WeightFormat.NIBBLES
-        with asm.until(taps, stop, "rounds"):
-            multiply_accumulate(asm, sums, self.bytes, [taps] * words, 4, _UNROLLED, are_nibbles)
+        multiply = partial(multiply_accumulate, asm, sums, self.bytes, [taps] * words, 4, are_nibbles=are_nibbles)
+        if self.pixels < TRIPLE * self.shape.triples or not self.shape.form.scale_bits:  # rarer, so kept short
+            with asm.until(taps, stop, "rounds"):
+                multiply(_UNROLLED)
+        else:  # two rounds in a turn. If their number is odd, it enters in the middle.
+            asm("sub", is_odd := asm.take("is_odd"), stop, taps)
+            asm("andi", is_odd, is_odd, _UNROLLED * self.tap_bytes)
+            with asm.detour_if("bnez", is_odd, back=(middle := asm.label())):
+                asm.advance(self.bytes, _UNROLLED * len(sums) >> are_nibbles)
+                asm.advance(taps, -_UNROLLED * self.tap_bytes)
+            asm.release(is_odd)
+            with asm.until(taps, stop, "turns"):
+                multiply(2 * _UNROLLED, middle=middle)
         if self.has_offsets:
             multiply_accumulate(asm, sums, self.bytes, [rest] * words, 4, 1)
 
@@ -259,10 +271,12 @@ class _Tile:
         asm.spill(*waiting)
         with asm.scope():
             header, channel = asm.fetch("constants", "header"), asm.fetch("channel")
-            outs, writer = self._listed("out", OUT), EpilogueWriter(asm, form, header)
+            outs, writer = self._listed("out", OUT), EpilogueWriter(asm, form, header, fills=True)
             for _, out in itertools.product(range(form.out_bytes), outs):
                 asm("add", out, out, channel)
             asm.release(header, channel)
+            for out, offset in itertools.product(outs, range(0, len(sums) * form.out_bytes * writer.is_filled, 4)):
+                asm.store(writer.low, at(out, offset))
             for index, of_filter in enumerate(sums):
                 words = [asm.fetch(each.role) if each in waiting else each for each in of_filter]
                 with writer.channel(at(self.words, index * form.word_bytes + 4), at(self.bytes, index)):

@@ -39,7 +39,7 @@ from aotc.targets.rv32im.streams import Header, open_streams
 from aotc.targets.rv32im.weights import side_by_side
 
 _FILTERS = 4
-_UNROLLED = 4  # channels. Twice as many where they can be, in the inner half.
+_UNROLLED = 4  # channels
 _SUMS_BYTES = _FILTERS * SPREAD_BYTES  # of a position. The workspace has a half's, and then the outputs so far.
 
 
@@ -51,19 +51,17 @@ class ScalarWinograd(SpreadMicroKernel):
         require((3 * channels + 1) * SPREAD_BYTES in IMMEDIATES, "Offsets reach four records.")
         require(self.stairs.reach().max() < 1 << SUM_BITS - 1, f"The sums fit {SUM_BITS} bits.")
         self.epilogue = Epilogue(job.shared(staircase_in_int32), scale_bits=GAP + SCALE_BITS)
-        self.unrolled = _UNROLLED * (2 if channels % (2 * _UNROLLED) == 0 else 1)
         self.workspace_bytes += HALF * _SUMS_BYTES
 
     @property
     def inner(self) -> Routine:
-        return _inner(self.unrolled)
+        return _inner()
 
     def generate(self) -> Routine:
         return _outer(self.epilogue.form)
 
     def counts(self, pixels: int) -> dict[str, float]:
-        rounds = {f"rounds_of_{each}": self.geometry.channels / each for each in (_UNROLLED, self.unrolled)}
-        return rounds | {"tiles": self.tiles, "filters": self.filters / self.tiles}
+        return {"rounds": self.geometry.channels / _UNROLLED, "tiles": self.tiles, "filters": self.filters / self.tiles}
 
     def inner_weights(self) -> Array:
         return side_by_side(*(as_bytes(in_tiles(each, _FILTERS), np.int16) for each in self.halves[0]))
@@ -114,7 +112,7 @@ def _transform(channels: int, adds: bool) -> Routine:
 
 
 @cache
-def _inner(unrolled: int) -> Routine:
+def _inner() -> Routine:
     asm = Function(RV32IM, "aotc_winograd_inner", INNER_PARAMETERS, f"Half a block, {_FILTERS} filters at a time.")
     weights, records, pitch, tiles = asm.arguments
     asm("mul", pitch, pitch, size := asm.constant("size", SPREAD_BYTES))
@@ -125,7 +123,7 @@ def _inner(unrolled: int) -> Routine:
         asm.move(inputs := asm.take("inputs"), records)
         with asm.repeated(HALF):
             totals = _zeros(asm)
-            _multiply(asm, totals, weights, inputs, pitch, unrolled, weight_size=2)
+            _multiply(asm, totals, weights, inputs, pitch, weight_size=2)
             for total in itertools.chain(*totals):
                 asm.stream("sw", total, sums)
         asm.advance(sums, -HALF * _SUMS_BYTES)
@@ -183,13 +181,12 @@ def _multiply(
     weights: Register,
     inputs: Register,
     pitch: Register,
-    unrolled: int,
     weight_size: int,
 ) -> None:
     """One position."""
     asm("add", end := asm.take("end"), inputs, pitch)
-    with asm.until(inputs, end, f"rounds_of_{unrolled}"):
-        multiply_accumulate(asm, totals, weights, [inputs] * WORDS, 4, unrolled, weight_size=weight_size)
+    with asm.until(inputs, end, "rounds"):
+        multiply_accumulate(asm, totals, weights, [inputs] * WORDS, 4, _UNROLLED, weight_size=weight_size)
     asm.release(end)
 
 
@@ -202,11 +199,11 @@ def _multiply_outer(asm: Function, weights: Register, sums: Register) -> None:
             asm("andi", is_corner := asm.take("is_corner"), corners, 1)
             asm.release(is_corner)
             with asm.detour_if("bnez", is_corner, taken=len(CORNERS) / HALF, back=stored):
-                _multiply(asm, totals, weights, inputs, pitch, _UNROLLED, weight_size=1)
+                _multiply(asm, totals, weights, inputs, pitch, weight_size=1)
                 for total in itertools.chain(*totals):
                     asm("slli", total, total, SCALE_BITS)
             with asm.running(1 - len(CORNERS) / HALF):
-                _multiply(asm, totals, weights, inputs, pitch, _UNROLLED, weight_size=2)
+                _multiply(asm, totals, weights, inputs, pitch, weight_size=2)
             asm.place(stored)
             for total in itertools.chain(*totals):
                 asm.stream("sw", total, sums)

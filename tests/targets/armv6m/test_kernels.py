@@ -49,7 +49,7 @@ def test_depthwise_blocks_equal_the_reference():
         *graphs.layers(3, 20, [graphs.depthwise_layer], weight_zero_point=-37),
         *graphs.layers(2, 150, [graphs.depthwise_layer]),
     ]
-    ran = [each.micro for each in check_kernels(kernels_of(depthwise_blocks), CORE, layers, 14)]
+    ran = [each.micro for each in check_kernels(kernels_of(depthwise_blocks)[:2], CORE, layers, 14)]
     assert len({each.weight_format for each in ran}) == 2
     assert {each.edges for each in ran} >= {(0, 0), (0, 1), (1, 1)}
 

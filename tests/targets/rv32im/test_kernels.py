@@ -21,7 +21,7 @@ from tests.support.running import run_emitted
 
 TARGET = "rv32imc"
 DENSE = kernels_of(dense)[:-1]
-DEPTHWISE = kernels_of(depthwise)
+DEPTHWISE = kernels_of(depthwise)[:1]
 BYTE_GEMM = [*kernels_of(triples), *DENSE[:2]]
 
 

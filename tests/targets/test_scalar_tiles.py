@@ -1,4 +1,4 @@
-"""The tiles of the scalar cores that keep several sums in a word."""
+"""The tiles that both scalar instruction sets have."""
 
 import numpy as np
 import pytest
@@ -22,7 +22,7 @@ def named(name):
     }
 
 
-WINOGRAD, QUADS, TRIPLES = map(named, ("ScalarWinograd", "QuadProduct", "TripleProduct"))
+WINOGRAD, QUADS, TRIPLES, COLUMNS = map(named, ("ScalarWinograd", "QuadProduct", "TripleProduct", "ColumnDepthwise"))
 PLAIN_3X3 = {"kernel": (3, 3), "strides": (1, 1), "dilations": (1, 1)}
 
 
@@ -46,6 +46,20 @@ def test_winograd_equals_the_reference(core):
 def test_quads_equal_the_reference(core, zero_point):
     cases = graphs.layers(3, 60, [graphs.dense_layer], weight_zero_point=zero_point)
     check_kernels(QUADS[core], core, cases, 6 if zero_point else 16)
+
+
+def column_layer(rng):
+    net = graphs.Network(rng)
+    x = net.input((1, net.pick(5, 9, 14, 23), 1, net.pick(3, 4, 9)))
+    window = {"kernel": (net.pick(2, 3, 4, 5, 10), 1), "strides": (net.pick(1, 1, 2), 1), "dilations": (1, 1)}
+    return net.finish(net.depthwise(x, 1, weight_zero_point=net.pick(0, 0, -37), **window))
+
+
+@pytest.mark.parametrize("core", COLUMNS)
+def test_depthwise_columns_equal_the_reference(core):
+    ran = check_kernels(COLUMNS[core], core, graphs.layers(4, 40, [column_layer]), 8)
+    assert {each.windows.geometry.stride_y for each in ran} == {1, 2}
+    assert {each.windows.geometry.is_padded for each in ran} == {False, True}
 
 
 def heavy_layer(op, shape, weight_shape, total):
