@@ -73,6 +73,7 @@ class TripleProduct(LinearMicroKernel):
             "singles": pixels % self.tile.pixels // TRIPLE,
             "packed_4": length // _UNROLLED,
             "packed_1": length % _UNROLLED,
+            "length": length,
             "blocks": blocks,
             "rounds": self.taps / _UNROLLED / self.chunks,
             "turns": self.taps / _UNROLLED / self.chunks / 2,
@@ -123,7 +124,7 @@ class _Tile:
 
     def __init__(self, asm: Function, shape: _Shape, triples: int) -> None:
         self.asm, self.shape = asm, shape
-        self.pixels = TRIPLE * triples
+        self.pixels, self.is_last = TRIPLE * triples, triples < shape.triples  # of a list, so its code is kept short
         self.tap_bytes = triples * _TRIPLE_BYTES
         self.has_offsets = shape.weights is WeightFormat.OFFSET_BYTES
         self.chunk_bytes = (shape.block + self.has_offsets) * self.tap_bytes  # of its sums
@@ -166,11 +167,12 @@ class _Tile:
         asm("slli", stop, stop, self.tap_bytes.bit_length() - 1)
         asm("add", stop, stop, to)
         asm.store(stop, asm.slot("packed_end"))
-        for taps, mask in ((_UNROLLED, -_UNROLLED), (1, _UNROLLED - 1)):
+        loops = (_UNROLLED, -_UNROLLED, "packed_4"), (1, _UNROLLED - 1, "packed_1")
+        for taps, mask, trips in [(1, -1, "length")] if self.is_last else loops:
             asm("andi", stop, length, mask)
             with asm.skipped_if("beqz", stop, taken=0):
                 asm("add", stop, stop, patches[0])
-                with asm.until(patches[0], stop, f"packed_{taps}"):
+                with asm.until(patches[0], stop, trips):
                     self._pack_taps(patches, to, taps)
 
     def _pack_taps(self, patches: Sequence[Register], to: Register, taps: int) -> None:
@@ -236,7 +238,7 @@ class _Tile:
         """`rest` points to the tap for the weights' zero points, and moves past it."""
         asm, words, are_nibbles = self.asm, len(sums[0]), self.shape.weights is WeightFormat.NIBBLES
         multiply = partial(multiply_accumulate, asm, sums, self.bytes, [taps] * words, 4, are_nibbles=are_nibbles)
-        if self.pixels < TRIPLE * self.shape.triples or not self.shape.form.scale_bits:  # rarer, so kept short
+        if self.is_last or not self.shape.form.scale_bits:
             with asm.until(taps, stop, "rounds"):
                 multiply(_UNROLLED)
         else:  # two rounds in a turn. If their number is odd, it enters in the middle.
