@@ -102,6 +102,10 @@ class Vectors:
     def groups(self, role: str, count: int, bits: int) -> list[Register]:
         return [self.group(f"{role}{index}", bits) for index in range(count)]
 
+    def upper_half(self, group: Register) -> Register:
+        first, *others = group.physicals[len(group.physicals) // 2 :]
+        return Register(first, group.role, tuple(others))
+
     def set_length(self, granted: Register, wanted: Register, bits: int) -> None:
         mode = VectorType(self.lanes, bits)
         self.asm.set_mode(mode, ("vsetvli", granted, wanted, str(mode)), is_forced=True)

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
 
 from aotc.asm import Function, Register, Routine, at
 from aotc.asm.rv32im import ZERO
@@ -20,9 +23,17 @@ from aotc.targets.zve32x.requantize import EpilogueWriter, Form, epilogue_of, lo
 from aotc.targets.zve32x.weights import ACTIVATIONS, WEIGHTS, Factors, WeightReader, stored_weights
 
 _MOST_HELD_TAPS = 9  # whose weights stay in registers
-_RUNS_AT_ONCE = 3  # between changes of the element width
+_MOST_HELD_ROWS = 3  # whose pointers do
+_SPARE_RUNS = 4  # groups for the short sums between changes of the element width
 _MOST_TAPS = 128
 _ANY = 0  # for the pixels of the span that is clear of the edges
+
+
+class _Abreast(NamedTuple):
+    """Pixels of few channels fill the lanes together where they are clear of the edges."""
+
+    channels: int
+    first: int  # pixels, so that the others are whole groups
 
 
 @dataclass(frozen=True)
@@ -39,6 +50,7 @@ class _Shape:
     pad_left: int
     padding: int
     multiplier: int
+    abreast: _Abreast | None
 
     @property
     def taps(self) -> int:
@@ -49,6 +61,16 @@ class _Shape:
         """Sixteen lanes of halfwords leave no room for each channel's own multiplier and shift."""
         has_room = self.lanes * self.factors.bits <= 128 or not self.form.is_per_channel
         return self.taps <= _MOST_HELD_TAPS and has_room and not self.is_one_pixel
+
+    @property
+    def holds_rows(self) -> bool:
+        return self.holds_weights and self.kernel_height <= _MOST_HELD_ROWS
+
+    @property
+    def next_column(self) -> int:
+        """The column of a window at which the next one starts, or 0 if there is none."""
+        column, rest = divmod(self.stride, self.dilation)
+        return 0 if rest or self.abreast or column >= len(self.spans[0].inside) else column
 
     @property
     def holds_bias(self) -> bool:
@@ -72,16 +94,20 @@ class VectorDepthwise(LinearMicroKernel):
         )
         padding = slide.padding if g.pad_left or g.pad_right else 0
         window = g.kernel_height, spans, g.stride_x, g.dilation_x, g.pad_left, padding
-        self.shape = _Shape(tile.channels, Factors.of(self, 4), self.epilogue.form, *window, slide.multiplier)
+        is_flat = g.stride_x == slide.multiplier == slide.dtype.size == 1
+        self.abreast = max(1, min(tile.channels // self.filters, self.clear)) if is_flat else 1
+        abreast = _Abreast(self.filters, (self.clear - 1) % self.abreast + 1) if self.abreast > 1 else None
+        self.shape = _Shape(tile.channels, Factors.of(self, 4), self.epilogue.form, *window, slide.multiplier, abreast)
 
     def generate(self) -> Routine:
         return _routine(self.shape)
 
     def counts(self, pixels: int) -> dict[str, float]:
-        return {"blocks": -(-self.filters // self.tile.channels), "clear": self.clear}
+        return {"blocks": -(-self.filters // self.tile.channels), "clear": -(-self.clear // self.abreast)}
 
     def constants(self, filters: Array) -> Array:
-        return self.epilogue.pack(filters, self.tile.channels, stored_weights(self), self.layer.folded_bias, self.clear)
+        lanes, bias = np.tile(filters, self.abreast), self.layer.folded_bias
+        return self.epilogue.pack(lanes, self.tile.channels, stored_weights(self), bias, self.clear)
 
 
 @cache
@@ -99,23 +125,28 @@ class _Writer:
 
     def write(self) -> Routine:
         asm, shape, size = self.asm, self.shape, self.size
-        (channels,) = load_fields(asm, self.header, Header, "filters")
+        out_bytes = shape.multiplier * size
+        (left,) = load_fields(asm, self.header, Header, "filters")
+        channels = asm.take("channels")
+        if shape.abreast:
+            asm.set(channels, shape.abreast.channels)
+        else:
+            asm.move(channels, left)
         self.bytes, self.words = open_streams(asm, self.header)
         self.epilogue = EpilogueWriter(self.vectors, shape.form, self.header)
         self.padding = asm.constant("padding", shape.padding) if shape.padding else ZERO
         if shape.multiplier > 1:
-            self.channel_step = asm.constant("channel_step", shape.multiplier * size)
-        steps = ("tap_step", shape.dilation), ("pixel_step", shape.stride), ("out_step", shape.multiplier)
-        self.tap_step, self.pixel_step, self.out_step = (self._scaled(role, channels, n * size) for role, n in steps)
-        left, first_offset = asm.take("left"), asm.constant("first_offset", -shape.pad_left * size)
-        asm.move(left, channels)
+            self.channel_step = asm.constant("channel_step", out_bytes)
+        steps = ("tap_step", shape.dilation * size), ("pixel_step", shape.stride * size), ("out_step", out_bytes)
+        self.tap_step, self.pixel_step, self.out_step = (self._scaled(role, channels, n) for role, n in steps)
+        first_offset = asm.constant("first_offset", -shape.pad_left * size)
         asm("mul", first_offset, first_offset, channels)
         with asm.until(left, ZERO, "blocks"):
             self.count = self.vectors.take_block(left)
             with asm.scope():
                 self._block(first_offset)
             self.vectors.skip(self.count, size, first_offset)
-            asm("add", self.row_out, self.row_out, self._scaled("block_bytes", self.count, shape.multiplier * size))
+            asm("add", self.row_out, self.row_out, self._scaled("block_bytes", self.count, out_bytes))
         return asm.finish()
 
     def _scaled(self, role: str, value: Register, factor: int) -> Register:
@@ -138,14 +169,40 @@ class _Writer:
         self.multipliers = self.epilogue.load_multipliers(self.words, self.count)
         self._load_weights()
         self.shifts = self.epilogue.load_shifts(self.bytes, self.count)
-        self.offset, self.out = asm.take("offset"), asm.take("out")
-        asm.move(self.offset, first_offset)
+        self.out = asm.take("out")
         asm.move(self.out, self.row_out)
+        if shape.holds_rows:
+            self.starts = [asm.load(f"row{i}", at(self.rows, i * ENTRY_BYTES)) for i in range(shape.kernel_height)]
+            for start in self.starts:
+                asm("add", start, start, first_offset)
+        else:
+            self.starts = [asm.take("offset")]
+            asm.move(self.starts[0], first_offset)
         for inside, pixels in shape.spans:
             with asm.scope():
-                clear = None if pixels else asm.load("pixels", at(self.header, Header.offset_of("length")))
-                with asm.counted(clear, "clear") if clear else asm.repeated(pixels):
-                    self._pixel(inside)
+                if pixels == _ANY:
+                    self._clear(inside)
+                else:
+                    self._edge(inside, pixels)
+
+    def _edge(self, inside: Sequence[bool], pixels: int) -> None:
+        if self.shape.abreast:
+            self.vectors.set_length(ZERO, self.out_step, self.shape.factors.bits)
+        with self.asm.repeated(pixels):
+            self._pixel(inside, self.pixel_step, self.out_step)
+
+    def _clear(self, inside: Sequence[bool]) -> None:
+        asm, abreast = self.asm, self.shape.abreast
+        end = asm.load("end", at(self.header, Header.offset_of("length")))
+        asm("mul", end, end, self.out_step)
+        asm("add", end, end, self.out)
+        step = asm.constant("step", abreast.first * abreast.channels) if abreast else None
+        with asm.until(self.out, end, "clear"):
+            if step:
+                self.vectors.set_length(ZERO, step, self.shape.factors.bits)
+            self._pixel(inside, step or self.pixel_step, step or self.out_step)
+            if step:
+                asm.move(step, self.count)
 
     def _load_weights(self) -> None:
         """Or notes where they are, if they are too many to hold."""
@@ -164,7 +221,7 @@ class _Writer:
             nbytes = self._scaled("weight_bytes", self.count, shape.factors.stored_rows(shape.taps))
             asm("add", self.bytes, self.bytes, nbytes)
 
-    def _pixel(self, inside: Sequence[bool]) -> None:
+    def _pixel(self, inside: Sequence[bool], step: Register, out_step: Register) -> None:
         asm, shape = self.asm, self.shape
         with asm.scope():
             if not shape.holds_weights:
@@ -182,8 +239,9 @@ class _Writer:
             asm(f"vsse{shape.form.bits}.v", self.sums, at(self.out), self.channel_step)
         else:
             asm(f"vse{shape.form.bits}.v", self.sums, at(self.out))
-        asm("add", self.offset, self.offset, self.pixel_step)
-        asm("add", self.out, self.out, self.out_step)
+        for start in () if shape.holds_rows and shape.next_column else self.starts:
+            asm("add", start, start, step)
+        asm("add", self.out, self.out, out_step)
 
     def _sum_in_words(self, inside: Sequence[bool], pointer: Register) -> None:
         for tap in range(self.shape.taps):
@@ -191,37 +249,50 @@ class _Writer:
 
     def _sum_in_runs(self, inside: Sequence[bool], pointer: Register) -> None:
         run, taps = self.shape.factors.run, range(self.shape.taps)
-        shorts = self.vectors.groups("run", _RUNS_AT_ONCE, 16)
-        total = self.bias if self.shape.holds_bias else self.sums
-        for start in taps[:: run * _RUNS_AT_ONCE]:
-            batch = taps[start : start + run * _RUNS_AT_ONCE]
+        shorts = spares = self.vectors.groups("run", _SPARE_RUNS, 16)
+        total = self.sums
+        if self.shape.holds_bias:  # the sums are still free, and a widening source may be their upper half
+            shorts, total = [self.vectors.upper_half(self.sums), *spares], self.bias
+        while taps:
+            batch, taps = taps[: run * len(shorts)], taps[run * len(shorts) :]
             for tap in batch:
-                self._multiply_tap(tap, inside, pointer, shorts[(tap - start) // run], starts=tap % run == 0)
+                self._multiply_tap(tap, inside, pointer, shorts[(tap - batch[0]) // run], starts=tap % run == 0)
             self.vectors.elements(16)
             for short in shorts[: -(-len(batch) // run)]:
                 self.asm("vwadd.wv", self.sums, total, short)
                 total = self.sums
+            shorts = spares
 
     def _multiply_tap(self, tap: int, inside: Sequence[bool], pointer: Register, total: Register, starts: bool) -> None:
         asm, shape, bits = self.asm, self.shape, self.shape.factors.bits
         row, column = divmod(tap, len(inside))
         with asm.scope():
-            if tap == 0:
+            if tap == 0 and not shape.holds_rows:
                 asm("lw", pointer, at(self.rows))
             self.vectors.elements(bits)
             weights = self.weights[tap] if shape.holds_weights else self.vectors.group("weights", bits)
             if not shape.holds_weights:
                 self.reader.load(weights, self.next_weights, tap, shape.taps)
-            asm("add", pointer, pointer, self.tap_step if column else self.offset)
+            address = self._address(row, column, pointer)
             kind, operand = ("vv", self.vectors.group("values", bits)) if inside[column] else ("vx", self.padding)
             if inside[column]:
-                self.vectors.load_as(bits, operand, pointer, 8 * self.size)
-            if column + 1 == len(inside) and row + 1 < shape.kernel_height:
+                self.vectors.load_as(bits, operand, address, 8 * self.size)
+            if column + 1 == len(inside) and row + 1 < shape.kernel_height and not shape.holds_rows:
                 asm("lw", pointer, at(self.rows, (row + 1) * ENTRY_BYTES))
             if starts:
                 asm(f"vwmul.{kind}", total, weights, operand)
             else:
                 asm(f"vwmacc.{kind}", total, operand, weights)
+
+    def _address(self, row: int, column: int, pointer: Register) -> Register:
+        """Of each tap in turn. A row's own pointer goes along as far as the start of the next window."""
+        if not self.shape.holds_rows:
+            self.asm("add", pointer, pointer, self.tap_step if column else self.starts[0])
+            return pointer
+        before, now = (self.starts[row] if each <= self.shape.next_column else pointer for each in (column - 1, column))
+        if column:
+            self.asm("add", now, before, self.tap_step)
+        return now
 
 
 TILES = [
