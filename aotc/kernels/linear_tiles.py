@@ -92,9 +92,13 @@ class LinearMicroKernel(WindowMicroKernel):
     def offsets(self) -> Array:
         return self.job.shared(weight_offsets)
 
-    def short_run(self, most: int) -> int:
-        """The greatest power of two, up to `most`, such that every run of so many taps of bytes has a 16-bit sum."""
-        magnitudes, run = np.abs(pad_to_multiple(self.matrix, most, axis=1)).ravel(), 1
+    def short_run(self, most: int, period: int = 0) -> int:
+        """The greatest power of two, up to `most`, such that every run of so many taps of bytes has a 16-bit sum.
+
+        With a `period`, the runs start afresh after so many taps.
+        """
+        stretches = pad_to_multiple(self.matrix, period, axis=1).reshape(-1, period) if period else self.matrix
+        magnitudes, run = np.abs(pad_to_multiple(stretches, most, axis=1)).ravel(), 1
         while run < most and (magnitudes := magnitudes[0::2] + magnitudes[1::2]).max() < 2**15 // 128:
             run *= 2
         return run

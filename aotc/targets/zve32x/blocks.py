@@ -2,18 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from aotc.asm import Function, Register, Routine, at
 from aotc.asm.rv32im import ZERO
 from aotc.asm.zve32x import ZVE32X, Vectors
 from aotc.kernels.code import load_fields
 from aotc.kernels.contract import Job, require
+from aotc.kernels.gemm.padded_rows import PaddedRows
 from aotc.kernels.gemm.pixel_list import ENTRY_BYTES, PATCH, PixelList
-from aotc.kernels.linear_tiles import LinearMicroKernel, LinearTile
+from aotc.kernels.linear_tiles import LinearMicroKernel, LinearTile, WeightFormat
 from aotc.kernels.windows import Windows
 from aotc.targets.rv32im.streams import Header, open_streams
+from aotc.targets.zve32x.mover import MOVER
 from aotc.targets.zve32x.requantize import EpilogueWriter, Form, epilogue_of
 
+STRATEGIES = (partial(PixelList, mover=MOVER), partial(PaddedRows, mover=MOVER))
 _ROUNDS = (16, 8, 4)  # in taps
 _MOST_PRODUCTS = 64  # of a vector by a value in a round, which keeps its code under 1 KB
 _LEAST_LOOPED = 16  # taps
@@ -24,8 +28,8 @@ class Loops:
     lanes: int
     pixels: int
     unrolled: int  # taps in a round, or 0 if there is no loop
+    round_step: int  # in a patch, in bytes
     last_taps: int
-    input_bytes: int
     form: Form
 
 
@@ -43,17 +47,23 @@ class BlockProduct(LinearMicroKernel):
         require(2 * self.filters > tile.channels or tile.channels <= 16, "The filters fill half the lanes.")
         require(tile.pixels < 2 * self.geometry.out_height * self.geometry.out_width, "The pixels fill half a tile.")
         self.epilogue, length = job.shared(epilogue_of), self.layer.patch_length
-        self.round_taps = _round_taps(length, tile.pixels)
-        self.rounds = length // self.round_taps if length >= _LEAST_LOOPED else 0
+        size = self.layer.input.type.dtype.size
+        if isinstance(windows, PaddedRows):
+            require(self.weight_format is not WeightFormat.NIBBLES, "The weights are bytes.")
+            taps, self.rounds, step = windows.row_taps, self.geometry.kernel_height, windows.pitch
+            require(taps * tile.pixels <= 2 * _MOST_PRODUCTS, "The code for a row of the window is short.")
+        else:
+            taps = _round_taps(length, tile.pixels)
+            self.rounds, step = length // taps if length >= _LEAST_LOOPED else 0, taps * size
+        self.looped_bytes = self.rounds * step
         self.loops = Loops(
             lanes=tile.channels // self.filters_per_lane,
             pixels=tile.pixels,
-            unrolled=self.round_taps * bool(self.rounds),
-            last_taps=length - self.rounds * self.round_taps,
-            input_bytes=self.layer.input.type.dtype.size,
+            unrolled=taps * bool(self.rounds),
+            round_step=step,
+            last_taps=length - self.rounds * taps,
             form=self.epilogue.form,
         )
-        self.looped_bytes = self.rounds * self.round_taps * self.loops.input_bytes
 
     def counts(self, pixels: int) -> dict[str, float]:
         return super().counts(pixels) | {"blocks": -(-self.filters // self.tile.channels), "rounds": self.rounds}
@@ -96,7 +106,7 @@ class BlockWriter:
             with asm.until(patches[0], end, "rounds"):
                 multiply(patches, loops.unrolled)
                 for patch in patches:
-                    asm.advance(patch, loops.unrolled * loops.input_bytes)
+                    asm.advance(patch, loops.round_step)
             asm.release(end)
         with asm.scope():
             multiply(patches, loops.last_taps)

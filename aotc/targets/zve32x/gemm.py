@@ -7,16 +7,16 @@ from aotc.asm import Register, Routine, at
 from aotc.asm.rv32im import LOADS
 from aotc.asm.zve32x import ZVE32X
 from aotc.ir import Array
-from aotc.kernels.gemm.pixel_list import OUT, PixelList
+from aotc.kernels.gemm.pixel_list import OUT
 from aotc.kernels.gemm.tiles import GemmTile
-from aotc.targets.zve32x.blocks import BlockProduct, BlockWriter, Loops
-from aotc.targets.zve32x.mover import MOVER
+from aotc.targets.zve32x.blocks import STRATEGIES, BlockProduct, BlockWriter, Loops
 from aotc.targets.zve32x.weights import ACTIVATIONS, WEIGHTS, Factors, WeightReader, stored_weights
 
 
 class OuterProduct(BlockProduct):
     def generate(self) -> Routine:
-        return _routine(self.loops, Factors.of(self, self.round_taps))
+        taps = self.loops.unrolled or self.loops.last_taps
+        return _routine(self.loops, Factors.of(self, 1 << taps.bit_length() - 1, period=taps))
 
     def constants(self, filters: Array) -> Array:
         weights, bias = stored_weights(self), self.layer.folded_bias
@@ -82,7 +82,7 @@ TILES = [
         channels=lanes,
         activations=ACTIVATIONS,
         weights=WEIGHTS,
-        windows=(partial(PixelList, mover=MOVER),),
+        windows=STRATEGIES,
     )
     for lanes, pixels in ((32, 2), (16, 4), (8, 8), (32, 1), (16, 1))
 ]

@@ -17,13 +17,12 @@ from aotc.asm import Register, Routine, at
 from aotc.asm.zve32x import REGISTERS, ZVE32X, RoundingMode, VectorType
 from aotc.ir import Array
 from aotc.kernels.contract import Job, require
-from aotc.kernels.gemm.pixel_list import OUT, PixelList
+from aotc.kernels.gemm.pixel_list import OUT
 from aotc.kernels.gemm.tiles import GemmTile
 from aotc.kernels.linear_tiles import LinearTile, WeightFormat
 from aotc.kernels.requantize.rungs import Rung
 from aotc.kernels.windows import Windows
-from aotc.targets.zve32x.blocks import BlockProduct, BlockWriter, Loops
-from aotc.targets.zve32x.mover import MOVER
+from aotc.targets.zve32x.blocks import STRATEGIES, BlockProduct, BlockWriter, Loops
 from aotc.targets.zve32x.weights import ACTIVATIONS
 
 _LARGEST_SUM = 2**23 - 2**16  # which leaves the word room for both
@@ -35,7 +34,7 @@ class PairedProduct(BlockProduct):
 
     def __init__(self, job: Job, tile: LinearTile, windows: Windows) -> None:
         super().__init__(job, tile, windows)
-        require(self.loops.input_bytes == 1, "The input is int8.")
+        require(self.layer.input.type.dtype.size == 1, "The input is int8.")
         require(self.filters % 2 == 0, "The filters come in pairs.")
         require(self.stairs.reach().max() <= _LARGEST_SUM and not self.stairs.fraction_bits, "The sums fit 24 bits.")
         require(self.layer.weights.min() > -128, "No weight is -128.")
@@ -194,7 +193,7 @@ TILES = [
         channels=filters,
         activations=ACTIVATIONS,
         weights=(WeightFormat.BYTES,),
-        windows=(partial(PixelList, mover=MOVER),),
+        windows=STRATEGIES,
     )
     for filters, pixels in ((32, 5), (32, 4), (32, 3), (16, 8), (64, 1))
 ]

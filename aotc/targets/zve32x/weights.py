@@ -25,10 +25,10 @@ class Factors:
     run: int  # 0 if the weights are widened
 
     @classmethod
-    def of(cls, micro: LinearMicroKernel, longest_run: int) -> "Factors":
+    def of(cls, micro: LinearMicroKernel, longest_run: int, period: int = 0) -> "Factors":
         size, weights = micro.layer.input.type.dtype.size, micro.weight_format
         are_bytes = size == 1 and weights is not WeightFormat.OFFSET_BYTES
-        return cls(size, weights, micro.short_run(longest_run) if are_bytes else 0)
+        return cls(size, weights, micro.short_run(longest_run, period) if are_bytes else 0)
 
     @property
     def bits(self) -> int:

@@ -2,6 +2,8 @@ import pytest
 
 from aotc.ir import DType
 from aotc.kernels.catalogue import kernels_of
+from aotc.kernels.gemm.padded_rows import PaddedRows
+from aotc.kernels.gemm.pixel_list import PixelList
 from aotc.kernels.requantize.rungs import Rung
 from aotc.ops.binary import Add, Mul, Prelu, Sub
 from aotc.ops.fixed_point import Rounding
@@ -13,7 +15,13 @@ from tests.support.binary_layers import EVERY_REPETITION, binary_layer, repetiti
 from tests.support.kernel_tester import check_kernels
 
 TARGET = "rv32imc-zve32x"
-GEMM, DEPTHWISE = kernels_of(gemm), kernels_of(depthwise)
+
+
+def on(strategy, module):
+    return [factory for factory in kernels_of(module) if factory.keywords["strategy"].func is strategy]
+
+
+GEMM, DEPTHWISE = on(PixelList, gemm), kernels_of(depthwise)
 
 
 @pytest.mark.parametrize("vlen", [128, 512])
@@ -29,7 +37,7 @@ def test_paired_tiles_equal_the_reference(vlen):
         *graphs.layers(256, 12, kinds, residual=False, result=DType.INT16),
         *graphs.layers(256, 120, kinds, residual=False),
     ]
-    ran = [each.micro for each in check_kernels(kernels_of(paired), TARGET, cases, 7, vlen=vlen)]
+    ran = [each.micro for each in check_kernels(on(PixelList, paired), TARGET, cases, 7, vlen=vlen)]
     assert {(each.loops.form.is_per_channel, bool(each.workspace_bytes)) for each in ran} >= {
         (True, True),
         (False, False),
@@ -39,7 +47,33 @@ def test_paired_tiles_equal_the_reference(vlen):
 
 @pytest.mark.parametrize("vlen", [128, 256])
 def test_depthwise_tiles_equal_the_reference(vlen):
-    check_kernels(DEPTHWISE, TARGET, graphs.layers(vlen, 40, [graphs.depthwise_layer]), 16, vlen=vlen)
+    ran = check_kernels(DEPTHWISE, TARGET, graphs.layers(vlen, 40, [graphs.depthwise_layer]), 16, vlen=vlen)
+    assert {each.micro.shape.holds_rows for each in ran} == {False, True}
+
+
+def thin_depthwise_layer(rng):
+    net = graphs.Network(rng)
+    return net.finish(net.depthwise(net.input((1, 4, net.pick(6, 9, 12), net.pick(2, 3, 4, 8))), 1, strides=(1, 1)))
+
+
+def test_depthwise_pixels_abreast():
+    ran = check_kernels(DEPTHWISE[:1], TARGET, graphs.layers(0, 10, [thin_depthwise_layer]), vlen=256)
+    abreast = [each.micro for each in ran if each.micro.shape.abreast]
+    assert {each.clear % each.abreast == 0 for each in abreast} == {False, True}
+
+
+def first_layer(rng, dtype=DType.INT8):
+    net = graphs.Network(rng)
+    x = net.input((1, 5, net.pick(7, 26, 51), net.pick(1, 3)), dtype)
+    return net.finish(net.conv(x, net.pick(6, 16, 34), kernel=net.pick((3, 3), (2, 5))))
+
+
+def test_few_channels_in_padded_rows():
+    factories = [*on(PaddedRows, gemm)[1:3], *on(PaddedRows, paired)[::3]]
+    cases = [*graphs.layers(1, 3, [first_layer], dtype=DType.INT16), *graphs.layers(0, 24, [first_layer])]
+    ran = check_kernels(factories, TARGET, cases, 6)
+    assert {each.micro.layer.input.type.dtype for each in ran} == {DType.INT8, DType.INT16}
+    assert any(each.geometry.out_width > each.listed for each in (kernel.windows for kernel in ran))
 
 
 @pytest.mark.parametrize(
