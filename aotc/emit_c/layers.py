@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from aotc.asm import Routine
-from aotc.emit_c.alike import Fetch, InArena, Site, Staging, alike_groups, table_driven
-from aotc.emit_c.lines import BASES, array, indented, plus, spelled, wrapped
+from aotc.emit_c.addresses import Addresses
+from aotc.emit_c.alike import Fetch, Site, Staging, alike_groups, table_driven
+from aotc.emit_c.lines import array, indented, spelled, wrapped
 from aotc.emit_c.program import Program
-from aotc.emit_c.rings import Formula, row_function
-from aotc.emit_c.shared import Builds, Constants, Definitions
+from aotc.emit_c.shared import Builds
 from aotc.ir import Node, Tensor
-from aotc.kernels.code import Definition, Struct, assembled, content_key, support
+from aotc.kernels.code import Struct, assembled, content_key
 from aotc.kernels.contract import Kernel
 from aotc.kernels.fetching import share_of
 from aotc.kernels.footprints import arrays_of, stageable
@@ -42,15 +42,10 @@ class Layer:
 
 class LayerWriter:
     def __init__(self, program: Program, outer: "LayerWriter | None" = None, stem: str = "aotc_layer") -> None:
-        """The writer of a loop's body shares the code and the constants of the `outer` one."""
+        """`outer` is the writer of the loop whose body this is."""
         self.program, self._stem = program, stem
-        self.constants: Constants = outer.constants if outer else Constants()
-        self.definitions: Definitions = outer.definitions if outer else Definitions(*row_function(program.all_rings))
-        own_dtype = np.dtype(np.uint16 if program.greatest_row_offset <= 1 << 16 else np.uint32)
-        self.offset_dtype: np.dtype[Any] = outer.offset_dtype if outer else own_dtype
-        self._ring_names: dict[Formula, str] = outer._ring_names if outer else {}
-        self._ports: str = (f"inner_{outer._ports}" if outer._ports else "ports") if outer else ""
-        self.arenas: str = outer.arenas if outer else ", ".join([*BASES.values()][: 1 + bool(program.plan.slow_bytes)])
+        self.addresses: Addresses = Addresses(program, outer.addresses if outer else None)
+        self.constants, self.definitions = self.addresses.constants, self.addresses.definitions
         self.functions: list[Layer] = []  # the layers that have any, each after those that it calls
         self.kernel_stack_bytes = 0
         self.parameter_words = 0  # in a build for the target's own core
@@ -58,74 +53,26 @@ class LayerWriter:
         self.layers: list[Layer] = []
         self._sites: dict[int, dict[Builds, Site]] = {}
         for index, task in enumerate(program.lowered.tasks):
-            self.layers.append(layer := replace(self._layer(index, task), function=f"{stem}{index}", ports=self._ports))
+            self.layers.append(
+                layer := replace(self._layer(index, task), function=f"{stem}{index}", ports=self.addresses.ports)
+            )
             if layer.bodies and not (outer and isinstance(task, Commit)):
                 self.functions.append(layer)
         if not outer:
             self._share_functions()
 
-    def address(self, tensor: Tensor, name: str, builds: Builds = Builds.ALL) -> str:
-        """A C expression for where a contiguous tensor starts. `name` is for its contents, if it is a constant."""
-        root, offset = self.program.lowered.views[tensor]
-        if root.data is not None:
-            return plus(f"(int8_t *){self.constants.add(root.data, name, builds)}", offset)
-        if root in self.program.lowered.ports:
-            return plus(f"{self._ports}[{self.program.lowered.ports[root]}]", offset)
-        if root in self.program.lowered.state_rings:
-            window, (row, column) = self.program.windows[root], divmod(offset, row_bytes(root))
-            return f"state + {window.offset + column} + *({window.rows_from(self._slots(root, builds), row)})"
-        if root in self.program.state_offsets:
-            return plus("state", self.program.state_offsets[root] + offset)
-        return spelled(self.program.address(tensor))
-
-    def rows(self, tensor: Tensor, name: str, builds: Builds = Builds.ALL) -> InArena | str:
-        """An initialiser for an aotc_rows."""
-        self.use("aotc_rows", builds)
-        root, offset = self.program.lowered.views[tensor]
-        if root in self.program.lowered.state_rings and tensor.type.nbytes > row_bytes(root):
-            window = self.program.windows[root]
-            table = window.rows_from(self._slots(root, builds), offset // row_bytes(root))
-            return f"{{{plus('state', window.offset)}, {table}, 0}}"
-        if self.program.is_contiguous(tensor):
-            if root in self.program.lowered.buffers:
-                return InArena(self.program.address(tensor), row_bytes(tensor))
-            return f"{{{self.address(tensor, name, builds)}, NULL, {row_bytes(tensor)}}}"
-        offsets, ring = self.program.row_offsets(tensor), self.program.rings.get(tensor)
-        base = BASES[self.program.address(tensor).arena]
-        if isinstance(ring, Formula):
-            formula = f"(const void *)&{self._ring(ring, builds)}"
-            return f"{{{plus(base, offsets.min())}, {formula}, {row_bytes(tensor)}}}"
-        listed = offsets[: ring.rows] if ring else offsets
-        table = self.constants.add(listed.astype(self.offset_dtype), f"{name}_rows", builds)
-        return f"{{{base}, {table}, {-ring.rows if ring else 0}}}"
-
-    def use(self, helper: str, builds: Builds = Builds.ALL) -> None:
-        self.definitions.add(filter(None, [support(helper)]), builds)
-
-    def _slots(self, ring: Tensor, builds: Builds) -> str:
-        self.use("aotc_load_word", builds)
-        window = self.program.windows[ring]
-        return self.constants.add(window.slot_offsets.astype(self.offset_dtype), f"aotc_slots{window.offset}", builds)
-
     def _advance(self, index: int, node: Node) -> Layer:
         window = self.program.windows[node.inputs[0]]
-        sources = [self.address(each, f"aotc_layer{index}_rows") for each in node.inputs[1:]]
+        sources = [self.addresses.start(each, f"aotc_layer{index}_rows") for each in node.inputs[1:]]
         if window.head_offset is None:
             lines, description = list(window.shifting(sources)), "slides a window by moving its contents"
         else:
-            lines = list(window.turning(self._slots(window.tensor, Builds.ALL), sources))
+            lines = list(window.turning(self.addresses.slots(window.tensor, Builds.ALL), sources))
             description = "slides a window round its ring"
         for helper in ("aotc_store_word", "aotc_copy_words", "aotc_move_down"):
             if any(helper in line for line in lines):
-                self.use(helper)
+                self.addresses.use(helper)
         return Layer(index, node.source_names, description, {Builds.ALL: ["(void)first, (void)end;", *lines]})
-
-    def _ring(self, ring: Formula, builds: Builds) -> str:
-        name = self._ring_names.setdefault(ring, f"aotc_ring{len(self._ring_names)}")
-        source = f"static const aotc_ring {name} = {{{', '.join(f'{field}u' for field in ring)}}};"
-        self.use("aotc_row", builds)
-        self.definitions.add([Definition(name, source)], builds)
-        return name
 
     def _layer(self, index: int, task: Task) -> Layer:
         if isinstance(task, Receive):
@@ -134,7 +81,7 @@ class LayerWriter:
             return self._advance(index, task.node)
         if isinstance(task, Commit):
             copy = self._copy(task.state.current, task.state.next, f"{self._stem}{index}_next")
-            body = [copy] if self._ports else ["(void)first, (void)end;", copy]
+            body = [copy] if self.addresses.ports else ["(void)first, (void)end;", copy]
             return Layer(index, (task.state.current.name,), "keeps the state for the next run", {Builds.ALL: body})
         if isinstance(task.best, LoopKernel):
             earlier_bytes, lines = self.constants.tuned_bytes, self._loop(index, task.best)
@@ -152,10 +99,10 @@ class LayerWriter:
     def _copy(self, to: Tensor, source: Tensor, name: str) -> str:
         """A constant that is the same byte throughout needs no place in flash."""
         if source.data is not None and len(byte := set(source.data.tobytes())) == 1:
-            return f"AOTC_MEMSET({self.address(to, name)}, {byte.pop()}, {source.type.nbytes});"
-        addresses = f"{self.address(to, name)}, {self.address(source, name)}"
+            return f"AOTC_MEMSET({self.addresses.start(to, name)}, {byte.pop()}, {source.type.nbytes});"
+        addresses = f"{self.addresses.start(to, name)}, {self.addresses.start(source, name)}"
         if not (source.is_constant or row_bytes(to) % 4 or row_bytes(source) % 4):
-            self.use("aotc_copy_words")
+            self.addresses.use("aotc_copy_words")
             return f"aotc_copy_words({addresses}, {source.type.nbytes // 4});"
         return f"AOTC_MEMCPY({addresses}, {source.type.nbytes});"
 
@@ -172,19 +119,20 @@ class LayerWriter:
         for position, tensor in enumerate(kernel.operands):
             is_stepped = position < len(sliced) or tensor in stacked
             row = f"aotc_row(&sequences[{sequences.index(tensor)}], y)" if is_stepped else None
-            ports.append(row or self.address(tensor, f"{stem}_in{position}"))
+            ports.append(row or self.addresses.start(tensor, f"{stem}_in{position}"))
         if sequences:
-            self.use("aotc_row")
+            self.addresses.use("aotc_row")
             lines += array(
-                "const aotc_rows sequences", [str(self.rows(x, f"{stem}_sequence{i}")) for i, x in enumerate(sequences)]
+                "const aotc_rows sequences",
+                [str(self.addresses.rows(x, f"{stem}_sequence{i}")) for i, x in enumerate(sequences)],
             )
         copies = [self._copy(to, source, f"{stem}_initial") for to, source in zip(carried, initial, strict=True)]
         if start := copies + body._prefetches():
             lines += ["if (first == 0) {", *indented(start), "}"]
-        step = array(f"int8_t *const {body._ports}", ports)
+        step = array(f"int8_t *const {body.addresses.ports}", ports)
         for each in body.program.plan.steps:
             layer, rows = body.layers[each.layer], body.program.kernel_rows(each)
-            call = f"{layer.function}({self.arenas}, {body._ports}, {rows.start}, {rows.stop});"
+            call = f"{layer.function}({self.addresses.arenas}, {body.addresses.ports}, {rows.start}, {rows.stop});"
             step += [call] if layer in body.functions else layer.bodies[Builds.ALL]
         return [*lines, "for (int y = first; y < end; y++) {", *indented(step), "}"]
 
@@ -219,7 +167,7 @@ class LayerWriter:
         self.definitions.add([call.function, *call.routines], builds)
         last = kernel.job.node.outputs[0]
         operands = [
-            self.rows(tensor, f"{stem}_out" if tensor is last else f"{stem}_in{position}", builds)
+            self.addresses.rows(tensor, f"{stem}_out" if tensor is last else f"{stem}_in{position}", builds)
             for position, tensor in enumerate(kernel.operands)
         ]
         stack_bytes = call.stack_bytes + _ROWS_BYTES * len(operands)

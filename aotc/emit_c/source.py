@@ -60,9 +60,10 @@ class Emitter:
         graph, streamed = program.graph, program.lowered.streamed_input
         self._inputs, self._outputs = input_ports(graph), output_ports(graph)
         self._context: dict[str, Any] = {
-            "input_addresses": [] if streamed else [writer.address(tensor, "") for tensor in graph.inputs],
+            "input_addresses": [] if streamed else [writer.addresses.start(tensor, "") for tensor in graph.inputs],
             "output_addresses": [
-                writer.address(tensor, f"aotc_output{i}_values") for i, tensor in enumerate(graph.outputs.values())
+                writer.addresses.start(tensor, f"aotc_output{i}_values")
+                for i, tensor in enumerate(graph.outputs.values())
             ],
             "schedule": self._schedule(),
             "reset": self._reset(),
@@ -195,7 +196,7 @@ class Emitter:
                 functions=writer.functions,
                 definitions=writer.definitions,
                 constants=writer.constants,
-                offset_t=f"{writer.offset_dtype.name}_t",
+                offset_t=f"{writer.addresses.offset_dtype.name}_t",
                 Builds=Builds,
                 ARENA_ALIGNMENT=ARENA_ALIGNMENT,
                 MARK=GENERATED_MARK,
@@ -231,10 +232,10 @@ class Emitter:
         lowered = self.program.lowered
         if not (lowered.streamed_input and lowered.cursor):
             return None
-        self._writer.use("aotc_row")
+        self._writer.addresses.use("aotc_row")
         return {
             "cursor": spelled(self.program.plan.address(lowered.cursor)),
-            "rows": self._writer.rows(lowered.streamed_input, "aotc_input0"),
+            "rows": self._writer.addresses.rows(lowered.streamed_input, "aotc_input0"),
             "row_count": row_count(lowered.streamed_input.shape),
             "row_bytes": row_bytes(lowered.streamed_input),
         }
