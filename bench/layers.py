@@ -75,7 +75,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add_workload_arguments(parser)
     arguments, cache = parser.parse_intermixed_args(), Cache(default_folder())
-    by_core = defaultdict(list)
+    by_core = defaultdict[str, list[Sample]](list)
     with ProcessPoolExecutor(max(1, arguments.jobs)) as pool:
         for workload, job in [(each, pool.submit(samples_of, each, cache)) for each in chosen_workloads(arguments)]:
             by_core[workload.core] += job.result()
