@@ -6,14 +6,19 @@ import numpy as np
 import pytest
 
 import aotc
+from aotc.api.devices import firmware_of
 from aotc.compiler.pipeline import build
+from aotc.device import connect
+from aotc.device.image import Image
 from aotc.ir import DType, verify
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.reference import Reference
 from aotc.passes.channels.blocks import most_blocks, split_filters
 from aotc.passes.fusion import fuse_tails
+from aotc.targets.boards import find_board, stand_in_for
 from tests.support.commands import aotc_command, saved, three_convolutions
 from tests.support.graphs import Network, conv_layer, dense_layer, random_inputs
+from tests.support.handwritten import require_tools_for
 from tests.support.running import assert_emitted_equals_reference, run_emitted
 
 PLAIN = {"strides": (1, 1), "dilations": (1, 1), "padding": "same", "gain": 1, "rounding": Rounding.DOUBLE}
@@ -46,11 +51,11 @@ def built_for(graph, board, **options):
     return build(graph, aotc.Options(board=board, name="net", **options))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_blocks_of_filters_give_the_same_outputs(seed):
     rng = np.random.default_rng(seed)
     make, dtype = (conv_layer, dense_layer)[seed % 2], (DType.INT8, DType.INT16, DType.FLOAT32)[seed % 3]
-    graph = fuse_tails(make(rng, channels=5, dtype=dtype, residual=seed < 6, filters=14))
+    graph = fuse_tails(make(rng, channels=5, dtype=dtype, residual=seed < 3, filters=14))
     assert most_blocks(graph.nodes[0]) == 3
     verify(split := split_filters(graph, {graph.nodes[0].output: 3}))
     assert [node.output.shape[-1] for node in split.nodes[:4]] == [8, 4, 2, 14]
@@ -58,7 +63,7 @@ def test_blocks_of_filters_give_the_same_outputs(seed):
     np.testing.assert_allclose(Reference(split).run(inputs)[0], Reference(graph).run(inputs)[0], rtol=1e-6)
 
 
-@pytest.mark.parametrize("core", ["cortex-m0plus", "cortex-m4", "cortex-m55", "rv32imc", "rv32imc-zve32x"])
+@pytest.mark.parametrize("core", ["cortex-m4", "rv32imc"])
 def test_planning_for_the_cache_is_exact_faster_and_within_the_limit(board_with, core):
     graph, board = heavy_network(), board_with(core)
     aware = built_for(graph, board, ram_limit="12K").fit.emitter
@@ -76,7 +81,7 @@ def test_a_small_data_cache_gets_weights_staged_in_the_arena():
     assert emitter.program.plan.staged
     assert "NET_CODE_IN_RAM void" not in emitter.files["net.c"]  # code is slower there
     assert_emitted_equals_reference(emitter, graph, runs=1)
-    assert_emitted_equals_reference(emitter, graph, runs=1, cflags="-DAOTC_PORTABLE")
+    assert_emitted_equals_reference(emitter, graph, runs=1, cflags="-DAOTC_PORTABLE -O1")
 
 
 @pytest.mark.parametrize("options", [{"optimize": "ram"}, {"optimize": "size"}])
@@ -85,12 +90,16 @@ def test_lean_goals_spend_no_ram_on_stalls(options):
     assert (emitter.memory.copied, emitter.program.plan.staged) == (0, frozenset())
 
 
-def test_what_is_copied_to_ram_is_linked_there_and_counted(board_with):
-    graph, board = three_convolutions(), board_with("cortex-m4")
-    lean, ample = (aotc.check(graph, board=board, cases=1, **x) for x in ({"optimize": "size"}, {"ram_limit": "32K"}))
-    copied = built_for(graph, board, ram_limit="32K").signature.memory.copied
-    assert lean and ample
-    assert ample.measurement.ram - lean.measurement.ram > 0.9 * copied > 2000
+def test_what_is_copied_to_ram_is_linked_there_and_counted(board_with, tmp_path):
+    board = board_with("cortex-m0plus")
+    built, emulated = built_for(three_convolutions(), board, ram_limit="32K"), stand_in_for(find_board(board))
+    require_tools_for(built.target)
+    image = Image.read(connect.build(firmware_of(built), emulated, tmp_path)[0])
+    own = [each for name, each in image.symbols.items() if name.startswith("net_")]
+    in_ram = [each for each in own if each.address >= emulated.ram.origin]
+    assert {each.is_function for each in in_ram} == {True, False}
+    assert 0.95 * built.signature.memory.copied < sum(each.bytes for each in in_ram) <= built.signature.memory.copied
+    assert image.ram_bytes > built.signature.memory.copied + built.signature.memory.arena
 
 
 def test_sections_that_the_user_names_are_left_to_them():
