@@ -7,7 +7,7 @@ import pytest
 
 from aotc.ir import DType
 from aotc.kernels.requantize.averages import short_reciprocal
-from aotc.kernels.requantize.division import RECIPROCAL_BITS, find_division
+from aotc.kernels.requantize.division import BEND_SHIFT, FINE_BITS, RECIPROCAL_BITS, find_division
 from aotc.kernels.requantize.ladder import Datapath, LeftShift, first_exact, place
 from aotc.kernels.requantize.lines import fitted_lines, fixed_lines
 from aotc.kernels.requantize.reduced import reduced_product
@@ -141,19 +141,23 @@ def test_fitted_lines_are_exact_in_32_bits(is_fixed):
 
 
 def test_divisions_are_exact_in_32_bits():
-    rng, found = np.random.default_rng(2), 0
-    for _ in range(20):
-        reals, zero_point = 2 ** rng.uniform(-9, -3, 6), int(rng.integers(-128, 0))
+    rng, found = np.random.default_rng(2), []
+    for _ in range(30):
+        reals, zero_point = 2 ** rng.uniform(-9, rng.choice([-3, 0.5]), 6), int(rng.integers(-128, 100))
         stairs = staircase(reals, list(Rounding)[rng.integers(3)], zero_point, low=rng.choice([zero_point, -128]))
         if division := find_division(stairs):
-            first_step, span, reciprocal, divisor, edge = columns(*vars(division).values())
-            x = EVERY_SUM - first_step
-            guess = (x * reciprocal & 0xFFFFFFFF) >> RECIPROCAL_BITS
-            level = stairs.low + 1 + guess + (wrap_int32(guess * divisor + edge - (x << (edge & 255))) < 0)
+            first_step, span, reciprocal, error, edge = columns(*list(vars(division).values())[:-1])
+            x, is_bent = EVERY_SUM - first_step, division.bend is not None
+            product = x * reciprocal % 2**32
+            guess = ((product >> RECIPROCAL_BITS) - (division.bend or 0)) % 2**32
+            correction = (guess * error + edge - (guess >> BEND_SHIFT)) % 2**32 >> (
+                edge & 255 if is_bent else FINE_BITS
+            )
+            level = stairs.low + 1 + ((product + correction) % 2**32 >> RECIPROCAL_BITS)
             outputs = np.select([x < 0, x >= span], [stairs.low, stairs.high], level)
             np.testing.assert_array_equal(outputs, stairs.evaluate(EVERY_SUM))
-            found += 1
-    assert 0 < found < 20
+            found.append(is_bent)
+    assert set(found) == {False, True}
 
 
 @pytest.mark.parametrize(("limit", "sum_bits"), [(2**26, 32), (2**36, 64)])

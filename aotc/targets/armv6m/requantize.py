@@ -13,7 +13,7 @@ from aotc.ir import Array, DType
 from aotc.kernels.contract import Job, require, required
 from aotc.kernels.linear import linear_layer
 from aotc.kernels.linear_tiles import staircase_in_int32
-from aotc.kernels.requantize.division import RECIPROCAL_BITS, find_division
+from aotc.kernels.requantize.division import BEND_SHIFT, FINE_BITS, RECIPROCAL_BITS, Division, find_division
 from aotc.kernels.requantize.ladder import Datapath, first_exact
 from aotc.kernels.requantize.rungs import Rung
 from aotc.kernels.requantize.staircase import Bounds, Staircase
@@ -27,7 +27,7 @@ _LADDERS = {
     Rounding.EVEN: {Rung.ONCE: _FOUR_PRODUCTS, Rung.EVEN: _FOUR_PRODUCTS},
     Rounding.REDUCED: {Rung.REDUCED: Datapath(least_shift=2, largest_sum=2**31 - 1)},
 }
-_DIVISION_SLOTS = ("to_first_step", "span", "reciprocal", "divisor", "edge")
+_DIVISION_SLOTS = ("to_first_step", "span", "reciprocal", "error", "edge")
 # An output's address, or what takes a register for it once there is one to spare.
 Destination = Address | Callable[[], Address]
 
@@ -58,6 +58,7 @@ class Form(NamedTuple):
     record_words: int  # the first is the bias. With no others, the multiplier is in slots.
     shifts_left: bool = True
     has_offset: bool = True
+    is_bent: bool = False  # of a division, whose bend is in a slot
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,18 +78,24 @@ def by_division(job: Job) -> Epilogue:
     layer, stairs = job.shared(linear_layer), job.shared(staircase_in_int32)
     require(layer.geometry.out_height * layer.geometry.out_width > 1, "Several pixels share the larger records.")
     found = required(find_division(stairs), "A division gives the layer's results.")
-    columns = -found.first_step, found.span, found.reciprocal, found.divisor, found.edge
-    form = Form(Rung.DIVISION, Output.of(stairs.dtype, (stairs.low, stairs.high)), len(columns))
-    return Epilogue(form, columns, extra_bytes=8 * layer.filters)
+    form, columns, header = _division(stairs, found)
+    return Epilogue(form._replace(record_words=len(columns)), columns, header, extra_bytes=8 * layer.filters)
 
 
 def uniform_epilogue(stairs: Staircase) -> Epilogue:
     """For `finish`: the fastest one for a staircase of one channel, with all its constants in slots."""
     if not (found := find_division(stairs)):
         return product_epilogue(stairs)
-    values = -found.first_step, found.span, found.reciprocal, found.divisor, found.edge
-    header = {slot: int(each[0]) for slot, each in zip(_DIVISION_SLOTS, values, strict=True)}
-    return Epilogue(Form(Rung.DIVISION, Output.of(stairs.dtype, (stairs.low, stairs.high)), 1), (), header)
+    form, columns, header = _division(stairs, found)
+    return Epilogue(
+        form, (), header | {slot: int(each[0]) for slot, each in zip(_DIVISION_SLOTS, columns, strict=True)}
+    )
+
+
+def _division(stairs: Staircase, found: Division) -> tuple[Form, Sequence[Array], dict[str, int]]:
+    form = Form(Rung.DIVISION, Output.of(stairs.dtype, (stairs.low, stairs.high)), 1, is_bent=found.bend is not None)
+    columns = -found.first_step, found.span, found.reciprocal, found.error, found.edge
+    return form, columns, {} if found.bend is None else {"bend": found.bend}
 
 
 def by_product(job: Job) -> Epilogue:
@@ -126,7 +133,7 @@ def finish_sums(asm: Function, form: Form, sums: Sequence[Register], stream: Reg
             load_next(asm, stream, x := asm.reuse(x, "sum"), *record)
             asm("add", x, total)
             if form.rung is Rung.DIVISION:
-                _divide(asm, form.output, x, record, at(out, index * gap))
+                _divide(asm, form, x, record, at(out, index * gap))
             else:
                 scale(asm, form, x, record)
                 store(asm, form.output, x, at(out, index * gap))
@@ -143,55 +150,72 @@ def hold_record(asm: Function, form: Form, stream: Register) -> list[Register]:
     return []
 
 
-def finish(asm: Function, form: Form, x: Register, destination: Destination, record: Sequence[Register] = ()) -> None:
+def finish(
+    asm: Function,
+    form: Form,
+    x: Register,
+    destination: Destination,
+    record: Sequence[Register] = (),
+    is_filled: bool = False,
+) -> None:
     """By a `uniform_epilogue`, or after `hold_record` with the bias added.
 
-    It needs five free registers less the record's, or two, and may leave a detour to be placed within reach.
+    It needs five free registers, or two with a record, and may leave a detour to be placed within reach. A destination
+    that `is_filled` has the least output already.
     """
     with asm.scope():
         if form.rung is not Rung.DIVISION:
             scale(asm, form, x)
             store(asm, form.output, x, destination() if callable(destination) else destination)
         elif record:
-            _divide(asm, form.output, x, record, destination, keeps_record=True)
+            _divide(asm, form, x, record, destination, is_held=True, is_filled=is_filled)
         else:
             add_slot(asm, x, _DIVISION_SLOTS[0])
-            _divide(asm, form.output, x, [asm.fetch(slot) for slot in _DIVISION_SLOTS[1:]], destination)
+            _divide(asm, form, x, [asm.fetch(slot) for slot in _DIVISION_SLOTS[1:]], destination)
 
 
 def _divide(
     asm: Function,
-    output: Output,
+    form: Form,
     x: Register,
     record: Sequence[Register],
     destination: Destination,
-    keeps_record: bool = False,
+    is_held: bool = False,
+    is_filled: bool = False,
 ) -> None:
-    assert output.bounds
-    span, reciprocal, divisor, edge = map(asm.reuse, record, _DIVISION_SLOTS[1:])
-    level, remainder = (asm.take("level"), asm.take("remainder")) if keeps_record else (reciprocal, divisor)
-    (low, high), done = output.bounds, asm.label()
+    """A bend takes a free register, and so does a record that `is_held` for further sums."""
+    assert form.output.bounds
+    span, reciprocal, error, edge = record
+    (low, high), scaled, done = form.output.bounds, asm.label(), asm.label()
     asm("cmp", x, span)
-    with asm.detour_if("bhs", back=done):
-        with asm.skipped_if("bge", taken=0):
-            asm("movs", level, low & 255)
-            asm("b", done)
-        asm("movs", level, high & 255)
-    if keeps_record:
-        asm("movs", level, reciprocal)
-        asm("movs", remainder, divisor)
-    asm("muls", level, x)
-    asm("lsrs", level, level, RECIPROCAL_BITS, note="the level, or one less")
-    asm("muls", remainder, level)
-    asm("adds", remainder, remainder, edge)
-    asm("lsls", x, edge)
-    asm("subs", remainder, remainder, x)
-    asm("lsrs", remainder, remainder, 31)
-    asm("adds", level, level, remainder)
-    asm("adds", level, low + 1 & 255)
-    asm.place(done)
-    asm.release(remainder)
-    asm("strb", level, destination() if callable(destination) else destination)
+    with asm.detour_if("bge" if is_filled else "bhs", back=scaled):
+        if not is_filled:
+            with asm.skipped_if("bge", taken=0):
+                asm("movs", x, low & 255)
+                asm("b", scaled)
+        asm("movs", x, high & 255)
+    if is_filled:
+        asm("bhs", done, taken=0.5)
+    with asm.running(0.5 if is_filled else 1):
+        with asm.scope():
+            asm("muls", x, reciprocal)
+            guess = asm.take("guess") if is_held else asm.reuse(span, "guess")
+            asm("lsrs", guess, x, RECIPROCAL_BITS, note="the level, or one less")
+            if form.is_bent:
+                asm("subs", guess, guess, lost := asm.fetch("bend"))
+                asm("lsrs", lost, guess, BEND_SHIFT)
+            asm("muls", guess, error)
+            asm("adds", guess, guess, edge)
+            if form.is_bent:
+                asm("subs", guess, guess, lost)
+            asm("lsrs", guess, *([edge] if form.is_bent else [guess, FINE_BITS]))
+            asm("adds", x, x, guess)
+        asm("lsrs", x, x, RECIPROCAL_BITS)
+        asm("adds", x, low + 1 & 255)
+        asm.place(scaled)
+        asm("strb", x, destination() if callable(destination) else destination)
+    if is_filled:
+        asm.place(done)
 
 
 def _product_slots(form: Form) -> tuple[str, ...]:

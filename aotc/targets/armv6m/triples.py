@@ -33,6 +33,7 @@ class _Shape(NamedTuple):
     unrolled: int  # values of a tap
     is_chunked: bool
     is_odd: bool
+    fills: bool  # whether a tile's outputs start as a word of the least, which a negative sum then leaves alone
     form: Form
     slots: Slots
 
@@ -62,10 +63,14 @@ class TripleProduct(TelescopedProduct):
         if self.chunks > 1:
             self.values |= {"plane_bytes": plane, "other_chunks": plane - WORD - chunk_bytes}
             places["plane_b"] = plane
+        is_relu = self.epilogue.form.rung is Rung.DIVISION and self.stairs.low == self.stairs.zero_point
+        self.fills = is_relu and self.chunks == 1 and self.filters % TILE == 0
+        if self.fills:
+            self.values["low_word"] = (self.stairs.low & 255) * 0x01010101
         self.header = Header(windows, self.values, **places)
 
     def generate(self) -> Routine:
-        layout = self.unrolled, self.chunks > 1, self.quads % 2 == 1
+        layout = self.unrolled, self.chunks > 1, self.quads % 2 == 1, self.fills
         return _routine(_Shape(self.block, *layout, self.epilogue.form, self.header.slots))
 
     def counts(self, pixels: int) -> dict[str, float]:
@@ -158,9 +163,11 @@ def _multiply_and_finish(asm: Function, shape: _Shape, stream: Register) -> None
     with asm.scope():
         _multiply_planes(asm, shape, stream, asm.fetch("taps_end", "patch"), sums)
     with asm.scope():
-        cursor = asm.fetch("cursor")
+        cursor, low = asm.fetch("cursor"), asm.fetch("low_word") if shape.fills else None
         for pixel in range(TRIPLE):
             asm("adds", out := asm.fetch(f"out{pixel}", f"cursor{pixel}"), out, cursor)
+            if low:
+                asm.store(low, at(out))
             asm.spill(out)
     for index, sum_b in enumerate(sums):
         with asm.scope():
@@ -174,7 +181,7 @@ def _multiply_and_finish(asm: Function, shape: _Shape, stream: Register) -> None
             for pixel, total in enumerate((x, *waiting)):
                 if pixel:
                     asm.move(x, total)
-                finish(asm, shape.form, x, partial(_output, asm, pixel, index), record)
+                finish(asm, shape.form, x, partial(_output, asm, pixel, index), record, shape.fills)
         if index == TILE // 2 - 1:
             with asm.skipped_if("b", taken=1):
                 asm.place_detours()

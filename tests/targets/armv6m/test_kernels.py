@@ -34,8 +34,11 @@ def test_pixel_products_equal_the_reference():
 
 
 def test_triple_products_equal_the_reference():
-    kernels = check_kernels(kernels_of(triples), CORE, graphs.layers(1, 160, [graphs.conv_layer]), 24)
+    signed = graphs.layers(1, 6, [graphs.conv_layer], activation="none", rounding=Rounding.DOUBLE, gain=1)
+    kernels = check_kernels(kernels_of(triples), CORE, signed + graphs.layers(1, 160, [graphs.conv_layer]), 24)
     assert {kernel.micro.chunks > 1 for kernel in kernels} == {False, True}
+    assert {kernel.micro.epilogue.form.is_bent for kernel in kernels} == {False, True}
+    assert any(kernel.micro.fills for kernel in kernels)
     assert any(kernel.micro.residual for kernel in kernels)
 
 
