@@ -67,7 +67,9 @@ def test_a_baseline_still_gates_its_model(release):
     baseline = release / "baseline.json"
     result = aotc.check(release / "plain.aotc", board=release / "lab/board.toml", baseline=baseline, max_growth=1)
     assert result
-    assert (as_json(asdict(result.baseline)) | {"version": 1}).items() >= json.loads(baseline.read_text()).items()
+    read, stored = as_json(asdict(result.baseline)) | {"version": 1}, json.loads(baseline.read_text())
+    assert read.pop("layers") == [layer | {"stalls": None} for layer in stored.pop("layers")]
+    assert read.items() >= stored.items()
 
 
 def test_a_manifest_s_options_compile_the_same_interface_into_its_folder(release, tmp_path):
