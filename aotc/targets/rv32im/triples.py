@@ -30,6 +30,7 @@ from aotc.targets.rv32im.weights import FORMATS, packed, side_by_side, stored_we
 
 _TRIPLE_BYTES = 8
 _UNROLLED = 4
+_SUMS_AND_OUTPUTS = 18  # the registers that a lean epilogue leaves for them
 _AMPLE_WORKSPACE_BYTES = 6 << 10
 
 
@@ -269,7 +270,7 @@ class _Tile:
     def _finish_directly(self, sums: Sequence[Sequence[Register]]) -> tuple[Register, Register]:
         """Gives the filters that are done, and how many there are. The last sums wait in the frame, for room."""
         asm, form = self.asm, self.shape.form
-        waiting = list(itertools.chain(*sums))[-(self.pixels - 2) * (1 if form.is_lean else 2) :]
+        waiting = list(itertools.chain(*sums))[_SUMS_AND_OUTPUTS - self.pixels - 4 * (not form.is_lean) :]
         asm.spill(*waiting)
         with asm.scope():
             header, channel = asm.fetch("constants", "header"), asm.fetch("channel")

@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from aotc.compiler.pipeline import build
 from aotc.ir import DType, Quant, Tensor, TensorType
 from aotc.kernels.catalogue import kernels_of
+from aotc.kernels.linear_tiles import WeightFormat
 from aotc.kernels.requantize.rungs import Rung
 from aotc.ops.binary import Add, Mul, Sub
 from aotc.ops.fixed_point import Rounding
@@ -14,6 +17,7 @@ from aotc.ops.reference import Reference
 from aotc.ops.tail import Requantize
 from aotc.options import Options
 from aotc.targets.rv32im import add, arithmetic, dense, depthwise, pool, triples
+from aotc.targets.rv32im.requantize import Form
 from tests.support import graphs
 from tests.support.binary_layers import EVERY_REPETITION, binary_layer, repetitions
 from tests.support.kernel_tester import check_kernels
@@ -108,6 +112,15 @@ def test_ties_and_large_multipliers(rounding, multipliers, rung):
 def test_biases_with_a_fraction():
     cases = graphs.layers_with_fractional_biases()
     assert all(each.micro.epilogue.form.has_fraction for each in check_kernels(BYTE_GEMM + DEPTHWISE, TARGET, cases))
+
+
+def test_the_widest_epilogue_has_its_registers():
+    form = Form(Rung.EVEN, prescale=8, has_relu=False, is_per_channel=True, has_fraction=True, out_bytes=1)
+    for tile in triples.TILES:
+        shape = triples._Shape(
+            tile.channels, tile.pixels // 3, 0, 1, WeightFormat.NIBBLES, replace(form, scale_bits=11)
+        )
+        assert triples._routine(shape).code_bytes
 
 
 def mean_layer(rng, dtype):
