@@ -16,7 +16,8 @@ from aotc.asm.operands import Lane, Operand, Register
 from aotc.asm.routine import Block, Routine
 from aotc.asm.schedule import without_branch
 
-QUICK, THOROUGH = 1, 24  # the orders that a search keeps
+_BREADTH = 16  # the orders that a search keeps
+_CHAINED = 7  # instructions at the end of a block, which have little to overlap with
 _LOOKAHEAD = 28  # instructions
 _UNITS = {Pipe.LOAD: 0, Pipe.STORE: 0, Pipe.VECTOR_ALU: 1, Pipe.VECTOR_MULTIPLY: 2}
 _NO_UNIT = 3
@@ -47,13 +48,37 @@ class _Order(NamedTuple):
     path: tuple[tuple[int, int], ...]  # each step with its start
 
 
-def weave(routine: Routine, breadth: int) -> Routine:
+def weave(routine: Routine) -> Routine:
     """Only for instructions whose result may take the register of one of their operands."""
     assert routine.stores_apart
     written = set[str]().union(*(each.writes for each in routine.instructions))
     carried = set[str]().union(*map(_read_first, routine.blocks))
     spare = [each for each in routine.isa.files[VECTOR] if each in written - carried]
-    return replace(routine, blocks=[_woven(block, spare, breadth) for block in routine.blocks])
+    return replace(routine, blocks=[_woven(block, spare) for block in routine.blocks])
+
+
+def as_if_woven(routine: Routine) -> Routine:
+    """Only to be timed, which it is far sooner: its pipes alternate with no regard to what depends on what."""
+    return replace(
+        routine, blocks=[replace(each, instructions=_alternated(each.instructions)) for each in routine.blocks]
+    )
+
+
+def _alternated(block: Sequence[Instruction]) -> list[Instruction]:
+    free, end = (block[:-_CHAINED], block[-_CHAINED:]) if len(block) > 2 * _CHAINED else (block[:-1], block[-1:])
+    units, ordered = (
+        [[each for each in free if _unit(each) == unit] for unit in range(_NO_UNIT + 1)],
+        list[Instruction](),
+    )
+    previous = None
+    while any(units):
+        previous = max(units, key=lambda waiting: (bool(waiting), waiting is not previous, len(waiting)))
+        ordered.append(previous.pop())
+    return [*reversed(ordered), *end]
+
+
+def _unit(instruction: Instruction) -> int:
+    return _UNITS.get(instruction.opcode.timing.pipe, _NO_UNIT)
 
 
 def _read_first(block: Block) -> set[str]:
@@ -64,12 +89,12 @@ def _read_first(block: Block) -> set[str]:
     return read
 
 
-def _woven(block: Block, spare: Sequence[str], breadth: int) -> Block:
+def _woven(block: Block, spare: Sequence[str]) -> Block:
     if block.is_as_written or not any(each.opcode.timing.hold for each in block.instructions):
         return block
     free, branch = without_branch(block.instructions)
     bundles = list(_bundles(free, set(spare)))
-    order = _search(_steps(bundles), len(spare), breadth)
+    order = _search(_steps(bundles), len(spare))
     instructions = _allocated([each for index in order for each in bundles[index]], spare)
     return replace(block, instructions=[*instructions, *branch])
 
@@ -125,13 +150,13 @@ def _steps(bundles: Sequence[Sequence[Instruction]]) -> tuple[_Step, ...]:
     steps = []
     for bundle, (follows, sources, defines, values) in zip(bundles, links, strict=True):
         opcode = bundle[-1].opcode
-        timing = len(bundle), _UNITS.get(opcode.timing.pipe, _NO_UNIT), opcode.timing.hold > 1, result_latency(opcode)
+        timing = len(bundle), _unit(bundle[-1]), opcode.timing.hold > 1, result_latency(opcode)
         steps.append(_Step(*timing, follows, sources, defines, tuple(touchers[each] for each in values)))
     return tuple(steps)
 
 
 @cache
-def _search(steps: tuple[_Step, ...], registers: int, breadth: int) -> list[int]:
+def _search(steps: tuple[_Step, ...], registers: int) -> list[int]:
     units = [step.unit for step in steps]
     orders = [_Order(0, 0, 0, 0, 0, tuple(map(units.count, range(_NO_UNIT + 1))), ())]
     for _ in steps:
@@ -141,7 +166,7 @@ def _search(steps: tuple[_Step, ...], registers: int, breadth: int) -> list[int]
             key = last.done, units[last.path[0][0]]
             if key not in kept and _can_finish(steps, last, registers):
                 kept[key] = last._replace(path=before.path + last.path)
-                if len(kept) == breadth:
+                if len(kept) == _BREADTH:
                     break
         orders = list(kept.values())
     return [index for index, _ in orders[0].path]

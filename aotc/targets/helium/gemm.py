@@ -5,7 +5,7 @@ filters, twice: then four loads feed four products, so that the multiplier never
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
@@ -25,11 +25,11 @@ from aotc.targets.helium.sweep import Sweep, Walk, WovenMicroKernel
 from aotc.targets.helium.weights import WeightReader, pack_vectors
 
 _VECTOR_REGISTERS = 8
-_MAX_UNROLLED_VECTORS, _FEW_VECTORS = 18, 6  # which keep a loop to about 1 KB, and to half of that
+MAX_UNROLLED_VECTORS, _FEW_VECTORS = 18, 6  # which keep a loop to about 1 KB, and to half of that
 _MANY_OUTPUTS, _OUTPUTS_FOR_A_BYTE = 1024, 12  # which repay unrolling: in all, and for each byte of the window
-_MAX_SHORT_PRODUCTS = 16  # of a tile whose loop takes two, so that the end of one overlaps the start of the other
+_MAX_UNROLLED_PRODUCTS, _OUTPUTS_FOR_A_PRODUCT = 64, 64  # in a trip through several tiles
 _Pair = tuple[int, int]
-_PAIRS = ((0, 2), (1, 3))  # the lanes that one instruction fills from two general registers
+PAIRS = ((0, 2), (1, 3))  # the lanes that one instruction fills from two general registers
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Product:
     form: Form
     stored: WeightFormat
     is_busy: bool
+    unrolled: int = 1  # tiles in a trip, so that the end of one overlaps the start of the next
 
     @property
     def has_offsets(self) -> bool:
@@ -71,17 +72,12 @@ class Product:
 
     @property
     def is_looped(self) -> bool:
-        return len(self.lengths) > (_MAX_UNROLLED_VECTORS if self.is_busy or self.walk.abreast == 1 else _FEW_VECTORS)
-
-    @property
-    def unrolled(self) -> int:
-        is_short = len(self.lengths) * self.walk.abreast * SUM_LANES <= _MAX_SHORT_PRODUCTS
-        return 2 if self.is_busy and is_short and self.walk.channels % (2 * SUM_LANES) == 0 else 1
+        return len(self.lengths) > (MAX_UNROLLED_VECTORS if self.is_busy or self.walk.abreast == 1 else _FEW_VECTORS)
 
     @property
     def passes(self) -> list[Sequence[_Pair]]:
         """The filters of a tile that each pass over the windows takes."""
-        return [_PAIRS] if self.walk.abreast == 1 else [[pair] for pair in _PAIRS]
+        return [PAIRS] if self.walk.abreast == 1 else [[pair] for pair in PAIRS]
 
     def pack(self, weights: Array) -> list[Array]:
         """From `[tile, filter, length]`. A short vector is filled up with what follows it, which meets zeros."""
@@ -103,7 +99,11 @@ class HeliumGemm(WovenMicroKernel):
         super().__init__(job, tile, windows)
         self.epilogue, has_offsets = job.shared(cheapest_epilogue_of), self.weight_format is WeightFormat.OFFSET_BYTES
         form = self.epilogue.form(may_be_scalar=tile.pixels == 1 and not has_offsets)  # which takes two more registers
-        self.product = Product(Walk.of(windows), form, self.weight_format, is_busy(job))
+        product = Product(Walk.of(windows), form, self.weight_format, is_busy(job))
+        products = min(_MAX_UNROLLED_PRODUCTS, job.runs * self.layer.output.type.elements // _OUTPUTS_FOR_A_PRODUCT)
+        most = 0 if product.is_looped else products // (len(product.lengths) * tile.pixels * SUM_LANES)
+        unrolled = max((n for n in (2, 4) if n <= most and product.walk.channels % (n * SUM_LANES) == 0), default=1)
+        self.product = replace(product, unrolled=unrolled)
 
     def draft(self) -> Routine:
         return _routine(self.product)
@@ -221,7 +221,7 @@ class _Writer:
                     asm.stream(product.walk.load(product.lanes), inputs := vector(asm, "inputs"), window)
                     multiply(inputs, product.resident)
         results = vector(asm, "results")
-        for half, pair in enumerate(_PAIRS):
+        for half, pair in enumerate(PAIRS):
             self._fill(results, pair, half)
         return [results]
 
@@ -229,7 +229,7 @@ class _Writer:
         """In two passes. A vector's first weights are loaded during the one before, so loads and products alternate."""
         asm, product = self.asm, self.product
         results = [vector(asm, "results") for _ in self.sweep.windows]
-        for pair in _PAIRS:
+        for pair in PAIRS:
             with asm.scope(), self.sweep.stepping_windows(0):
                 weights = vector(asm, "weights"), vector(asm, "weights")
                 self.weights.load(weights[0], 0, product.lengths[0])

@@ -7,7 +7,7 @@ from aotc.asm.helium import HELIUM, LOAD_WORDS, LOADS, STORE_WORDS, STORES, VECT
 from aotc.kernels.windows import COPY_PARAMETERS, FILL_PARAMETERS, Cells, Mover, Sequence, Strips
 
 _MAX_UNROLLED_BYTES = 256
-_AMPLE_SCRATCH_BYTES = 1536
+_AMPLE_SCRATCH_BYTES = 2048
 _LOADS, _STORES = {1: "ldrb", **LOADS[1]}, {1: "strb", **STORES[1]}  # by their bytes
 
 
@@ -73,8 +73,8 @@ def _repeat(asm: Function, cells: Cells, source: Register, to: Register) -> None
 
 
 MOVER = Mover(_fill, _copy)
-COPIED = (
-    partial(Sequence, mover=MOVER, budget=_AMPLE_SCRATCH_BYTES),
+STRIPS = (
     partial(Strips, mover=MOVER, budget=_AMPLE_SCRATCH_BYTES),
     partial(Strips, mover=MOVER, budget=0),  # for when RAM matters most
 )
+COPIED = (partial(Sequence, mover=MOVER, budget=_AMPLE_SCRATCH_BYTES), *STRIPS)

@@ -153,17 +153,22 @@ class EpilogueWriter:
         if self._clamps:  # one register holds both, as it would the zero point of bytes
             self._bounds = asm.constant("bounds", sum(each << 16 * i for i, each in enumerate(self._clamps.values())))
 
-    def biased(self, *sums: Register) -> list[Register]:
-        """The same four channels of each, with their bias and the form's `scale_bits`. They may change registers."""
-        asm, totals = self.asm, []
-        if not self.form.is_line:
-            self._apply("vadd.i32", sums, "bias")
-            return list(sums)
-        for each in sums:
-            with nullcontext() if each == sums[-1] else asm.stepping(self.constants, 0):
-                totals.append(self._next("bias"))
-            asm("vmla.s32", totals[-1], each, self.scalars["scale"])
-            asm.release(each)
+    def biased(self, *sums: Register, into: Sequence[Register] = ()) -> list[Register]:
+        """The same four channels of each, with their bias and the form's `scale_bits`. It releases those that move."""
+        asm, totals = self.asm, list(into or sums)
+        if self.form.is_line:
+            for index, each in enumerate(sums):
+                totals[index] = into[index] if into else vector(asm, "totals")
+                with nullcontext() if each == sums[-1] else asm.stepping(self.constants, 0):
+                    asm.stream(LOAD_WORDS, totals[index], self.constants)
+                asm("vmla.s32", totals[index], each, self.scalars["scale"])
+                asm.release(each)
+            return totals
+        with asm.scope():
+            bias = self._next("bias")
+            for total, each in zip(totals, sums, strict=True):
+                asm("vadd.i32", total, each, bias)
+        asm.release(*sums if into else ())
         return totals
 
     def scale(self, *sums: Register) -> None:

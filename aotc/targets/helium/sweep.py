@@ -10,7 +10,7 @@ import numpy as np
 from aotc.asm import Function, Register, Routine, at
 from aotc.asm.helium import HELIUM, LOAD_WORDS, LOADS, STORES, VECTOR_BYTES, hardware_loop, mask, stream
 from aotc.asm.thumb import LOW
-from aotc.asm.weaving import QUICK, THOROUGH, weave
+from aotc.asm.weaving import as_if_woven, weave
 from aotc.ir import Array
 from aotc.kernels.contract import require
 from aotc.kernels.linear_tiles import LinearMicroKernel
@@ -18,7 +18,7 @@ from aotc.kernels.windows import RowList, RowPairs, Runs, Windows
 from aotc.kernels.windows.row_list import ENTRY_BYTES
 
 _MAX_UNROLLED_TAPS = 25
-_woven = cache(weave)
+_woven, _as_if_woven = cache(weave), cache(as_if_woven)
 
 
 @dataclass(frozen=True)
@@ -71,17 +71,17 @@ class Walk:
 
 
 class WovenMicroKernel(LinearMicroKernel):
-    """A candidate is costed from a quick order of its code. Only one that is emitted gets the thorough search."""
+    """Only a candidate that is emitted gets the search for an order. Costs are estimates, for the Cortex-M55."""
 
     def draft(self) -> Routine:
         """In the order in which it is written. Cache it by what the code depends on."""
         raise NotImplementedError
 
     def generate(self) -> Routine:
-        return _woven(self.draft(), THOROUGH)
+        return _woven(self.draft())
 
     def cycles(self, pixels: int) -> float:
-        return self.tile.cycles(_woven(self.draft(), QUICK), **self.counts(pixels)) if pixels else 0
+        return _as_if_woven(self.draft()).cycles(**self.counts(pixels)) if pixels else 0
 
 
 class Sweep:
