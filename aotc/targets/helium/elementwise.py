@@ -1,7 +1,6 @@
 """Additions, products, PReLU and tables, in loops whose last trip the core masks by itself."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 from aotc.asm import Function, Register, Routine, at
 from aotc.asm.helium import HELIUM, LOADS, STORES, VECTOR_BYTES, hardware_loop, vector
 from aotc.asm.thumb import SUFFIXES
+from aotc.asm.weaving import weave
 from aotc.ir import Array, DType
 from aotc.kernels.code import load_fields
 from aotc.kernels.contract import Job, require
@@ -29,6 +29,8 @@ from aotc.kernels.tiles import Tile
 from aotc.ops.binary import Additive, Mul, Prelu, SquaredDifference
 from aotc.targets.helium.requantize import SUM_LANES, Epilogue, EpilogueWriter, clamp_bytes
 
+_UNROLLED, _LONG_ROW = 4, 128  # vectors in a trip of an addition, for a row of so many elements
+
 
 class _Row(NamedTuple):
     """All that the loops over a row depend on."""
@@ -47,8 +49,7 @@ class _Row(NamedTuple):
     def function(self, name: str) -> Function:
         return Function(HELIUM, f"aotc_{name}_row", BINARY_PARAMETERS, f"A row of {self.runs} by {self.period}.")
 
-    @contextmanager
-    def each_vector(self, asm: Function) -> Iterator[tuple[Register, Register]]:
+    def vectors(self, asm: Function, unrolled: int = 1) -> Iterator[tuple[Register, Register]]:
         """Of each operand. The body leaves its results in the first, and reads the same constants each time."""
         constants, *sources, out = asm.arguments
         steps = [
@@ -63,15 +64,20 @@ class _Row(NamedTuple):
         ):
             if any(self.columns):
                 asm.stream(f"ldrs{SUFFIXES[self.size]}", element := asm.take("element"), sources[self.columns[1]])
-            with hardware_loop(asm, self.period, masked_lanes=SUM_LANES), asm.stepping(constants, 0):
-                operands = vector(asm, "a"), vector(asm, "b")
-                for values, source, is_column in zip(operands, sources, self.columns, strict=True):
-                    if is_column:
-                        asm("vdup.32", values, element)
-                    else:
-                        asm.stream(LOADS[self.size][SUM_LANES], values, source)
-                yield operands
-                asm.stream(STORES[self.size][SUM_LANES], operands[0], out)
+            trips, masked_lanes = (
+                (self.period // (unrolled * SUM_LANES), 0) if unrolled > 1 else (self.period, SUM_LANES)
+            )
+            with hardware_loop(asm, trips, masked_lanes):
+                for _ in range(unrolled):
+                    with asm.scope(), asm.stepping(constants, 0):
+                        operands = vector(asm, "a"), vector(asm, "b")
+                        for values, source, is_column in zip(operands, sources, self.columns, strict=True):
+                            if is_column:
+                                asm("vdup.32", values, element)
+                            else:
+                                asm.stream(LOADS[self.size][SUM_LANES], values, source)
+                        yield operands
+                        asm.stream(STORES[self.size][SUM_LANES], operands[0], out)
 
 
 class HeliumAdd(PlaneMicroKernel):
@@ -88,13 +94,15 @@ def _add(row: _Row, clamp: Bounds) -> Routine:
     of_b, addend, to_top = load_fields(asm, header, PlaneHeader, "of_b", "addend", "shift")
     asm("rsb", to_top, to_top, 24)
     from_top = asm.constant("from_top_byte", 2**7)
-    with row.each_vector(asm) as (a, b):
+    is_long = row.period % (_UNROLLED * SUM_LANES) == 0 and row.runs * row.period >= _LONG_ROW
+    for a, b in row.vectors(asm, _UNROLLED if is_long else 1):
         asm("vmlas.s32", a, of_a, addend)
         asm("vmla.s32", a, b, of_b)
         asm("vqshl.s32", a, to_top, note="to the top byte, saturating")
         asm("vqdmulh.s32", a, a, from_top)
         clamp_bytes(asm, a, *clamp)
-    return asm.finish()
+    asm.stores_apart = True
+    return weave(asm.finish(is_in_order=True)) if is_long else asm.finish()
 
 
 class _Scaled(BinaryMicroKernel):
@@ -120,7 +128,7 @@ class _Scaled(BinaryMicroKernel):
         writers = [EpilogueWriter(asm, form, asm.arguments[0]) for _, form in self.terms]
         zero_points = [x.type.zero_point for x in (binary.a, binary.b)]
         centres = [asm.constant("zero_point", each) if each else None for each in zero_points]
-        with row.each_vector(asm) as (a, b):
+        for a, b in row.vectors(asm):
             for values, centre in zip((a, b), centres, strict=True):
                 if centre:
                     asm("vsub.i32", values, values, centre)

@@ -7,7 +7,7 @@ from aotc.asm.helium import HELIUM, LOAD_WORDS, LOADS, STORE_WORDS, STORES, VECT
 from aotc.kernels.windows import COPY_PARAMETERS, FILL_PARAMETERS, Cells, Mover, Sequence, Strips
 
 _MAX_UNROLLED_BYTES = 256
-_AMPLE_SCRATCH_BYTES = 2048
+_AMPLE_SCRATCH_BYTES = 1792
 _LOADS, _STORES = {1: "ldrb", **LOADS[1]}, {1: "strb", **STORES[1]}  # by their bytes
 
 

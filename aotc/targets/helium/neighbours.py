@@ -93,7 +93,7 @@ class _Writer:
     def write(self) -> Routine:
         asm, shape = self.asm, self.shape
         asm.move(self.behind, self.out)
-        asm.advance(self.out, shape.filters)
+        asm.advance(self.out, shape.filters)  # to the pixel's end, from which the loop counts back
         for each in self.scaled:
             asm("vmov.i32", each, 0)
         with (
@@ -110,7 +110,8 @@ class _Writer:
 
     def _tile(self) -> None:
         asm, results = self.asm, [vector(self.asm, "results") for _ in self.scaled]
-        steps = [*self._finishing(), lambda: asm("sub", self.behind, self.out, LR, "lsl #2")]
+        steps = self._finishing()
+        steps.append(lambda: asm("sub", self.behind, self.out, LR, "lsl #2", note="where this tile's outputs go"))
         count, spread = 2 * self.shape.vectors, len(steps) + 1
         # At even distances among the products, and clear of the end.
         due = [(2 * index + 1) * count // (2 * spread) for index in range(len(steps))]

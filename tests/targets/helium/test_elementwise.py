@@ -1,11 +1,13 @@
 """The kernels for two operands and for tables, in QEMU."""
 
+import numpy as np
+
 from aotc.ir import DType
 from aotc.kernels.catalogue import kernels_of
 from aotc.ops.binary import Add, Mul, Prelu, SquaredDifference, Sub
 from aotc.targets.helium import elementwise
 from tests.support.binary_layers import EVERY_REPETITION, binary_layer, column_layer, repetitions, table_layers
-from tests.support.graphs import layers
+from tests.support.graphs import Network, layers
 from tests.support.kernel_tester import check_kernels
 
 TARGET = "cortex-m55"
@@ -15,6 +17,16 @@ ADD, STAGED_ADD, MUL, PRELU, SQUARED_DIFFERENCE, LOOK_UP = kernels_of(elementwis
 def test_additions():
     graphs = layers(1, 30, [binary_layer], kinds=(Add, Sub))
     assert repetitions(check_kernels([ADD, STAGED_ADD], TARGET, graphs, 20)) == EVERY_REPETITION
+
+
+def test_long_additions_are_unrolled():
+    graphs = []
+    for seed, other in enumerate([(1, 2, 9, 16), (16,), (1, 2, 9, 1)]):
+        net = Network(np.random.default_rng(seed))
+        graphs.append(net.finish(net.add(net.input((1, 2, 9, 16)), net.input(other))))
+    kernels = check_kernels([ADD], TARGET, graphs)
+    assert len(kernels) == len(graphs)
+    assert not any(line.startswith("letp") for kernel in kernels for line, _ in kernel.micro.routine.lines())
 
 
 def test_products():

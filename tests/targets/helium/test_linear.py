@@ -15,7 +15,7 @@ from aotc.kernels.windows import InPlace, RowPairs, Sequence, Strips
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.linear import Conv2D
 from aotc.ops.tail import BiasAdd, Requantize
-from aotc.targets.helium import depthwise, gemm
+from aotc.targets.helium import depthwise, gemm, neighbours
 from aotc.targets.helium.row_sweep import RowWalk
 from tests.support.graphs import Network, branching_network, conv_layer, dense_layer, depthwise_layer, layers
 from tests.support.kernel_tester import check_kernels, job_of
@@ -92,6 +92,29 @@ def test_large_and_wide_layers():
         ),
     ]
     check_kernels([*GEMM, *DEPTHWISE], TARGET, graphs, len(graphs))
+
+
+def test_neighbours_share_their_vectors():
+    cases = [  # a shape, the filters, a kernel, a stride, and the tail
+        ((1, 14, 16, 16), 8, (3, 3), 1, {"activation": "relu", "rounding": Rounding.EVEN}),
+        ((1, 8, 12, 16), 132, (3, 3), 2, {"activation": "clamp", "rounding": Rounding.DOUBLE}),
+        ((1, 12, 11, 32), 12, (1, 2), 1, {"activation": "none", "rounding": Rounding.DOUBLE, "padding": "valid"}),
+    ]
+    graphs = []
+    for seed, (shape, filters, kernel, stride, tail) in enumerate(cases, 1):
+        choices = {"strides": (stride, stride), "dilations": (1, 1), "padding": "same", "gain": 1} | tail
+        graphs.append(one_layer(seed, shape, "conv", filters=filters, kernel=kernel, groups=1, **choices))
+    kernels = check_kernels(kernels_of(neighbours), TARGET, graphs)
+    assert {type(kernel.windows) for kernel in kernels} == {InPlace, Strips}
+    assert {kernel.micro.shape.filters for kernel in kernels} == {8, 12, 132}
+    assert {kernel.micro.shape.form.is_line for kernel in kernels} == {False, True}
+
+
+def test_short_tiles_of_busy_layers_are_unrolled():
+    plain = {"kernel": (1, 1), "strides": (1, 1), "padding": "valid", "groups": 1}
+    graphs = [one_layer(0, (1, 13, 13, 12), "conv", filters=filters, **plain) for filters in (24, 32)]
+    kernels = check_kernels([GEMM[0], GEMM[len(ONE_PIXEL)]], TARGET, graphs)
+    assert {kernel.micro.product.unrolled for kernel in kernels} == {2, 4}
 
 
 def constant_layer(weights, bias, multipliers, rounding=Rounding.DOUBLE, zero_point=0, fraction_bits=0):
