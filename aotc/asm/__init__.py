@@ -2,7 +2,18 @@
 
 from aotc.asm.function import Function, OutOfRegistersError
 from aotc.asm.instruction_set import CORE, SP, VECTOR, InstructionSet
-from aotc.asm.operands import Address, Label, Lane, Register, at, indexed, post_increment, register_list, writeback
+from aotc.asm.operands import (
+    Address,
+    Label,
+    Lane,
+    Register,
+    at,
+    indexed,
+    post_increment,
+    pre_increment,
+    register_list,
+    writeback,
+)
 from aotc.asm.routine import Routine
 from aotc.asm.tuning.microarchitecture import Microarchitecture
 
@@ -22,6 +33,7 @@ __all__ = [
     "at",
     "indexed",
     "post_increment",
+    "pre_increment",
     "register_list",
     "writeback",
 ]

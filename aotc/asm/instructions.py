@@ -114,7 +114,7 @@ class Instruction:
         return opcode.size
 
     def _check_address(self, address: Address) -> None:
-        is_step = address.indexing is Indexing.POST_INCREMENT
+        is_step = address.indexing in (Indexing.POST_INCREMENT, Indexing.PRE_INCREMENT)
         reach = self.opcode.steps if is_step else self.opcode.offsets_from(address.base)
         if isinstance(address.offset, int) and address.offset and address.offset not in reach:
             raise UndeclaredError(f"{self.opcode.mnemonic} does not reach {address.offset} from {address.base.role}")

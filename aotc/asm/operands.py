@@ -44,6 +44,7 @@ class CallerSlot:
 class Indexing(Enum):
     OFFSET = auto()
     POST_INCREMENT = auto()  # the access is at the base, which then gains the offset
+    PRE_INCREMENT = auto()  # the base gains the offset, and the access is there
     WRITEBACK = auto()  # the base moves past a list of registers
 
 
@@ -70,6 +71,10 @@ def indexed(base: Register, index: Register, shift: str, misaligned: float = 0) 
 
 def post_increment(base: Register, offset: int, misaligned: float = 0) -> Address:
     return Address(base, offset, Indexing.POST_INCREMENT, misaligned)
+
+
+def pre_increment(base: Register, offset: int) -> Address:
+    return Address(base, offset, Indexing.PRE_INCREMENT)
 
 
 def writeback(base: Register) -> Address:

@@ -48,6 +48,8 @@ class Thumb(InstructionSet):
 
     def spell_address(self, address: Address) -> str:
         base, offset = address.base.physical, address.offset
+        if address.indexing is Indexing.PRE_INCREMENT:
+            return f"[{base}, #{offset}]!"
         if address.indexing is not Indexing.OFFSET:
             return f"{base}!" if address.indexing is Indexing.WRITEBACK else f"[{base}], #{offset}"
         if isinstance(offset, Register):

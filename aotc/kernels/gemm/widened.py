@@ -5,7 +5,7 @@ a column is widened once for all of them.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -24,7 +24,8 @@ ENTRY_BYTES = 8  # in a list of rows: a pointer, then 1 if the offset applies to
 _PARAMETERS = ("const void *constants", "const void *patch", "int8_t *out0", "int8_t *out1", "int count", "int step")
 _HERE = Path(__file__).parent
 _CHUNK_BYTES = 1024  # the most scratch for a chunk's further patches
-_NEGLIGIBLE = 0.015  # as a share of a chunk's work, for what it takes to start one
+_MANY_COLUMNS = 6
+_NEGLIGIBLE = 0.008  # as a share of a chunk's work, for what it takes to start one
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Columns:
     pixels: int  # whose values are interleaved by the word
     in_step: int  # from one column to the next
     out_step: int
+    are_many: bool = False  # in a call, so that it pays to find the rows only once
 
 
 @dataclass(frozen=True)
@@ -124,6 +126,9 @@ class Widened(Windows):
         pairs_rows = pixels == 2 and g.out_width % 2 == 1
         self.lead, self.row_multiple = int(pairs_rows), 1 + pairs_rows
         self.chunk = self._chunk(g.out_width if pairs_rows else g.out_width // pixels)
+        self.columns = replace(self.columns, are_many=self.chunk * self.pixel_columns >= _MANY_COLUMNS)
+        # From the first pixel's outputs to the second's, if those are always in one row.
+        self.out_distance = (pixels == 2 and not pairs_rows) * g.out_width // 2 * slide.out_pixel_bytes
         self.lists = (self.chunk - 1) * self.patch_step + g.kernel_width * self.column_bytes
         self.scratch_bytes = self.lists + self.columns.is_listed * self.row_multiple * g.kernel_height * ENTRY_BYTES
 

@@ -14,7 +14,15 @@ from aotc.kernels.packing import pad_to_multiple
 from aotc.kernels.requantize.rungs import Rung
 from aotc.targets.armv7em.gemm_products import FILTERS, Block, Packing
 from aotc.targets.armv7em.linear import as_words, starting_sums
-from aotc.targets.armv7em.requantize import Epilogue, cheapest_epilogue, level_epilogue, shared_epilogue, wide_epilogue
+from aotc.targets.armv7em.requantize import (
+    Epilogue,
+    cheapest_epilogue,
+    level_epilogue,
+    shared_epilogue,
+    shared_level_epilogue,
+    wide_epilogue,
+    with_immediate_shift,
+)
 
 _REQUANTIZED = "The sums are requantized."
 _SLIMMEST = 2  # so many filters of 16 bits take no more flash than a tile of bytes
@@ -47,10 +55,11 @@ class Filters:
     @cached_property
     def levelled(self) -> "Filters":
         """With the shift of the epilogue in the code, if that can be exact."""
-        old = self.epilogue
-        new = old.shape.rung is Rung.LINE and level_epilogue(
-            required(self.layer.staircase, _REQUANTIZED), old.scale_bits
-        )
+        old, stairs = self.epilogue, required(self.layer.staircase, _REQUANTIZED)
+        if self.shares_epilogue:
+            new = shared_level_epilogue(stairs, old.scale_bits) or with_immediate_shift(old)
+        else:
+            new = level_epilogue(stairs, old.scale_bits) if old.shape.rung is Rung.LINE else None
         return replace(self, epilogue=replace(new, signs=old.signs)) if new else self
 
     def words(self, filters: Array, matrix: Array, block: Block, blocks: int) -> Array:

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from aotc.asm import Routine
-from aotc.asm.armv7em import ARMV7EM
+from aotc.asm.armv7em import ARMV7EM, REACH
 from aotc.ir import Array
 from aotc.kernels.contract import Job, require, required
 from aotc.kernels.gemm.tiles import GemmTile
@@ -70,8 +70,9 @@ class DspGemm(DspProduct):
         all_tiles = job.runs * g.out_height * g.out_width * g.out_channels / FILTERS / tile.pixels
         code_bytes = min(blocks, unrolled_blocks(block)) * block_code_bytes(block) + _EPILOGUE_BYTES
         is_busy, rounds = _BYTES_FOR_A_TILE * all_tiles >= code_bytes, self.rounds_of(block)
+        is_unrolled = is_busy and blocks <= unrolled_blocks(block)
         if is_busy:
-            self.arrangement = filters = filters.levelled
+            self.arrangement = filters = filters if filters.shares_epilogue else filters.levelled
             rounds = rounds or Rounds.cheapest(block, blocks)
         self.shape = Multiply(
             block=block if filters.tiles else None,
@@ -79,8 +80,9 @@ class DspGemm(DspProduct):
             epilogue=filters.epilogue.shape,
             shares_epilogue=filters.shares_epilogue,
             last_filters=filters.last_filters,
-            blocks=blocks if is_busy and blocks <= unrolled_blocks(block) else None,
+            blocks=blocks if is_unrolled else None,
             out_skip=(g.out_channels - self.filters) * self.stairs.dtype.size,
+            out_distance=windows.out_distance if is_unrolled and windows.out_distance < REACH else 0,
             rounds=rounds,
         )
         # Its last blocks may read past the patch, where their weights are zero.

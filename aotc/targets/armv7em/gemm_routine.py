@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
-from aotc.asm import Function, Label, Register, Routine, post_increment
+from aotc.asm import Function, Label, Register, Routine, at, post_increment
 from aotc.asm.armv7em import ARMV7EM
 from aotc.asm.thumb import PC
 from aotc.kernels.code import Struct, load_fields
@@ -36,6 +36,7 @@ class Rounds(NamedTuple):
 
     ahead: int  # blocks before it
     blocks: int  # in each round
+    are_two: bool = False  # so that the flags can count them
 
     @classmethod
     def cheapest(cls, block: Block, blocks: int) -> "Rounds | None":
@@ -45,7 +46,8 @@ class Rounds(NamedTuple):
             cls(blocks % each, each) for each in range(1, min(most, blocks) + 1) if blocks % each + each <= most + 1
         ]
         best = min(ways, key=lambda each: (blocks // each.blocks, not each.ahead, sum(each)))
-        return best if blocks // best.blocks <= -(-blocks // most) + 1 else None
+        rounds = blocks // best.blocks
+        return best._replace(are_two=rounds == 2) if rounds <= -(-blocks // most) + 1 else None
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ class Multiply:
     slim: Block | None = None  # of a tile of one or two filters after those
     blocks: int | None = None  # all unrolled, or else None for a loop over any number
     out_skip: int = 0  # bytes of other groups' outputs
+    out_distance: int = 0  # from the first pixel's outputs to the second's, if one pointer serves both
     is_in_place: bool = False  # there is one patch, which is the input itself
     overlap: int = 0  # if any, one more block follows the loop, and starts so many bytes early
     rounds: Rounds | None = None  # without them, the loop suits any number of blocks by a jump into its first round
@@ -66,6 +69,20 @@ class Multiply:
     @property
     def any_block(self) -> Block:
         return next(filter(None, (self.block, self.slim)))
+
+    @property
+    def out_pointers(self) -> int:
+        return 1 if self.out_distance else self.any_block.pixels
+
+    @property
+    def keeps_patch(self) -> bool:
+        """Whether its pointer never moves, and the epilogue can spare its register."""
+        return bool(self.blocks and self.out_pointers == 1)
+
+    @property
+    def needs_patch_end(self) -> bool:
+        counts_rounds = not (self.rounds and self.rounds.are_two)
+        return not self.blocks and bool(counts_rounds or self.slim or self.any_block.has_offsets)
 
     def slim_blocks(self, blocks: int) -> int:
         """Its loop makes whole rounds, so it reads beyond the patch, where its weights are zero."""
@@ -92,9 +109,9 @@ class _Writer:
         self.asm = asm = Function(ARMV7EM, name, (InPlace if shape.is_in_place else Widened).PARAMETERS, summary)
         asm.stores_apart = True
         self.weights, self.patch, *outs = asm.arguments
-        asm.save(*outs[: block.pixels])
+        asm.save(*outs[: shape.out_pointers])
         asm.release(*outs)
-        self.outs = [asm.slot(each.role) for each in outs[: block.pixels]]
+        self.outs = [asm.slot(each.role) for each in outs[: shape.out_pointers]]
         self.shared_epilogue = [asm.slot(name) for name in ("multiplier", "control") * shape.shares_epilogue]
 
     def write(self) -> Routine:
@@ -120,7 +137,7 @@ class _Writer:
                 asm.store(constant, slot)
             asm("add", end, self.weights)
             asm.store(end, asm.slot("tiles_end"))
-            if not shape.blocks:
+            if shape.needs_patch_end:
                 if shape.slim or shape.any_block.has_offsets:
                     asm.save(blocks)
                 asm("add", end := asm.reuse(end, "patch_end"), self.patch, blocks, self._to_patch_bytes)
@@ -130,15 +147,18 @@ class _Writer:
 
     def _one_patch(self) -> None:
         asm, shape = self.asm, self.shape
-        asm.store(self.patch, asm.slot("patch"))
+        if shape.any_block.has_offsets or not shape.keeps_patch:
+            asm.save(self.patch)
         if shape.any_block.has_offsets:
             self._sum_patch(shape.any_block)
-        asm.release(self.patch)
+            asm.restore(*[self.patch] * shape.keeps_patch)
+        asm.release(*[self.patch] * (not shape.keeps_patch))
         if shape.block:
             self._tiles(shape.block)
         if shape.slim:
             self._slim_tile(shape.slim)
-        self.patch = asm.take("patch", among=[self.patch.physical])
+        if not shape.keeps_patch:
+            asm.take("patch", among=[self.patch.physical])
 
     def _sum_patch(self, block: Block) -> None:
         """All that the blocks read, for each pixel. Spoils the pointer."""
@@ -189,14 +209,14 @@ class _Writer:
 
     def _accumulation(self, block: Block, restores: bool = True) -> Accumulation:
         asm = self.asm
-        patch = asm.take("patch", among=[self.patch.physical])
-        if restores:
-            asm.restore(patch)  # first, since a load that follows that of its address has to wait
+        if not self.shape.keeps_patch:
+            asm.take("patch", among=[self.patch.physical])
+            asm.restore(*[self.patch] * restores)  # first, since a load that follows that of its address has to wait
         sums = block.take_sums(asm)
         load_words(asm, [total for each in sums for total in each[-block.bias_words :]], self.weights)
         if block.has_offsets:
             self._add_offsets(block, sums)
-        return Accumulation(asm, block, sums, self.weights, patch)
+        return Accumulation(asm, block, sums, self.weights, self.patch)
 
     def _add_offsets(self, block: Block, sums: list[list[Register]]) -> None:
         """Gives each pixel its own starting sums, from the biases in the last one's."""
@@ -258,29 +278,51 @@ class _Writer:
     def _round(self, accumulation: Accumulation, blocks: int) -> None:
         for index in range(blocks):
             accumulation.emit(index, load="ldr.n")
+        self._pass(accumulation, blocks)
+
+    def _pass(self, accumulation: Accumulation, blocks: int) -> None:
         self.asm("adds", self.weights, blocks * accumulation.block.weight_bytes)
         self.asm("adds", accumulation.patch, blocks * accumulation.block.patch_bytes)
 
     def _looped(self, accumulation: Accumulation) -> None:
         asm = self.asm
+        passed = 0
         if self.shape.rounds:
-            self._whole_rounds(accumulation, self.shape.rounds)
+            passed = self._whole_rounds(accumulation, self.shape.rounds)
         else:
             self._entered_rounds(accumulation)
         if self.shape.overlap:
             asm("subs", accumulation.patch, self.shape.overlap)
             self._round(accumulation, 1)
-        asm.advance(self.weights, self._epilogue_bytes(accumulation.block))
+        asm.advance(self.weights, passed + self._epilogue_bytes(accumulation.block))
 
-    def _whole_rounds(self, accumulation: Accumulation, rounds: Rounds) -> None:
+    def _whole_rounds(self, accumulation: Accumulation, rounds: Rounds) -> int:
+        """Returns the bytes of weights that the pointer has yet to pass."""
         asm = self.asm
         if rounds.ahead:
             asm("adds", self.weights, self._first_blocks(accumulation, rounds.ahead))
             asm("adds", accumulation.patch, rounds.ahead * accumulation.block.patch_bytes)
         else:
             self._pass_biases(accumulation)
+        if rounds.are_two:
+            self._two_rounds(accumulation, rounds.blocks)
+            return rounds.blocks * accumulation.block.weight_bytes
         with asm.until(accumulation.patch, asm.slot("patch_end"), "rounds"):
             self._round(accumulation, rounds.blocks)
+        return 0
+
+    def _two_rounds(self, accumulation: Accumulation, blocks: int) -> None:
+        """The flags come from the step of a pointer, so they say "equal" only once the first round has set them so."""
+        asm, done = self.asm, self.asm.label()
+        with asm.loop(2) as top:
+            for index in range(blocks):
+                accumulation.emit(index, load="ldr.n")
+            asm("beq", done)
+            with asm.running(0.5):
+                self._pass(accumulation, blocks)
+                asm("cmp", self.patch, self.patch)
+            asm("b", top)
+        asm.place(done)
 
     def _entered_rounds(self, accumulation: Accumulation) -> None:
         asm = self.asm
@@ -314,7 +356,7 @@ class _Writer:
         Given a label, it leaves the flags to say whether this tile is the last, and goes there if that ends early.
         """
         asm, shape, block, sums = self.asm, self.shape, accumulation.block, accumulation.sums
-        asm.release(accumulation.patch)
+        asm.release(*[self.patch] * (not shape.keeps_patch))
         if block.packing is Packing.MERGED:
             for even, odd in zip(sums[0] + sums[2], sums[1] + sums[3], strict=True):
                 asm("sub", odd, odd, even)
@@ -322,7 +364,7 @@ class _Writer:
         batches = ((0, 1), (2, 3)) if sum(words[:2]) < 4 else ((0,), (1, 2), (3,))
         if done and shape.last_filters - 1 in batches[0]:
             self._compare_with_end()  # while a register is free
-        outs, shared = asm.take_many("out", block.pixels), asm.take_many("constant", len(self.shared_epilogue))
+        outs, shared = asm.take_many("out", shape.out_pointers), asm.take_many("constant", len(self.shared_epilogue))
         for register, slot in zip(outs + shared, self.outs + self.shared_epilogue, strict=True):
             asm("ldr", register, slot)
         for batch in batches if done else (range(block.filters),):
@@ -353,9 +395,11 @@ class _Writer:
     ) -> None:
         epilogue, (multiplier, control) = self.shape.epilogue, constants
         scale_bits, high = int(block.packing.scale_bits(FILTERS)[filter]), sums[1] if block.is_wide else None
-        for total, out in zip(sums, outs, strict=False):
+        size, distance = epilogue.dtype.size, self.shape.out_distance
+        places = [post_increment(out, size) for out in outs] + [at(outs[0], distance - size)] * bool(distance)
+        for total, place in zip(sums, places, strict=False):
             epilogue.requantize(self.asm, total, multiplier, control, scale_bits, high)
-            self.asm(epilogue.store, total, post_increment(out, epilogue.dtype.size))
+            self.asm(epilogue.store, total, place)
 
     def _keep(self, outs: list[Register]) -> None:
         for out, slot in zip(outs, self.outs, strict=True):
@@ -370,10 +414,10 @@ class _Writer:
             asm.advance(value, shape.out_skip)
             asm("str", value, slot)
         asm("ldr", self.weights, asm.slot("first_tile"))
-        asm.restore(self.patch)
+        asm.restore(*[self.patch] * (not shape.keeps_patch))
         asm("ldr", count, count_slot)
         asm("ldr", step, step_slot)
-        if not shape.blocks:
+        if shape.needs_patch_end:
             asm("ldr", value, asm.slot("patch_end"))
             asm("add", value, step)
             asm("str", value, asm.slot("patch_end"))

@@ -18,7 +18,9 @@ from aotc.ops.fixed_point import Rounding
 _SHIFT_BITS = 8  # a shift by a register reads this much of it
 _LARGEST_SUM = 2**30 - 1  # which is doubled, so that `smmulr` rounds where TFLite does
 _MOST_LEFT_SHIFT = 8
-_USUAL_SHIFT = 5  # suits most layers, which can then share their code
+# These suit most layers, which can then share their code. One scale for all channels needs fewer bits.
+_USUAL_SHIFT, _USUAL_SHARED_SHIFT = 5, 1
+_LARGEST_IMMEDIATE_SHIFT = 21  # which leaves room for a byte's zero point above it
 _TWO_ROUNDINGS = {
     Rung.TWICE_AWAY: Datapath(left_shift=LeftShift.NONE, least_shift=1, largest_sum=_LARGEST_SUM, has_zero_points=True),
     Rung.DOUBLE: Datapath(largest_sum=_LARGEST_SUM),
@@ -32,7 +34,7 @@ class Form:
     rung: Rung
     dtype: DType
     is_rectified: bool  # it saturates at 0, not at the type's least value
-    shift: int = 0  # of a fixed line, which the saturation makes, together with that of the `scale_bits`
+    shift: int = 0  # that the saturation makes, if all channels share it. A fixed line adds its `scale_bits`.
     left_shift: int = 0  # of the sum before a reduced product, whose multiplier is under a quarter
 
     @classmethod
@@ -86,6 +88,12 @@ class Form:
         else:
             if scale_bits != 1:
                 asm("asr" if scale_bits else "lsl", total, total, abs(scale_bits - 1), note="twice the sum")
+            if self.shift:
+                with asm.scope():
+                    asm("smmlar", rounded := asm.take("rounded"), total, multiplier, control)
+                    asm("add", total, rounded, total, "asr #31", note="ties go away from zero")
+                self._saturate(asm, total, self.shift)
+                return
             asm("smmulr", total, total, multiplier)
             asm("add", total, total, total, "asr #31", note="ties go away from zero")
         asm("asr", total, total, control)
@@ -147,13 +155,35 @@ def fixed_epilogue(stairs: Staircase, most_bits: int, low_halves: Array) -> Epil
     return _of_lines(Form.of(Rung.FIXED_LINE, stairs, int(lines.shift[0])), lines) if lines else None
 
 
-def level_epilogue(stairs: Staircase, scale_bits: Array) -> Epilogue | None:
+def level_epilogue(stairs: Staircase, scale_bits: Array, usual_shift: int = _USUAL_SHIFT) -> Epilogue | None:
     """One whose shift is an immediate, for sums whose scale is given. See `level_lines`."""
     greatest = -1 - int(stairs.exponent[~stairs.is_constant].max(initial=-31))
-    for shift in sorted({min(greatest, _USUAL_SHIFT), greatest}):
+    for shift in sorted({min(greatest, usual_shift), greatest}):
         if shift >= 0 and (lines := level_lines(stairs, scale_bits, shift)):
             return _of_lines(Form.of(Rung.FIXED_LINE, stairs, shift), lines)
     return None
+
+
+def shared_level_epilogue(stairs: Staircase, scale_bits: Array) -> Epilogue | None:
+    """The same for a staircase that `is_per_tensor`, with one set of constants for every pair of channels."""
+    ends = np.full(2, stairs.least_sum.min()), np.full(2, stairs.greatest_sum.max())
+    pair = replace(
+        stairs, mantissa=stairs.mantissa[:2], exponent=stairs.exponent[:2], least_sum=ends[0], greatest_sum=ends[1]
+    )
+    if not (found := level_epilogue(pair, scale_bits[:2], _USUAL_SHARED_SHIFT)):
+        return None
+    columns = (np.resize(each, len(scale_bits)) for each in (found.offsets, found.multipliers, found.controls))
+    return Epilogue(found.shape, scale_bits, *columns)
+
+
+def with_immediate_shift(shared: Epilogue) -> Epilogue | None:
+    """A shared one that rounds twice, in two instructions fewer and one register more."""
+    twice_zero_point, less_one = divmod(int(shared.controls[0]), 256)
+    form = shared.shape
+    if form.rung is not Rung.TWICE_AWAY or form.dtype.size > 1 or less_one >= _LARGEST_IMMEDIATE_SHIFT:
+        return None
+    controls = np.full_like(shared.controls, twice_zero_point << less_one)
+    return replace(shared, shape=replace(form, shift=less_one + 1), controls=controls)
 
 
 def _of_lines(shape: Form, lines: Lines) -> Epilogue:

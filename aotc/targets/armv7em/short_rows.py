@@ -10,7 +10,7 @@ from aotc.asm import Function, Register, Routine, at
 from aotc.asm.armv7em import ARMV7EM
 from aotc.kernels.windows import RowList
 from aotc.targets.armv7em.loads import load_words
-from aotc.targets.armv7em.sliding import SIZE, Sliding
+from aotc.targets.armv7em.sliding import SIZE, Sliding, in_both_halves
 from aotc.targets.armv7em.straight import Straight, Value
 
 WIDEST = 6  # outputs
@@ -96,9 +96,7 @@ class _Channel:
         return Value("value", ("ldrsb", at(self.rows[y], column * self.row.pixel_bytes + self.channel)))
 
     def _padding(self) -> Value:
-        """In both halves."""
-        value = self.row.padding
-        return self.code.compute("padding", "mvn" if value < 0 else "mov", f"#{max(value, ~value) * 0x10001:#010x}")
+        return self.code.compute("padding", *in_both_halves(self.row.padding))
 
     def _upper(self, columns: list[int], pair: Value) -> None:
         for tap, x in (each for column in columns for each in self.row.windows(column).items()):

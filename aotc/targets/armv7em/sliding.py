@@ -8,7 +8,7 @@ from functools import cache
 
 from aotc.asm import Address, Function, Register, Routine, at
 from aotc.asm.armv7em import ARMV7EM
-from aotc.asm.thumb import SUFFIXES
+from aotc.asm.thumb import LOW, SUFFIXES
 from aotc.kernels.requantize.rungs import Rung
 from aotc.kernels.windows import RowList
 from aotc.targets.armv7em.gemm_products import NIBBLE_BITS, extend_nibbles
@@ -24,6 +24,11 @@ _COLUMN_CYCLES = 400  # what the code of a column must save in an inference
 def scale_bits(has_nibbles: bool) -> int:
     """Of the weights, unless the method is the fixed one. Double rounding wants the sums doubled."""
     return NIBBLE_BITS if has_nibbles else 1
+
+
+def in_both_halves(byte: int) -> tuple[str, str]:
+    """The one instruction that makes it so, and its immediate."""
+    return "mvn" if byte < 0 else "mov", f"#{max(byte, ~byte) * 0x10001:#010x}"
 
 
 @dataclass(frozen=True)
@@ -102,13 +107,15 @@ class _Writer:
         self.weights, self.weights_end = asm.slot(weights.role), asm.slot("weights_end")
         channel_bytes = 4 * (shape.tap_words + len(self.constants))
         asm.add_constant(end := asm.reuse(unused, "weights_end"), weights, self.channels * channel_bytes)
-        asm.spill(weights, end)
-        self.rows = [asm.take("upper"), asm.take("middle"), asm.reuse(rows, "lower")]
+        asm.spill(end)
+        self.rows = [asm.take("upper", among=LOW), asm.take("middle", among=LOW), asm.reuse(rows, "lower")]
         load_words(asm, self.rows, rows)
         high = ("r8", "r9", "r10", "r11", "r12")
         self.upper_taps = asm.take_many("upper_taps", SIZE, among=high)
         self.lower_taps = asm.take_many("lower_taps", 2, among=high)
         self.partial = asm.take_many("partial", 2, among=("r7", "lr"))  # of windows with one column, and with two
+        self.constants_register = weights.physical  # which points to them as each channel starts
+        asm.release(weights)
         self.last_stored: Register | None = None
         self.row_position = self.out_position = 0  # the columns at which the pointers stand
 
@@ -116,7 +123,7 @@ class _Writer:
         asm, shape = self.asm, self.shape
         looped, period = shape.looped, shape.period
         with asm.loop(self.channels) as next_channel:
-            self._load_channel()
+            self._load_channel(asm.take("weights", among=[self.constants_register]))
             for column in shape.columns:
                 if column not in looped:
                     self._column(column)
@@ -125,18 +132,17 @@ class _Writer:
             for row in self.rows:
                 asm.advance(row, self.size - self.row_position * shape.pixel_bytes)
             asm.advance(self.out, self.size - self.out_position * shape.pixel_bytes)
-            asm("ldr", weights := asm.take("weights"), self.weights)
+            asm("ldr", weights := asm.take("weights", among=[self.constants_register]), self.weights)
             asm.branch_unless_at(weights, self.weights_end, next_channel)
         return asm.finish()
 
-    def _load_channel(self) -> None:
+    def _load_channel(self, weights: Register) -> None:
         asm = self.asm
         with asm.scope():
-            weights, spare = asm.take("weights"), [*asm.take_many("constant", 2), *self.partial]
+            spare = [*asm.take_many("constant", 2), *self.partial]
             passing = spare[: len(self.constants)]
             taps = [*self.upper_taps, self.lower_taps[0]]
             registers = [*taps[: self.shape.tap_words - 1], self.lower_taps[1], *passing]
-            asm("ldr", weights, self.weights)
             load_words(asm, registers, weights)
             for register, slot in zip(passing, self.constants, strict=True):
                 asm("str", register, slot)
@@ -144,6 +150,7 @@ class _Writer:
             asm("str", weights, self.weights)
             for index in (3, 1, 2, 0) * self.shape.has_nibbles:
                 extend_nibbles(asm, taps[0], index, taps[index])
+        asm.release(weights)
 
     def _loop(self, columns: range, period: int) -> None:
         asm, shape = self.asm, self.shape
@@ -187,7 +194,12 @@ class _Writer:
         """The upper two values as halves of a word, and the lower one."""
         asm, shape = self.asm, self.shape
         if not 0 <= column < shape.width:
-            padding = asm.constant("padding", (shape.padding & 0xFFFF) * 0x10001)
+            padding = asm.take("padding")
+            if self.size == 1:
+                mnemonic, operand = in_both_halves(shape.padding)
+                asm(mnemonic, padding, operand)
+            else:
+                asm.set(padding, (shape.padding & 0xFFFF) * 0x10001)
             return padding, padding
         upper, middle, lower = values = asm.take_many("value", SIZE)
         if middle == self.last_stored:  # the lower value is wanted last, so it can best wait for that store

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from aotc.asm import Address, Function, Register
-from aotc.asm.operands import Operand
+from aotc.asm.operands import Indexing, Operand
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,6 +14,11 @@ class Value:
 
     role: str
     load: tuple[str, Address] | None = None
+
+
+def _moves_its_pointer(value: Value) -> bool:
+    """Such a load should be the last of its run, since no other load overlaps it. It must be the pointer's last."""
+    return bool(value.load and value.load[1].indexing is not Indexing.OFFSET)
 
 
 class _Step(NamedTuple):
@@ -49,7 +54,7 @@ class Straight:
         last_use = {value: index for index, step in enumerate(self._steps) for value in step.values}
         runs = self._runs(registers, last_use)
         for index, step in enumerate(self._steps):
-            for value in runs.get(index, []):
+            for value in sorted(runs.get(index, []), key=_moves_its_pointer):
                 assert value.load
                 held[value] = asm.take(value.role)
                 asm(value.load[0], held[value], value.load[1])

@@ -11,7 +11,8 @@ from aotc.ir import Array, DType
 from aotc.kernels.gemm.widened import ENTRY_BYTES, WIDEN_PARAMETERS, Columns, Widener
 from aotc.targets.armv7em.loads import load_words, misaligned_share
 
-_ROUND_WORDS = 4
+_ROUND_WORDS, _WORDS_AT_ONCE = 8, 4
+_MOST_HELD_ROWS = 3  # each takes a register for its pointer, and one for its step
 _UNROLLED_LOADS = 11
 
 
@@ -30,6 +31,10 @@ class Layout:
         self.rounds = self.words // _ROUND_WORDS if self.words >= 2 * _ROUND_WORDS else 0  # of a loop over those
         groups, loads = columns.rows // self.group_rows, columns.rows * (self.words + self.loose_values)
         self.looped_groups = groups if groups > 1 and loads > _UNROLLED_LOADS else 0
+        is_straight = not self.looped_groups and not self.rounds
+        self.holds_rows = (
+            is_straight and columns.rows <= _MOST_HELD_ROWS and (columns.are_many or not columns.is_listed)
+        )
 
     def order(self) -> Array:
         columns, order = self.columns, []
@@ -50,21 +55,43 @@ class _Writer:
         name = f"aotc_widen_{shape.rows}x{shape.depth}"
         self.asm = Function(ARMV7EM, name, WIDEN_PARAMETERS, "Lays out columns of input as 16-bit values.")
         self.rows, self.offset, self.column, self.count = self.asm.arguments
+        self.held = list[Register]()  # pointers that go along the rows
         self.values = 0  # that have been stored beyond where the column's pointer stands
         self.passed = 0  # values by which that has moved
 
     def write(self) -> Routine:
         asm, shape, group = self.asm, self.shape, self.layout.group_rows
         looped = self.layout.looped_groups * group
+        steps = self._hold_rows() if self.layout.holds_rows else []
         with asm.counted(self.count, "columns"):
             if looped:
                 self._loop_over_groups()
             for first in range(0, shape.rows - looped, group):
                 self._group(range(first, min(first + group, shape.rows - looped)))
             asm.advance(self.rows, -looped * ENTRY_BYTES)
-            asm.advance(self.offset, shape.in_step)
+            for run, step in zip(self.held, steps, strict=False):
+                asm("add", run, step)
+            if not steps:
+                asm.advance(self.held[0] if self.held else self.offset, shape.in_step)
             asm.advance(self.column, shape.out_step - 2 * shape.pixels * self.passed)
         return asm.finish()
+
+    def _hold_rows(self) -> list[Register]:
+        """Returns the steps of listed rows, which are 0 for padding."""
+        asm, shape = self.asm, self.shape
+        if not shape.is_listed:
+            asm("add", self.rows, self.offset)
+            self.held, steps = [asm.reuse(self.rows, "run")], []
+        else:
+            self.held, steps = asm.take_many("run", shape.rows), asm.take_many("step", shape.rows)
+            load_words(asm, [each for entry in zip(self.held, steps, strict=True) for each in entry], self.rows)
+            asm.set(self.rows, shape.in_step)
+            for run, step in zip(self.held, steps, strict=True):
+                asm("mla", run, step, self.offset, run)
+                asm("mul", step, step, self.rows)
+            asm.release(self.rows)
+        asm.release(self.offset)
+        return steps
 
     def _loop_over_groups(self) -> None:
         asm, groups = self.asm, self.layout.looped_groups
@@ -82,7 +109,7 @@ class _Writer:
         asm, layout, size = self.asm, self.layout, self.shape.dtype.size
         words = layout.words - self.layout.rounds * _ROUND_WORDS
         with asm.scope():
-            runs = self._find(rows)
+            runs = self.held[rows.start : rows.stop] or self._find(rows)
             for run in runs:
                 if self.layout.rounds:
                     self._loop_over_words(run)
@@ -120,9 +147,9 @@ class _Writer:
 
     def _words(self, run: Register, count: int) -> None:
         asm, misaligned = self.asm, misaligned_share(self.shape.depth * self.shape.dtype.size)
-        for first in range(0, count, _ROUND_WORDS):
+        for first in range(0, count, _WORDS_AT_ONCE):
             with asm.scope():
-                words = asm.take_many("word", min(_ROUND_WORDS, count - first))
+                words = asm.take_many("word", min(_WORDS_AT_ONCE, count - first))
                 for index, word in enumerate(words, first):
                     asm("ldr", word, at(run, 4 * index, misaligned))
                 for word in words:

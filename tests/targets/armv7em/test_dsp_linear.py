@@ -10,7 +10,17 @@ from aotc.kernels.catalogue import kernels_of, name_of
 from aotc.kernels.contract import NotApplicableError
 from aotc.kernels.requantize.rungs import Rung
 from aotc.ops.fixed_point import Rounding
-from aotc.targets.armv7em import dense, depthwise, depthwise_3x3, depthwise_small, dot, gemm, pool, winograd
+from aotc.targets.armv7em import (
+    dense,
+    depthwise,
+    depthwise_3x3,
+    depthwise_small,
+    dot,
+    gemm,
+    large_dense,
+    pool,
+    winograd,
+)
 from aotc.targets.armv7em.gemm_products import Packing
 from aotc.targets.armv7em.widen import Layout
 from tests.support.graphs import Network, conv_layer, dense_layer, depthwise_layer, layers, pool_layer
@@ -161,14 +171,37 @@ def test_dense_layers_are_read_in_place():
     }
 
 
+def test_large_dense_layers_go_by_eight_filters():
+    rng, relu = np.random.default_rng(22), {"activation": "relu", "gain": 1, "rounding": Rounding.DOUBLE}
+    graphs = [
+        sized(rng, shape, Network.dense, filters=filters, per_channel=per_channel, **choices)
+        for shape, filters in (((128,), 64), ((2, 100), 88), ((44,), 192))
+        for per_channel in (False, True)
+        for choices in (relu, SIGNED)
+    ]
+    graphs += [sized(rng, (56,), Network.dense, filters=152, **SIGNED)]
+    kernels = check_kernels(kernels_of(large_dense), TARGET, graphs, cases_per_kernel=len(graphs))
+    shapes = [kernel.micro.shape for kernel in kernels]
+    assert {each.round_blocks for each in shapes} == {1, 5, 7, 8}
+    assert {(each.epilogue.rung, each.shares_epilogue) for each in shapes} >= {
+        (rung, shares) for rung in (Rung.FIXED_LINE, Rung.TWICE_AWAY) for shares in (False, True)
+    }
+    assert any(each.epilogue.shift for each in shapes if each.epilogue.rung is Rung.TWICE_AWAY)
+
+
 def test_thin_layers_on_large_images_are_unrolled():
     rng = np.random.default_rng(4)
     cases = [(1, (3, 3), 24), (3, (3, 3), 21), (8, (1, 1), 18), (13, (1, 1), 31), (32, (1, 1), 24)]
     choices = {"strides": (1, 1), "dilations": (1, 1), "padding": "same", "gain": 1, "rounding": Rounding.DOUBLE}
-    graphs = [sized(rng, (20, 23, c), kernel=kernel, filters=filters, **choices) for c, kernel, filters in cases]
+    graphs = [
+        sized(rng, (20, 22 + c % 2 * (c < 9), c), kernel=kernel, filters=filters, **choices)
+        for c, kernel, filters in cases
+    ]
     kernels = check_kernels(GEMMS, TARGET, graphs)
     unrolled = {(each.tile.pixels, bool(each.micro.shape.slim)) for each in kernels if each.micro.shape.blocks}
     assert len(unrolled) == 4
+    assert {bool(each.micro.shape.out_distance) for each in kernels if each.tile.pixels == 2} == {False, True}
+    assert any(Layout(each.windows.columns).holds_rows for each in kernels if each.windows.has_edges)
     assert any(kernel.windows.chunk > 1 for kernel in kernels)
 
 
@@ -180,6 +213,7 @@ def test_busy_layers_have_their_own_rounds_and_a_fixed_shift():
     graphs = [sized(rng, (18, 17, depth), filters=filters, **choices, **more) for depth, filters, more in cases]
     shapes = [each.micro.shape for each in check_kernels([*GEMMS, *OFFSET_GEMMS], TARGET, graphs)]
     fixed = [each for each in shapes if each.epilogue.rung is Rung.FIXED_LINE]
+    assert {each.rounds.are_two for each in fixed if each.rounds} == {False, True}
     assert {bool(each.rounds.ahead) for each in fixed if each.rounds} == {False, True}
     assert {each.block.packing for each in fixed} >= {Packing.MERGED, Packing.NIBBLES}
     assert any(each.slim for each in fixed) and any(each.last_filters < 4 for each in fixed)
@@ -187,7 +221,7 @@ def test_busy_layers_have_their_own_rounds_and_a_fixed_shift():
 
 def test_tall_and_deep_columns_are_looped():
     rng, choices = np.random.default_rng(11), {"filters": 5, "dilations": (1, 1), "padding": "same", **SIGNED}
-    cases = [(1, 1, (31, 1)), (1, 37, (5, 1)), (4, 35, (4, 2)), (5, 6, (9, 3)), (3, 3, (1, 5))]
+    cases = [(1, 1, (31, 1)), (1, 77, (5, 1)), (4, 67, (4, 2)), (5, 6, (9, 3)), (3, 3, (1, 5))]
     graphs = [sized(rng, (9, width, depth), kernel=kernel, **choices) for width, depth, kernel in cases]
     shapes = [Layout(kernel.windows.columns) for kernel in check_kernels(GEMMS, TARGET, graphs)]
     assert {(bool(each.looped_groups), bool(each.rounds)) for each in shapes} == {(0, 0), (1, 0), (1, 1)}
