@@ -73,7 +73,7 @@ class DspGemm(DspProduct):
         is_unrolled = is_busy and blocks <= unrolled_blocks(block)
         if is_busy:
             self.arrangement = filters = filters if filters.shares_epilogue else filters.levelled
-            rounds = rounds or Rounds.cheapest(block, blocks)
+            rounds = rounds or Rounds.cheapest(block, blocks, filters.epilogue.shape)
         self.shape = Multiply(
             block=block if filters.tiles else None,
             slim=Block(tile.pixels, Packing.HALFWORDS, filters.slim) if filters.slim else None,

@@ -9,6 +9,7 @@ from aotc.asm.armv7em import ARMV7EM
 from aotc.asm.thumb import PC
 from aotc.kernels.code import Struct, load_fields
 from aotc.kernels.gemm.widened import Widened
+from aotc.kernels.requantize.rungs import Rung
 from aotc.kernels.windows import InPlace
 from aotc.targets.armv7em.gemm_products import (
     FILTERS,
@@ -39,12 +40,11 @@ class Rounds(NamedTuple):
     are_two: bool = False  # so that the flags can count them
 
     @classmethod
-    def cheapest(cls, block: Block, blocks: int) -> "Rounds | None":
-        """With at most one block more of code than the loop for any number, and at most one more round."""
+    def cheapest(cls, block: Block, blocks: int, epilogue: Form) -> "Rounds | None":
+        """With no more code than the loop for any number, and at most one more round."""
         most = unrolled_blocks(block)
-        ways = [
-            cls(blocks % each, each) for each in range(1, min(most, blocks) + 1) if blocks % each + each <= most + 1
-        ]
+        room = most + (epilogue.rung is Rung.FIXED_LINE)  # which is shorter by about a block
+        ways = [cls(blocks % each, each) for each in range(1, min(most, blocks) + 1) if blocks % each + each <= room]
         best = min(ways, key=lambda each: (blocks // each.blocks, not each.ahead, sum(each)))
         rounds = blocks // best.blocks
         return best._replace(are_two=rounds == 2) if rounds <= -(-blocks // most) + 1 else None

@@ -1,5 +1,6 @@
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pytest
@@ -171,15 +172,20 @@ def test_dense_layers_are_read_in_place():
     }
 
 
+class TrainedNetwork(Network):
+    """Its weights are mostly small, so that long sums of them still fit 24 bits."""
+
+    def weights(self, shape, **choices):
+        data = np.clip(self.rng.normal(0, 35, shape).round(), -127, 127).astype(np.int8)
+        return replace(super().weights(shape, **choices), data=data)
+
+
 def test_large_dense_layers_go_by_eight_filters():
-    rng, relu = np.random.default_rng(22), {"activation": "relu", "gain": 1, "rounding": Rounding.DOUBLE}
-    graphs = [
-        sized(rng, shape, Network.dense, filters=filters, per_channel=per_channel, **choices)
-        for shape, filters in (((128,), 64), ((2, 100), 88), ((44,), 192))
-        for per_channel in (False, True)
-        for choices in (relu, SIGNED)
-    ]
-    graphs += [sized(rng, (56,), Network.dense, filters=152, **SIGNED)]
+    graphs, rng = [], np.random.default_rng(22)
+    for shape, filters in (((128,), 64), ((2, 100), 88), ((44,), 192), ((56,), 152)):
+        for per_channel, activation in product((False, True), ("relu", "none")):
+            net, choices = TrainedNetwork(rng), SIGNED | {"activation": activation, "per_channel": per_channel}
+            graphs.append(net.finish(net.dense(net.input((1, *shape)), filters=filters, **choices)))
     kernels = check_kernels(kernels_of(large_dense), TARGET, graphs, cases_per_kernel=len(graphs))
     shapes = [kernel.micro.shape for kernel in kernels]
     assert {each.round_blocks for each in shapes} == {1, 5, 7, 8}
