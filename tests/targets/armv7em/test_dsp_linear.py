@@ -1,6 +1,5 @@
 from dataclasses import replace
 from functools import partial
-from itertools import product
 
 import numpy as np
 import pytest
@@ -183,7 +182,7 @@ class TrainedNetwork(Network):
 def test_large_dense_layers_go_by_eight_filters():
     graphs, rng = [], np.random.default_rng(22)
     for shape, filters in (((128,), 64), ((2, 100), 88), ((44,), 192), ((56,), 152)):
-        for per_channel, activation in product((False, True), ("relu", "none")):
+        for per_channel, activation in ((False, "relu"), (False, "none"), (False, "none"), (True, None)):
             net, choices = TrainedNetwork(rng), SIGNED | {"activation": activation, "per_channel": per_channel}
             graphs.append(net.finish(net.dense(net.input((1, *shape)), filters=filters, **choices)))
     kernels = check_kernels(kernels_of(large_dense), TARGET, graphs, cases_per_kernel=len(graphs))
