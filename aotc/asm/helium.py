@@ -211,7 +211,8 @@ def hardware_loop(asm: Function, count: int | Register, masked_lanes: int = 0, t
             asm.set(counter, count)
             trips = -(-count // (masked_lanes or 1))
             count = counter
-        asm(f"dlstp.{128 // masked_lanes}" if masked_lanes else "dls", counter, count)
+        if masked_lanes or count != counter:  # a plain start only moves the count, so compilers leave it out too
+            asm(f"dlstp.{128 // masked_lanes}" if masked_lanes else "dls", counter, count)
         with asm.running(1 if trips else 1 / (masked_lanes or 1)), asm.loop(trips or count.role) as top:
             yield
             asm("letp" if masked_lanes else "le", counter, top)
