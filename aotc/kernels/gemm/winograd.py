@@ -116,8 +116,8 @@ class WinogradBlocks(Windows):
         transforms = self.tile.cycles(self.transform(self.records, True)) + 3 * self.tile.cycles(
             self.transform(self.records, False)
         )
-        block = self.tile.in_c(170) + transforms + micro.cycles(self.tile.pixels)
-        copying = self.edges * self.tile.in_c(200 + 3.5 * self.span)
+        block = self.tile.in_c(100) + transforms + micro.cycles(self.tile.pixels)
+        copying = self.edges * self.tile.in_c(200 + 2 * self.span)
         return -(-rows // 2) * (-(-self.geometry.out_width // _COLUMNS) * block + copying)
 
     def call(self, micro: WindowMicroKernel) -> Call:
@@ -130,4 +130,4 @@ class WinogradBlocks(Windows):
             record_bytes=self.records.pitch,
             padding=np.full(self.span, self.slide.padding, np.int8),
         )
-        return self.drive(Path(__file__).with_name("winograd.c.j2"), parameters, frame_bytes=128)
+        return self.drive(Path(__file__).with_name("winograd.c.j2"), parameters, frame_bytes=144)

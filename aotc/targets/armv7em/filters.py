@@ -11,13 +11,12 @@ from aotc.kernels.contract import Job, required
 from aotc.kernels.linear import LinearLayer, linear_layer
 from aotc.kernels.linear_tiles import WeightFormat, weight_format, weight_offsets
 from aotc.kernels.packing import pad_to_multiple
-from aotc.kernels.requantize.rungs import Rung
 from aotc.targets.armv7em.gemm_products import FILTERS, Block, Packing
 from aotc.targets.armv7em.linear import as_words, starting_sums
 from aotc.targets.armv7em.requantize import (
     Epilogue,
     cheapest_epilogue,
-    level_epilogue,
+    levelled,
     shared_epilogue,
     shared_level_epilogue,
     wide_epilogue,
@@ -56,11 +55,9 @@ class Filters:
     def levelled(self) -> "Filters":
         """With the shift of the epilogue in the code, if that can be exact."""
         old, stairs = self.epilogue, required(self.layer.staircase, _REQUANTIZED)
-        if self.shares_epilogue:
-            new = shared_level_epilogue(stairs, old.scale_bits) or with_immediate_shift(old)
-        else:
-            new = level_epilogue(stairs, old.scale_bits) if old.shape.rung is Rung.LINE else None
-        return replace(self, epilogue=replace(new, signs=old.signs)) if new else self
+        if not self.shares_epilogue:
+            return replace(self, epilogue=levelled(old, stairs))
+        return replace(self, epilogue=shared_level_epilogue(stairs, old.scale_bits) or with_immediate_shift(old) or old)
 
     def words(self, filters: Array, matrix: Array, block: Block, blocks: int) -> Array:
         """The tiles of some filters, whose weights are among `matrix[filter, value]`."""

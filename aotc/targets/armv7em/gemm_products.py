@@ -125,7 +125,6 @@ class Start(Enum):
 
     SUMS = auto()
     BIAS = auto()  # in the last pixel's alone
-    NOTHING = auto()
 
 
 def extend_nibbles(asm: Function, word: Register, index: int, into: Register) -> None:
@@ -192,10 +191,7 @@ class Accumulation:
             self.asm("smlald", *self.sums[filter], *values, taps)
             return
         for total, pair in zip(self.sums[filter], values, strict=True):
-            if start is Start.NOTHING:
-                self.asm("smuad", total, pair, taps)
-            else:
-                self.asm("smlad", total, pair, taps, self.sums[filter][-1] if start is Start.BIAS else total)
+            self.asm("smlad", total, pair, taps, self.sums[filter][-1] if start is Start.BIAS else total)
 
 
 @cache

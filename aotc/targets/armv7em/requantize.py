@@ -164,6 +164,12 @@ def level_epilogue(stairs: Staircase, scale_bits: Array, usual_shift: int = _USU
     return None
 
 
+def levelled(epilogue: Epilogue, stairs: Staircase) -> Epilogue:
+    """A `level_epilogue` in place of a line, if there is one."""
+    found = epilogue.shape.rung is Rung.LINE and level_epilogue(stairs, epilogue.scale_bits)
+    return replace(found, signs=epilogue.signs) if found else epilogue
+
+
 def shared_level_epilogue(stairs: Staircase, scale_bits: Array) -> Epilogue | None:
     """The same for a staircase that `is_per_tensor`, with one set of constants for every pair of channels."""
     ends = np.full(2, stairs.least_sum.min()), np.full(2, stairs.greatest_sum.max())

@@ -15,7 +15,7 @@ from aotc.kernels.packing import pad_to_multiple
 from aotc.ops.linear import Conv2D
 from aotc.targets.armv7em.gemm_products import FILTERS
 from aotc.targets.armv7em.linear import ALL_BUT_NIBBLES, DspLinear, as_words, starting_sums
-from aotc.targets.armv7em.requantize import cheapest_epilogue
+from aotc.targets.armv7em.requantize import cheapest_epilogue, levelled
 from aotc.targets.armv7em.winograd_transforms import BLOCK, Multiply, in_record_order, multiply, transform
 
 
@@ -26,7 +26,7 @@ class DspWinograd(DspLinear):
         require(self.geometry.channels >= 4, "The channels fill a word.")
         require(4 * max(windows.records.pitch, self.filters) <= REACH, "Offsets reach four records or outputs.")
         epilogue = cheapest_epilogue(self.stairs, np.full(self.filters, SCALE_BITS))
-        self.epilogue = required(epilogue, "A high-word formula gives the results.")
+        self.epilogue = levelled(required(epilogue, "A high-word formula gives the results."), self.stairs)
         self.shape = Multiply(windows.records, self.filters, self.epilogue.shape)
         self.extra_flash_bytes = self.shape.weight_bytes - self.layer.weights.size
 

@@ -9,7 +9,7 @@ from aotc.asm import Address, Function, Label, Register, Routine, at
 from aotc.asm.armv7em import ARMV7EM, REACH
 from aotc.ir import Array
 from aotc.kernels.gemm.winograd import ABREAST, POSITIONS, SCALE_BITS, TRANSFORM_PARAMETERS, Records, WinogradBlocks
-from aotc.targets.armv7em.gemm_products import FILTERS, Accumulation, Block, Packing, Start
+from aotc.targets.armv7em.gemm_products import FILTERS, Accumulation, Block, Packing
 from aotc.targets.armv7em.loads import load_words, misaligned_share
 from aotc.targets.armv7em.requantize import Form
 
@@ -134,9 +134,14 @@ class _Writer:
         asm, shape, done = self.asm, self.shape, self.asm.label()
         self._mark_end(self.weights_end, self.weights, shape.weight_bytes + _FILTER_BYTES * shape.filters)
         with asm.until(self.weights, self.weights_end, shape.tiles):
-            self._mark_end(self.end, self.record, POSITIONS * self.pitch)
-            with asm.until(self.record, self.end, POSITIONS), asm.scope():
-                self._position()
+            self._mark_end(self.end, self.record, (POSITIONS - (not shape.rounds)) * self.pitch)
+            with asm.loop(POSITIONS) as next_position:
+                with asm.scope():
+                    self._position()
+                if shape.rounds:
+                    asm.branch_unless_at(self.record, self.end, next_position)
+                else:
+                    asm("bne", next_position)
             asm.advance(self.record, -POSITIONS * self.pitch)
             self._finish(done)
         asm.place(done)
@@ -152,23 +157,38 @@ class _Writer:
         accumulation = Accumulation(asm, BLOCK, sums, self.weights, self.record)
         if shape.rounds:
             self._mark_end(self.round_end, self.record, shape.blocks * BLOCK.patch_bytes)
-        passed = self._blocks(accumulation, shape.blocks - shape.rounds * _ROUND_BLOCKS, Start.NOTHING)
+        passed = self._blocks(accumulation, shape.blocks - shape.rounds * _ROUND_BLOCKS, are_first=True)
         if shape.rounds:
             asm("add", self.record, self.record, passed)
             with asm.until(self.record, self.round_end, shape.rounds):
-                asm("add", self.record, self.record, self._blocks(accumulation, _ROUND_BLOCKS, Start.SUMS))
+                asm("add", self.record, self.record, self._blocks(accumulation, _ROUND_BLOCKS))
             passed = 0
         passed += self.pitch - self.sums_bytes - shape.blocks * BLOCK.patch_bytes
         for index, total in enumerate(total for each in sums for total in each):
             asm("str", total, at(self.record, passed + 4 * index))
         asm("add", self.record, self.record, passed + self.sums_bytes)
 
-    def _blocks(self, accumulation: Accumulation, count: int, start: Start) -> int:
+    def _blocks(self, accumulation: Accumulation, count: int, are_first: bool = False) -> int:
         """Returns the bytes of the record that they have read."""
         for index in range(count):
-            accumulation.emit(index, start=Start.SUMS if index else start)
+            if index or not are_first:
+                accumulation.emit(index)
+            else:
+                self._first_block(accumulation.sums)
         self.asm("add", self.weights, self.weights, count * BLOCK.weight_bytes)
         return count * BLOCK.patch_bytes
+
+    def _first_block(self, sums: list[list[Register]]) -> None:
+        """The sums' registers are still free, so all its loads are one run, with that for the loop's test."""
+        asm = self.asm
+        with asm.scope():
+            load_words(asm, values := asm.take_many("values", ABREAST), self.record)
+            load_words(asm, [totals[-1] for totals in sums], self.weights)
+            if not self.shape.rounds:
+                asm("cmp", self.record, asm.load("last", self.end))
+            for totals in sums:
+                for total, pair in zip(totals, values, strict=True):
+                    asm("smuad", total, pair, totals[-1])
 
     def _finish(self, done: Label) -> None:
         asm = self.asm

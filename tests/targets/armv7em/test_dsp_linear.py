@@ -92,7 +92,7 @@ def test_a_filter_is_negated_where_that_lets_it_merge():
     filters = [kernel.micro.arrangement for kernel in check_kernels(GEMMS, TARGET, graphs, cases_per_kernel=12)]
     negated = [each for each in filters if np.min(each.epilogue.signs) < 0]
     assert len(negated) > len(filters) / 2 and {each.packing for each in negated} == {Packing.MERGED}
-    assert rungs(each.epilogue.shape for each in negated) == {Rung.LINE, Rung.TWICE_AWAY}
+    assert rungs(each.epilogue.shape for each in negated) == {Rung.LINE, Rung.FIXED_LINE, Rung.TWICE_AWAY}
 
 
 @pytest.mark.parametrize(("dtype", "result"), [(DType.INT8, DType.INT16), (DType.INT16, DType.INT8)])
@@ -295,7 +295,7 @@ def test_winograd_equals_the_reference():
     graphs = [sized(rng, (5, 7, channels), filters=filters, **SIGNED, **PLAIN_3X3) for channels, filters in sizes]
     graphs += layers(9, 60, (conv_layer,), residual=False, groups=1, **PLAIN_3X3)
     kernels = check_kernels(kernels_of(winograd), TARGET, graphs, cases_per_kernel=16)
-    assert rungs(kernel.micro.epilogue.shape for kernel in kernels) == {Rung.LINE, Rung.TWICE_AWAY}
+    assert rungs(kernel.micro.epilogue.shape for kernel in kernels) >= {Rung.FIXED_LINE, Rung.TWICE_AWAY}
     assert {kernel.micro.shape.rounds > 0 for kernel in kernels} == {False, True}
     assert (
         len({each.windows.records.channels % 4 for each in kernels})
