@@ -7,7 +7,7 @@ class Rung(StrEnum):
     """Roughly from the cheapest. The high word of a product is its bits from 31 up."""
 
     # These fit their constants to the steps of the staircase, and so need one that `is_provable`.
-    FIXED_LINE = "fixed"  # a line with one shift for all channels: `lines.fixed_lines`
+    FIXED_LINE = "fixed"  # a line whose shift is in the code: `lines.fixed_lines` and `level_lines`
     LINE = "line"  # one rounding, by whatever addend makes it exact: `lines.fitted_lines`
     DIVISION = "divide"  # a quotient by the width of a step, in products of 32 bits: `division.find_division`
 
