@@ -56,7 +56,8 @@ def file_results(cases: Cases, stored: Array, given: Array, model: Graph) -> tup
 
 
 def _labels(cases: Cases) -> Sequence[int | None]:
-    return [None] * len(cases.sources) if cases.labels is None else cases.labels.tolist()
+    """Those of an array's cases are no file's."""
+    return cases.labels.tolist() if cases.sources and cases.labels is not None else [None] * len(cases.sources)
 
 
 def _peak(scores: Array, seconds_per_run: float) -> Peak:

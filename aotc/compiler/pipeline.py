@@ -195,9 +195,8 @@ def build(model: Model, options: Options, progress: Progress | None = None, *, i
     places = places_of(options, board)
     imported = import_fully(model, options, progress)
     early = _history([("import", imported.graph)], PASSES[:_REUSE], options)
-    settings = Settings(
-        options.name, target, options.weights_section, options.kernels_section, sample_rate(options), board, places
-    )
+    sections = options.weights_section, options.kernels_section
+    settings = Settings(options.name, target, *sections, sample_rate(options), board, places, unfolded=early[-1][1])
     digest = None if isinstance(model, Graph) else source_sha256(Path(model))
     histories: dict[Reuse, _History] = {}
 

@@ -22,7 +22,7 @@ from aotc.emit_c.schedule import REPEATS_CODE_BYTES, tabulate
 from aotc.emit_c.shared import Builds
 from aotc.emit_c.signature import Memory, Signature
 from aotc.emit_c.text import GENERATED_MARK, Draft, comment
-from aotc.ir import Array, row_count
+from aotc.ir import Array, Graph, row_count
 from aotc.kernels.code import Definition, c_type, naked_function, templates_in
 from aotc.kernels.literals import literal
 from aotc.kernels.rows import row_bytes
@@ -48,6 +48,7 @@ class Settings:
     sample_rate: int | None = None
     board: Board | None = None
     places: Places = field(default_factory=Places)
+    unfolded: Graph | None = None  # the model before its images were reshaped for speed, which hides their layouts
 
 
 class Emitter:
@@ -58,7 +59,7 @@ class Emitter:
         self._writer = writer = LayerWriter(program)
         self.layers = writer.layers
         graph, streamed = program.graph, program.lowered.streamed_input
-        self._inputs, self._outputs = input_ports(graph), output_ports(graph)
+        self._inputs, self._outputs = (ports(settings.unfolded or graph) for ports in (input_ports, output_ports))
         self._context: dict[str, Any] = {
             "input_addresses": [] if streamed else [writer.addresses.start(tensor, "") for tensor in graph.inputs],
             "output_addresses": [
