@@ -21,7 +21,7 @@ from aotc.targets.armv7em.widen import WIDENER
 
 # Code of its own saves a layer some 20 cycles on each tile of outputs. That is worth so many bytes.
 _BYTES_FOR_A_TILE = 5
-_EPILOGUE_BYTES = 200
+_EPILOGUE_BYTES, _CACHE_BYTES = 200, 1000
 
 
 class DspProduct(DspLinear):
@@ -71,6 +71,7 @@ class DspGemm(DspProduct):
         code_bytes = min(blocks, unrolled_blocks(block)) * block_code_bytes(block) + _EPILOGUE_BYTES
         is_busy, rounds = _BYTES_FOR_A_TILE * all_tiles >= code_bytes, self.rounds_of(block)
         is_unrolled = is_busy and blocks <= unrolled_blocks(block)
+        is_very_busy, is_short = all_tiles >= 2 * code_bytes, is_unrolled and 2 * code_bytes <= _CACHE_BYTES
         if is_busy:
             self.arrangement = filters = filters if filters.shares_epilogue else filters.levelled
             rounds = rounds or Rounds.cheapest(block, blocks, filters.epilogue.shape)
@@ -81,6 +82,7 @@ class DspGemm(DspProduct):
             shares_epilogue=filters.shares_epilogue,
             last_filters=filters.last_filters,
             blocks=blocks if is_unrolled else None,
+            pairs_tiles=is_very_busy and is_short and filters.tiled % (2 * FILTERS) == 0,
             out_skip=(g.out_channels - self.filters) * self.stairs.dtype.size,
             out_distance=windows.out_distance if is_unrolled and windows.out_distance < REACH else 0,
             rounds=rounds,

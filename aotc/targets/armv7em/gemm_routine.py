@@ -1,5 +1,6 @@
 """The micro-kernel of a matrix product: widened patches meet every filter, and come out requantized."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -60,6 +61,7 @@ class Multiply:
     last_filters: int  # that are wanted of the last tile of four
     slim: Block | None = None  # of a tile of one or two filters after those
     blocks: int | None = None  # all unrolled, or else None for a loop over any number
+    pairs_tiles: bool = False  # whether a round of the loop over tiles has two, which are unrolled
     out_skip: int = 0  # bytes of other groups' outputs
     out_distance: int = 0  # from the first pixel's outputs to the second's, if one pointer serves both
     is_in_place: bool = False  # there is one patch, which is the input itself
@@ -93,7 +95,7 @@ class Multiply:
         unrolled = unrolled_blocks(self.any_block)
         rounds = blocks // self.rounds.blocks if self.rounds else -(-blocks // unrolled)
         counts = {"rounds": rounds, "filled": blocks / rounds / unrolled, "slim_rounds": -(-blocks // _SLIM_ROUND)}
-        return counts | {"tiles": tiles, "blocks": blocks}
+        return counts | {"tiles": tiles // (1 + self.pairs_tiles), "blocks": blocks}
 
 
 @cache
@@ -233,6 +235,10 @@ class _Writer:
     def _tiles(self, block: Block) -> None:
         asm, done = self.asm, self.asm.label()
         with asm.loop("tiles") as next_tile:
+            if self.shape.pairs_tiles:
+                with asm.scope():
+                    self._unrolled(accumulation := self._accumulation(block))
+                    self._keep(self._finish(accumulation, None))
             accumulation = self._accumulation(block)
             (self._unrolled if self.shape.blocks else self._looped)(accumulation)
             outs = self._finish(accumulation, done)
@@ -361,13 +367,15 @@ class _Writer:
             for even, odd in zip(sums[0] + sums[2], sums[1] + sums[3], strict=True):
                 asm("sub", odd, odd, even)
         words = self._constant_words(block)
-        batches = ((0, 1), (2, 3)) if sum(words[:2]) < 4 else ((0,), (1, 2), (3,))
+        batches: Sequence[Sequence[int]] = ((0, 1), (2, 3)) if sum(words[:2]) < 4 else ((0,), (1, 2), (3,))
+        if block.filters < FILTERS:
+            batches = (range(block.filters),)
         if done and shape.last_filters - 1 in batches[0]:
             self._compare_with_end()  # while a register is free
         outs, shared = asm.take_many("out", shape.out_pointers), asm.take_many("constant", len(self.shared_epilogue))
         for register, slot in zip(outs + shared, self.outs + self.shared_epilogue, strict=True):
             asm("ldr", register, slot)
-        for batch in batches if done else (range(block.filters),):
+        for batch in batches:
             constants = {filter: shared or self._load_constants(words, filter) for filter in batch}
             if done and shape.last_filters - 1 in batch and 0 not in batch:
                 self._compare_with_end()

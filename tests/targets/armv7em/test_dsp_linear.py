@@ -205,6 +205,7 @@ def test_thin_layers_on_large_images_are_unrolled():
     kernels = check_kernels(GEMMS, TARGET, graphs)
     unrolled = {(each.tile.pixels, bool(each.micro.shape.slim)) for each in kernels if each.micro.shape.blocks}
     assert len(unrolled) == 4
+    assert {each.micro.shape.pairs_tiles for each in kernels} == {False, True}
     assert {bool(each.micro.shape.out_distance) for each in kernels if each.tile.pixels == 2} == {False, True}
     assert any(Layout(each.windows.columns).holds_rows for each in kernels if each.windows.has_edges)
     assert any(kernel.windows.chunk > 1 for kernel in kernels)
