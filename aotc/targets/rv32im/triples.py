@@ -169,7 +169,7 @@ class _Tile:
         asm("add", stop, stop, to)
         asm.store(stop, asm.slot("packed_end"))
         loops = (_UNROLLED, -_UNROLLED, "packed_4"), (1, _UNROLLED - 1, "packed_1")
-        for taps, mask, trips in [(1, -1, "length")] if self.is_last else loops:
+        for taps, mask, trips in [(1, -1, "length")] if self.is_last and not self.shape.form.scale_bits else loops:
             asm("andi", stop, length, mask)
             with asm.skipped_if("beqz", stop, taken=0):
                 asm("add", stop, stop, patches[0])
