@@ -67,7 +67,7 @@ def test_repeats_and_periods_are_exact_when_run_and_when_stepped(target, options
 
 @pytest.mark.parametrize("target", ["host", "cortex-m0plus"])
 def test_a_shared_ring_is_exact(target):
-    assert kinds_of_ring(assert_compiles_exactly(tower(300), target, {"optimize": "speed"})) == {Formula}
+    assert kinds_of_ring(assert_compiles_exactly(tower(1100), target, {"optimize": "speed"})) == {Formula}
 
 
 def test_the_agent_traces_a_stream_step_by_step():

@@ -68,5 +68,5 @@ def test_results_stay_within_their_range(cases):
                 data = x.data.clip(*sorted(rng.integers(*x.type.dtype.limits, 2))).astype(x.data.dtype)
                 operands[index] = Value(x.type, data)
         (result,), bounds = apply(op, *operands), output_range(op, *map(Range.of, operands))
-        if result.type.dtype is not DType.FLOAT32:
+        if result.type.dtype not in (DType.FLOAT32, DType.UINT64):  # which have no ranges
             assert ((bounds.low <= result.data) & (result.data <= bounds.high)).all(), op

@@ -126,5 +126,5 @@ def test_each_band_runs_when_a_later_one_needs_it():
     for _ in range(50):
         problem = random_problem(rng, [1, 7, 40])
         heights = rng.integers(1, 9, len(problem.layers)).tolist()
-        steps, _ = Interleaver(problem).interleave(range(len(heights)), Bands(heights))
+        steps = Interleaver(problem).interleave(range(len(heights)), Bands(heights)).steps
         assert list(map(Step._make, steps.tolist())) == steps_on_demand(problem, heights)
