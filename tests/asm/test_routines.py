@@ -39,7 +39,7 @@ def function_that_writes_every_register(machine, slots=3):
 def test_code_bytes_are_what_the_assembler_makes(machine, monkeypatch, tmp_path):
     """Of all the routines that are considered for a model."""
     routines, finish = [function_that_writes_every_register(machine)], Function.finish
-    monkeypatch.setattr(Function, "finish", lambda asm: routines.append(finish(asm)) or routines[-1])
+    monkeypatch.setattr(Function, "finish", lambda asm, **how: routines.append(finish(asm, **how)) or routines[-1])
     model = float_classifier() if machine.extends else ROOT / "hil" / "models" / "cnn_grouped.tflite"
     aotc.compile(model, tmp_path, target=machine.core)
     routines = [each for each in routines if each.isa is machine.isa]

@@ -7,6 +7,7 @@ from aotc.asm.tuning.cortex import CORTEX_M7
 from aotc.compiler.pipeline import build
 from aotc.ir import DType
 from aotc.kernels.catalogue import kernels_in, name_of
+from aotc.kernels.windows import WindowTile
 from aotc.ops.pool import AveragePool
 from aotc.ops.reference import evaluate
 from aotc.options import Options
@@ -32,7 +33,8 @@ def test_tiles_are_within_the_bound_of_the_reference(package, core):
         1, 150, (conv_layer, conv_layer, depthwise_layer, dense_layer, pool_layer, pool_layer), dtype=DType.FLOAT32
     )
     graphs = [*layers(1, 3, [whole_average_layer]), *graphs]
-    ran = check_kernels(kernels_in(f"aotc.targets.{package}"), core, graphs, 18)
+    tiles = [each for each in kernels_in(f"aotc.targets.{package}") if isinstance(each.keywords["tile"], WindowTile)]
+    ran = check_kernels(tiles, core, graphs, 18)  # the other families have tests of their own
     pools = [kernel for kernel in ran if kernel.name.startswith("FloatPool")]
     blocks = [kernel.micro.blocks for kernel in ran]
     assert {(bool(each.filters), bool(each.last)) for each in blocks} == {(True, True), (True, False), (False, True)}
