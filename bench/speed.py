@@ -1,6 +1,6 @@
 """Prints modelled cycles, flash and RAM for each model in a folder, beside the best figures recorded for other engines.
 
-python bench/speed.py FOLDER [--target CORE]... [--cc clang] [--cflags=-Os]
+python bench/speed.py FOLDER [--target CORE]... [--board BOARD]... [--ram-limit BYTES] [--cc clang] [--cflags=-Os]
 """
 
 import argparse
@@ -31,18 +31,22 @@ def row(model: Path, options: Options) -> str:
             cells += [f"{ours:,}", f"{best / ours:.2f}×" if best else ""]  # noqa: RUF001
     except AotcError as error:
         cells = [str(error).splitlines()[0]]
-    return f"| {' | '.join([str(options.target), model.stem, *cells])} |"
+    return f"| {' | '.join([str(options.board or options.target), model.stem, *cells])} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--target", action="append")
+    parser.add_argument("--board", action="append", help="in place of the cores")
+    parser.add_argument("--ram-limit")
     parser.add_argument("--cc")
     parser.add_argument("--cflags", default="")
     arguments = parser.parse_args()
     models = models_in([arguments.folder])
-    builds = [Options(target=core, cc=arguments.cc, cflags=arguments.cflags) for core in arguments.target or CORES]
+    shared = Options(cc=arguments.cc, cflags=arguments.cflags, ram_limit=arguments.ram_limit)
+    key, places = ("board", arguments.board) if arguments.board else ("target", arguments.target or CORES)
+    builds = [shared.updated({key: each}) for each in places]
     print("| Core | Model | Modelled cycles | Gain | Flash | Gain | RAM | Gain |\n|---|---|" + "--:|" * 6)
     with ProcessPoolExecutor() as pool:
         for line in [pool.submit(row, model, options) for options in builds for model in models]:
