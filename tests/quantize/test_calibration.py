@@ -278,7 +278,8 @@ def test_generated_float_graphs_quantize_and_compile(precision):
     rng, done = np.random.default_rng(len(precision) + int(precision[-1])), 0
     while done < 6:
         graph = random_network(rng, 0.4)
-        if all(x.type.dtype is DType.FLOAT32 for x in (*graph.sources, *graph.producers)):
+        ranks_boxes = any(node.op.name == "detect_boxes" for node in graph.walk())  # whose order has no ratio to noise
+        if not ranks_boxes and all(x.type.dtype is DType.FLOAT32 for x in (*graph.sources, *graph.producers)):
             cases = [rng.normal(size=(8, *x.shape)) for x in graph.inputs]
             goal = None if precision == "int4" else 16  # a mean of hundreds varies by less than a step of 8 bits
             result = aotc.calibrate(graph, cases, precision=precision, min_snr=goal)
