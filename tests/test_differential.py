@@ -56,12 +56,16 @@ def test_generated_models_equal_the_reference(core):
         """input %x: float32[1,3,2,2]  %t = transpose(%x, permutation=(0, 2, 3, 1))  %y = cast(%t, dtype=int8)""",
         """input %x: int8[2,3,3,2] {scale=0.1}  const %w: int8[2,1,1,2] {scale=(0.1, 0.2), axis=0} = [1, 2, 3, -4]
             %s = conv2d(%x, %w)  %y = dequantize(%s)""",
+        """input %x: float32[1,6,8]  %y = max_pool(%x, size=(2,), strides=(1,), dilations=(2,))""",
+        """input %x: float32[1,9,1,4]  %y = max_pool(%x, size=(3, 1), strides=(1, 1), dilations=(2, 1))""",
     ],
     ids=[
         "counted padding along time",
         "a transpose of several scales",
         "a conversion with no parameters",
         "a batch of sums with several scales",
+        "a dilated pool of short rows",
+        "a dilated pool of one column",
     ],
 )
 def test_the_least_case_of_each_fault_that_was_found(text):

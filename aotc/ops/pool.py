@@ -114,6 +114,9 @@ class MaxPool(Pool):
     def window(self) -> Window:
         return replace(super().window, dilations=self.dilations or (1,) * len(self.size))
 
+    def along_one_row(self, x: TensorType) -> Self | None:
+        return None if self.dilations else super().along_one_row(x)
+
     @requires("Only a float32 input takes dilations.")
     def _is_dense(self, x: TensorType) -> bool:
         return x.dtype is DType.FLOAT32 or not self.dilations

@@ -170,7 +170,7 @@ class SampleGrid(Kernel):
         function = define(
             HERE / "grid_sample.c.j2",
             "aotc_grid_sample",
-            frame_bytes=C_FRAME_BYTES + 32,
+            frame_bytes=C_FRAME_BYTES + 432,  # clang spills vectors here
             is_specialised=True,
             Params=GridSampleParams,
             element_t=c_type(x.dtype),

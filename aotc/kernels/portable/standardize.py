@@ -52,7 +52,7 @@ class Standardizing(Kernel):
         function = define(
             Path(__file__).with_suffix(".c.j2"),
             f"aotc_standardize_{x.dtype}{'_whole' * self.is_whole}{'_long' * (not is_short)}",
-            frame_bytes=C_FRAME_BYTES + LIBM_STACK_BYTES * (x.dtype is DType.FLOAT32),
+            frame_bytes=C_FRAME_BYTES + (LIBM_STACK_BYTES if x.dtype is DType.FLOAT32 else 64),  # to divide in 64 bits
             Params=type(parameters),
             ROOT_BITS=ROOT_BITS,
             input_t=c_type(x.dtype),

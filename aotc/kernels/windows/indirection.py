@@ -92,7 +92,7 @@ class Indirection(Windows):
         )
         if self._is_column:
             return self.drive(HERE / "column.c.j2", parameters, frame_bytes=96)
-        return self.drive(HERE / "indirection.c.j2", parameters, frame_bytes=128, PIXELS=self.tile.pixels)
+        return self.drive(HERE / "indirection.c.j2", parameters, frame_bytes=224, PIXELS=self.tile.pixels)
 
 
 @lru_cache(maxsize=1024)
