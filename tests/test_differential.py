@@ -58,6 +58,7 @@ def test_generated_models_equal_the_reference(core):
             %s = conv2d(%x, %w)  %y = dequantize(%s)""",
         """input %x: float32[1,6,8]  %y = max_pool(%x, size=(2,), strides=(1,), dilations=(2,))""",
         """input %x: float32[1,9,1,4]  %y = max_pool(%x, size=(3, 1), strides=(1, 1), dilations=(2, 1))""",
+        """input %x: float32[1,1,9,4]  %y = max_pool(%x, size=(1, 3), strides=(1, 1), dilations=(1, 2))""",
     ],
     ids=[
         "counted padding along time",
@@ -66,6 +67,7 @@ def test_generated_models_equal_the_reference(core):
         "a batch of sums with several scales",
         "a dilated pool of short rows",
         "a dilated pool of one column",
+        "a dilated pool along time",
     ],
 )
 def test_the_least_case_of_each_fault_that_was_found(text):

@@ -114,6 +114,10 @@ class MaxPool(Pool):
     def window(self) -> Window:
         return replace(super().window, dilations=self.dilations or (1,) * len(self.size))
 
+    def along_time(self, x: TensorType) -> Self | None:
+        pool = super().along_time(x)
+        return pool and replace(pool, dilations=self.dilations[1:])
+
     def along_one_row(self, x: TensorType) -> Self | None:
         return None if self.dilations else super().along_one_row(x)
 
