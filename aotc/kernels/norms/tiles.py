@@ -1,12 +1,13 @@
 """The tiles that normalise each vector along the last axis. A call takes all the vectors of one row."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from aotc.asm import Function, InstructionSet, Routine
 from aotc.ir import Array, DType, row_count
 from aotc.kernels.code import Call
 from aotc.kernels.contract import Job, KernelFactory, require
@@ -24,10 +25,14 @@ LEAST_ELEMENTS = 48  # which repay the code and the table
 
 
 class NormMicroKernel(MicroKernel):
-    """Its routine takes `NORM_PARAMETERS`, and has a loop over `vectors`."""
+    """A tile gives `write`: the body of a function that takes `NORM_PARAMETERS`, with a loop over `vectors`."""
+
+    form: "Shares | Moments"
+    write: Callable[[Function, Any], None]  # a static method, whose second argument is the `form`
 
     def __init__(self, job: Job, tile: Tile, depth: int) -> None:
         self.input, self.output, self.depth = job.node.inputs[0], job.node.output, depth
+        self._isa, self._name = tile.isa, job.node.op.name
         require(not self.input.is_constant, "The input is computed at run time.")
         tile.require_activations(self.input.type)
         require(self.depth <= LONGEST_VECTOR, f"A vector has at most {LONGEST_VECTOR} elements.")
@@ -35,6 +40,18 @@ class NormMicroKernel(MicroKernel):
 
     def constants(self) -> Array | None:
         return None
+
+    def generate(self) -> Routine:
+        return _routine(self._isa, self._name, self.write, self.form)
+
+
+@cache
+def _routine(
+    isa: InstructionSet, name: str, write: Callable[[Function, Any], None], form: "Shares | Moments"
+) -> Routine:
+    asm = Function(isa, f"aotc_{name}_row", NORM_PARAMETERS, f"Applies {name} to vectors of {form.depth}.")
+    write(asm, form)
+    return asm.finish()
 
 
 class Shares(NamedTuple):
@@ -59,12 +76,12 @@ class SoftmaxMicroKernel(NormMicroKernel):
         super().__init__(job, tile, x.shape[-1])
         require(op.rows_needed(x), "The axis is the last.")
         tile.require_activations(y)
-        self.exponentials, self.shares = op.exponentials(x), Shares(self.depth, False, y.zero_point)
+        self.exponentials, self.form = op.exponentials(x), Shares(self.depth, False, y.zero_point)
         if op.rounding is Rounding.EVEN:
             to_output = Multiplier.of(1 / y.scale)
             shift, others = 30 - to_output.exponent.item(), self.exponentials[1:]
             require((others[others > 0] % (1 << shift)).all(), "Only the greatest input's share can be a tie.")
-            self.shares = Shares(self.depth, True, y.zero_point, to_output.mantissa.item(), shift)
+            self.form = Shares(self.depth, True, y.zero_point, to_output.mantissa.item(), shift)
 
     def constants(self) -> Array:
         return joined(self.exponentials[::-1].astype(np.int32))
@@ -85,7 +102,7 @@ class StandardizeMicroKernel(NormMicroKernel):
         super().__init__(job, tile, op.count(x))
         require(op.rows_needed(x) and op.loops(x)[1:3] == (1, 1), "The axes are the last ones.")
         origin = None if op.centered else x.zero_point
-        self.moments = Moments(self.depth, origin, op.stored_epsilon(x), op.fraction_bits(x))
+        self.form = Moments(self.depth, origin, op.stored_epsilon(x), op.fraction_bits(x))
 
 
 class TiledNorm(TiledKernel):

@@ -1,24 +1,16 @@
 """Softmax and standardization. The greatest input and the sums come from whole words."""
 
 from collections.abc import Callable
-from functools import cache
 
-from aotc.asm import Function, Register, Routine, at, indexed
+from aotc.asm import Function, Register, at, indexed
 from aotc.asm.armv7em import ARMV7EM
 from aotc.asm.instruction_set import WORD
-from aotc.kernels.norms.tiles import (
-    NORM_PARAMETERS,
-    Moments,
-    NormTile,
-    Shares,
-    SoftmaxMicroKernel,
-    StandardizeMicroKernel,
-)
+from aotc.kernels.norms.tiles import Moments, NormTile, Shares, SoftmaxMicroKernel, StandardizeMicroKernel
 from aotc.ops.softmax import SUM_BITS, Softmax
 from aotc.ops.standardization import Standardize
 from aotc.targets.armv7em.clamp import keep_greater
 from aotc.targets.armv7em.loads import misaligned_share
-from aotc.targets.armv7em.reciprocals import GUARD_BITS, quotient, reciprocal, settle_tie, standardizer, table_for
+from aotc.targets.armv7em.reciprocals import GUARD_BITS, gain_of, settle_tie, standardizer, table_for
 
 _BATCH = 4  # loads that follow each other
 
@@ -36,62 +28,56 @@ def _each(asm: Function, load: str, source: Register, count: int, use: Callable[
 
 
 class DspSoftmax(SoftmaxMicroKernel):
-    def generate(self) -> Routine:
-        return _softmax(self.shares)
+    @staticmethod
+    def write(asm: Function, shares: Shares) -> None:
+        table, source, out, vectors = asm.arguments
+        with asm.counted(vectors, "vectors"):
+            with asm.stepping(source, 0):
+                entries = table_for(asm, table, _greatest(asm, source, shares.depth))
 
+            def each_exponential(use: Callable[[Register], None]) -> None:
+                def look_up(values: list[Register]) -> None:
+                    for value in values:
+                        asm("ldr", value, indexed(entries, value, "lsl #2"))
+                    for value in values:
+                        use(value)
 
-@cache
-def _softmax(shares: Shares) -> Routine:
-    asm = Function(ARMV7EM, "aotc_softmax_row", NORM_PARAMETERS, f"The softmax of vectors of {shares.depth}.")
-    table, source, out, vectors = asm.arguments
-    with asm.counted(vectors, "vectors"):
-        with asm.stepping(source, 0):
-            entries = table_for(asm, table, _greatest(asm, source, shares.depth))
+                _each(asm, "ldrsb", source, shares.depth, look_up)
 
-        def each_exponential(use: Callable[[Register], None]) -> None:
-            def look_up(values: list[Register]) -> None:
-                for value in values:
-                    asm("ldr", value, indexed(entries, value, "lsl #2"))
-                for value in values:
-                    use(value)
+            total = [asm.constant("total", 0) for _ in range(1 + shares.is_even)]
 
-            _each(asm, "ldrsb", source, shares.depth, look_up)
+            def add(exponential: Register) -> None:
+                if shares.is_even:
+                    asm("adds", total[0], exponential)
+                    asm("adc", total[1], total[1], 0)
+                else:
+                    asm("add", exponential, 1 << SUM_BITS - 1)
+                    asm("add", total[0], total[0], exponential, f"lsr #{SUM_BITS}")
 
-        total = [asm.constant("total", 0) for _ in range(1 + shares.is_even)]
-
-        def add(exponential: Register) -> None:
-            if shares.is_even:
-                asm("adds", total[0], exponential)
-                asm("adc", total[1], total[1], 0)
-            else:
-                asm("add", exponential, 1 << SUM_BITS - 1)
-                asm("add", total[0], total[0], exponential, f"lsr #{SUM_BITS}")
-
-        with asm.stepping(source, 0):
-            each_exponential(add)
-        gain, shift = (quotient(asm, shares, *total), None) if shares.is_even else reciprocal(asm, *total)
-        if shift:
-            asm("sub", shift, 1)
-        asm("add", doubled := asm.take("doubled"), gain, gain)
-        half, low = asm.constant("zero_point_and_a_half", 2 * shares.zero_point + 1), asm.take("low")
-
-        def store_share(value: Register) -> None:
-            asm("umull", low, value, value, doubled)
+            with asm.stepping(source, 0):
+                each_exponential(add)
+            gain, shift = gain_of(asm, shares, total)
             if shift:
-                asm("add", value, value, low, "lsr #31")
-                asm("lsr", value, value, shift)
-                asm("add", value, half)
-            else:
-                asm("add", value, half, value, f"lsr #{shares.shift - 1}")
-            asm("ssat", value, 8, value, "asr #1")
-            asm.stream("strb", value, out)
+                asm("sub", shift, 1)
+            asm("add", doubled := asm.take("doubled"), gain, gain)
+            half, low = asm.constant("zero_point_and_a_half", 2 * shares.zero_point + 1), asm.take("low")
 
-        if shift:
-            asm.release(gain)
-        each_exponential(store_share)
-        if shares.is_even:
-            settle_tie(asm, shares, gain, out)
-    return asm.finish()
+            def store_share(value: Register) -> None:
+                asm("umull", low, value, value, doubled)
+                if shift:
+                    asm("add", value, value, low, "lsr #31")
+                    asm("lsr", value, value, shift)
+                    asm("add", value, half)
+                else:
+                    asm("add", value, half, value, f"lsr #{shares.shift - 1}")
+                asm("ssat", value, 8, value, "asr #1")
+                asm.stream("strb", value, out)
+
+            if shift:
+                asm.release(gain)
+            each_exponential(store_share)
+            if shares.is_even:
+                settle_tie(asm, shares, gain, out)
 
 
 def _greatest(asm: Function, source: Register, depth: int) -> Register:
@@ -116,35 +102,29 @@ def _greatest(asm: Function, source: Register, depth: int) -> Register:
 
 
 class DspStandardize(StandardizeMicroKernel):
-    def generate(self) -> Routine:
-        return _standardize(self.moments)
+    @staticmethod
+    def write(asm: Function, moments: Moments) -> None:
+        unused, source, out, vectors = asm.arguments
+        asm.release(unused)
+        with asm.counted(vectors, "vectors"):
+            with asm.stepping(source, 0):
+                sums = _sums(asm, source, moments.depth)
+            slope, intercept, mantissa = standardizer(asm, moments, *sums)
+            below_half = asm.constant("below_half", (1 << GUARD_BITS - 1) - 1)
+            low, is_odd = asm.take("low"), asm.take("is_odd")
 
+            def store(values: list[Register]) -> None:
+                for value in values:
+                    asm("mla", value, value, slope, intercept)
+                    asm("smull", low, value, value, mantissa)
+                    asm("ubfx", is_odd, value, GUARD_BITS, 1)
+                    asm("orr", low, low, is_odd)
+                    asm("cmp", low, 1, note="carries, unless a half would be a tie that goes down")
+                    asm("adc", value, value, below_half)
+                    asm("asr", value, value, GUARD_BITS)
+                    asm.stream("strh", value, out)
 
-@cache
-def _standardize(moments: Moments) -> Routine:
-    asm = Function(ARMV7EM, "aotc_standardize_row", NORM_PARAMETERS, f"Standardizes vectors of {moments.depth}.")
-    unused, source, out, vectors = asm.arguments
-    asm.release(unused)
-    with asm.counted(vectors, "vectors"):
-        with asm.stepping(source, 0):
-            sums = _sums(asm, source, moments.depth)
-        slope, intercept, mantissa = standardizer(asm, moments, *sums)
-        below_half = asm.constant("below_half", (1 << GUARD_BITS - 1) - 1)
-        low, is_odd = asm.take("low"), asm.take("is_odd")
-
-        def store(values: list[Register]) -> None:
-            for value in values:
-                asm("mla", value, value, slope, intercept)
-                asm("smull", low, value, value, mantissa)
-                asm("ubfx", is_odd, value, GUARD_BITS, 1)
-                asm("orr", low, low, is_odd)
-                asm("cmp", low, 1, note="carries, unless a half would be a tie that goes down")
-                asm("adc", value, value, below_half)
-                asm("asr", value, value, GUARD_BITS)
-                asm.stream("strh", value, out)
-
-        _each(asm, "ldrsb", source, moments.depth, store)
-    return asm.finish()
+            _each(asm, "ldrsb", source, moments.depth, store)
 
 
 def _sums(asm: Function, source: Register, depth: int) -> tuple[Register, Register]:

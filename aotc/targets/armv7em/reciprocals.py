@@ -23,7 +23,12 @@ def table_for(asm: Function, table: Register, greatest: Register) -> Register:
     return entries
 
 
-def reciprocal(asm: Function, total: Register) -> tuple[Register, Register]:
+def gain_of(asm: Function, shares: Shares, total: list[Register]) -> tuple[Register, Register | None]:
+    """A softmax's gain, from the words of its total, and the right shift after its product unless that is constant."""
+    return (_quotient(asm, shares, *total), None) if shares.is_even else _reciprocal(asm, *total)
+
+
+def _reciprocal(asm: Function, total: Register) -> tuple[Register, Register]:
     """A softmax's gain with double rounding, in the register of the total, and the right shift after its product."""
     asm("clz", shift := asm.take("shift"), total)
     asm("lsl", total, total, shift)
@@ -43,7 +48,7 @@ def reciprocal(asm: Function, total: Register) -> tuple[Register, Register]:
     return gain, shift
 
 
-def quotient(asm: Function, shares: Shares, low: Register, high: Register) -> Register:
+def _quotient(asm: Function, shares: Shares, low: Register, high: Register) -> Register:
     """The gain with even rounding, from a total of two words. `aotc_share_gain` explains the method."""
     gain = asm.take("gain")
     with asm.scope():
