@@ -221,14 +221,9 @@ class Conv2D(Conv):
     padding: Padding = ((0, 0), (0, 0))
 
     def along_time(self, x: TensorType, weights: TensorType) -> Op | None:
-        if not self.window(weights).is_along_time(x.shape, self.layout):
+        if not (row := self.window(weights).along_time(x.shape, self.layout)):
             return None
-        return Conv1D(
-            strides=self.strides[1:],
-            dilations=self.dilations[1:],
-            padding=self.padding[1:],
-            accumulator=self.accumulator,
-        )
+        return Conv1D(strides=row.strides, dilations=row.dilations, padding=row.padding, accumulator=self.accumulator)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -46,6 +46,10 @@ class Pool(Op):
         rank = len(self.size)
         return Window(self.size, self.strides or self.size, (1,) * rank, self.padding or ((0, 0),) * rank)
 
+    def _under(self, window: Window) -> Self:
+        """The inverse of `window`."""
+        return replace(self, size=window.size, strides=window.strides, padding=window.padding)
+
     @requires("The input is int8, uint8, int16 or float32, of rank 3 or 4, with at most one scale.")
     def _input_is_narrow(self, x: TensorType) -> bool:
         return x.dtype in (*NARROW, DType.FLOAT32) and x.rank in (3, 4) and x.scales.size == 1
@@ -79,14 +83,12 @@ class Pool(Op):
         return Relayout(replace(self, layout=layout), (permutation,), (permutation,)) if layout else None
 
     def along_time(self, x: TensorType) -> Self | None:
-        window = self.window
-        if not window.is_along_time(x.shape, self.layout):
-            return None
-        return replace(self, size=window.size[1:], strides=window.strides[1:], padding=window.padding[1:])
+        row = self.window.along_time(x.shape, self.layout)
+        return self._under(row) if row else None
 
     def along_one_row(self, x: TensorType) -> Self | None:
         row = self.window.along_one_row(x.shape, self.layout)
-        return replace(self, size=row.size, strides=row.strides, padding=row.padding) if row else None
+        return self._under(row) if row else None
 
     def separates_channels(self, x: TensorType) -> bool:
         return self.layout is Layout.NHWC
@@ -114,12 +116,8 @@ class MaxPool(Pool):
     def window(self) -> Window:
         return replace(super().window, dilations=self.dilations or (1,) * len(self.size))
 
-    def along_time(self, x: TensorType) -> Self | None:
-        pool = super().along_time(x)
-        return pool and replace(pool, dilations=self.dilations[1:])
-
-    def along_one_row(self, x: TensorType) -> Self | None:
-        return None if self.dilations else super().along_one_row(x)
+    def _under(self, window: Window) -> Self:
+        return replace(super()._under(window), dilations=window.dilations if self.dilations else ())
 
     @requires("Only a float32 input takes dilations.")
     def _is_dense(self, x: TensorType) -> bool:

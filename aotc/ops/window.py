@@ -89,10 +89,12 @@ class Window:
             ]
             yield tap, padded[:, *picks, :]
 
-    def is_along_time(self, shape: Shape, layout: Layout) -> bool:
-        """Whether it slides along the only row of an image."""
+    def along_time(self, shape: Shape, layout: Layout) -> "Window | None":
+        """The same without its first axis, if it slides along the only row of an image."""
         is_one_row = shape[1] == self.size[0] == 1 and self.padding[0] == (0, 0)
-        return layout is Layout.NHWC and is_one_row and shape[2] > 1
+        if layout is not Layout.NHWC or not is_one_row or shape[2] == 1:
+            return None
+        return Window(self.size[1:], self.strides[1:], self.dilations[1:], self.padding[1:])
 
     def along_one_row(self, shape: Shape, layout: Layout) -> "Window | None":
         """The same over the rows end to end, if it slides only along the first axis and reads whole rows."""
