@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from aotc.api.locations import location
 from aotc.compiler.pipeline import Build, Model, build
+from aotc.emit_c.layers import Layer
 from aotc.emit_c.lines import BASES
 from aotc.emit_c.program import Program
 from aotc.emit_c.text import Draft
@@ -66,7 +67,7 @@ def explain(model: Model, layer: str, options: Options | None = None, **override
         for (_, before), (step, nodes) in itertools.pairwise(stages)
         if list(map(_essence, before)) != list(map(_essence, nodes))
     }
-    computations = tuple(_computations(built, built.program, name, "layer"))
+    computations = tuple(_computations(built, built.program, built.fit.emitter.layers, name))
     return Explanation(name, tuple(map(describe, stages[0][1])), passes, computations)
 
 
@@ -95,13 +96,13 @@ def _essence(node: Node) -> object:
     ]
 
 
-def _computations(built: Build, program: Program, name: str, stem: str) -> Iterator[Computation]:
+def _computations(built: Build, program: Program, layers: Sequence[Layer], name: str) -> Iterator[Computation]:
     """A loop is followed by its body."""
     for index, task in enumerate(program.lowered.tasks):
         if isinstance(task, Choice) and name in task.node.source_names:
-            yield _computation(built, program, index, task, f"{stem}{index}")
+            yield _computation(built, program, index, task, layers[index].function)
         if index in program.bodies:
-            yield from _computations(built, program.bodies[index], name, f"{stem}{index}_")
+            yield from _computations(built, program.bodies[index], layers[index].inner, name)
 
 
 def _computation(built: Build, program: Program, index: int, choice: Choice, function: str) -> Computation:
@@ -179,7 +180,7 @@ def _place(program: Program, tensor: Tensor) -> str:
     return f"as {len(offsets)} rows of {row_bytes(tensor):,} bytes that take turns in {len(np.unique(offsets))} places"
 
 
-def _c_lines(built: Build, layer: str, kernel: Kernel) -> Iterator[str]:
+def _c_lines(built: Build, layer_function: str, kernel: Kernel) -> Iterator[str]:
     """The layer's function, then each that it leads to, with the first loop in it."""
     name = built.options.name
     text = built.files[f"{name}.c"]
@@ -187,9 +188,8 @@ def _c_lines(built: Build, layer: str, kernel: Kernel) -> Iterator[str]:
     def line(position: int) -> str:
         return f"{name}.c:{text.count(chr(10), 0, position) + 1}"
 
-    shared = (each for each in built.fit.emitter.layers if layer == f"layer{each.index}")
-    layer = next((each.function.removeprefix("aotc_") for each in shared), layer)  # like layers have one function
-    yield f"{line(text.index(f' {name}_{layer}('))}  {name}_{layer}"
+    own = Draft(layer_function).named(name).rstrip()
+    yield f"{line(text.index(f' {own}('))}  {own}"
     if isinstance(kernel, LoopKernel):
         return
     for definition in dict.fromkeys(reversed(list(kernel.emit().function.with_needs()))):

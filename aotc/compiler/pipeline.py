@@ -15,6 +15,7 @@ from aotc.compiler.placing import place_notes, places_of
 from aotc.compiler.provenance import source_sha256
 from aotc.compiler.savings import limit_notes, pruning_notes
 from aotc.emit_c.bindings import binding_files, binding_notes
+from aotc.emit_c.ports import Ports
 from aotc.emit_c.program import Program
 from aotc.emit_c.signature import Signature, manifest
 from aotc.emit_c.source import Settings
@@ -196,7 +197,7 @@ def build(model: Model, options: Options, progress: Progress | None = None, *, i
     imported = import_fully(model, options, progress)
     early = _history([("import", imported.graph)], PASSES[:_REUSE], options)
     sections = options.weights_section, options.kernels_section
-    settings = Settings(options.name, target, *sections, sample_rate(options), board, places, unfolded=early[-1][1])
+    settings = Settings(options.name, target, *sections, sample_rate(options), board, places, Ports.of(early[-1][1]))
     digest = None if isinstance(model, Graph) else source_sha256(Path(model))
     histories: dict[Reuse, _History] = {}
 

@@ -1,6 +1,6 @@
 """Each task as a C function, together with all the code and constants that those need."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -38,6 +38,7 @@ class Layer:
     function: str = ""
     ports: str = ""  # in the body of a loop, the name of the parameter that points to its ports
     serves: tuple[int, ...] = ()  # the layers that share this function, if there are several
+    inner: Sequence["Layer"] = ()  # of a loop, the layers of its body
 
 
 class LayerWriter:
@@ -84,9 +85,11 @@ class LayerWriter:
             body = [copy] if self.addresses.ports else ["(void)first, (void)end;", copy]
             return Layer(index, (task.state.current.name,), "keeps the state for the next run", {Builds.ALL: body})
         if isinstance(task.best, LoopKernel):
-            earlier_bytes, lines = self.constants.tuned_bytes, self._loop(index, task.best)
+            earlier_bytes = self.constants.tuned_bytes
+            inner = LayerWriter(self.program.bodies[index], self, f"{self._stem}{index}_")
+            bodies = {Builds.ALL: self._loop(index, task.best, inner)}
             own_bytes = self.constants.tuned_bytes - earlier_bytes
-            return Layer(index, task.node.source_names, describe(task.node), {Builds.ALL: lines}, own_bytes)
+            return Layer(index, task.node.source_names, describe(task.node), bodies, own_bytes, inner=inner.layers)
         kernels = (
             {Builds.TUNED: task.best, Builds.PORTABLE: task.portable} if task.is_tuned else {Builds.ALL: task.best}
         )
@@ -106,9 +109,8 @@ class LayerWriter:
             return f"aotc_copy_words({addresses}, {source.type.nbytes // 4});"
         return f"AOTC_MEMCPY({addresses}, {source.type.nbytes});"
 
-    def _loop(self, index: int, kernel: LoopKernel) -> list[str]:
+    def _loop(self, index: int, kernel: LoopKernel, body: "LayerWriter") -> list[str]:
         stem, loop, node = f"{self._stem}{index}", kernel.loop, kernel.job.node
-        body = LayerWriter(self.program.bodies[index], self, f"{stem}_")
         self.functions += body.functions
         self.parameter_words += body.parameter_words
         self.fetched_bytes += body.fetched_bytes * (1 if kernel.body.holds_shares else loop.steps)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 from aotc.emit_c.text import identifier
 from aotc.ir import DType, Graph, Labels, Node, Shape, Tensor
@@ -31,6 +32,15 @@ class Port:
     def is_narrow_quantized(self) -> bool:
         """Whether float32 holds all its values, so that converting from and to real numbers is simple."""
         return self.scale is not None and self.dtype.size < 4
+
+
+class Ports(NamedTuple):
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+
+    @classmethod
+    def of(cls, graph: Graph) -> Self:
+        return cls(input_ports(graph), output_ports(graph))
 
 
 def input_ports(graph: Graph) -> tuple[Port, ...]:

@@ -14,7 +14,7 @@ from aotc.asm.tuning.ordering import ordered_for
 from aotc.emit_c.alike import MEMBER_BYTES
 from aotc.emit_c.layers import LayerWriter
 from aotc.emit_c.lines import spelled
-from aotc.emit_c.ports import aliases, input_ports, output_ports
+from aotc.emit_c.ports import Ports, aliases
 from aotc.emit_c.program import Program
 from aotc.emit_c.resets import reset_lines
 from aotc.emit_c.rings import FORMULA_CODE_BYTES, has_formulas
@@ -22,7 +22,7 @@ from aotc.emit_c.schedule import REPEATS_CODE_BYTES, tabulate
 from aotc.emit_c.shared import Builds
 from aotc.emit_c.signature import Memory, Signature
 from aotc.emit_c.text import GENERATED_MARK, Draft, comment
-from aotc.ir import Array, Graph, row_count
+from aotc.ir import Array, row_count
 from aotc.kernels.code import Definition, c_type, naked_function, templates_in
 from aotc.kernels.literals import literal
 from aotc.kernels.rows import row_bytes
@@ -48,7 +48,7 @@ class Settings:
     sample_rate: int | None = None
     board: Board | None = None
     places: Places = field(default_factory=Places)
-    unfolded: Graph | None = None  # the model before its images were reshaped for speed, which hides their layouts
+    ports: Ports | None = None  # if not the final graph's: reshaping images for speed hides their layouts
 
 
 class Emitter:
@@ -59,7 +59,7 @@ class Emitter:
         self._writer = writer = LayerWriter(program)
         self.layers = writer.layers
         graph, streamed = program.graph, program.lowered.streamed_input
-        self._inputs, self._outputs = (ports(settings.unfolded or graph) for ports in (input_ports, output_ports))
+        self._inputs, self._outputs = settings.ports or Ports.of(graph)
         self._context: dict[str, Any] = {
             "input_addresses": [] if streamed else [writer.addresses.start(tensor, "") for tensor in graph.inputs],
             "output_addresses": [
