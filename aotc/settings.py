@@ -31,6 +31,7 @@ COMMAND_KEYS = {
     "run": "input output dequantize independent json",
     "verify": "input labels cases independent every_layer save_input image junit report json",
 }
+_ALL_COMMAND_KEYS = " ".join(COMMAND_KEYS.values())
 _OPTION_KEYS = [each.name for each in fields(Options)]
 
 
@@ -45,13 +46,13 @@ class _Scope:
     def of(cls, table: Table, file: Path) -> Self:
         by_command = {}
         for command in table.keys() & COMMAND_KEYS:
-            if command == "image" and isinstance(table[command], str):
-                continue  # it is a key of `verify` too
+            if command in _ALL_COMMAND_KEYS.split() and not isinstance(table[command], dict):
+                continue  # a word may name both a command and a key
             own = convert(table[command], Table, command)
             with naming(f"[{command}]"):
                 by_command[command] = _checked(own, COMMAND_KEYS[command], file)
         shared = {key: value for key, value in table.items() if key not in by_command}
-        return cls(_checked(shared, " ".join(COMMAND_KEYS.values()), file), by_command)
+        return cls(_checked(shared, _ALL_COMMAND_KEYS, file), by_command)
 
 
 @dataclass(frozen=True)
