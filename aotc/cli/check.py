@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import aotc
-from aotc.cli.common import RUNNING, CaseCount, InputFiles, JsonFlag, JunitFile, ModelArgument, with_options
+from aotc.cli.common import RUNNING, CaseCount, InputFiles, JsonFlag, JunitFile, LabelsFile, ModelArgument, with_options
 from aotc.cli.junit import Junit
 from aotc.cli.terminal import progress_bar, say, say_json, say_table
 from aotc.errors import EXIT_OUTPUTS_DIFFER, BudgetError, InputError
@@ -25,9 +25,7 @@ def command(
     model: ModelArgument,
     options: Options,
     inputs: InputFiles = None,
-    labels: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The class of each case, or the names of a folder's classes.")
-    ] = None,
+    labels: LabelsFile = None,
     cases: CaseCount = None,
     max_flash: Annotated[str | None, typer.Option(metavar="BYTES", help="The limit on the linked image.")] = None,
     max_ram: Annotated[str | None, typer.Option(metavar="BYTES", help="The limit on its data and stack.")] = None,

@@ -40,6 +40,9 @@ IndependentFlag = Annotated[
         help="Reset a model's state before each case, instead of running a sequence.",
     ),
 ]
+LabelsFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The class of each case, or the names of a folder's classes.")
+]
 CaseCount = Annotated[
     int | None, typer.Option(metavar="N", help="How many cases to generate (3), or to take from --input (all).")
 ]

@@ -14,6 +14,7 @@ from aotc.cli.common import (
     InputFiles,
     JsonFlag,
     JunitFile,
+    LabelsFile,
     ModelArgument,
     ReportFile,
     with_options,
@@ -29,9 +30,7 @@ def command(
     model: ModelArgument,
     options: Options,
     inputs: InputFiles = None,
-    labels: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The class of each case, or the names of a folder's classes.")
-    ] = None,
+    labels: LabelsFile = None,
     cases: CaseCount = None,
     independent: IndependentFlag = False,
     every_layer: Annotated[

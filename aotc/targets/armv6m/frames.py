@@ -84,6 +84,10 @@ def each_turn(asm: Function, slots: Slots, pixels: int = 1) -> Iterator[None]:
 @contextmanager
 def repeated_far(asm: Function, slot: str, trips: int) -> Iterator[None]:
     """A loop of any length that counts in a slot."""
+    if trips == 1:
+        with asm.scope():
+            yield
+        return
     asm.spill(asm.constant(slot, trips))
     with asm.loop(trips) as top:
         with asm.scope():

@@ -3,12 +3,11 @@
 A signed byte can only be loaded at a register's offset, so each column has one. The sums are in high registers.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cache
 
 from aotc.asm import Address, Function, Register, Routine, at
-from aotc.asm.armv6m import ARMV6M, HIGH, far_branch, load_next, store_next, to_high
+from aotc.asm.armv6m import ARMV6M, HIGH, load_next, store_next, to_high
 from aotc.ir import Array
 from aotc.kernels.contract import Job
 from aotc.kernels.gemm.triples import GAP, TRIPLE
@@ -23,7 +22,7 @@ from aotc.kernels.matmul.tiles import (
 )
 from aotc.kernels.requantize.rungs import Rung
 from aotc.kernels.tiles import Tile
-from aotc.targets.armv6m.frames import add_slot, copy_to_slots, fetch_high, header_words
+from aotc.targets.armv6m.frames import add_slot, copy_to_slots, fetch_high, header_words, repeated_far
 from aotc.targets.armv6m.requantize import Form, finish, uniform_epilogue
 
 _UNROLLED = 4
@@ -53,10 +52,10 @@ def _routine(walk: Walk, most: int, form: Form, slots: tuple[str, ...]) -> Routi
     asm.spill(*pointers)
     copy_to_slots(asm, constants, ("a_offset", "b_offset", *slots))
     asm.release(constants)
-    with _repeated(asm, "vectors", walk.vectors):
+    with repeated_far(asm, "vectors", walk.vectors):
         _center(asm, walk)
         for columns, count in walk.runs(most):
-            with _repeated(asm, "tiles", count):
+            with repeated_far(asm, "tiles", count):
                 sums = asm.take_many("sum", columns, HIGH)
                 with asm.scope():
                     start = asm.fetch("start")
@@ -69,22 +68,6 @@ def _routine(walk: Walk, most: int, form: Form, slots: tuple[str, ...]) -> Routi
             _move_slot(asm, "a", walk.a_step)
             _move_slot(asm, "b", walk.b_step - walk.columns * walk.column_step)
     return asm.finish()
-
-
-@contextmanager
-def _repeated(asm: Function, slot: str, trips: int) -> Iterator[None]:
-    """For a body that a conditional branch cannot reach across."""
-    if trips == 1:
-        with asm.scope():
-            yield
-        return
-    asm.spill(asm.constant(slot, trips))
-    with asm.loop(trips) as top:
-        with asm.scope():
-            yield
-        asm("subs", left := asm.fetch(slot), 1)
-        asm.spill(left)
-        far_branch(asm, "ne", top)
 
 
 def _move_slot(asm: Function, slot: str, nbytes: int) -> None:
@@ -162,10 +145,10 @@ def _triple_routine(walk: Walk, most: int, form: Form, slots: tuple[str, ...]) -
     copy_to_slots(asm, constants, ("first_offset", "second_offset", "b_offset", *slots))
     copy_to_slots(asm, rows, [f"{name}{row}" for name in ("a", "out") for row in range(TRIPLE)])
     asm.release(constants, rows)
-    with _repeated(asm, "vectors", walk.vectors):
+    with repeated_far(asm, "vectors", walk.vectors):
         _center_triple(asm, walk)
         for columns, count in walk.runs(most):
-            with _repeated(asm, "tiles", count):
+            with repeated_far(asm, "tiles", count):
                 _triple_tile(asm, walk, columns, form)
                 _move_slot(asm, "b", columns * walk.column_step)
         if walk.vectors > 1:
@@ -232,7 +215,7 @@ def _triple_tile(asm: Function, walk: Walk, columns: int, form: Form) -> None:
                 for slot in slots:
                     asm.store(start, asm.slot(slot))
         asm.spill(asm.fetch("b", "from_b"), asm.fetch("centered", "from_centered"))
-        with _repeated(asm, "chunks", chunks):
+        with repeated_far(asm, "chunks", chunks):
             _chunk(asm, walk, TRIPLE_DEPTH, ("from_b", "from_centered"), totals, totals)
             _move_slot(asm, "from_b", TRIPLE_DEPTH * walk.depth_step)
             _move_slot(asm, "from_centered", 8 * TRIPLE_DEPTH)
