@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from aotc.asm import Address, Function, Register
+from aotc.asm import Address, Function, Register, at
 from aotc.asm.operands import Indexing, Operand
 
 
@@ -14,6 +14,7 @@ class Value:
 
     role: str
     load: tuple[str, Address] | None = None
+    index: Register | None = None  # if there is one, the address holds a pointer, and the value is so far beyond it
 
 
 def _moves_its_pointer(value: Value) -> bool:
@@ -54,16 +55,26 @@ class Straight:
         last_use = {value: index for index, step in enumerate(self._steps) for value in step.values}
         runs = self._runs(registers, last_use)
         for index, step in enumerate(self._steps):
-            for value in sorted(runs.get(index, []), key=_moves_its_pointer):
-                assert value.load
-                held[value] = asm.take(value.role)
-                asm(value.load[0], held[value], value.load[1])
+            held |= self._load(runs.get(index, []))
             read = [held[value] for value in step.values]
             dying = [held.pop(value) for value in dict.fromkeys(step.values) if last_use[value] == index]
             asm.release(*dying)
             if step.result:
                 held[step.result] = asm.take(step.result.role)
             step.emit(*[held[step.result]] if step.result else [], *read)
+
+    def _load(self, run: list[Value]) -> dict[Value, Register]:
+        """Pointers come first and what they lead to last, since a load that follows that of its address has to wait."""
+        asm = self.asm
+        ordered = sorted(run, key=lambda each: (_moves_its_pointer(each), not each.index))
+        held = {value: asm.take(value.role) for value in ordered}
+        for value, register in held.items():
+            assert value.load
+            asm("ldr" if value.index else value.load[0], register, value.load[1])
+        for value, register in held.items():
+            if value.load and value.index:
+                asm(value.load[0], register, at(register, value.index))
+        return held
 
     def _runs(self, registers: int, last_use: dict[Value, int]) -> dict[int, list[Value]]:
         """The loads before each step. One joins the latest run if a register is free all the way from there."""

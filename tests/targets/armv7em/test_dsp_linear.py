@@ -14,6 +14,7 @@ from aotc.targets.armv7em import (
     dense,
     depthwise,
     depthwise_3x3,
+    depthwise_column,
     depthwise_small,
     dot,
     gemm,
@@ -23,6 +24,7 @@ from aotc.targets.armv7em import (
 )
 from aotc.targets.armv7em.gemm_products import Packing
 from aotc.targets.armv7em.widen import Layout
+from aotc.targets.cores import find_target
 from tests.support.graphs import Network, conv_layer, dense_layer, depthwise_layer, layers, pool_layer
 from tests.support.kernel_tester import check_kernels, job_of
 from tests.support.passes import graph_of
@@ -346,6 +348,23 @@ def test_small_depthwise_windows_equal_the_reference():
     assert {each.pixels for each in shapes} == {3, 4}
     assert {max(trips for _, trips in each.runs) > 1 for each in shapes} == {False, True}
     assert {each.geometry.stride_x for each in shapes} == {1, 2, 3}
+
+
+@pytest.mark.parametrize("target", [TARGET, "cortex-m7"])
+def test_depthwise_windows_along_time_equal_the_reference(target):
+    rng, windows = np.random.default_rng(3), [(2, 1), (3, 1), (3, 2), (5, 1), (7, 3), (8, 2), (10, 1), (31, 1)]
+    column = partial(sized, rng, layer=Network.depthwise, multiplier=1, dilations=(1, 1))
+    graphs = [
+        column((length, 1, channels), kernel=(taps, 1), strides=(stride, 1), dtype=dtype, gain=1)
+        for length, channels, dtype in [(35, 7, DType.INT8), (40, 5, DType.INT16)]
+        for taps, stride in windows
+    ]
+    graphs += [column((3, 1, 70), kernel=(5, 1), strides=(1, 1), padding="same", weight_zero_point=9, **SIGNED)]
+    factories = kernels_of(depthwise_column, find_target(target).tuning)
+    shapes = [kernel.micro.shape for kernel in check_kernels(factories, target, graphs, cases_per_kernel=len(graphs))]
+    assert {each.outputs for each in shapes} == {3, 4, 5, 6}
+    assert {(each.taps, each.stride) for each in shapes} == set(windows)
+    assert {each.epilogue.dtype for each in shapes} == {DType.INT8, DType.INT16}
 
 
 def test_tiles_that_are_tuned_for_the_m7_equal_the_reference():
