@@ -6,7 +6,7 @@ block is a value of its own here, and gets a register once the order is found. T
 
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from aotc.asm.helium import result_latency
@@ -160,12 +160,15 @@ def _search(steps: tuple[_Step, ...], registers: int) -> list[int]:
     units = [step.unit for step in steps]
     orders = [_Order(0, 0, 0, 0, 0, tuple(map(units.count, range(_NO_UNIT + 1))), ())]
     for _ in steps:
-        longer = sorted((each, order) for order in orders for each in _extensions(steps, order))
+        longer = sorted(each for order in orders for each in _extensions(steps, order))
         kept: dict[tuple[int, int], _Order] = {}
-        for last, before in longer:
-            key = last.done, units[last.path[0][0]]
-            if key not in kept and _can_finish(steps, last, registers):
-                kept[key] = last._replace(path=before.path + last.path)
+        for promise, done, now, stalls, index, before in longer:
+            if (key := (done, units[index])) in kept:
+                continue
+            live = before.live + _growth(steps[index], done)
+            if _can_finish(steps, done, live, registers):
+                left = _less_one(before.left)[units[index]][0]
+                kept[key] = _Order(promise, done, now, stalls, live, left, (*before.path, (index, now - 1)))
                 if len(kept) == _BREADTH:
                     break
         orders = list(kept.values())
@@ -184,30 +187,35 @@ def _growth(step: _Step, done: int) -> int:
     return growth
 
 
-def _extensions(steps: Sequence[_Step], order: _Order) -> Iterator[_Order]:
-    """By each step that may come next, which is all of their paths."""
-    oldest, recent = _oldest_left(order.done), order.path[-2:]
-    previous = steps[recent[-1][0] if recent else -1]  # most blocks are loops
-    for index in range(oldest, min(oldest + _LOOKAHEAD, len(steps))):
-        step = steps[index]
-        if order.done >> index & 1 or step.follows & ~order.done:
+def _extensions(steps: Sequence[_Step], order: _Order) -> Iterator[tuple[int, int, int, int, int, _Order]]:
+    """By each step that may come next: the first four fields of the longer order, the step, and this order."""
+    oldest, recent, after = _oldest_left(order.done), order.path[-2:], _less_one(order.left)
+    previous, to_do = steps[recent[-1][0] if recent else -1], ~order.done  # most blocks are loops
+    for index, step in enumerate(steps[oldest : oldest + _LOOKAHEAD], oldest):
+        if step.follows & to_do or not to_do >> index & 1:
             continue
         clash = previous.holds_unit and previous.unit == step.unit and step.cycles == 1
-        ready, done = order.now + step.cycles - 1, order.done | 1 << index
+        ready = order.now + step.cycles - 1
         start = ready + clash
         for source, began in recent:
             if step.operands_from >> source & 1:
                 start = max(start, began + steps[source].latency)
-        left = list(order.left)
-        left[step.unit] -= 1
-        crowding = max(0, 2 * max(left[:_NO_UNIT]) - sum(left) - (left[step.unit] < max(left)))
-        stalls, live = order.stalls + start - ready + clash, order.live + _growth(step, done)
-        yield _Order(stalls + 2 * crowding, done, start + 1, stalls, live, tuple(left), ((index, start),))
+        stalls = order.stalls + start - ready + clash
+        yield stalls + 2 * after[step.unit][1], order.done | 1 << index, start + 1, stalls, index, order
 
 
-def _can_finish(steps: Sequence[_Step], order: _Order, registers: int) -> bool:
+@lru_cache(maxsize=1024)
+def _less_one(left: tuple[int, ...]) -> list[tuple[tuple[int, ...], int]]:
+    """After a step in each unit: the steps that are left, and how many of them cannot alternate with other units'."""
+    found = []
+    for unit in range(len(left)):
+        less = (*left[:unit], left[unit] - 1, *left[unit + 1 :])
+        found.append((less, max(0, 2 * max(less[:_NO_UNIT]) - sum(less) - (less[unit] < max(less)))))
+    return found
+
+
+def _can_finish(steps: Sequence[_Step], done: int, live: int, registers: int) -> bool:
     """Whether the registers suffice for the other steps in the order in which they were written."""
-    done, live = order.done, order.live
     while live <= registers and done & done + 1:
         oldest = _oldest_left(done)
         done |= 1 << oldest

@@ -1,5 +1,7 @@
 """The command line. Each module here that has a `command` is one, and is a thin shell over a function of `aotc`."""
 
+import atexit
+import gc
 import importlib
 import pkgutil
 import signal
@@ -15,6 +17,8 @@ from aotc.cli.terminal import say
 from aotc.reads import writing_depfile
 
 _EXIT_SIGNALLED = 128  # plus the signal's number, as a shell reports it
+# Between collections. Nearly all that a compile makes lives to its end, and Python's 700 cost a sixth of its time.
+GC_ALLOCATIONS = 200_000
 
 
 def _show_version(is_asked: bool) -> None:
@@ -54,6 +58,8 @@ def application() -> typer.Typer:
 
 
 def main() -> None:
+    gc.set_threshold(GC_ALLOCATIONS)
+    atexit.register(gc.freeze)  # which spares the last collection
     for ending in (each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")):
         if signal.getsignal(ending) is signal.SIG_DFL:  # nohup has one ignored
             signal.signal(ending, lambda number, _: sys.exit(_EXIT_SIGNALLED + number))  # unwinds, and so cleans up

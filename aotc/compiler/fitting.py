@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 from aotc.compiler.caching import block_counts, waits_of, with_residents
 from aotc.compiler.placing import split_into_shares
@@ -50,12 +50,13 @@ class _Kernels:
         self.lowered, self.settings = lowered, settings
         self.extra_ram_bytes = max((choice.extra_ram_bytes for choice in lowered.choices), default=0)
         self.cycles = sum(total_cycles(choice.best) for choice in lowered.choices)
+        self.emitter = cache(self._emitter)
 
     @cached_property
     def planner(self) -> Planner:
         return Planner(self.lowered.problem)
 
-    def emitter(self, plan: Plan) -> Emitter:
+    def _emitter(self, plan: Plan) -> Emitter:
         return Emitter(Program(self.lowered, plan), self.settings)
 
     @cached_property
@@ -90,9 +91,11 @@ class _Search:
                 share_bytes=settings.places.share_bytes,
             )
 
+        with_plans = cache(partial(_Kernels, settings=settings))
+
         @cache
         def kernels(preferences: Preferences | None) -> _Kernels:
-            return _Kernels(lowering(preferences is not None).lower(preferences or _NO_EXTRA_FLASH), settings)
+            return with_plans(lowering(preferences is not None).lower(preferences or _NO_EXTRA_FLASH))
 
         self.kernels, self.goal = kernels, options.optimize
 

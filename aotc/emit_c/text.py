@@ -32,6 +32,7 @@ class Draft:
         return f"\0{len(self.quoted) - 1}\0"
 
     def named(self, name: str) -> str:
-        text = re.sub(r"\baotc_(?=\w)", f"{name}_", self.text).replace('"aotc.h"', f'"{name}.h"')
-        text = re.sub(r"\bAOTC_(?!PORTABLE\b)(?=\w)", f"{name.upper()}_", text)
+        # A pattern that starts with its letters is found far sooner than one that starts with a word's boundary.
+        text = re.sub(r"aotc_(?<=\baotc_)(?=\w)", f"{name}_", self.text).replace('"aotc.h"', f'"{name}.h"')
+        text = re.sub(r"AOTC_(?<=\bAOTC_)(?!PORTABLE\b)(?=\w)", f"{name.upper()}_", text)
         return re.sub("\0(\\d+)\0", lambda match: self.quoted[int(match[1])], text) + "\n"

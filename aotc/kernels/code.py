@@ -167,9 +167,14 @@ def assembled(routine: Routine) -> Definition:
 
 def naked_function(routine: Routine, name: str, macros: str = "AOTC_ASSEMBLY") -> str:
     parameters = ",\n".join(f"    AOTC_UNUSED {declaration}" for declaration in routine.parameters)
-    quoted = ((f'{"    " * (2 - text.endswith(":"))}"{text}\\n"', note) for text, note in routine.lines())
-    body = "\n".join(f"{line:<52} /* {note} */" if note else line for line, note in quoted)
+    body = _quoted(routine)
     return f"/* {routine.summary} */\n{macros} void {name}(\n{parameters})\n{{\n    __asm__(\n{body}\n    );\n}}"
+
+
+@lru_cache(maxsize=1024)
+def _quoted(routine: Routine) -> str:
+    lines = ((f'{"    " * (2 - text.endswith(":"))}"{text}\\n"', note) for text, note in routine.lines())
+    return "\n".join(f"{line:<52} /* {note} */" if note else line for line, note in lines)
 
 
 @dataclass(frozen=True, eq=False)

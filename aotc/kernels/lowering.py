@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 from aotc.errors import InputError
 from aotc.ir import Graph, Node
@@ -41,10 +42,14 @@ class Lowering:
         by_rows = {*ring_readers(graph, self._views), *score_layers(runs)}
         self._selector = Selector(list(runs), self._ranges, tuned, runs, by_rows, waits, fast_ram)
         self._waits, self._fast_ram, self._share_bytes = waits, fast_ram, share_bytes
+        self._lowered, self._loop = cache(self._lower_with), cache(self._loop_with)
 
     def lower(self, preferences: Preferences) -> Lowered:
+        """Preferences that come to the same kernels get the same object."""
         preferences = preferences._replace(share_bytes=self._share_bytes or math.inf, keeps_rows=bool(self._receives))
-        choices = self._choices(self._views, self._selector.choose_by_node(preferences))
+        return self._lowered(self._choices(self._views, self._selector.choose_by_node(preferences)))
+
+    def _lower_with(self, choices: tuple[Choice, ...]) -> Lowered:
         tasks = with_commits(choices, self._graph, self._views)
         return Lowered(
             self._graph,
@@ -66,12 +71,15 @@ class Lowering:
             else:
                 runs[node] += times
 
-    def _choices(self, views: Views, chosen: Mapping[Node, list[Choice]]) -> list[Choice]:
-        return [each for node in views.computed_nodes for each in chosen.get(node) or [self._loop(node, chosen)]]
+    def _choices(self, views: Views, chosen: Mapping[Node, list[Choice]]) -> tuple[Choice, ...]:
+        def own(node: Node) -> list[Choice]:
+            return chosen.get(node) or [self._loop(node, self._choices(self._steps[node][1], chosen))]
 
-    def _loop(self, node: Node, chosen: Mapping[Node, list[Choice]]) -> Choice:
+        return tuple(each for node in views.computed_nodes for each in own(node))
+
+    def _loop_with(self, node: Node, choices: tuple[Choice, ...]) -> Choice:
         step, views = self._steps[node]
-        ports = ports_of(step, views, choices := self._choices(views, chosen))
+        ports = ports_of(step, views, choices)
         copied = tuple(each for each in step.states if ports.get(views[each.next].root) != ports[each.current])
         tasks = list(with_commits(choices, replace(step, states=copied), views))
         body = Lowered(step, views, tasks, keeps_inputs=False, ports=ports, fetches=bool(self._share_bytes))

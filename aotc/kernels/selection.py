@@ -118,6 +118,7 @@ class _Offers:
         traversals = set(map(traversal, self.portable))
         self.tuned = [kernel for kernel in _in_every_storage(tuned, job) if traversal(kernel) in traversals]
         self.candidates = self.tuned or self.portable
+        self.choose = cache(self._choice)
         if self.portable and (joined := as_one_row(job)):
             self._offer_as_one_row(job, _Offers(joined, tuned))
 
@@ -154,7 +155,7 @@ class _Offers:
             within = [kernel for kernel in within if kernel.extra_flash_bytes <= spare]
         return [kernel for kernel in within if not (preferences.keeps_rows and isinstance(kernel, OneRow))] or within
 
-    def choose(self, best: Kernel) -> Choice:
+    def _choice(self, best: Kernel) -> Choice:
         """The twin shares the plan, so it should ask for no more scratch."""
         is_tuned = best in self.tuned
         twins = [kernel for kernel in self.portable if traversal(kernel) is traversal(best)] if is_tuned else [best]

@@ -13,6 +13,7 @@ from aotc.plan.records import Ints
 _MAX_ATTEMPTS = 200
 _MAX_ADVANCE = 0.25  # of the queue, in one attempt
 _MAX_PLACEMENTS = 15_000  # over all attempts, so that large models take fewer
+_FAR = 1 << 40  # beyond any address
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +27,7 @@ class Block:
     sizes: Ints
     births: Ints
     deaths: Ints
-    alignment: int
+    alignment: int  # a power of two
 
     @property
     def nbytes(self) -> int:
@@ -46,15 +47,16 @@ def pack(blocks: Sequence[Block], good_enough: int) -> tuple[Ints, int]:
     packer, choices = _Packer(blocks), random.Random(0)
     classics = ((order, packer.place(order)) for order in packer.classic_orders())
     order, latest = min(classics, key=lambda outcome: packer.span(outcome[1]))
-    best, ranks = latest, np.argsort(order).astype(float)
+    best, span, ranks = latest, packer.span(latest), np.argsort(order).astype(float)
     for _ in range(min(_MAX_ATTEMPTS, _MAX_PLACEMENTS // max(1, len(blocks)))):
-        if packer.span(best) <= good_enough:
+        if span <= good_enough:
             break
-        for block in np.flatnonzero(latest + packer.sizes > (good_enough + packer.span(best)) / 2):
+        for block in np.flatnonzero(latest + packer.sizes > (good_enough + span) / 2).tolist():
             ranks[block] -= choices.uniform(0, _MAX_ADVANCE * len(blocks))
         latest = packer.place(np.argsort(ranks, kind="stable").tolist())
-        best = min(best, latest, key=packer.span)
-    return best, packer.span(best)
+        if packer.span(latest) < span:
+            best, span = latest, packer.span(latest)
+    return best, span
 
 
 class _Packer:
@@ -65,6 +67,7 @@ class _Packer:
         self.deaths = np.array([block.deaths.max() for block in blocks], np.int64)
         self.is_simple = np.array([len(block.sizes) == 1 for block in blocks], bool)
         self._clashes = self._find_clashes()
+        self._placed: dict[tuple[int, ...], Ints] = {}  # by order: a few blocks have few of those
 
     def classic_orders(self) -> Iterator[list[int]]:
         size, birth, death, is_simple = self.sizes, self.births, self.deaths, self.is_simple
@@ -81,22 +84,27 @@ class _Packer:
         return int((addresses + self.sizes).max(initial=0))
 
     def place(self, order: Sequence[int]) -> Ints:
-        addresses = np.full(len(self.blocks), -(1 << 40))  # too far down to be in any block's way
-        for index in order:
-            others, below, above = self._clashes[index]
-            bases, alignment = addresses[others], self.blocks[index].alignment
-            starts = bases + below
-            rising = starts.argsort()
-            # Entry i is the lowest address that clears the first i intervals. It is free if the next starts no lower.
-            clear = np.zeros(len(others) + 1, np.int64)
-            clear[1:] = (bases + above)[rising]
-            clear = (np.maximum.accumulate(clear) + (alignment - 1)) // alignment * alignment
-            free = (clear[:-1] <= starts[rising]).nonzero()[0]
-            addresses[index] = clear[free[0] if len(free) else -1]
-        return addresses
+        if (key := tuple(order)) not in self._placed:
+            self._placed[key] = self._place_in_turn(order)
+        return self._placed[key]
 
-    def _find_clashes(self) -> list[tuple[Ints, Ints, Ints]]:
-        """For each block, open intervals in which its address may not lie, each relative to another block's."""
+    def _place_in_turn(self, order: Sequence[int]) -> Ints:
+        addresses = np.full(len(self.blocks) + 1, _FAR)  # in no block's way, until it is placed
+        for index in order:
+            others, intervals = self._clashes[index]
+            edges = addresses[others] + intervals
+            edges.sort()
+            # An address that clears i ends is free if no more than i intervals start below it.
+            clear = edges[1, :-1] & -self.blocks[index].alignment
+            addresses[index] = clear[(clear <= edges[0, 1:]).argmax()]
+        return addresses[:-1]
+
+    def _find_clashes(self) -> list[tuple[Ints, Ints]]:
+        """For each block, the starts and the ends of open intervals in which its address may not lie.
+
+        Each is relative to another block's address, or to `_FAR` for two that stand for what is outside the arena.
+        The ends have what it takes to round them up to the block's alignment.
+        """
         firsts, seconds = _overlapping_pairs(self.births, self.deaths)
         are_simple = self.is_simple[firsts] & self.is_simple[seconds]
         shaped = [
@@ -107,13 +115,15 @@ class _Packer:
         firsts, seconds = firsts[are_simple], seconds[are_simple]
         simple = [firsts, seconds, -self.sizes[firsts], self.sizes[seconds]]
         firsts, seconds, below, above = np.hstack([simple, np.array(shaped, np.int64).reshape(-1, 4).T])
-        owners = np.append(firsts, seconds)
-        by_owner = owners.argsort(kind="stable")
-        others, below, above = (
-            np.append(*both)[by_owner] for both in ((seconds, firsts), (below, -above), (above, -below))
+        everyone = np.arange(len(self.blocks))
+        floor, ceiling = (
+            np.broadcast_arrays(everyone, len(self.blocks), *interval) for interval in ((-2 * _FAR, -_FAR), (0, _FAR))
         )
-        edges = owners[by_owner].searchsorted(np.arange(len(self.blocks) + 1)).tolist()
-        return [(others[start:end], below[start:end], above[start:end]) for start, end in pairwise(edges)]
+        clashes = np.hstack([[firsts, seconds, below, above], [seconds, firsts, -above, -below], floor, ceiling])
+        owners, others, starts, ends = clashes[:, clashes[0].argsort(kind="stable")]
+        ends += np.array([block.alignment - 1 for block in self.blocks], np.int64)[owners]
+        edges, intervals = owners.searchsorted(np.arange(len(self.blocks) + 1)).tolist(), np.stack([starts, ends])
+        return [(others[first:end], intervals[:, first:end].copy()) for first, end in pairwise(edges)]
 
 
 def _overlapping_pairs(births: Ints, deaths: Ints) -> tuple[Ints, Ints]:

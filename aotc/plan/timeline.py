@@ -43,9 +43,10 @@ class Timeline:
         self.ticks: dict[int, Ints] = {}  # by layer, the tick of each row
         self._band_starts: dict[int, Ints] = {}  # likewise the first tick of its band
         self._steps: dict[int, Ints] = {}
-        present, counts = np.unique(layers, return_counts=True)
+        counts = np.bincount(layers)
+        present = counts.nonzero()[0]
         row = step = 0
-        for index, count in zip(present.tolist(), counts.tolist(), strict=True):
+        for index, count in zip(present.tolist(), counts[present].tolist(), strict=True):
             rows = slice(row, row + problem.layers[index].rows)
             self.ticks[index], self._band_starts[index] = ticks[rows], band_starts[rows]
             self._steps[index] = by_layer[step : step + count]

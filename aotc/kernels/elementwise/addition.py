@@ -12,6 +12,7 @@ from aotc.kernels.contract import Job, OtherOperatorError, Stages, require
 from aotc.ops.binary import Add, Additive
 
 _STORED = np.arange(-128, 128)
+_Pairs = tuple[Array, Array, Array]  # a, b and their result
 
 
 class Plane(NamedTuple):
@@ -53,23 +54,28 @@ class Addition:
 
     def plane(self, shift: int) -> Plane | None:
         """An exact one with this shift, if the multipliers nearest to the real ones give one."""
-        a, b = (each.ravel() for each in np.meshgrid(_STORED, _STORED, indexing="ij"))
-        outputs, ideal = self.table.ravel(), round(self._intercept * 2**shift)
+        ideal = round(self._intercept * 2**shift)
 
-        def addends(of_a: int, of_b: int, pairs: Array | slice) -> range:
-            wanted = outputs[pairs]
-            gaps = (wanted << shift) - a[pairs] * of_a - b[pairs] * of_b
-            least = gaps[wanted > self.low].max(initial=ideal - (1 << shift))
-            return range(least, gaps[wanted < self.high].min(initial=ideal) + (1 << shift))
+        def addends(of_a: int, of_b: int, pairs: _Pairs) -> range:
+            a, b, wanted = pairs
+            gaps = (wanted << shift) - a * of_a - b * of_b
+            least = gaps.max(where=wanted > self.low, initial=ideal - (1 << shift))
+            return range(least, gaps.min(where=wanted < self.high, initial=ideal) + (1 << shift))
 
-        real = a * self._slopes[0] + b * self._slopes[1] + self._intercept
-        near_a_step = np.flatnonzero(np.abs(real - np.round(real)) < 2.0**-9)
+        all_pairs = _STORED[:, None], _STORED, self.table
         nearest = [round(slope * 2**shift) for slope in self._slopes]
         for nudge_a, nudge_b in itertools.product((0, 1, -1, 2, -2), repeat=2):
             of_a, of_b = nearest[0] + nudge_a, nearest[1] + nudge_b
-            if addends(of_a, of_b, near_a_step) and (exact := addends(of_a, of_b, slice(None))):
+            if addends(of_a, of_b, self._near_a_step) and (exact := addends(of_a, of_b, all_pairs)):
                 return Plane(of_a, of_b, exact[len(exact) // 2], shift)
         return None
+
+    @cached_property
+    def _near_a_step(self) -> _Pairs:
+        """The few on which a wrong plane is likely to fail."""
+        real = _STORED[:, None] * self._slopes[0] + (_STORED * self._slopes[1] + self._intercept)
+        a, b = np.nonzero(np.abs(real - np.round(real)) < 2.0**-9)
+        return _STORED[a], _STORED[b], self.table[a, b]
 
     @property
     def _slopes(self) -> tuple[float, float]:
