@@ -278,8 +278,9 @@ def test_generated_float_graphs_quantize_and_compile(precision):
     rng, done = np.random.default_rng(len(precision) + int(precision[-1])), 0
     while done < 6:
         graph = random_network(rng, 0.4)
-        ranks_boxes = any(node.op.name == "detect_boxes" for node in graph.walk())  # whose order has no ratio to noise
-        if not ranks_boxes and all(x.type.dtype is DType.FLOAT32 for x in (*graph.sources, *graph.producers)):
+        in_loops = {node.op.name for node in graph.walk() if node not in graph.nodes}
+        is_float = all(x.type.dtype is DType.FLOAT32 for x in (*graph.sources, *graph.producers))
+        if is_float and "detect_boxes" not in in_loops:  # there its ranks would be taken for a signal
             cases = [rng.normal(size=(8, *x.shape)) for x in graph.inputs]
             goal = None if precision == "int4" else 16  # a mean of hundreds varies by less than a step of 8 bits
             result = aotc.calibrate(graph, cases, precision=precision, min_snr=goal)

@@ -16,6 +16,7 @@ from aotc.quantize.calibration.account import Account
 from aotc.quantize.calibration.batches import Sweep
 from aotc.quantize.calibration.cells import with_cells
 from aotc.quantize.calibration.channels import spans
+from aotc.quantize.calibration.detectors import PostProcessing
 from aotc.quantize.calibration.dynamic_range import precise_layers
 from aotc.quantize.calibration.equalizing import equalized
 from aotc.quantize.calibration.judging import Verdict, coarse_inputs, doubts, growing_states, layer_accounts, shortfall
@@ -54,7 +55,14 @@ def check_is_float(graph: Graph) -> None:
 
 def calibrate(graph: Graph, cases: Cases, request: Request, progress: Progress | None = None) -> tuple[Graph, Account]:
     """The integer graph, whose inputs and outputs are still float."""
+    post_processing = PostProcessing.of(graph, request.byte_outputs)
+    network, account = _calibrate_network(post_processing.network(), cases, request, progress)
+    return post_processing.after(network), account
 
+
+def _calibrate_network(
+    graph: Graph, cases: Cases, request: Request, progress: Progress | None
+) -> tuple[Graph, Account]:
     def stage(index: int) -> Progress:
         return lambda share: progress((index + share) / _STAGES) if progress else None
 
