@@ -79,7 +79,7 @@ def scalar_rows(load: Timing, store: Timing, multiple: Callable[[Instruction], f
     yield from rows("add sub", "mx wrx wrxi", _ALU, is_narrow=_is_narrow_add)
     yield from rows("adds subs", "mx wrx", _ALU, writes=FLAGS, is_narrow=_is_narrow_arithmetic)
     yield from rows("rsb and bic orr eor asr lsl lsr ror", "wrx", _ALU)
-    yield from rows("rsb orr", "wrri", _ALU)
+    yield from rows("rsb orr eor", "wrri", _ALU)
     yield from rows("mov", "wx", _ALU, is_narrow=_is_narrow_move)
     yield from rows("movs", "wx", _ALU, writes=FLAGS, is_narrow=_is_narrow_arithmetic)
     yield from rows("movw", "wi", _ALU)

@@ -26,10 +26,11 @@ FILTER = np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]])  # twice the us
 OUTPUT = np.array([[1, 1, 1, 0], [0, 1, -1, -1]])
 SCALE_BITS = 2
 POSITIONS = 16
-BIAS_POSITION = 1, 1  # what is added to this position of `m` is added to all four sums
+# Of the records, along each axis. What is added to the first is added to all four sums. The others' inputs are negated.
+ORDER = [1, 3, 2, 0]
 ABREAST = 2  # tiles of inputs in a block: 4x6 of them give 2x4 outputs
-# From the sum or the difference of two rows of a block, it writes one row of four positions to their records.
-TRANSFORM_PARAMETERS = ("const int8_t *upper", "const int8_t *lower", "void *records")
+# A block's rows are listed as 3, 1, 2, 0, so that each row of records comes from two neighbours in the list.
+TRANSFORM_PARAMETERS = ("const int8_t *const *rows", "void *records")
 _PARAMETERS = ("const void *constants", "void *records", "int8_t *out0", "int8_t *out1")
 _COLUMNS = 2 * ABREAST
 
@@ -84,8 +85,7 @@ class Records:
 @dataclass(frozen=True, kw_only=True, eq=False)
 class WinogradParams(Struct):
     tile: Annotated[Routine, _PARAMETERS]
-    sum: Annotated[Routine, TRANSFORM_PARAMETERS]
-    difference: Annotated[Routine, TRANSFORM_PARAMETERS]
+    transform: Annotated[Routine, TRANSFORM_PARAMETERS]
     constants: Int8s
     geometry: Geometry
     record_bytes: int
@@ -99,8 +99,8 @@ class WinogradBlocks(Windows):
     lead = 1
     row_multiple = 2
 
-    def __init__(self, slide: Slide, tile: WindowTile, transform: Callable[[Records, bool], Routine]) -> None:
-        """`transform` is told whether to add its rows. The tile's generator requires `winograd` of the job."""
+    def __init__(self, slide: Slide, tile: WindowTile, transform: Callable[[Records], Routine]) -> None:
+        """The tile's generator requires `winograd` of the job."""
         super().__init__(slide, tile)
         g, self.transform = self.geometry, transform
         require(g.out_width >= _COLUMNS, f"The output is at least {_COLUMNS} pixels wide.")
@@ -113,18 +113,14 @@ class WinogradBlocks(Windows):
         return -(-self.geometry.out_height // 2) * -(-self.geometry.out_width // _COLUMNS)
 
     def cycles(self, rows: int, micro: WindowMicroKernel) -> float:
-        transforms = self.tile.cycles(self.transform(self.records, True)) + 3 * self.tile.cycles(
-            self.transform(self.records, False)
-        )
-        block = self.tile.in_c(100) + transforms + micro.cycles(self.tile.pixels)
+        block = self.tile.in_c(60) + self.tile.cycles(self.transform(self.records)) + micro.cycles(self.tile.pixels)
         copying = self.edges * self.tile.in_c(200 + 2 * self.span)
         return -(-rows // 2) * (-(-self.geometry.out_width // _COLUMNS) * block + copying)
 
     def call(self, micro: WindowMicroKernel) -> Call:
         parameters = WinogradParams(
             tile=micro.routine,
-            sum=self.transform(self.records, True),
-            difference=self.transform(self.records, False),
+            transform=self.transform(self.records),
             constants=self.pack(micro).constants,
             geometry=self.geometry,
             record_bytes=self.records.pitch,

@@ -9,14 +9,15 @@ from aotc.asm.armv7em import ARMV7EM, REACH
 from aotc.ir import Array
 from aotc.kernels.contract import Job, require, required
 from aotc.kernels.gemm.tiles import GemmTile
-from aotc.kernels.gemm.winograd import ABREAST, SCALE_BITS, WinogradBlocks, winograd
+from aotc.kernels.gemm.winograd import ABREAST, ORDER, SCALE_BITS, WinogradBlocks, winograd
 from aotc.kernels.linear_tiles import LinearTile
 from aotc.kernels.packing import pad_to_multiple
 from aotc.ops.linear import Conv2D
 from aotc.targets.armv7em.gemm_products import FILTERS
 from aotc.targets.armv7em.linear import ALL_BUT_NIBBLES, DspLinear, as_words, starting_sums
 from aotc.targets.armv7em.requantize import cheapest_epilogue, levelled
-from aotc.targets.armv7em.winograd_transforms import BLOCK, Multiply, in_record_order, multiply, transform
+from aotc.targets.armv7em.winograd_products import BLOCK, Multiply, multiply
+from aotc.targets.armv7em.winograd_transforms import in_record_order, transform
 
 
 class DspWinograd(DspLinear):
@@ -34,11 +35,12 @@ class DspWinograd(DspLinear):
         return multiply(self.shape)
 
     def constants(self, filters: Array) -> Array:
-        weights = pad_to_multiple(in_record_order(self.winograd.weights).reshape(self.filters, -1), FILTERS)
-        products = BLOCK.packing.pack(weights)
-        constants = np.column_stack([starting_sums(self.layer, self.epilogue), self.epilogue.constants])
-        padded = pad_to_multiple(constants, FILTERS)
-        words = as_words(products, padded.reshape(len(products), -1)).ravel()
+        weights = in_record_order(self.winograd.weights[:, ORDER][:, :, ORDER]).reshape(self.filters, -1)
+        products, constants = BLOCK.packing.pack(pad_to_multiple(weights, FILTERS)), self.epilogue.constants
+        biases, padded = (
+            pad_to_multiple(each, FILTERS) for each in (starting_sums(self.layer, self.epilogue), constants)
+        )
+        words = as_words(biases.reshape(len(products), -1), products, padded.reshape(len(products), -1)).ravel()
         return words[: words.size - padded.size + constants.size]
 
 
