@@ -86,6 +86,11 @@ class Geometry(Struct):
         return self.taps == 1 and not self.is_padded
 
     @property
+    def is_sequence(self) -> bool:
+        """Whether the window slides along the rows alone."""
+        return self.width == self.out_width == self.kernel_width == 1 < self.out_height and not self.pad_left
+
+    @property
     def is_global(self) -> bool:
         """Whether one window covers exactly the whole input."""
         return (self.kernel_height, self.kernel_width) == (self.height, self.width) and not self.is_padded

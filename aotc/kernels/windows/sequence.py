@@ -41,8 +41,7 @@ class Sequence(CopiedRuns):
         """`budget` is in bytes of scratch."""
         super().__init__(slide, tile)
         g, self.mover = self.geometry, mover
-        is_sequence = g.width == g.out_width == g.kernel_width == slide.groups == 1 < g.out_height and not g.pad_left
-        require(is_sequence, "The image is a sequence.")
+        require(g.is_sequence and slide.groups == 1, "The image is a sequence.")
         self.tap_step, self.out_step = cell_bytes(slide), slide.out_pixel_bytes
         self.shares_cells = g.dilation_y == 1 and g.stride_y <= g.kernel_height
         self.pixel_cells = g.stride_y if self.shares_cells else g.kernel_height

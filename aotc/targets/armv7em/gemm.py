@@ -10,6 +10,7 @@ from aotc.ir import Array
 from aotc.kernels.contract import Job, require, required
 from aotc.kernels.gemm.tiles import GemmTile
 from aotc.kernels.gemm.widened import Widened
+from aotc.kernels.gemm.widened_sequence import WidenedSequence
 from aotc.kernels.linear_tiles import LinearTile, WeightFormat
 from aotc.kernels.packing import joined
 from aotc.kernels.windows import Windows
@@ -104,9 +105,8 @@ class DspOffsetGemm(DspGemm):
     has_offsets = True
 
 
-_tile = partial(
-    GemmTile, isa=ARMV7EM, channels=FILTERS, activations=ACTIVATIONS, windows=(partial(Widened, widener=WIDENER),)
-)
+_WINDOWS = tuple(partial(strategy, widener=WIDENER) for strategy in (Widened, WidenedSequence))
+_tile = partial(GemmTile, isa=ARMV7EM, channels=FILTERS, activations=ACTIVATIONS, windows=_WINDOWS)
 TILES = [
     *(_tile(generator=DspGemm, pixels=pixels, weights=tuple(WeightFormat)) for pixels in (2, 1)),
     *(_tile(generator=DspOffsetGemm, pixels=pixels, weights=(WeightFormat.OFFSET_BYTES,)) for pixels in (2, 1)),
