@@ -1,5 +1,6 @@
 """Prints what each class of layer costs, in modelled cycles for each multiplication or element, and its worst layer.
 
+Classes come in the order of their share, which is the mean over the models of what they take of each one's cycles.
 A layer of under 2,000 cycles counts in its class's total, but is never the worst: its call is most of its cost.
 """
 
@@ -28,6 +29,7 @@ class Sample:
     unit: str
     work: int
     cycles: int
+    share: float  # of its model's cycles
     place: str
 
 
@@ -50,12 +52,15 @@ def samples_of(workload: Workload, cache: Cache) -> list[Sample]:
         return []
     if not any(x.type.quant for node in built.program.graph.walk() for x in node.inputs):
         return []
-    samples = []
-    for layer in costs_of(built, workload, cache):
+    samples, layers = [], costs_of(built, workload, cache)
+    total = sum(layer.metered for layer in layers)
+    for layer in layers:
         products = layer.node.op.multiplications(*layer.node.input_types)
         elements = max(x.type.elements for x in (*layer.node.inputs, *layer.node.outputs) if not x.is_constant)
         unit, place = "MAC" if products else "element", f"{workload.model.stem}: {layer.description}"
-        samples.append(Sample(kind_of(layer.node), unit, products or elements, layer.metered, place))
+        samples.append(
+            Sample(kind_of(layer.node), unit, products or elements, layer.metered, layer.metered / total, place)
+        )
     return samples
 
 
@@ -63,12 +68,14 @@ def table(samples: list[Sample]) -> Iterator[str]:
     classes = defaultdict(list)
     for sample in samples:
         classes[sample.kind, sample.unit].append(sample)
-    yield "| Class | Layers | Cycles | Per | Overall | Worst | Where |\n|---|--:|--:|---|--:|--:|---|"
-    for (kind, unit), own in sorted(classes.items(), key=lambda each: -sum(sample.cycles for sample in each[1])):
+    shares = {key: sum(each.share for each in own) for key, own in classes.items()}
+    yield "| Class | Layers | Share | Per | Overall | Worst | Where |\n|---|--:|--:|---|--:|--:|---|"
+    for (kind, unit), own in sorted(classes.items(), key=lambda each: -shares[each[0]]):
+        share = shares[kind, unit] / sum(shares.values())
         if large := [each for each in own if each.cycles >= LEAST_CYCLES]:
             cycles, worst = sum(each.cycles for each in own), max(large, key=lambda each: each.cycles / each.work)
             figures = f"{cycles / sum(each.work for each in own):.2f} | {worst.cycles / worst.work:.2f}"
-            yield f"| {kind} | {len(own)} | {cycles:,} | {unit} | {figures} | {worst.place.replace(' | ', ', ')} |"
+            yield f"| {kind} | {len(own)} | {share:.1%} | {unit} | {figures} | {worst.place.replace(' | ', ', ')} |"
 
 
 def main() -> int:

@@ -14,16 +14,19 @@ from aotc.kernels.code import Call, define
 from aotc.kernels.contract import Job, Kernel, Traversal
 from aotc.ops.fused import fuse
 from aotc.ops.ranges import Ranges
+from aotc.ops.reduction import Reduction
 
 _LONGEST_ROW = 128  # in elements, beyond which there is little to save
-_MOST_BYTES = 8 << 10  # of a tensor
+MOST_BYTES = 8 << 10  # of a tensor
 
 
 def as_one_row(job: Job) -> Job | None:
     """The same node, with the shapes that `Op.along_one_row` means. None if it has no use for that."""
-    if not _has_short_rows(job.node):
+    folds_rows = isinstance(job.stages[0].op, Reduction) and row_count(job.node.output.shape) == 1
+    traversed = (job.node.inputs if folds_rows else job.node.outputs)[0]
+    if len(job.node.outputs) != 1 or not _has_short_rows(job.node, traversed):
         return None
-    rank, ranges = job.node.output.type.rank, Ranges()
+    rank, ranges = traversed.type.rank, Ranges()
     is_image = rank == 4 and job.stages[0].op.slides_window
     twins: dict[Tensor, Tensor] = {}
 
@@ -41,7 +44,8 @@ def as_one_row(job: Job) -> Job | None:
     stages = []
     for stage in job.stages:
         has_axis = any(x.type.quant and x.type.quant.axis and x not in twins for x in stage.inputs)
-        if has_axis or stage.output.type.rank != rank or not (op := stage.op.along_one_row(*stage.input_types)):
+        changes_rank = stage.output.type.rank != job.node.output.type.rank
+        if has_axis or changes_rank or not (op := stage.op.along_one_row(*stage.input_types)):
             return None
         inputs = tuple(map(twin, stage.inputs))
         twins[stage.output] = Tensor(stage.output.name, op.output_type(*(x.type for x in inputs)))
@@ -49,12 +53,12 @@ def as_one_row(job: Job) -> Job | None:
     return Job(fuse(stages), ranges, runs=job.runs)
 
 
-def _has_short_rows(node: Node) -> bool:
-    if len(node.outputs) != 1 or not 3 <= node.output.type.rank <= 5 or node.output.shape[0] != 1:
+def _has_short_rows(node: Node, traversed: Tensor) -> bool:
+    if not 3 <= traversed.type.rank <= 5 or traversed.shape[0] != 1:
         return False
-    rows, computed = row_count(node.output.shape), [x for x in (*node.inputs, node.output) if not x.is_constant]
-    are_small = all(x.type.nbytes <= _MOST_BYTES for x in computed)
-    return rows > 1 and are_small and node.output.type.elements <= rows * _LONGEST_ROW
+    rows, computed = row_count(traversed.shape), [x for x in (*node.inputs, node.output) if not x.is_constant]
+    are_small = all(x.type.nbytes <= MOST_BYTES for x in computed)
+    return rows > 1 and are_small and traversed.type.elements <= rows * _LONGEST_ROW
 
 
 class OneRow(Kernel):

@@ -133,6 +133,10 @@ class Transpose(Permuting):
     def source_axes(self, rank: int) -> Permutation:
         return self.permutation
 
+    def along_one_row(self, x: TensorType) -> Op | None:
+        first, *others = self.permutation
+        return None if first else replace(self, permutation=(0, 1, *(axis + 1 for axis in others)))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Padded(Movement, Separable):

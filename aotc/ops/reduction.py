@@ -72,7 +72,8 @@ class Reduction(Op):
 
     def along_one_row(self, x: TensorType) -> Op | None:
         keeps_rows = self.keep_dims and self.reduced(x)[0] >= row_axes(x.shape)
-        return replace(self, axes=tuple(axis + 1 for axis in self.reduced(x))) if keeps_rows else None
+        moved = replace(self, axes=tuple(axis + 1 for axis in self.reduced(x)))
+        return moved if keeps_rows or self.reduced(x)[0] == 1 else None
 
     def along_last_axis(self, x: TensorType) -> Op | None:
         return replace(self, axes=(-1,)) if self.keep_dims and self.reduced(x) == (x.rank - 1,) else None

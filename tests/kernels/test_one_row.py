@@ -12,6 +12,7 @@ from aotc.ops.reduction import Mean
 from aotc.ops.softmax import Softmax
 from aotc.options import Options
 from tests.support.graphs import Network
+from tests.support.passes import graph_of
 from tests.support.running import assert_compiles_exactly
 
 
@@ -36,6 +37,16 @@ def test_the_results_are_those_of_the_rows(target):
 
 def test_thin_layers_are_joined_for_speed():
     assert {"conv1d", "dense", "add", "max_pool"} <= joined_layers(thin_sequence(), optimize="speed")
+
+
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
+def test_transposes_and_reductions_over_the_rows(target):
+    graph = graph_of("""input %x: float32[1,3,40]  input %image: int8[1,12,2,6] {scale=0.1}
+        %t = transpose(%x, permutation=(0, 2, 1))  %q = quantize(%t, scale=0.02, zero_point=3)
+        input %steps: int8[1,30,12] {scale=0.1}  %mean = mean(%steps, axes=(1), scale=0.0137)
+        %greatest = reduce_max(%image, axes=(1, 2), keep_dims=true)  output %q  output %mean  output %greatest""")
+    choices = assert_compiles_exactly(graph, target, {"optimize": "speed"}).program.lowered.choices
+    assert [(type(each.best), each.is_tuned) for each in choices] == [(OneRow, True)] * 3
 
 
 def test_streamed_and_long_sequences_keep_their_rows():

@@ -49,7 +49,9 @@ class QuantizeMicroKernel(MicroKernel):
         require(2.0**-90 < op.scale < 2.0**90, "The scale is from 2**-90 to 2**90.")
         count, rows = 1, row_count(y.shape)
         if moved:
-            is_image = x.shape[0] == 1 and moved[0].permutation in ((0, 2, 3, 1), (0, 2, 1))
+            batch = 1 + (moved[0].permutation[1:2] == (1,))  # axes. As one row, there is a second.
+            is_image = math.prod(x.shape[:batch]) == 1 and x.type.rank > batch + 1
+            is_image &= moved[0].permutation == (*range(batch), *range(batch + 1, x.type.rank), batch)
             require(is_image, "A transpose makes the channels of one image its last axis.")
             count = y.shape[-1]
         fraction, exponent = math.frexp(1 / op.scale)

@@ -13,6 +13,7 @@ from aotc.kernels.code import Call, Int8s, Struct, Untyped
 from aotc.kernels.contract import require
 from aotc.kernels.drivers import ROW_INSTRUCTIONS
 from aotc.kernels.gemm.widened import ENTRY_BYTES, WIDEN_PARAMETERS, Widened, Widener
+from aotc.kernels.one_row import MOST_BYTES
 from aotc.kernels.windows import Slide, WindowMicroKernel, WindowTile
 
 _CHUNK_BYTES = 512  # of scratch, for the patches after a chunk's first
@@ -38,12 +39,14 @@ class WidenedSequenceParams(Struct):
 
 
 class WidenedSequence(Widened):
-    """The tile sees one row of pixels. A column is as many rows of the input as divide both the window and the stride."""
+    """The tile sees one row of pixels. A column is as many input rows as divide both the window and the stride."""
 
     def __init__(self, slide: Slide, tile: WindowTile, widener: Widener) -> None:
         self.sequence = g = slide.geometry
         require(g.is_sequence and slide.groups == 1, "The image is a sequence.")
         require(g.dilation_y == 1 and g.stride_y < g.kernel_height, "Neighbouring windows overlap.")
+        nbytes = max(g.height * slide.pixel_bytes, g.out_height * slide.out_pixel_bytes)
+        require(nbytes > MOST_BYTES, "The sequence is too long to be computed as one row.")
         rows = math.gcd(g.kernel_height, g.stride_y)
         turned = replace(
             g,

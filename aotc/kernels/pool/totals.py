@@ -128,6 +128,8 @@ class TiledTotals(TiledKernel):
         tile.require_activations(job.stages[0].inputs[0].type)
         self.totals, self.micro = job.shared(totals), tile.generator(job, tile)
         self.scratch_bytes = 4 * self.totals.channels
+        if self.totals.height == row_count(job.node.output.shape) == 1:
+            self.traversal = Traversal.OUTPUT_ROWS  # the same call, as its portable twin counts it
 
     def band_cycles(self, rows: int) -> float:
         micro, counts = self.micro, self.micro.counts()

@@ -36,7 +36,8 @@ SIGNED = {"activation": "none", "rounding": Rounding.DOUBLE, "gain": 1}  # no li
 FAR_APART_SCALES = """input %x: int8[1,3,9,4] {scale=0.1}
     const %w: int8[4,3,3,1] {scale=(0.6, 0.0031, 1.7, 0.02), axis=0} = random(seed=1, low=-2, high=2)
     %y = conv2d(%x, %w, strides=(1, STEP), padding=((1, 1), (1, 1))) | requantize(scale=0.1, zero_point=3)  output %y"""
-GEMMS, OFFSET_GEMMS = kernels_of(gemm)[:2], kernels_of(gemm)[2:]
+WIDENED, SEQUENCES = ([k for k in kernels_of(gemm) if name_of(k).endswith(end)] for end in ("Widened", "Sequence"))
+GEMMS, OFFSET_GEMMS = WIDENED[:2], WIDENED[2:]
 DENSES, OFFSET_DENSES = kernels_of(dense)[:1], kernels_of(dense)[1:]
 MATRICES = (conv_layer, conv_layer, dense_layer)
 RUNGS = {Rung.FIXED_LINE, Rung.LINE, Rung.REDUCED, Rung.TWICE_AWAY, Rung.DOUBLE}
@@ -72,6 +73,19 @@ def test_matrix_kernels_equal_the_reference():
         (1, 1),
     }
     assert {kernel.windows.shares_columns for kernel in kernels if kernel.windows.has_edges} == {False, True}
+
+
+def test_long_sequences_widen_each_row_once():
+    rng, graphs = np.random.default_rng(0), []
+    cases = [(1, 12, 4), (3, 5, 1), (8, 3, 2), (5, 6, 3), (1, 7, 2), (70, 2, 1), (2, 9, 6)]
+    for index, (depth, taps, stride) in enumerate(2 * cases):
+        window = {"kernel": (taps, 1), "strides": (stride, 1), "dilations": (1, 1)}
+        window["padding"] = ((taps - 1, index % 3), (0, 0)) if index % 2 else "valid"
+        choices = {"dtype": DType.INT16} if index % 5 == 3 else {"weight_zero_point": 9} if index % 5 == 1 else {}
+        graphs.append(sized(rng, (8400 * stride // (19 + index), 1, depth), filters=19 + index, **window, **choices))
+    windows = [kernel.windows for kernel in check_kernels(SEQUENCES, TARGET, graphs, cases_per_kernel=10)]
+    assert len({(each.tile.pixels, each.columns.is_listed, each.sequence.is_padded) for each in windows}) == 8
+    assert any(2 * each.chunk < each.sequence.out_height for each in windows)
 
 
 class PyTorchNetwork(Network):
