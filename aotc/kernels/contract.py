@@ -154,6 +154,7 @@ class Kernel:
     updates: tuple[tuple[Tensor, Tensor], ...] = ()  # inputs, each with an output that a loop may put in its place
     finds_each_row: bool = False  # of its first operand, which then need not be contiguous even if it is needed whole
     row_multiple: int = 1  # bands of a multiple of this many rows waste no work. Any band must still be right.
+    block_bytes: int = 0  # of further rows that it must have in RAM to be worth choosing
     instruction_set: str = ""  # of its assembly, if it has any
     isa: InstructionSet | None = None  # if it is a tile's
     parts: Sequence["Kernel"] = ()  # that it calls in place of a function of its own

@@ -44,9 +44,10 @@ def reads_and_writes(kernel: Kernel) -> tuple[TensorSpans, TensorSpans]:
 
 
 def held_bytes(kernel: Kernel) -> int:
-    """Its scratch, and the rows that must be in RAM together however small its bands are."""
+    """Its scratch, the rows that must be in RAM together however small its bands are, and those of a block."""
     held = [(tensor, spans) for side in reads_and_writes(kernel) for tensor, spans in side if not tensor.is_constant]
-    return kernel.scratch_bytes + sum(int((spans.end - spans.first).max()) * row_bytes(each) for each, spans in held)
+    rows = sum(int((spans.end - spans.first).max()) * row_bytes(each) for each, spans in held)
+    return kernel.scratch_bytes + rows + kernel.block_bytes
 
 
 def whole(tensors: Sequence[Tensor], rows: int) -> TensorSpans:

@@ -76,6 +76,7 @@ class Windows:
     scratch_bytes = 0  # a tile's workspace follows them, from the next word
     lead: int | None = 0
     row_multiple = 1
+    block_bytes = 0
 
     def __init__(self, slide: Slide, tile: "WindowTile") -> None:
         self.slide, self.geometry, self.tile = slide, slide.geometry, tile
@@ -168,7 +169,7 @@ class WindowKernel(TiledKernel):
         self.micro = tile.generator(job, tile, windows)
         workspace = self.micro.workspace_bytes
         self.scratch_bytes = windows.workspace_offset + workspace if workspace else windows.scratch_bytes
-        self.lead, self.row_multiple = windows.lead, windows.row_multiple
+        self.lead, self.row_multiple, self.block_bytes = windows.lead, windows.row_multiple, windows.block_bytes
         self.extra_flash_bytes = self.micro.extra_flash_bytes
 
     def accept(self, tile: Any) -> Slide:
