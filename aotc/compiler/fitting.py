@@ -120,12 +120,14 @@ class _Search:
         """The fastest that fits, or else the smallest, with these kernels or leaner ones."""
         if preferences is None or ram_limit is None or self.goal == "ram":
             return self.kernels(preferences).planned(self.goal, ram_limit)
-        ample = preferences._replace(extra_ram_bytes=math.inf)
-        best = self.kernels(ample).planned(self.goal, ram_limit)
-        for lean in map(self.kernels, self.leaner(ample)):
-            if best.memory.ram > ram_limit or lean.cycles < best.program.plan.cycles:
-                plans = best, lean.planned(self.goal, ram_limit)
-                best = min(plans, key=lambda each: (max(each.memory.ram, ram_limit), each.program.plan.cycles))
+        lean = self.kernels(preferences._replace(extra_ram_bytes=math.inf))
+        best = lean.planned(self.goal, ram_limit)
+        while lean.extra_ram_bytes:
+            lean = self.kernels(preferences._replace(extra_ram_bytes=_LEANER_SHARES[0] * lean.extra_ram_bytes))
+            if best.memory.ram <= ram_limit and lean.cycles >= best.program.plan.cycles:
+                break
+            plans = best, lean.planned(self.goal, ram_limit)
+            best = min(plans, key=lambda each: (max(each.memory.ram, ram_limit), each.program.plan.cycles))
         return best
 
     def _balanced(self, preferences: Preferences) -> Preferences:

@@ -77,3 +77,18 @@ def test_a_table_after_an_addition_does_not_cost_it_its_tile():
         %s = add(%a, %b, scale=0.13)  %y = hard_swish(%s, scale=0.1)  output %y""")
     choices = build(graph, Options(target="cortex-m55")).program.lowered.choices
     assert [choice.best.name for choice in choices] == ["HeliumAdd 1x4", "HeliumLookUp 1x16"]
+
+
+def test_a_limit_with_no_room_for_blocks_of_rows_keeps_the_other_fast_kernels():
+    net = Network(np.random.default_rng(0))
+    x, plain = net.input((1, 24, 1, 128)), {"strides": (1, 1), "dilations": (1, 1), "padding": "valid", "gain": 1}
+    x = net.depthwise(x, multiplier=1, kernel=(9, 1), **plain)
+    graph = net.finish(net.conv(x, 32, kernel=(1, 1), groups=1, **plain))
+
+    def compiled(ram_limit=None):
+        built = build(graph, Options(target="cortex-m4", ram_limit=ram_limit))
+        return built.signature.memory.ram, [each.best.name for each in built.fit.emitter.program.lowered.choices]
+
+    ram, names = compiled()
+    assert names[0].endswith("on RowBlocks")
+    assert compiled(ram - 200)[1] == ["DspDepthwise 1x4 on Indirection", "DspGemm 2x4 on Widened"]

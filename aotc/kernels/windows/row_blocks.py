@@ -45,7 +45,7 @@ class RowBlocks(Windows):
         self.input_rows = (self.block_rows - 1) * g.stride_y + g.kernel_height
         self.scratch_bytes = ENTRY_BYTES * (self.block_rows + self.input_rows)
         self.lead, self.row_multiple = self.block_rows - 1, self.block_rows
-        self.block_bytes = self.lead * slide.out_pixel_bytes
+        self.block_bytes = self.lead * (g.stride_y * slide.pixel_bytes + slide.out_pixel_bytes)
 
     def cycles(self, rows: int, micro: WindowMicroKernel) -> float:
         listing = self.tile.in_c(25 + 10 * (self.block_rows + self.input_rows))
