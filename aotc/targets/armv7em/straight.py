@@ -81,7 +81,8 @@ class Straight:
         steps, first_use = self._steps, dict[Value, int]()
         live = [0] * len(steps)  # as each step starts
         for index, step in enumerate(steps):
-            born = {each: index for each in step.values if each.load and each not in first_use}
+            values = sorted(step.values, key=_moves_its_pointer)
+            born = {each: index for each in values if each.load and each not in first_use}
             first_use |= born
             for value, start in (born | ({step.result: index + 1} if step.result else {})).items():
                 for later in range(start, last_use[value] + 1):

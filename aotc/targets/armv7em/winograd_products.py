@@ -1,24 +1,30 @@
-"""The products of Winograd's F(2x2, 3x3), and its output transform: from a block's records to its outputs."""
+"""The products of Winograd's method, and its output transform: from a block's records to its outputs."""
 
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import product
 
 from aotc.asm import Address, Function, Label, Register, Routine, at
 from aotc.asm.armv7em import ARMV7EM, REACH
 from aotc.asm.operands import pre_increment
-from aotc.kernels.gemm.winograd import ABREAST, POSITIONS, SCALE_BITS, Records, WinogradBlocks
+from aotc.kernels.gemm.winograd_blocks import ABREAST, FOUR, Records, WinogradBlocks
 from aotc.targets.armv7em.gemm_products import FILTERS, Block, Packing
 from aotc.targets.armv7em.loads import stepping
 from aotc.targets.armv7em.requantize import Form
 from aotc.targets.armv7em.straight import Straight, Value
-from aotc.targets.armv7em.winograd_transforms import pairs_of
+from aotc.targets.armv7em.winograd_transforms import OutputTransform, pairs_of
 
 BLOCK = Block(ABREAST, Packing.HALFWORDS)
 _ROUND_BLOCKS = 8  # whose weights narrow loads reach
 _MOST_UNROLLED = 16  # blocks
 _FILTER_BYTES = 12  # its bias, multiplier and control
 _REGISTERS = 14
+_THIRD = pow(3, -1, 2**32)  # a product by it divides a multiple of 3, even one that has wrapped
+MOST_POINTERS = 4  # to reach all the records, that leave the output transform its registers
+
+
+def scale_bits(records: Records) -> int:
+    """By which the sums come shifted, once they have lost any factor of 3."""
+    return (records.scale & -records.scale).bit_length() - 1
 
 
 @dataclass(frozen=True)
@@ -38,9 +44,8 @@ class Multiply:
 
     @property
     def chain(self) -> int:
-        """The positions in a round of the loop. A second one adds to the sums of the first, which is half of what the
-        output transform does to a row."""
-        return 2 if 2 * self.blocks <= _MOST_UNROLLED else 1
+        """The positions in a round of the loop."""
+        return 1 + self.records.is_chained
 
     @property
     def rounds(self) -> int:
@@ -48,12 +53,17 @@ class Multiply:
         return (self.blocks - 1) // _ROUND_BLOCKS if self.blocks > _MOST_UNROLLED else 0
 
     @property
+    def reached(self) -> int:
+        """The records that offsets reach from one pointer."""
+        return REACH // self.records.pitch
+
+    @property
     def tiles(self) -> int:
         return -(-self.filters // FILTERS)
 
     @property
     def weight_bytes(self) -> int:
-        return self.tiles * POSITIONS * self.blocks * BLOCK.weight_bytes
+        return self.tiles * self.records.positions * self.blocks * BLOCK.weight_bytes
 
 
 @cache
@@ -76,7 +86,8 @@ class _Cursor:
 class _Writer:
     def __init__(self, shape: Multiply) -> None:
         self.shape, self.pitch, self.sums_bytes = shape, shape.records.pitch, shape.records.sums_bytes
-        name = f"aotc_winograd_{shape.records.channels}_to_{shape.filters}_{shape.epilogue}"
+        self.positions, self.across = shape.records.positions, shape.records.across
+        name = f"aotc_winograd_{shape.records.channels}_to_{shape.filters}_by_{self.across.outputs}_{shape.epilogue}"
         self.asm = asm = Function(ARMV7EM, name, WinogradBlocks.PARAMETERS, "From a block's records to its outputs.")
         self.weights, self.record, *outs = asm.arguments
         asm.spill(*outs)
@@ -85,16 +96,18 @@ class _Writer:
 
     def write(self) -> Routine:
         asm, shape, done = self.asm, self.shape, self.asm.label()
+        if self.across == FOUR:
+            asm.spill(asm.constant("third", _THIRD))
         self._mark("sums_end", self.record, self.pitch)
         for pointer in (self.weights, self.record):
             asm("subs", pointer, 4)
         padding = -shape.filters % FILTERS
         self._mark("weights_end", self.weights, shape.weight_bytes + _FILTER_BYTES * shape.filters + 4 * padding)
-        self._mark("last_record", self.record, (POSITIONS - shape.chain * (not shape.rounds)) * self.pitch)
+        self._mark("last_record", self.record, (self.positions - shape.chain * (not shape.rounds)) * self.pitch)
         with asm.until(self.weights, asm.slot("weights_end"), shape.tiles):
             with asm.scope():
                 self._positions(BLOCK.take_sums(asm))
-            asm.advance(self.record, 4 - self.sums_bytes - (POSITIONS - 1) * self.pitch)
+            asm.advance(self.record, 4 - self.sums_bytes - (self.positions - 1) * self.pitch)
             self._filters(done)
             asm.advance(self.record, -4 - self.pitch)
         asm.place(done)
@@ -106,9 +119,9 @@ class _Writer:
             self.asm.save(end)
 
     def _positions(self, sums: list[list[Register]]) -> None:
-        """The first is the one that reaches all four outputs, so it starts from the biases and joins the loop late."""
+        """The first is the one that reaches all the outputs, so it starts from the biases and joins the loop late."""
         asm, shape, started = self.asm, self.shape, self.asm.label()
-        trips = POSITIONS // shape.chain
+        trips = self.positions // shape.chain
         self._first_block(sums, has_biases=True)
         asm("b", started)
         with asm.loop(trips) as next_position:
@@ -193,52 +206,37 @@ class _Writer:
                 asm("str", out, slot)
 
     def _filter(self, outs: list[Register]) -> None:
-        asm, straight, bases = self.asm, Straight(self.asm), [self.record]
-        reached = REACH // self.pitch  # records, from one pointer
-        for first in range(reached, POSITIONS, reached):
-            bases.append(asm.take("far_record"))
-            asm.add_constant(bases[-1], self.record, first * self.pitch)
+        """The outputs go backwards, for `stepping`."""
+        asm, shape, straight, pointers = self.asm, self.shape, Straight(self.asm), [self.record]
+        for first in range(shape.reached, self.positions, shape.reached):
+            pointers.append(asm.take("far_record"))
+            asm.add_constant(pointers[-1], self.record, first * self.pitch)
 
-        def stored(tile: int, position: int) -> Value:
-            base, place = divmod(position, reached)
-            address = stepping(bases[base], place * self.pitch + 4 * tile, 4 * ABREAST * (not base))
-            return Value("sum", ("ldr", address))
+        def stored(tile: int, row: int, column: int, is_last_read: bool) -> Value:
+            index, place = divmod(shape.records.position(row, column), shape.reached)
+            step = 4 * ABREAST * (is_last_read and not index)
+            return Value("sum", ("ldr", stepping(pointers[index], place * self.pitch + 4 * tile, step)))
 
         def constants(is_last: bool) -> list[Value]:
             self.taps.offset = 0
-            return [Value("multiplier", ("ldr", self.taps.next())), Value("control", ("ldr", self.taps.next(is_last)))]
+            places = {"multiplier": self.taps.next(), "control": self.taps.next(moves=is_last)}
+            places |= {"third": asm.slot("third")} if self.across == FOUR else {}
+            return [Value(role, ("ldr", place)) for role, place in places.items()]
 
-        held = constants(is_last=True) if len(bases) <= 2 else None
+        held = constants(is_last=True) if len(pointers) <= 2 - (self.across == FOUR) else None
+        transform = OutputTransform(straight, shape.records)
         for tile in reversed(range(ABREAST)):
-            sums = [[stored(tile, first + place) for place in range(4)] for first in range(0, POSITIONS, 4)]
-            own = held or constants(is_last=not tile)
-            for columns in ([1], [0]) if self.shape.chain == 2 else ([1, 0],):
-                totals = _output_transform(straight, sums, columns, is_chained=self.shape.chain == 2)
-                # The upper row goes last, so that a band with no lower row can give the same pointer for both.
-                for column, row in product(columns, (1, 0)):
-                    place = stepping(outs[row], (2 * tile + column) * self.shape.filters, 1)
-                    straight.use(partial(self._store, place), totals[column][row], *own)
-        straight.write(_REGISTERS - 1 - len(bases) - len(outs))
+            for totals in transform.batches(partial(stored, tile)):
+                own = held or constants(is_last=not tile and (0, 0) in totals)
+                for (row, column), total in totals.items():
+                    place = stepping(outs[row], (self.across.outputs * tile + column) * shape.filters, 1)
+                    straight.use(partial(self._store, place), total, *own)
+        straight.write(_REGISTERS - 1 - len(pointers) - len(outs))
 
-    def _store(self, place: Address, total: Register, multiplier: Register, control: Register) -> None:
-        self.shape.epilogue.requantize(self.asm, total, multiplier, control, SCALE_BITS)
+    def _store(
+        self, place: Address, total: Register, multiplier: Register, control: Register, *thirds: Register
+    ) -> None:
+        for third in thirds:
+            self.asm("mul", total, total, third)
+        self.shape.epilogue.requantize(self.asm, total, multiplier, control, scale_bits(self.shape.records))
         self.asm("strb", total, place)
-
-
-def _output_transform(
-    straight: Straight, sums: list[list[Value]], columns: list[int], is_chained: bool
-) -> dict[int, tuple[Value, Value]]:
-    """The upper and the lower total of these columns. Four places `a b c d` give `a - c - d` and `a + b + c`."""
-    add, sub = (partial(straight.compute, "total", mnemonic) for mnemonic in ("add", "sub"))
-
-    def along(a: Value, b: Value, c: Value, d: Value) -> list[Value]:
-        if is_chained:
-            return [add(c, b) if column else sub(a, d) for column in columns]
-        left, right = add(d, c), add(c, b)
-        return [add(right, a), sub(a, left)]
-
-    d, c = along(*sums[3]), along(*sums[2])
-    upper = list(map(add, d, c))
-    lower = list(map(add, c, along(*sums[1])))
-    a = along(*sums[0])
-    return dict(zip(columns, zip(map(sub, a, upper), map(add, lower, a), strict=True), strict=True))
