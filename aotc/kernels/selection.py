@@ -13,6 +13,7 @@ from aotc.kernels.contract import Job, Kernel, KernelFactory, NotApplicableError
 from aotc.kernels.fetching import weight_bytes
 from aotc.kernels.footprints import footprint
 from aotc.kernels.gemm.tied import tied_nodes
+from aotc.kernels.knapsack import Upgrade, worthiest
 from aotc.kernels.linear import storages
 from aotc.kernels.one_row import OneRow, as_one_row
 from aotc.kernels.rows import held_bytes, traversal, traversed_rows
@@ -203,23 +204,22 @@ class Selector:
         own = (preferences._replace(keeps_rows=True) if node in self._by_rows else preferences for node in self._nodes)
         allowed = list(map(_Offers.allowed, self._offers, own))
         chosen = [fastest(_smallest(each), self._cost) for each in allowed]
-
-        def gain(index: int, kernel: Kernel) -> float:
-            return self._runs[index] * _gain(chosen[index], kernel, self._cost)
-
-        def price(index: int, kernel: Kernel) -> int:
-            return kernel.extra_flash_bytes - chosen[index].extra_flash_bytes
-
-        budget = preferences.extra_flash_bytes
-        upgrades = [(i, kernel) for i, each in enumerate(allowed) for kernel in each if 0 < price(i, kernel) <= budget]
-        for index, kernel in sorted(upgrades, key=lambda upgrade: -gain(*upgrade) / price(*upgrade)):
-            if (
-                gain(index, kernel) > max(0, preferences.least_gain * price(index, kernel))
-                and price(index, kernel) <= budget
-            ):
-                budget -= price(index, kernel)
-                chosen[index] = kernel
+        offered = [self._upgrades(*each, preferences) for each in zip(chosen, allowed, self._runs, strict=True)]
+        bought = worthiest([list(each.values()) for each in offered], preferences.extra_flash_bytes)
+        for layer, index in bought.items():
+            chosen[layer] = list(offered[layer])[index]
         return [each.choose(best) for each, best in zip(self._offers, chosen, strict=True)]
+
+    def _upgrades(
+        self, plain: Kernel, allowed: Sequence[Kernel], runs: int, preferences: Preferences
+    ) -> dict[Kernel, Upgrade]:
+        """Each is worth the cycles that it saves beyond the least that its flash must."""
+        found = {}
+        for kernel in allowed:
+            price = kernel.extra_flash_bytes - plain.extra_flash_bytes
+            if 0 < price <= preferences.extra_flash_bytes:
+                found[kernel] = Upgrade(price, runs * _gain(plain, kernel, self._cost) - preferences.least_gain * price)
+        return {kernel: upgrade for kernel, upgrade in found.items() if upgrade.worth > 0}
 
 
 def _smallest(kernels: Sequence[Kernel]) -> list[Kernel]:

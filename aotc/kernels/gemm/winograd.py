@@ -48,5 +48,6 @@ def winograd(job: Job) -> Winograd:
     require(layer.groups == 1, "Every filter reads every channel.")
     require(layer.input.type.dtype is DType.INT8, "The input is int8.")
     require(layer.weight_dtype is not DType.INT4, "The weights are not packed in nibbles.")
+    require(np.abs(layer.weights).max() <= 255, "The weights are bytes, less any zero point.")
     require(max(-sums.low.min(), sums.high.max()) < 2 ** (31 - SCALE_BITS), "Four times any sum fits int32.")
     return Winograd(layer)

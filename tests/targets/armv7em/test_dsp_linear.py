@@ -306,14 +306,16 @@ def test_3x3_depthwise_kernel_for_short_rows_equals_the_reference():
     assert kernels[-1].micro.geometry.channels == 32
 
 
-def test_winograd_equals_the_reference():
+@pytest.mark.parametrize("kernel", kernels_of(winograd), ids=["2x2", "2x4"])
+def test_winograd_equals_the_reference(kernel):
     rng = np.random.default_rng(8)
-    sizes = (36, 4), (64, 4), (101, 4), (5, 1), (6, 6), (7, 7)
-    graphs = [sized(rng, (5, 7, channels), filters=filters, **SIGNED, **PLAIN_3X3) for channels, filters in sizes]
+    sizes = (20, 4), (32, 4), (36, 4), (64, 4), (101, 4), (130, 4), (5, 1), (6, 6), (7, 7)
+    graphs = [sized(rng, (3, 11, channels), filters=filters, **SIGNED, **PLAIN_3X3) for channels, filters in sizes]
     graphs += layers(9, 60, (conv_layer,), residual=False, groups=1, **PLAIN_3X3)
-    kernels = check_kernels(kernels_of(winograd), TARGET, graphs, cases_per_kernel=16)
-    assert rungs(kernel.micro.epilogue.shape for kernel in kernels) >= {Rung.FIXED_LINE, Rung.TWICE_AWAY}
-    assert {kernel.micro.shape.rounds > 0 for kernel in kernels} == {False, True}
+    kernels = check_kernels([kernel], TARGET, graphs, cases_per_kernel=16)
+    assert rungs(each.micro.epilogue.shape for each in kernels) >= {Rung.FIXED_LINE, Rung.TWICE_AWAY}
+    loops = {(each.micro.shape.chain, each.micro.shape.rounds > 0) for each in kernels}
+    assert loops == {(2, False), (1, False), (1, True)}
     assert (
         len({each.windows.records.channels % 4 for each in kernels})
         == len({each.micro.layer.filters % 4 for each in kernels})
