@@ -52,8 +52,8 @@ class Sequence(CopiedRuns):
         beyond = max(self.overread(self.tap_step), mover.overrun)
         self.scratch_bytes = self.result_bytes + self._cells(self.run) * self.tap_step + beyond
         copy = required(mover.copy, "The instruction set can copy.")
-        self.copy_in = copy(Cells(slide.depth_bytes, repeats=slide.multiplier))
-        self.copy_out = copy(Cells(self.out_step))
+        self.copy_in = copy(Cells(slide.depth_bytes, slide.pixel_bytes, self.tap_step, repeats=slide.multiplier))
+        self.copy_out = copy(Cells(self.out_step, self.out_step, self.out_step))
 
     def cycles(self, rows: int, micro: WindowMicroKernel) -> float:
         def run_cycles(pixels: int) -> float:
