@@ -141,6 +141,7 @@ class WindowMicroKernel(MicroKernel):
 
     workspace_bytes = 0
     residual: BinaryMicroKernel | None = None  # adds a third tensor to each finished row. Only `Indirection` calls it.
+    padded_tap_bytes = 0  # by which `Indirection` moves a call's constants on, for each of its taps in the padding
 
     def __init__(self, job: Job, tile: WindowTile, windows: Windows) -> None:
         self.job, self.tile, self.windows, self.geometry = job, tile, windows, windows.geometry

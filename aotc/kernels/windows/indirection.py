@@ -62,8 +62,10 @@ class Indirection(Windows):
             _calls(rows, g.out_width, pixels, self._columns, longest) for longest in (self._padded_run, g.out_width)
         )
         calls = padded_share * padded + (1 - padded_share) * inside
-        listing = self.slide.groups * pixels * (44 + 15 * g.kernel_height + 5.5 * g.taps)
-        if self._is_column:
+        listing = (
+            self.slide.groups * pixels * (44 + 15 * g.kernel_height + (5.5 + bool(micro.padded_tap_bytes)) * g.taps)
+        )
+        if self._is_column and not micro.padded_tap_bytes:
             listing = 5 + 8 * g.kernel_height
         each_turn = micro.cycles(2 * pixels) - micro.cycles(pixels)
         tile = calls * micro.cycles(pixels) + (turns - calls) * each_turn
@@ -90,9 +92,10 @@ class Indirection(Windows):
             padding=np.full(_shareable(padded_pixels * g.channels), slide.padding, slide.dtype.numpy),
             padded_run=self._padded_run,
         )
-        if self._is_column:
+        if self._is_column and not micro.padded_tap_bytes:
             return self.drive(HERE / "column.c.j2", parameters, frame_bytes=96)
-        return self.drive(HERE / "indirection.c.j2", parameters, frame_bytes=224, PIXELS=self.tile.pixels)
+        context = {"PIXELS": self.tile.pixels, "PADDED_TAP_BYTES": micro.padded_tap_bytes}
+        return self.drive(HERE / "indirection.c.j2", parameters, frame_bytes=224, **context)
 
 
 @lru_cache(maxsize=1024)

@@ -8,6 +8,8 @@ from aotc.kernels.elementwise.lines import LINE_BITS, Form
 from aotc.kernels.elementwise.tiles import UNARY_PARAMETERS, LinesMicroKernel, LinesTile
 from aotc.targets.helium.requantize import SUM_LANES, clamp_bytes
 
+_LEAST_PAIRED = 8  # pixels in a row, which repay the code
+
 
 class HeliumLines(LinesMicroKernel):
     def generate(self) -> Routine:
@@ -24,14 +26,28 @@ def _lines(forms: tuple[Form, ...], period: int, repeats: int) -> Routine:
         lines = [[vector(asm, "constant") for _ in range(form.constants)] for form in forms]
         for register in (each for line in lines for each in line):
             asm.stream(LOAD_WORDS, register, constants)
-        with hardware_loop(asm, repeats), asm.stepping(source, size * period), asm.stepping(out, period):
-            asm.stream(LOADS[size][SUM_LANES], values := vector(asm, "values"), source)
+
+        def pixels(count: int) -> None:
+            batch = [vector(asm, "values") for _ in range(count)]
+            for values in batch:
+                with asm.stepping(source, size * period):
+                    asm.stream(LOADS[size][SUM_LANES], values, source)
             for line, bend in zip(lines, bends, strict=True):
-                _apply_wide(asm, values, line) if forms[0].is_wide else _apply(asm, values, line, bend)
-                asm("vqshl.s32", values, to_top, note="saturating")
-                asm("vqdmulh.s32", values, values, from_top)
-            clamp_bytes(asm, values, forms[-1].low, forms[-1].high)
-            asm.stream(STORES[1][SUM_LANES], values, out)
+                for values in batch:
+                    _apply_wide(asm, values, line) if forms[0].is_wide else _apply(asm, values, line, bend)
+                    asm("vqshl.s32", values, to_top, note="saturating")
+                    asm("vqdmulh.s32", values, values, from_top)
+            for values in batch:
+                clamp_bytes(asm, values, forms[-1].low, forms[-1].high)
+                with asm.stepping(out, period):
+                    asm.stream(STORES[1][SUM_LANES], values, out)
+
+        # Each step waits for the last, so it takes a second pixel to keep both pipes busy.
+        abreast = 2 if repeats >= _LEAST_PAIRED and sum(map(len, lines)) <= 4 else 1
+        for trips, count in (repeats // abreast, abreast), (repeats % abreast, 1):
+            if trips:
+                with hardware_loop(asm, trips):
+                    pixels(count)
     return asm.finish()
 
 

@@ -5,6 +5,7 @@ from aotc.ir import DType, Quant, Tensor, TensorType
 from aotc.kernels.catalogue import kernels_of
 from aotc.kernels.contract import NotApplicableError
 from aotc.ops.binary import Sub
+from aotc.ops.fixed_point import Rounding
 from aotc.ops.pool import AveragePool, MaxPool
 from aotc.ops.reduction import Mean
 from aotc.targets.armv7em import add, pool, staged_add, totals
@@ -75,6 +76,21 @@ def test_totals_equal_the_reference():
     assert len({(each.totals.is_maximum, each.totals.stairs.clamps_to_type) for each in kernels}) == 4
 
 
+SAME = ((1, 1), (1, 1))
+
+
+def test_averages_with_padding_and_any_rounding():
+    rng, even = np.random.default_rng(0), {"rounding": Rounding.EVEN}
+    ops = [
+        AveragePool(size=size, strides=(1, 2), padding=padding, **rounding)
+        for size, padding in [((2, 2), ()), ((3, 3), SAME), ((2, 2), ((0, 1), (0, 1))), ((5, 1), ((2, 2), (0, 0)))]
+        for rounding in ({}, {"ties_up": True}, even, even | {"scale": 0.0123, "zero_point": -7})
+    ]
+    ops.append(AveragePool(size=(3, 3), padding=SAME, counted_padding=SAME, **even))
+    graphs = [pooled(rng, op, 4 + index) for index, op in enumerate(ops)]
+    assert len(check_kernels(kernels_of(pool), TARGET, graphs, cases_per_kernel=len(graphs))) == len(graphs)
+
+
 def test_pools_equal_the_reference():
     rng = np.random.default_rng(3)
     sizes = (1, 1), (2, 1), (2, 2), (3, 2), (3, 3), (8, 8)
@@ -82,7 +98,7 @@ def test_pools_equal_the_reference():
     graphs += layers(4, 12, (pool_layer,), dtype=DType.INT16) + layers(5, 90, (pool_layer,))
     kernels = check_kernels(kernels_of(pool), TARGET, graphs, cases_per_kernel=30)
     assert {kernel.micro.shape.dtype for kernel in kernels} == {DType.INT8, DType.INT16}
-    assert {kernel.micro.shape.pixel_bytes % 4 for kernel in kernels if not kernel.micro.shape.reciprocal} == {
+    assert {kernel.micro.shape.pixel_bytes % 4 for kernel in kernels if not kernel.micro.shape.division} == {
         0,
         1,
         2,
@@ -93,7 +109,16 @@ def test_pools_equal_the_reference():
 
 @pytest.mark.parametrize(
     ("op", "channels"),
-    [(MaxPool(size=(2, 2)), 3), (MaxPool(size=(9, 8)), 4), (AveragePool(size=(3, 3), padding=((1, 1), (1, 1))), 4)],
+    [
+        (MaxPool(size=(2, 2)), 3),
+        (MaxPool(size=(9, 8)), 4),
+        (
+            AveragePool(
+                size=(3, 3), strides=(1, 1), padding=SAME, counted_padding=((1, 0), (1, 0)), rounding=Rounding.EVEN
+            ),
+            4,
+        ),
+    ],
 )
 def test_other_pools_are_refused(op, channels):
     with pytest.raises(NotApplicableError):
