@@ -152,3 +152,4 @@ class Rv32im(InstructionSet):
 
 
 RV32IM = Rv32im()
+LAST_FIRST = RV32IM.files[CORE][::-1]  # to take from, so that those which compressed accesses reach stay free

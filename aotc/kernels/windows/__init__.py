@@ -1,5 +1,6 @@
 """How the windows of a convolution or a pool reach a tile. Each strategy is written once, and chosen by cost."""
 
+from aotc.kernels.windows.band_list import BandList
 from aotc.kernels.windows.base import Slide, WindowKernel, WindowMicroKernel, Windows, WindowTile
 from aotc.kernels.windows.in_place import InPlace, RowPairs, Runs
 from aotc.kernels.windows.indirection import Indirection
@@ -12,6 +13,7 @@ from aotc.kernels.windows.strips import Strips
 __all__ = [
     "COPY_PARAMETERS",
     "FILL_PARAMETERS",
+    "BandList",
     "Cells",
     "InPlace",
     "Indirection",

@@ -26,6 +26,7 @@ class Cells:
     from_step: int = 0
     to_step: int = 0
     repeats: int = 1  # of each byte, for a depth multiplier
+    most: int | None = None  # cells in one call, if that is known
 
     @property
     def is_aligned(self) -> bool:

@@ -54,7 +54,11 @@ class Strip:
     @cached_property
     def copy(self) -> Routine:
         slide = self.slide
-        cells = Cells(slide.depth_bytes, self.column_step * slide.pixel_bytes, self.column_bytes, slide.multiplier)
+        steps, most = (
+            (self.column_step * slide.pixel_bytes, self.column_bytes),
+            -(-slide.geometry.width // self.column_step),
+        )
+        cells = Cells(slide.depth_bytes, *steps, slide.multiplier, most)
         return required(self.mover.copy, "The instruction set can copy.")(cells)
 
     def cycles(self, pixels: int) -> float:

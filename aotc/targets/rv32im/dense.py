@@ -161,7 +161,7 @@ class _Writer:
         asm, shape = self.asm, self.shape
         patches, has_offsets = self._listed("patch", PATCH), shape.weights is WeightFormat.OFFSET_BYTES
         value_sums = [asm.constant(f"value_sum{j}", 0) for j in range(shape.pixels * has_offsets)]
-        multiply = partial(multiply_accumulate, asm, sums, self.bytes, patches, shape.value_bytes)
+        multiply = partial(multiply_accumulate, asm, sums, [self.bytes], patches, shape.value_bytes)
         are_nibbles = shape.weights is WeightFormat.NIBBLES
         with self._carrying(sums) if shape.chunks else nullcontext():
             if shape.has_loop:

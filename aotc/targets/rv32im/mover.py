@@ -11,6 +11,7 @@ from aotc.kernels.windows.movers import scalar_copy
 _FILLED = 16  # bytes in a loop's body
 _SHORT_CELL = 4  # loads
 _BATCH = 12  # cells: a list of pixels covers a multiple, and the few that its last window adds
+_IN_FLIGHT = 2  # the fewest loads before their stores, so that none is waited for
 _LEFT_OVER = 2
 
 
@@ -39,24 +40,31 @@ def _copy(cells: Cells) -> Routine:
 def _copy_short_cells(cells: Cells, unit: int) -> Routine:
     """The loop would take as long as the copy, so it goes by batches, and then by what is left."""
     assert cells.repeats == 1
-    asm = Function(RV32IM, "aotc_copy", COPY_PARAMETERS, f"Copies cells of {cells.nbytes} bytes, {_BATCH} at a time.")
+    batch, units = min(_BATCH, cells.most or _BATCH), cells.nbytes // unit
+    asm = Function(RV32IM, "aotc_copy", COPY_PARAMETERS, f"Copies cells of {cells.nbytes} bytes, {batch} at a time.")
     source, to, left = asm.arguments
 
     def move(count: int) -> None:
-        for _ in range(count):
-            with asm.scope(), asm.stepping(source, cells.from_step), asm.stepping(to, cells.to_step):
-                values = asm.take_many("value", cells.nbytes // unit)
-                for mnemonic, pointer in ((LOADS[unit], source), (STORES[unit], to)):
-                    for value in values:
-                        asm.stream(mnemonic, value, pointer)
+        together = -(-_IN_FLIGHT // units)
+        for start in range(0, count, together):
+            with asm.scope():
+                held = [asm.take_many("value", units) for _ in range(min(together, count - start))]
+                for mnemonic, pointer, step in (
+                    (LOADS[unit], source, cells.from_step),
+                    (STORES[unit], to, cells.to_step),
+                ):
+                    for values in held:
+                        with asm.stepping(pointer, step):
+                            for value in values:
+                                asm.stream(mnemonic, value, pointer)
 
-    asm("addi", left, left, -_BATCH)
-    with asm.skipped_if("bltz", left, taken=0), asm.running(1 / _BATCH), asm.loop("cells") as top:
-        move(_BATCH)
-        asm("addi", left, left, -_BATCH)
+    asm("addi", left, left, -batch)
+    with asm.skipped_if("bltz", left, taken=0), asm.running(1 / batch), asm.loop("cells") as top:
+        move(batch)
+        asm("addi", left, left, -batch)
         asm("bgez", left, top)
-    asm("addi", left, left, _BATCH)
-    with asm.skipped_if("beqz", left, taken=0), asm.counted(left, _LEFT_OVER):
+    asm("addi", left, left, batch)
+    with asm.skipped_if("beqz", left, taken=float(batch == cells.most)), asm.counted(left, _LEFT_OVER):
         move(1)
     return asm.finish()
 

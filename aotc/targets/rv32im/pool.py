@@ -170,7 +170,7 @@ def _fold_row(width: int, channels: int, block: int, size: int, is_maximum: bool
     row, stored, *unused = asm.arguments
     asm.release(*unused)
     pixel_bytes = channels * size
-    most = min(_MOST_LOADS // 2 // block, 1 + (IMMEDIATES.stop - block * size) // pixel_bytes)
+    most = min((_MOST_LOADS - 1) // block, 1 + (IMMEDIATES.stop - block * size) // pixel_bytes)
     unrolled = max(n for n in range(1, most + 1) if width % n == 0)
     with asm.repeated(channels // block):
         _load(asm, totals := asm.take_many("total", block), at(stored), 4)

@@ -12,7 +12,7 @@ from aotc.targets.rv32im.weights import extract_nibble
 def multiply_accumulate(
     asm: Function,
     sums: Sequence[Sequence[Register]],
-    weights: Register,
+    weights: Sequence[Register],
     values: Sequence[Register],
     value_bytes: int,
     taps: int,
@@ -20,14 +20,17 @@ def multiply_accumulate(
     value_sums: Sequence[Register] = (),
     weight_size: int = 1,
     middle: Label | None = None,
+    value_gap: int = 0,
 ) -> None:
     """`sums[i][j] += weight[i] * value[j]` for each tap, and moves the pointers past what it read.
 
-    `values` has a pointer for each `j`, and may repeat one. Each value is also added to any `value_sums`.
+    `weights` has a pointer for each equal share of the `i`. `values` has one for each `j`, and may repeat one.
+    The first skips `value_gap` bytes after each tap. Each value is also added to any `value_sums`.
     Code that jumps to the `middle` for half the taps first moves `weights` on past those, and `values` as far back.
     No result is used by the very next instruction, which is what loads need, and on some cores multiplications.
     """
-    positions, weight_bytes = Counter[Register](), taps * len(sums) * weight_size >> are_nibbles
+    share = len(sums) // len(weights)
+    positions, weight_bytes = Counter[Register](), taps * share * weight_size >> are_nibbles
     pending: tuple[Register, Register] | None = None
 
     def load(register: Register, pointer: Register, nbytes: int) -> None:
@@ -49,12 +52,14 @@ def multiply_accumulate(
                 settle()
                 asm.place(middle)
             if not (is_high := are_nibbles and index % 2 == 1):
-                load(byte, weights, weight_size)
+                load(byte, weights[index // share], weight_size)
             for value, pointer in zip(held, values, strict=True) if index == 0 else ():
                 load(value, pointer, value_bytes)
+            positions[values[0]] += value_gap * (index == 0)
             if tap == index == 0:  # with no addition pending, this is what the first loads can hide behind
-                asm.advance(weights, weight_bytes)
-                positions[weights] -= weight_bytes
+                for pointer in weights:
+                    asm.advance(pointer, weight_bytes)
+                    positions[pointer] -= weight_bytes
             settle()
             if are_nibbles:
                 extract_nibble(asm, weight, byte, is_high)

@@ -125,6 +125,8 @@ def epilogue_of(job: Job) -> Epilogue:
 class EpilogueWriter:
     """Turns sums into stored outputs. It takes registers in the scope in which it is made."""
 
+    _is_spilled = False
+
     def __init__(self, asm: Function, form: Form, header: Register, fills: bool = False) -> None:
         """Under a ReLU, the caller may promise that it `fills` the outputs with words of `low` beforehand."""
         self.asm, self.form, self.is_filled = asm, form, fills and form.has_relu
@@ -133,6 +135,12 @@ class EpilogueWriter:
         if not self.form.is_per_channel:
             self._load(*(at(header, Header.offset_of(name)) for name in ("multiplier", "shift")))
             asm.release(self.half_steps)
+
+    def spill_half_steps(self) -> None:
+        """Frees a register, for a load in each `channel`."""
+        if self.form.is_per_channel:
+            self.asm.spill(self.half_steps)
+            self._is_spilled = True
 
     @contextmanager
     def channel(self, multiplier: Address, shift: Address) -> Iterator[None]:
@@ -162,10 +170,12 @@ class EpilogueWriter:
         asm = self.asm
         self.multiplier, self.shift, self.addend = map(asm.take, ("multiplier", "shift", "addend"))
         asm("lbu", self.shift, shift)
+        if self._is_spilled:
+            asm("lw", self.addend, asm.slot(self.half_steps.role))
         asm("lw", self.multiplier, multiplier)
         if self.form.has_fraction:
             self.fraction = asm.load("fraction", at(multiplier.base, cast(int, multiplier.offset) + 4))
-        asm("sll", self.addend, self.half_steps, self.shift)
+        asm("sll", self.addend, self.addend if self._is_spilled else self.half_steps, self.shift)
         asm.advance(self.addend, _NUDGES.get(self.form.rung, 0) << self.form.surplus)
         if self.form.rung is Rung.DOUBLE:
             self.step = asm.constant("step", left := self.form.prescale - 2)

@@ -1,5 +1,6 @@
 """A tile's constants: a header, a stream of bytes and a stream of words, so that no load is misaligned."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,9 +34,9 @@ def with_header(stairs: Staircase, bytes_: Array, words: Array, **fields: int) -
     return joined(header.as_header(), bytes_.astype(np.int8), words.astype("<i4"))
 
 
-def open_streams(asm: Function, header: Register) -> tuple[Register, Register]:
+def open_streams(asm: Function, header: Register, among: Sequence[str] | None = None) -> tuple[Register, Register]:
     """New registers that point to the bytes and to the words."""
-    bytes_, words = asm.take("bytes"), asm.take("words")
+    bytes_, words = asm.take("bytes", among=among), asm.take("words", among=among)
     rewind_streams(asm, header, bytes_, words)
     return bytes_, words
 

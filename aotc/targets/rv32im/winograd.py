@@ -186,7 +186,7 @@ def _multiply(
     """One position."""
     asm("add", end := asm.take("end"), inputs, pitch)
     with asm.until(inputs, end, "rounds"):
-        multiply_accumulate(asm, totals, weights, [inputs] * WORDS, 4, _UNROLLED, weight_size=weight_size)
+        multiply_accumulate(asm, totals, [weights], [inputs] * WORDS, 4, _UNROLLED, weight_size=weight_size)
     asm.release(end)
 
 

@@ -1,3 +1,4 @@
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +19,7 @@ from aotc.ops.tail import Requantize
 from aotc.options import Options
 from aotc.targets.rv32im import add, arithmetic, dense, depthwise, pool, triples
 from aotc.targets.rv32im.requantize import Form
+from aotc.targets.rv32im.weights import FORMATS
 from tests.support import graphs
 from tests.support.binary_layers import EVERY_REPETITION, binary_layer, repetitions
 from tests.support.kernel_tester import check_kernels
@@ -26,6 +28,7 @@ from tests.support.running import run_emitted
 TARGET = "rv32imc"
 DENSE = kernels_of(dense)[:-1]
 DEPTHWISE = kernels_of(depthwise)[:1]
+NARROW = kernels_of(depthwise)[-1:]
 BYTE_GEMM = [*kernels_of(triples), *DENSE[:2]]
 
 
@@ -36,6 +39,47 @@ def test_matrix_kernels_equal_the_reference():
 
 def test_depthwise_kernel_equals_the_reference():
     check_kernels(DEPTHWISE, TARGET, graphs.layers(2, 60, [graphs.depthwise_layer]), 40)
+
+
+def narrow_layer(rng, dtype=DType.INT8, **choices):
+    net = graphs.Network(rng)
+    x = net.input((1, net.pick(2, 3, 7, 19), net.pick(2, 3, 5, 7, 8), net.pick(2, 5, 16, 24)), dtype)
+    return net.finish(net.depthwise(x, 1, kernel=net.pick((3, 3), (3, 3), (2, 2), (1, 5), (3, 1)), **choices))
+
+
+def test_narrow_depthwise_kernel_equals_the_reference():
+    others = {"dtype": DType.INT16}, {"weight_dtype": DType.INT4}, {"weight_zero_point": 90}, {"per_channel": False}
+    cases = [*graphs.layers(1, 30, [narrow_layer]), *graphs.layers_with_fractional_biases()]
+    cases += [case for choices in others for case in graphs.layers(2, 5, [narrow_layer], **choices)]
+    ran = [each.micro for each in check_kernels(NARROW, TARGET, cases, len(cases))]
+    assert {each.weight_format for each in ran} == set(FORMATS)
+    assert {each.epilogue.form.has_relu for each in ran} == {False, True}
+    assert any(each.windows.listed_rows < each.geometry.out_height for each in ran)
+    assert any(each.geometry.stride_x > 1 for each in ran)
+
+
+def test_a_lone_triple_takes_blocks_of_filters_in_pairs():
+    """Nine pixels leave one. The filters are one block, pairs, and an odd number. So are the rounds of taps."""
+
+    def layer(rng, filters, depth, **choices):
+        net = graphs.Network(rng)
+        return net.finish(
+            net.conv(net.input((1, 1, 9, depth)), filters, kernel=(1, 1), strides=(1, 1), padding="same", **choices)
+        )
+
+    rng = np.random.default_rng(0)
+    formats = (
+        {},
+        {"weight_dtype": DType.INT4},
+        {"weight_zero_point": 40},
+        {"per_channel": False},
+        {"result": DType.INT16},
+    )
+    cases = [layer(rng, *shape, **each) for shape in ((4, 3), (8, 12), (12, 16), (20, 7)) for each in formats]
+    ran = [each.micro for each in check_kernels(kernels_of(triples)[:1], TARGET, cases, len(cases))]
+    assert {(each.filters, each.weight_format) for each in ran if each.is_direct} == set(
+        itertools.product((4, 8, 12, 20), FORMATS)
+    )
 
 
 def test_adds_equal_the_reference():
@@ -114,12 +158,12 @@ def test_biases_with_a_fraction():
     assert all(each.micro.epilogue.form.has_fraction for each in check_kernels(BYTE_GEMM + DEPTHWISE, TARGET, cases))
 
 
-def test_the_widest_epilogue_has_its_registers():
-    form = Form(Rung.EVEN, prescale=8, has_relu=False, is_per_channel=True, has_fraction=True, out_bytes=1)
-    for tile in triples.TILES:
-        shape = triples._Shape(
-            tile.channels, tile.pixels // 3, 0, 1, WeightFormat.NIBBLES, replace(form, scale_bits=11)
-        )
+@pytest.mark.parametrize(("has_relu", "is_per_channel"), list(itertools.product([False, True], repeat=2)))
+def test_the_widest_epilogues_have_their_registers(has_relu, is_per_channel):
+    widest = Form(Rung.EVEN, 8, has_relu, is_per_channel, has_fraction=is_per_channel, out_bytes=1, scale_bits=11)
+    lean = replace(widest, rung=Rung.TWICE_AWAY, prescale=2, has_fraction=False, surplus=9)
+    for tile, form in itertools.product(triples.TILES, (widest, lean)):
+        shape = triples.Shape(tile.channels, tile.pixels // 3, 0, 1, WeightFormat.NIBBLES, form, pairs_blocks=True)
         assert triples._routine(shape).code_bytes
 
 
