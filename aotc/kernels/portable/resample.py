@@ -73,7 +73,7 @@ class Blend(Kernel):
         self.bits = row_bits + column_bits
         overshoot = math.prod(int(np.abs(taps.weights).sum(1).max()) for taps in (self.rows, self.columns))
         self.reach = overshoot << 8 * x.dtype.size  # bounds any total, with or without its zero point
-        self.height, self.width = self.rows.indices.shape[1], self.columns.indices.shape[1]
+        self.height, self.width = len(self.rows.indices.T), len(self.columns.indices.T)
         self.is_wide = self.reach >= 2**30 and self.width > 1  # along one axis, any total fits a word
         self.stays_inside = self.op.interpolation is Interpolation.LINEAR and self.clamp == x.dtype.limits
 

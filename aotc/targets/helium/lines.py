@@ -34,7 +34,8 @@ def _lines(forms: tuple[Form, ...], period: int, repeats: int) -> Routine:
                     asm.stream(LOADS[size][SUM_LANES], values, source)
             for line, bend in zip(lines, bends, strict=True):
                 for values in batch:
-                    _apply_wide(asm, values, line) if forms[0].is_wide else _apply(asm, values, line, bend)
+                    with asm.scope():
+                        _apply_wide(asm, values, line) if forms[0].is_wide else _apply(asm, values, line, bend)
                     asm("vqshl.s32", values, to_top, note="saturating")
                     asm("vqdmulh.s32", values, values, from_top)
             for values in batch:
