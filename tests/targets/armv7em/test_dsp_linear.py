@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from functools import partial
 
@@ -385,9 +386,9 @@ def test_depthwise_windows_along_time_equal_the_reference(target):
 
 def test_tiles_that_are_tuned_for_the_m7_equal_the_reference():
     modules = (gemm, dense, depthwise, depthwise_3x3, winograd)
-    factories = [
-        each for module in modules for each in kernels_of(module, CORTEX_M7)[:2] if "Offset" not in name_of(each)
-    ]
+    offered = (kernels_of(module, CORTEX_M7) for module in modules)
+    plain = ([each for each in own if not re.search("Offset|Sequence", name_of(each))] for own in offered)
+    factories = [each for own in plain for each in own[:2]]
     graphs = layers(11, 40, (conv_layer, depthwise_layer), residual=False, **PLAIN_3X3) + layers(12, 20, (dense_layer,))
     kernels = check_kernels(factories, "cortex-m7", graphs, cases_per_kernel=6)
     rounds = [each.micro.shape.rounds for each in kernels if isinstance(each.micro, gemm.DspProduct)]
