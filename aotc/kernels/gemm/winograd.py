@@ -32,11 +32,6 @@ class Winograd:
         """int16 `[filter, 4, 4, channel]`."""
         return np.asarray(np.einsum("ai,fijc,bj->fabc", FILTER, self.layer.weights, FILTER).astype(np.int16))
 
-    @property
-    def extra_flash_bytes(self) -> int:
-        """Of 16-bit transformed weights, beyond the plain ones."""
-        return (2 * POSITIONS - self.layer.geometry.taps) * self.layer.filters * self.layer.depth
-
 
 def winograd(job: Job) -> Winograd:
     """For `Job.shared`."""

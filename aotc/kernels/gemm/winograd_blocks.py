@@ -69,7 +69,7 @@ class Records:
         return self.is_chained and self.across != TWO
 
     def position(self, row: int, column: int) -> int:
-        """Of these places."""
+        """The record of a place down the tile and one across it."""
         return column * TWO.places + row if self.goes_down_first else row * self.across.places + column
 
     @property
