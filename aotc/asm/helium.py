@@ -83,7 +83,7 @@ def _arithmetic_rows() -> Iterator[Opcode]:
     yield from rows(_typed("vshl vqshl vrshl", "s"), "mr wrr", _ALU)
     yield from rows(f"{_typed('vshl', 'i')} {_typed('vshr', 's')} {_typed('vshr', 'u')}", "wri", _ALU)
     yield from rows("vrshr.s16 vrshr.s32", "wri", _ALU)
-    yield from rows("vsli.32", "mri", _ALU)
+    yield from rows("vsli.16 vsli.32", "mri", _ALU)
     yield from rows(f"vclz.i32 {_typed('vdup', '')} {_typed('vmovlb vmovlt', 's', (8, 16))}", "wr", _ALU)
     yield from rows(_typed("vqmovnb vqmovnt", "s", (16, 32)), "mr", _ALU)
     yield from rows(_typed("vmov", "i"), "wi", _ALU)

@@ -54,6 +54,16 @@ def test_streamed_and_long_sequences_keep_their_rows():
     assert not joined_layers(thin_sequence(6000), optimize="speed")
 
 
+def test_a_long_sequence_that_is_whole_is_copied_in_runs():
+    net = Network(np.random.default_rng(2))
+    x = net.linear(Conv1D(padding=((4, 4),), strides=(2,)), net.input((1, 2801, 3)), (7, 9, 3), gain=1)
+    for multiplier in 1, 2, 4:
+        filters = (multiplier * x.shape[-1], 3, 1)
+        x = net.linear(Conv1D(padding=((1, 1),), strides=(multiplier,)), x, filters, gain=1)
+    choices = assert_compiles_exactly(net.finish(x), "cortex-m55", {"optimize": "speed"}).program.lowered.choices
+    assert all(each.best.name.endswith("on Sequence") for each in choices)
+
+
 @pytest.mark.parametrize("target", ["host", "cortex-m55"])
 def test_narrow_images_and_few_channels(target):
     net = Network(np.random.default_rng(1))

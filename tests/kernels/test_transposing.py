@@ -6,6 +6,7 @@ from aotc.passes.layout import explain_layout, fuse_edge_transposes
 from tests.support.kernel_tester import check_kernels
 
 SHAPES = {"1,3,4,5": ["0, 2, 3, 1", "0, 3, 1, 2", "3, 2, 1, 0"], "1,6,3": ["0, 2, 1"], "2,7": ["1, 0"]}
+SHAPES["1,6,12,8"] = ["0, 3, 1, 2"]  # enough to be unrolled
 
 
 def edge_graphs():
@@ -26,4 +27,4 @@ def test_either_edge_is_one_node_that_leaves_no_transpose():
 
 
 def test_the_kernel_equals_the_reference():
-    check_kernels(KERNELS, "host", [fuse_edge_transposes(parse(text)) for text in edge_graphs()], cases_per_kernel=28)
+    check_kernels(KERNELS, "host", [fuse_edge_transposes(parse(text)) for text in edge_graphs()], cases_per_kernel=34)

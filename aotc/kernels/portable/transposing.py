@@ -9,6 +9,7 @@ from aotc.kernels.code import C_FRAME_BYTES, Call, c_type, define
 from aotc.kernels.contract import Job, Kernel, Stages, Traversal, require
 from aotc.kernels.elementwise.formulas import Formula
 from aotc.kernels.elementwise.formulas.formula import register_type
+from aotc.kernels.elementwise.portable.chain import BRIEF_CYCLES, HOT_ELEMENTS
 from aotc.ops.fused import fuse
 from aotc.ops.movement import Transpose
 from aotc.ops.rearrangement import strides
@@ -41,7 +42,8 @@ class TransposingConversion(Kernel):
     def emit(self) -> Call:
         formula, axes, node = Formula(self._conversion), row_axes(self._shape), self.job.node
         parameters, loops = formula.parameters(), list(zip(self._shape, self._strides, strict=True))
-        outer, inner = [(1, 0), *loops[:axes]][-2:], [(1, 0), *loops[axes:]][-2:]
+        outer, inner = [(1, 0), *loops[:axes]][-2:], [*loops[axes:], (1, 0)][:2]
+        is_hot = math.prod(self._shape) >= HOT_ELEMENTS and formula.cycles <= BRIEF_CYCLES
         function = define(
             Path(__file__).with_name("transposing.c.j2"),
             "aotc_transposing_" + "_".join(stage.op.name for stage in self.job.stages[1:3]),
@@ -51,6 +53,7 @@ class TransposingConversion(Kernel):
             formula=formula,
             helpers=formula.definitions,
             loops=[*outer, *inner],
+            unrolling=next(each for each in (4, 3, 5, 2, 1) if inner[0][0] % each == 0) if is_hot else 1,
             scatters=self._scatters,
             input_t=c_type(node.inputs[0].type.dtype),
             register_t=register_type(node.inputs[0].type.dtype),

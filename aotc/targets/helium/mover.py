@@ -61,6 +61,14 @@ def _copy_looped(asm: Function, cells: Cells, source: Register, to: Register) ->
 
 
 def _repeat(asm: Function, cells: Cells, source: Register, to: Register) -> None:
+    if cells.repeats in (2, 4):  # a lane for each byte, which fills it by doubling
+        lanes = VECTOR_BYTES // cells.repeats
+        with hardware_loop(asm, cells.nbytes, masked_lanes=lanes):
+            asm.stream(_LOADS[lanes], data := asm.take("bytes", VECTOR), source)
+            for bits in (8, 16)[: cells.repeats // 2]:
+                asm(f"vsli.{2 * bits}", data, data, bits)
+            asm.stream(STORES[cells.repeats][lanes], data, to)
+        return
     with hardware_loop(asm, cells.nbytes):
         asm.stream("ldrb", byte := asm.take("byte"), source)
         left = cells.repeats

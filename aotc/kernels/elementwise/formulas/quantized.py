@@ -43,7 +43,8 @@ def add(f: Formula, op: Additive, node: Node) -> str:
             f.cycles += adder.cycles
             return f.call(adder.function, "sum", adder.parameters, f.stored(a), f.stored(b))
     if op.rounding is Rounding.EVEN:
-        of_a, of_b, shift = (f.number("factor", each) for each in op.aligned_multipliers(a.type, b.type))
+        *factors, shift = op.aligned_multipliers(a.type, b.type)  # layers have few shifts, and a variable one is slow
+        of_a, of_b = (f.number("factor", each) for each in factors)
         total = f.let(f"(int64_t){f.centered(a)} * {of_a} + (int64_t){f.centered(b)} * {of_b}", DType.INT64, cycles=6)
         return f.uncentered(f.let(f"aotc_saturate(aotc_shift_to_even({total}, {shift}))", cycles=20))
     from_a, from_b, to_output = op.staged_multipliers(a.type, b.type)

@@ -17,7 +17,8 @@ from aotc.ops.elementwise import Elementwise as ElementwiseOp
 from aotc.ops.tail import BiasAdd
 
 HERE = Path(__file__).parent
-_HOT_ELEMENTS = 1024  # from which a layer is worth code of its own
+HOT_ELEMENTS = 1024  # from which a layer is worth code of its own
+BRIEF_CYCLES = 16  # of an element, up to which its loop is then unrolled
 
 
 @dataclass(frozen=True)
@@ -42,13 +43,13 @@ class Elementwise(Kernel):
         require(is_elementwise and len(job.node.outputs) == 1, "Every stage is elementwise.")
         self.output = output = job.node.output
         require(all(stage.output.shape == output.shape for stage in job.stages), "All stages give the same shape.")
-        self.is_hot = output.type.elements >= _HOT_ELEMENTS
+        self.is_hot = output.type.elements >= HOT_ELEMENTS
         self.formula = Formula(job, self.is_hot)
         self.in_place = tuple(
             x for x in self.operands[:-1] if x.shape == output.shape and x.type.nbytes == output.type.nbytes
         )
         self.loops = self._loops()
-        self.unrolling = math.gcd(self.loops[-1][0], 4) if self.is_hot and self.formula.cycles <= 16 else 1
+        self.unrolling = math.gcd(self.loops[-1][0], 4) if self.is_hot and self.formula.cycles <= BRIEF_CYCLES else 1
 
     @property
     def operands(self) -> tuple[Tensor, ...]:
