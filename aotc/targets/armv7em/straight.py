@@ -29,10 +29,10 @@ class _Step(NamedTuple):
 
 
 class Straight:
-    """Steps keep their order. Loads move up past any of them, so no step may change what one reads."""
+    """Steps keep their order. Loads move up past any of them, so one that changes what a load reads needs a `fence`."""
 
     def __init__(self, asm: Function) -> None:
-        self.asm, self._steps = asm, list[_Step]()
+        self.asm, self._steps, self._fences = asm, list[_Step](), [0]
 
     def compute(self, role: str, mnemonic: str, *operands: Value | Operand) -> Value:
         """By one instruction, whose first operand is the result."""
@@ -48,6 +48,10 @@ class Straight:
     def use(self, emit: Callable[..., None], *values: Value) -> None:
         """`emit` gets their registers, and may spoil those that it is the last to use."""
         self._steps.append(_Step(emit, values, None))
+
+    def fence(self) -> None:
+        """What later steps are the first to use is loaded after this."""
+        self._fences.append(len(self._steps))
 
     def write(self, registers: int) -> None:
         """With so many that are free."""
@@ -87,9 +91,10 @@ class Straight:
             for value, start in (born | ({step.result: index + 1} if step.result else {})).items():
                 for later in range(start, last_use[value] + 1):
                     live[later] += 1
-        runs, latest = dict[int, list[Value]](), None
+        runs, latest = dict[int, list[Value]](), -1
         for value, use in first_use.items():
-            if latest is None or max(live[latest:use], default=0) >= registers:
+            is_fenced = any(latest < each <= use for each in self._fences)
+            if is_fenced or max(live[latest:use], default=0) >= registers:
                 latest = use
             for index in range(latest, use):
                 live[index] += 1

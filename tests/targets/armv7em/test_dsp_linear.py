@@ -16,7 +16,7 @@ from aotc.targets.armv7em import (
     depthwise,
     depthwise_3x3,
     depthwise_column,
-    depthwise_small,
+    depthwise_row,
     dot,
     gemm,
     large_dense,
@@ -353,18 +353,23 @@ def test_sums_that_wrap_around_int32_are_not_added_up_in_64_bits():
     assert_compiles_exactly(graph, TARGET)
 
 
-def test_small_depthwise_windows_equal_the_reference():
-    rng, windows = np.random.default_rng(0), [(1, 5), (3, 1), (1, 8), (2, 2), (2, 4), (3, 2), (1, 1)]
+@pytest.mark.parametrize("target", [TARGET, "cortex-m7"])
+def test_depthwise_windows_along_a_row_equal_the_reference(target):
+    rng, windows = np.random.default_rng(0), [(1, 5), (3, 1), (1, 8), (2, 2), (2, 4), (5, 5), (1, 15), (1, 1)]
+    row = partial(sized, rng, layer=Network.depthwise, multiplier=1, gain=1)
     graphs = [
-        sized(rng, (3, width, channels), Network.depthwise, multiplier=1, kernel=kernel)
-        for width, channels in [(23, 3), (9, 70), (50, 8)]
+        row((5, width, channels), dtype=dtype, kernel=kernel)
+        for width, channels, dtype in [(23, 3, DType.INT16), (9, 70, DType.INT8), (50, 8, DType.INT8)]
         for kernel in windows
     ]
-    kernels = check_kernels(kernels_of(depthwise_small), TARGET, graphs, cases_per_kernel=len(graphs))
-    shapes = [kernel.micro.shape for kernel in kernels]
-    assert {each.pixels for each in shapes} == {3, 4}
+    graphs += [row((6, 13, 4), kernel=(3, 3), strides=(1, 1), dilations=(2, 2), padding="same", weight_zero_point=9)]
+    graphs += [row((7, 3, 5), kernel=(7, 7), strides=(1, 1), dilations=(1, 1), padding="same")]
+    factories = kernels_of(depthwise_row, find_target(target).tuning)
+    graphs = graphs if target == TARGET else graphs[::4]
+    shapes = [kernel.micro.shape for kernel in check_kernels(factories, target, graphs, cases_per_kernel=len(graphs))]
+    assert len(shapes) == len(graphs)
     assert {max(trips for _, trips in each.runs) > 1 for each in shapes} == {False, True}
-    assert {each.geometry.stride_x for each in shapes} == {1, 2, 3}
+    assert {(each.filter.stride > 1, each.filter.dilation > 1) for each in shapes} >= {(0, 0), (0, 1), (1, 0)}
 
 
 @pytest.mark.parametrize("target", [TARGET, "cortex-m7"])
@@ -378,10 +383,10 @@ def test_depthwise_windows_along_time_equal_the_reference(target):
     ]
     graphs += [column((3, 1, 70), kernel=(5, 1), strides=(1, 1), padding="same", weight_zero_point=9, **SIGNED)]
     factories = kernels_of(depthwise_column, find_target(target).tuning)
-    shapes = [kernel.micro.shape for kernel in check_kernels(factories, target, graphs, cases_per_kernel=len(graphs))]
-    assert {each.outputs for each in shapes} == {3, 4, 5, 6}
-    assert {(each.taps, each.stride) for each in shapes} == set(windows)
-    assert {each.epilogue.dtype for each in shapes} == {DType.INT8, DType.INT16}
+    tiles = [kernel.micro for kernel in check_kernels(factories, target, graphs, cases_per_kernel=len(graphs))]
+    assert {each.outputs for each in tiles} == {3, 4, 5, 6}
+    assert {(each.filter.taps, each.filter.stride) for each in tiles} == set(windows)
+    assert {each.dtype for each in tiles} == {DType.INT8, DType.INT16}
 
 
 def test_tiles_that_are_tuned_for_the_m7_equal_the_reference():
