@@ -140,6 +140,7 @@ class WindowMicroKernel(MicroKernel):
     """A tile, fitted to one layer and one strategy."""
 
     workspace_bytes = 0
+    rereads = 1  # of its constants, in each of the strategy's `sweeps`
     residual: BinaryMicroKernel | None = None  # adds a third tensor to each finished row. Only `Indirection` calls it.
     padded_tap_bytes = 0  # by which `Indirection` moves a call's constants on, for each of its taps in the padding
 
@@ -183,7 +184,7 @@ class WindowKernel(TiledKernel):
 
     @property
     def sweeps(self) -> float:
-        return self.windows.sweeps
+        return self.windows.sweeps * self.micro.rereads
 
     def band_cycles(self, rows: int) -> float:
         return self.windows.cycles(rows, self.micro)

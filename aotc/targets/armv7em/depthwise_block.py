@@ -10,15 +10,15 @@ from functools import partial
 
 import numpy as np
 
-from aotc.asm import Address, Function, Register, at
+from aotc.asm import Address, Function, Register, at, post_increment
 from aotc.asm.thumb import SUFFIXES
 from aotc.ir import Array
 from aotc.kernels.contract import Job, required
 from aotc.kernels.linear_tiles import LinearTile
-from aotc.kernels.packing import pad_to_multiple
+from aotc.kernels.packing import joined, pad_to_multiple
 from aotc.kernels.windows import Windows
 from aotc.targets.armv7em.linear import DspLinear, as_words, starting_sums
-from aotc.targets.armv7em.requantize import Form, cheapest_epilogue
+from aotc.targets.armv7em.requantize import Form, cheapest_epilogue, with_second_product
 from aotc.targets.armv7em.straight import Straight, Value
 
 FREE_REGISTERS = 11  # beside the three that find the constants, the inputs and the outputs
@@ -28,7 +28,7 @@ _FIELDS = ("bias", "multiplier", "control")
 
 @dataclass(frozen=True)
 class Filter:
-    """A channel's constants are its `_FIELDS`, then each line of taps as halfwords, filled up to a word."""
+    """After any zero point, each channel has its `_FIELDS`, then each line of taps as halfwords, up to a word."""
 
     lines: int
     taps: int  # in a line, along which the block's windows follow each other
@@ -54,21 +54,32 @@ class Filter:
         return range(start, start + self.taps * self.dilation, self.dilation)
 
     def fits(self, outputs: int) -> bool:
-        """Registers hold the sums, the words of taps that a later output still needs, the pair and the next input."""
-        return outputs + min(self.line_words, (outputs - 1) * self.stride // 2 + 1) + 2 <= FREE_REGISTERS
+        """Registers hold the sums, the words of taps that a later output still needs, the pair and the next input.
+
+        A store takes four beside the sums.
+        """
+        words = min(self.line_words, (outputs - 1) * self.stride // 2 + 1)
+        return outputs + max(words + 2, 4) <= FREE_REGISTERS
+
+    def pass_header(self, asm: Function, constants: Register) -> None:
+        if self.epilogue.takes_zero_point:
+            asm.spill(asm.load("zero_point", post_increment(constants, 4)))
 
 
 class DspBlockDepthwise(DspLinear):
     def __init__(self, job: Job, tile: LinearTile, windows: Windows, taps: int, stride: int, dilation: int) -> None:
         super().__init__(job, tile, windows)
         epilogue = cheapest_epilogue(self.stairs, np.full(self.layer.filters, _SCALE_BITS))
-        self.epilogue = required(epilogue, "A high-word formula gives the results.")
+        epilogue = required(epilogue, "A high-word formula gives the results.")
+        self.epilogue = with_second_product(epilogue, self.stairs) or epilogue
         self.filter = Filter(self.geometry.taps // taps, taps, stride, dilation, self.epilogue.shape)
 
     def constants(self, filters: Array) -> Array:
         lines = pad_to_multiple(self.layer.matrix.reshape(-1, self.filter.taps) << _SCALE_BITS, 2, axis=1)
         taps = lines.astype("<i2", order="C").view("<i4").reshape(self.layer.filters, -1)
-        return as_words(starting_sums(self.layer, self.epilogue)[:, None], self.epilogue.constants, taps)
+        words = as_words(starting_sums(self.layer, self.epilogue)[:, None], self.epilogue.constants, taps)
+        header = np.array([self.stairs.zero_point] * self.epilogue.shape.takes_zero_point, np.int32)
+        return joined(header, words[filters])
 
 
 class Block:
@@ -76,7 +87,8 @@ class Block:
 
     def __init__(self, asm: Function, filter: Filter, constants: Register, outputs: int) -> None:
         self.code, self.filter, self.constants = Straight(asm), filter, constants
-        self.multiplier, self.control = self._field("multiplier"), self._field("control")
+        zero_point = [Value("zero_point", ("ldr", asm.slot("zero_point")))] if filter.epilogue.takes_zero_point else []
+        self.scaling = [self._field("multiplier"), self._field("control"), *zero_point]
         self.sums = [self._field("bias")] * outputs
 
     def multiply(self, line: int, input_at: Callable[[int], Value]) -> None:
@@ -88,7 +100,7 @@ class Block:
 
     def store(self, output: int, address: Callable[..., Address], *values: Value) -> None:
         """`address` gets the registers of the values."""
-        self.code.use(partial(self._store, address), self.sums[output], self.multiplier, self.control, *values)
+        self.code.use(partial(self._store, address), self.sums[output], *self.scaling, *values)
 
     def _word(self, role: str, index: int) -> Value:
         return Value(role, ("ldr", at(self.constants, 4 * index)))
@@ -116,5 +128,6 @@ class Block:
 
     def _store(self, address: Callable[..., Address], total: Register, *registers: Register) -> None:
         asm, epilogue, (multiplier, control, *others) = self.code.asm, self.filter.epilogue, registers
-        epilogue.requantize(asm, total, multiplier, control, _SCALE_BITS)
+        zero_point = others.pop(0) if epilogue.takes_zero_point else None
+        epilogue.requantize(asm, total, multiplier, control, _SCALE_BITS, zero_point=zero_point)
         asm(epilogue.store, total, address(*others))

@@ -34,7 +34,7 @@ class DspColumnDepthwise(DspBlockDepthwise):
 
     def constants(self, filters: Array) -> Array:
         """From the last channel, so that its offset can count down."""
-        return super().constants(filters)[::-1]
+        return super().constants(filters[::-1])
 
 
 @cache
@@ -43,6 +43,7 @@ def _routine(filter: Filter, outputs: int, channels: int) -> Routine:
     asm = Function(ARMV7EM, f"aotc_depthwise_column_{filter.taps}_{filter.epilogue}", RowBlocks.PARAMETERS, summary)
     asm.stores_apart = True
     constants, rows = asm.arguments
+    filter.pass_header(asm, constants)
     offset = asm.constant("offset", (channels - 1) * size)
 
     def entry(index: int) -> Address:

@@ -61,6 +61,7 @@ class DspRowDepthwise(DspBlockDepthwise):
         require(len(self.shape.runs) <= _MOST_BLOCKS, "Few pixels reach beyond the edges.")
         span = min(self.filter.window(self.shape.pixels - 1)[-1], g.width - 1)
         require(max(span, self.shape.pixels - 1) * slide.pixel_bytes < REACH, "Offsets reach the columns.")
+        self.rereads = -(-g.out_width // self.shape.pixels)
         self.extra_flash_bytes = self.routine.code_bytes
 
     def generate(self) -> Routine:
@@ -82,6 +83,7 @@ class _Writer:
         asm.stores_apart = True
         self.constants, listed, self.out, unused = asm.arguments
         self.row, self.column = asm.reuse(unused, "row"), 0  # at which it points
+        self.filter.pass_header(asm, self.constants)
         self._save_distances(listed)
         asm.release(listed)
 

@@ -36,6 +36,7 @@ class Form:
     is_rectified: bool  # it saturates at 0, not at the type's least value
     shift: int = 0  # that the saturation makes, if all channels share it. A fixed line adds its `scale_bits`.
     left_shift: int = 0  # of the sum before a reduced product, whose multiplier is under a quarter
+    takes_zero_point: bool = False  # in a register of its own, and the control is then a second multiplier
 
     @classmethod
     def of(cls, rung: Rung, stairs: Staircase, shift: int = 0) -> Self:
@@ -60,6 +61,7 @@ class Form:
         control: Register,
         scale_bits: int,
         high: Register | None = None,
+        zero_point: Register | None = None,
     ) -> None:
         """In place, leaving the flags alone. `high` is the upper word of a 64-bit sum."""
         if self.rung in (Rung.LINE, Rung.FIXED_LINE):
@@ -88,6 +90,11 @@ class Form:
         else:
             if scale_bits != 1:
                 asm("asr" if scale_bits else "lsl", total, total, abs(scale_bits - 1), note="twice the sum")
+            if zero_point:
+                asm("smmulr", total, total, multiplier)
+                asm("smmlar", total, total, control, zero_point)
+                self._saturate(asm, total, 0)
+                return
             if self.shift:
                 with asm.scope():
                     asm("smmlar", rounded := asm.take("rounded"), total, multiplier, control)
@@ -190,6 +197,21 @@ def with_immediate_shift(shared: Epilogue) -> Epilogue | None:
         return None
     controls = np.full_like(shared.controls, twice_zero_point << less_one)
     return replace(shared, shape=replace(form, shift=less_one + 1), controls=controls)
+
+
+def with_second_product(epilogue: Epilogue, stairs: Staircase) -> Epilogue | None:
+    """One that rounds twice, in two instructions fewer and one register more.
+
+    The shift is a rounded product with `2 ** (32 - shift) + 1`. The 1 takes ties away from zero, and moves nothing else
+    that is under `2 ** (32 - shift)`. Whatever is not must saturate.
+    """
+    if epilogue.shape.rung is not Rung.TWICE_AWAY or (epilogue.controls >> _SHIFT_BITS + 1 != stairs.zero_point).any():
+        return None
+    shifts = np.where(epilogue.multipliers == 0, 2, epilogue.controls % (1 << _SHIFT_BITS) + 1)
+    is_small = (stairs.reach(0) < 1 << 32 - shifts) | (2 * shifts + 8 * stairs.dtype.size <= 32)
+    if shifts.min() < 2 or not is_small.all():
+        return None
+    return replace(epilogue, shape=replace(epilogue.shape, takes_zero_point=True), controls=(1 << 32 - shifts) + 1)
 
 
 def _of_lines(shape: Form, lines: Lines) -> Epilogue:

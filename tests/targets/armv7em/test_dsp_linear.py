@@ -389,6 +389,20 @@ def test_depthwise_windows_along_time_equal_the_reference(target):
     assert {each.dtype for each in tiles} == {DType.INT8, DType.INT16}
 
 
+def test_a_second_product_takes_ties_away_from_zero():
+    def layer(shift):
+        """The biases put the sums around ties. The first channel crosses zero, so that no line is exact."""
+        biases = [0, *(halves << shift for halves in (-241, -201, -3, -1, 1, 3, 267))]
+        return graph_of(f"""input %x: int8[1,600,1,8] {{scale=1.0}}
+            const %w: int8[8,2,1,1] {{scale=1.0}} = {[127, 126, *[1, 0] * 7]}
+            const %b: int32[8] {{scale=1.0}} = {biases}
+            %y = conv2d(%x, %w) | bias_add(%b) | requantize(scale={2.0 ** (shift + 1)}, zero_point=-7)  output %y""")
+
+    kernels = check_kernels(kernels_of(depthwise_column)[:1], TARGET, list(map(layer, (1, 2, 7, 12, 13))))
+    assert rungs(each.micro.epilogue.shape for each in kernels) == {Rung.TWICE_AWAY}
+    assert [each.micro.epilogue.shape.takes_zero_point for each in kernels] == [False, True, True, True, False]
+
+
 def test_tiles_that_are_tuned_for_the_m7_equal_the_reference():
     modules = (gemm, dense, depthwise, depthwise_3x3, winograd)
     offered = (kernels_of(module, CORTEX_M7) for module in modules)
