@@ -169,7 +169,9 @@ class Layer:
 
     def integers(self, index: int) -> Shape:
         """A constant input such as a shape or a list of axes, flattened."""
-        return tuple(map(int, self.constant(index).ravel()))
+        if (data := self.constant(index)).size and data.dtype.kind == "f":
+            raise InputError(f"Its input {index} holds floats, and must hold whole numbers. Export the model again.")
+        return tuple(map(int, data.ravel()))
 
     def integer(self, index: int) -> int:
         if len(values := self.integers(index)) != 1:

@@ -75,6 +75,13 @@ def test_a_model_for_an_npu(code, word):
     assert word in refusal(model)
 
 
+def test_floats_for_a_shape():
+    model = TfliteModel()
+    shape = model.constant(np.array([np.nan], np.float32))
+    model.op("RESHAPE", [model.input((1, 4), scale=0.1), shape], model.tensor(scale=0.1))
+    assert "must hold whole numbers" in refusal(model)
+
+
 def test_names_from_the_model_cannot_control_the_terminal():
     model = TfliteModel()
     model.op("CUSTOM:a\x1b[2Jb", [model.input((1, 4), scale=0.1)], model.tensor(scale=0.1, name="x\r\ny"))
