@@ -22,6 +22,7 @@ from aotc.frontend import load
 from aotc.ops.reference import evaluate
 from aotc.options import Options
 from tests.support.graphs import random_inputs
+from tests.support.running import describe_difference, oracle_for
 
 SOAK_MUTATIONS = 20_000
 _MOST_NODES_TO_COMPILE = 2000  # a sound model with more, such as a long unrolled LSTM, rightly outlasts the cap
@@ -145,8 +146,9 @@ def compiling(path, targets=("host", "cortex-m0plus", "cortex-m4", "cortex-m55",
         assert built.files and isinstance(built.notes, tuple)
         if sum(node.op.multiplications(*node.input_types) + node.outputs[0].type.nbytes for node in graph.nodes) < 1e7:
             inputs = random_inputs(np.random.default_rng(0), graph)
-            for got, wanted in zip(evaluate(built.program.graph, inputs), evaluate(graph, inputs), strict=True):
-                np.testing.assert_array_equal(got, wanted, "a pass changed the result")
+            expected = oracle_for(graph, built.program.graph).run(inputs)  # as in `verify`: float weights are folded
+            for got, wanted in zip(evaluate(built.program.graph, inputs), expected, strict=True):
+                assert not (difference := describe_difference(got, wanted)), f"a pass changed the result: {difference}"
         return "compiled"
 
     return attempt
