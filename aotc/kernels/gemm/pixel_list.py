@@ -49,18 +49,26 @@ class PixelList(Windows):
 
     PARAMETERS = _PARAMETERS
 
-    def __init__(self, slide: Slide, tile: WindowTile, mover: Mover, grain: int = 0, reads_first: bool = False) -> None:
+    def __init__(
+        self,
+        slide: Slide,
+        tile: WindowTile,
+        mover: Mover,
+        grain: int = 0,
+        reads_first: bool = False,
+        most_pixels: int = _MOST_PIXELS,
+    ) -> None:
         """`grain` pixels are in the smaller tile for the end of a list, if there is one.
 
         A tile `reads_first` if it has read all its windows before it writes anything.
         """
         super().__init__(slide, tile)
-        g, self.grain = self.geometry, grain or tile.pixels
+        g, self.grain, self.most_pixels = self.geometry, grain or tile.pixels, most_pixels
         self.strip = None if g.is_pointwise else Strip(self, mover)
         self.row_multiple = g.fewest_rows(self.grain)
         self.lead = None if slide.groups > 1 else 0 if self.strip or reads_first else g.lead(tile.pixels)
         self.longest_span = 1 if self.strip and self.strip.phases > 1 else g.out_width
-        lists = range(_MOST_PIXELS - _MOST_PIXELS % tile.pixels, 0, -tile.pixels)
+        lists = range(most_pixels - most_pixels % tile.pixels, 0, -tile.pixels)
         self.listed = next((each for each in lists if self._strip_bytes(each) <= _AMPLE_STRIP_BYTES), tile.pixels)
         self.scratch_bytes = self._strip_bytes(self.listed)
 
@@ -103,8 +111,10 @@ class PixelList(Windows):
                 pixel_columns=strip.pixel_columns,
                 longest_span=self.longest_span,
             )
-        template, frame_bytes = Path(__file__).with_name("pixel_list.c.j2"), _MOST_PIXELS * ENTRY_BYTES + 176
-        return self.drive(template, parameters, frame_bytes, MOST_PIXELS=_MOST_PIXELS, strip=strip and strip.function)
+        template, frame_bytes = Path(__file__).with_name("pixel_list.c.j2"), self.most_pixels * ENTRY_BYTES + 176
+        return self.drive(
+            template, parameters, frame_bytes, MOST_PIXELS=self.most_pixels, strip=strip and strip.function
+        )
 
     def _strip_bytes(self, pixels: int) -> int:
         if not (strip := self.strip):

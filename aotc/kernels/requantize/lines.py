@@ -56,15 +56,18 @@ class _Channel(NamedTuple):
     sums: Bounds
 
 
-def fitted_lines(stairs: Staircase, scale_bits: Array, shift_bits: int) -> Lines | None:
-    """For sums that come shifted left by `scale_bits`. The low `shift_bits` of each addend are its shift."""
+def fitted_lines(stairs: Staircase, scale_bits: Array, shift_bits: int, zero_bits: int = 0) -> Lines | None:
+    """For sums that come shifted left by `scale_bits`. The low `shift_bits` of each addend are its shift.
+
+    The low `zero_bits` of each offset are 0.
+    """
     if not stairs.is_provable:
         return None
     shifts = np.where(stairs.is_constant, shift_bits, np.minimum(scale_bits - 1 - stairs.exponent, _LARGEST_SHIFT))
     if shifts.min() < 0:
         return None
     addends = [Residue(shift, shift_bits) for shift in shifts.tolist()]
-    return _fit(stairs, scale_bits, shifts, [Residue()] * len(shifts), addends)
+    return _fit(stairs, scale_bits, shifts, [Residue(0, zero_bits)] * len(shifts), addends)
 
 
 def fixed_lines(stairs: Staircase, most_bits: int, low_halves: Array) -> Lines | None:
@@ -96,6 +99,17 @@ def level_lines(stairs: Staircase, scale_bits: Array, shift: int) -> Lines | Non
     groups = np.split(np.arange(len(channels)), np.flatnonzero(scale_bits < FINE_BITS)[1:])
     found = [_share_addend([channels[index] for index in group]) for group in groups]
     return _lines(scale_bits, shifts, channels, list(chain(*filter(None, found)))) if all(found) else None
+
+
+def whole_level_lines(stairs: Staircase, scale_bits: int, shift: int) -> Lines | None:
+    """Like `level_lines`, but each offset is a whole number of sums, and so each channel has its own addend."""
+    scales = np.full(len(stairs.mantissa), scale_bits)
+    if not stairs.is_provable or shift + scale_bits > _LARGEST_SHIFT:
+        return None
+    if not (channels := _channels(stairs, scales, shift + scales, seeks_room=True)):
+        return None
+    pairs = [_fit_channel(*each, Residue(0, scale_bits), Residue()) for each in channels]
+    return _lines(scales, shift + scales, channels, pairs)
 
 
 def _share_addend(channels: list[_Channel]) -> list[tuple[int, int]] | None:

@@ -47,7 +47,8 @@ class Sequence(CopiedRuns):
         self.pixel_cells = g.stride_y if self.shares_cells else g.kernel_height
         self.pixel_step = self.pixel_cells * self.tap_step
         longest = min(budget // (self.pixel_step + self.out_step), _LONGEST_RUN)
-        self.run, self.row_multiple = min(max(longest - longest % 2, 2), g.out_height), tile.pixels
+        grain = max(2, tile.pixels)
+        self.run, self.row_multiple = min(max(longest - longest % grain, grain), g.out_height), tile.pixels
         self.result_bytes = self.run * self.out_step + -self.run * self.out_step % 4
         beyond = max(self.overread(self.tap_step), mover.overrun)
         self.scratch_bytes = self.result_bytes + self._cells(self.run) * self.tap_step + beyond

@@ -1,10 +1,13 @@
-"""Fills rows of padding."""
+"""Fills rows of padding, and copies windows to strips."""
 
+import math
 from functools import cache
 
 from aotc.asm import Function, Routine, post_increment
 from aotc.asm.armv7em import ARMV7EM
-from aotc.kernels.windows import FILL_PARAMETERS, Mover
+from aotc.asm.thumb import SUFFIXES
+from aotc.kernels.windows import FILL_PARAMETERS, Cells, Mover
+from aotc.kernels.windows.movers import scalar_copy
 
 _FILLED = 8  # bytes in the loop's body
 
@@ -27,4 +30,10 @@ def _fill() -> Routine:
     return asm.finish()
 
 
-MOVER = Mover(_fill)
+def _copy(cells: Cells) -> Routine:
+    """The core takes words and halfwords at any address."""
+    suffix = SUFFIXES[math.gcd(cells.nbytes, 4)]
+    return scalar_copy(ARMV7EM, f"ldr{suffix}", f"str{suffix}", cells)
+
+
+MOVER = Mover(_fill, _copy)

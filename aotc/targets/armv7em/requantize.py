@@ -1,6 +1,8 @@
 """Requantization in two to ten instructions, from the high word of one product. Clamps are left to `clamp`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -9,7 +11,7 @@ from aotc.asm import Function, Register
 from aotc.asm.thumb import SUFFIXES
 from aotc.ir import Array, DType
 from aotc.kernels.requantize.ladder import Datapath, LeftShift, first_exact
-from aotc.kernels.requantize.lines import FINE_BITS, Lines, fitted_lines, fixed_lines, level_lines
+from aotc.kernels.requantize.lines import FINE_BITS, Lines, fitted_lines, fixed_lines, level_lines, whole_level_lines
 from aotc.kernels.requantize.reduced import reduced_product
 from aotc.kernels.requantize.rungs import Rung
 from aotc.kernels.requantize.staircase import Staircase
@@ -164,9 +166,22 @@ def fixed_epilogue(stairs: Staircase, most_bits: int, low_halves: Array) -> Epil
 
 def level_epilogue(stairs: Staircase, scale_bits: Array, usual_shift: int = _USUAL_SHIFT) -> Epilogue | None:
     """One whose shift is an immediate, for sums whose scale is given. See `level_lines`."""
+    return _first_level(stairs, usual_shift, partial(level_lines, stairs, scale_bits))
+
+
+def whole_epilogue(stairs: Staircase, scale_bits: int) -> Epilogue | None:
+    """The cheapest for sums that are scaled only after their offsets have been added. Each channel has two words."""
+    scales = np.full(len(stairs.mantissa), scale_bits)
+    if not (lines := fitted_lines(stairs, scales, _SHIFT_BITS, zero_bits=scale_bits)):
+        return _literal_epilogue(stairs, scales)
+    level = _first_level(stairs, _USUAL_SHIFT, partial(whole_level_lines, stairs, scale_bits))
+    return level or _of_lines(Form.of(Rung.LINE, stairs), lines)
+
+
+def _first_level(stairs: Staircase, usual_shift: int, fit: Callable[[int], Lines | None]) -> Epilogue | None:
     greatest = -1 - int(stairs.exponent[~stairs.is_constant].max(initial=-31))
     for shift in sorted({min(greatest, usual_shift), greatest}):
-        if shift >= 0 and (lines := level_lines(stairs, scale_bits, shift)):
+        if shift >= 0 and (lines := fit(shift)):
             return _of_lines(Form.of(Rung.FIXED_LINE, stairs, shift), lines)
     return None
 
