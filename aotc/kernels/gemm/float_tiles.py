@@ -9,6 +9,7 @@ from aotc.ir import DType
 from aotc.kernels.contract import Job, require
 from aotc.kernels.float_tiles import Blocks, FloatHeader, FloatMicroKernel, FloatUnit, Product, counted_by_header
 from aotc.kernels.gemm.pixel_list import ENTRY_BYTES, OUT, PATCH, PixelList
+from aotc.kernels.gemm.sequence_list import listed_pixels
 from aotc.kernels.gemm.tiles import GemmTile
 from aotc.kernels.linear_tiles import WeightFormat
 from aotc.kernels.windows import Mover, Windows, WindowTile
@@ -106,6 +107,6 @@ def gemm_tiles(unit: FloatUnit, mover: Mover, *shapes: tuple[int, int]) -> Itera
             channels=channels,
             activations=(DType.FLOAT32,),
             weights=(WeightFormat.FLOATS,),
-            windows=(partial(PixelList, mover=mover),),
+            windows=(partial(listed_pixels, mover=mover),),
             is_specialised=unit.is_specialised,
         )

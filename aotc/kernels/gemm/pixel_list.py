@@ -6,7 +6,7 @@ Unless the layer is pointwise, the windows of each span of one row's pixels are 
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from aotc.asm import Routine
 from aotc.ir import Array
@@ -111,10 +111,11 @@ class PixelList(Windows):
                 pixel_columns=strip.pixel_columns,
                 longest_span=self.longest_span,
             )
-        template, frame_bytes = Path(__file__).with_name("pixel_list.c.j2"), self.most_pixels * ENTRY_BYTES + 176
-        return self.drive(
-            template, parameters, frame_bytes, MOST_PIXELS=self.most_pixels, strip=strip and strip.function
-        )
+        return self._drive_list("pixel_list.c.j2", parameters, strip=strip and strip.function)
+
+    def _drive_list(self, template: str, parameters: Struct, **context: Any) -> Call:
+        path, frame_bytes = Path(__file__).with_name(template), self.most_pixels * ENTRY_BYTES + 176
+        return self.drive(path, parameters, frame_bytes, MOST_PIXELS=self.most_pixels, **context)
 
     def _strip_bytes(self, pixels: int) -> int:
         if not (strip := self.strip):

@@ -18,6 +18,7 @@ from aotc.kernels.code import load_fields
 from aotc.kernels.contract import Job, require
 from aotc.kernels.gemm import quads
 from aotc.kernels.gemm.pixel_list import ENTRY_BYTES, OUT, PATCH, PixelList
+from aotc.kernels.gemm.sequence_list import listed_pixels
 from aotc.kernels.gemm.tiles import GemmTile
 from aotc.kernels.linear_tiles import LinearMicroKernel, LinearTile, WeightFormat
 from aotc.kernels.packing import in_tiles, pad_to_multiple
@@ -337,7 +338,7 @@ _tile = partial(
     isa=RV32IM,
     generator=PixelProduct,
     activations=ACTIVATIONS,
-    windows=(partial(PixelList, mover=MOVER),),
+    windows=(partial(listed_pixels, mover=MOVER),),
 )
 TILES = [
     *(_tile(pixels=pixels, channels=channels, weights=FORMATS) for pixels, channels in ((1, 2), (1, 8), (2, 4))),

@@ -10,6 +10,7 @@ from aotc.kernels.windows.movers import scalar_copy
 
 _FILLED = 16  # bytes in a loop's body
 _SHORT_CELL = 4  # loads
+_LONE_CELL = 16  # loads
 _BATCH = 12  # cells: a list of pixels covers a multiple, and the few that its last window adds
 _IN_FLIGHT = 2  # the fewest loads before their stores, so that none is waited for
 _LEFT_OVER = 2
@@ -31,9 +32,25 @@ def _fill() -> Routine:
 
 def _copy(cells: Cells) -> Routine:
     unit = math.gcd(4, cells.nbytes, cells.from_step, cells.to_step)
+    if cells.most == 1 and cells.nbytes // unit <= _LONE_CELL:
+        return _copy_cell(cells.nbytes, unit)
     if cells.nbytes // unit < _SHORT_CELL:
         return _copy_short_cells(cells, unit)
     return scalar_copy(RV32IM, LOADS[unit], STORES[unit], cells)
+
+
+@cache
+def _copy_cell(nbytes: int, unit: int) -> Routine:
+    asm = Function(RV32IM, "aotc_copy", COPY_PARAMETERS, f"Copies one cell of {nbytes} bytes.")
+    source, to, unused = asm.arguments
+    asm.release(unused)
+    for start in range(0, nbytes, _SHORT_CELL * unit):
+        with asm.scope():
+            values = asm.take_many("value", min(_SHORT_CELL, (nbytes - start) // unit))
+            for mnemonic, pointer in ((LOADS[unit], source), (STORES[unit], to)):
+                for value in values:
+                    asm.stream(mnemonic, value, pointer)
+    return asm.finish()
 
 
 @cache

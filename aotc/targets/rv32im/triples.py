@@ -13,6 +13,7 @@ from aotc.asm.rv32im import RV32IM
 from aotc.ir import Array, DType
 from aotc.kernels.contract import Job, require
 from aotc.kernels.gemm.pixel_list import ENTRY_BYTES, PixelList
+from aotc.kernels.gemm.sequence_list import listed_pixels
 from aotc.kernels.gemm.tiles import GemmTile
 from aotc.kernels.gemm.triples import GAP, SUM_BITS, TRIPLE, chunk_length
 from aotc.kernels.linear_tiles import LinearMicroKernel, LinearTile, WeightFormat, staircase_in_int32
@@ -132,6 +133,6 @@ _tile = partial(
     generator=TripleProduct,
     activations=ACTIVATIONS,
     weights=FORMATS,
-    windows=(partial(PixelList, mover=MOVER, grain=TRIPLE, reads_first=True),),
+    windows=(partial(listed_pixels, mover=MOVER, grain=TRIPLE, reads_first=True),),
 )
 TILES = [_tile(pixels=2 * TRIPLE, channels=4), _tile(pixels=TRIPLE, channels=8)]

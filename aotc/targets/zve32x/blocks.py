@@ -11,13 +11,14 @@ from aotc.kernels.code import load_fields
 from aotc.kernels.contract import Job, require
 from aotc.kernels.gemm.padded_rows import PaddedRows
 from aotc.kernels.gemm.pixel_list import ENTRY_BYTES, PATCH, PixelList
+from aotc.kernels.gemm.sequence_list import listed_pixels
 from aotc.kernels.linear_tiles import LinearMicroKernel, LinearTile, WeightFormat
 from aotc.kernels.windows import Windows
 from aotc.targets.rv32im.streams import Header, open_streams
 from aotc.targets.zve32x.mover import MOVER
 from aotc.targets.zve32x.requantize import EpilogueWriter, Form, epilogue_of
 
-STRATEGIES = (partial(PixelList, mover=MOVER), partial(PaddedRows, mover=MOVER))
+STRATEGIES = (partial(listed_pixels, mover=MOVER), partial(PaddedRows, mover=MOVER))
 _ROUNDS = (16, 8, 4)  # in taps
 _MOST_PRODUCTS = 64  # of a vector by a value in a round, which keeps its code under 1 KB
 _LEAST_LOOPED = 16  # taps

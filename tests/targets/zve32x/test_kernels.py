@@ -3,7 +3,7 @@ import pytest
 from aotc.ir import DType
 from aotc.kernels.catalogue import kernels_of
 from aotc.kernels.gemm.padded_rows import PaddedRows
-from aotc.kernels.gemm.pixel_list import PixelList
+from aotc.kernels.gemm.sequence_list import listed_pixels
 from aotc.kernels.requantize.rungs import Rung
 from aotc.ops.binary import Add, Mul, Prelu, Sub
 from aotc.ops.fixed_point import Rounding
@@ -21,7 +21,7 @@ def on(strategy, module):
     return [factory for factory in kernels_of(module) if factory.keywords["strategy"].func is strategy]
 
 
-GEMM, DEPTHWISE = on(PixelList, gemm), kernels_of(depthwise)
+GEMM, DEPTHWISE = on(listed_pixels, gemm), kernels_of(depthwise)
 
 
 @pytest.mark.parametrize("vlen", [128, 512])
@@ -37,7 +37,7 @@ def test_paired_tiles_equal_the_reference(vlen):
         *graphs.layers(256, 12, kinds, residual=False, result=DType.INT16),
         *graphs.layers(256, 120, kinds, residual=False),
     ]
-    ran = [each.micro for each in check_kernels(on(PixelList, paired), TARGET, cases, 7, vlen=vlen)]
+    ran = [each.micro for each in check_kernels(on(listed_pixels, paired), TARGET, cases, 7, vlen=vlen)]
     assert {(each.loops.form.is_per_channel, bool(each.workspace_bytes)) for each in ran} >= {
         (True, True),
         (False, False),
