@@ -19,7 +19,7 @@ from aotc.ir import Graph, Node, Tensor
 from aotc.kernels.catalogue import PORTABLE, kernels_in, name_of
 from aotc.kernels.contract import Kernel, NotApplicableError, OtherOperatorError
 from aotc.kernels.loop import LoopKernel
-from aotc.kernels.rows import row_bytes
+from aotc.kernels.rows import held_bytes, row_bytes
 from aotc.kernels.selection import Choice, Cost, cost_under, describe, total_cycles
 from aotc.ops.fused import stages_of
 from aotc.options import Options
@@ -152,6 +152,8 @@ def _why_not(other: Kernel, choice: Choice, cost: Cost, is_tuned: bool) -> str |
         return f"faster ({cycles:,.0f} cycles), but slower with its stalls ({cost(other):,.0f})"
     if other.extra_flash_bytes > best.extra_flash_bytes:
         return f"faster ({cycles:,.0f} cycles), but its {other.extra_flash_bytes:,} more bytes of flash are over budget"
+    if held_bytes(other) <= held_bytes(best):
+        return f"faster ({cycles:,.0f} cycles), but by too little for the flash that it would add"
     return f"faster ({cycles:,.0f} cycles) with {other.scratch_bytes:,} bytes of scratch, but ruled out to save memory"
 
 

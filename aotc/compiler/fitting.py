@@ -24,6 +24,7 @@ from aotc.targets import tuned_kernels
 
 _ANY_FLASH, _NO_EXTRA_FLASH = Preferences(1 << 40), Preferences(0)
 _SOME_EXTRA_FLASH = Preferences(36 << 10, least_gain=4)  # so a weight that is used once stays in 4 bits
+_BALANCED = _SOME_EXTRA_FLASH._replace(thrift=0.15)
 _LEANEST = Preferences(0, extra_ram_bytes=0)
 _PLANS = {"balanced": Planner.balanced, "speed": Planner.fastest, "ram": Planner.smallest, "size": Planner.fastest}
 _LEANER_SHARES = (3 / 4, 1 / 2, 1 / 4, 0)  # of the extra RAM that kernels hold
@@ -108,7 +109,7 @@ class _Search:
                 options = (_NO_EXTRA_FLASH, *self.leaner(_NO_EXTRA_FLASH))
                 return min(options, key=lambda each: self.kernels(each).planned("ram").memory.ram)
             case "balanced":
-                return self._balanced(_SOME_EXTRA_FLASH)
+                return self._balanced(_BALANCED)
         return _ANY_FLASH
 
     def leaner(self, preferences: Preferences) -> list[Preferences]:

@@ -17,6 +17,7 @@ from aotc.kernels.knapsack import Upgrade, worthiest
 from aotc.kernels.linear import storages
 from aotc.kernels.one_row import OneRow, as_one_row
 from aotc.kernels.rows import held_bytes, traversal, traversed_rows
+from aotc.kernels.thrift import Way, flash_bytes, thriftiest
 from aotc.ops.fused import fuse, stages_of
 from aotc.ops.ranges import Ranges
 from aotc.ops.table import Table
@@ -52,6 +53,7 @@ class Preferences(NamedTuple):
     least_gain: float = 0  # the cycles that each byte of that flash must save
     keeps_rows: bool = False  # whether no layer that can go row by row may ask for its tensors whole
     share_bytes: float = math.inf  # beyond which no flash is spent on a layer's weights, since they are fetched
+    thrift: float = 0  # the percentage of the model's cycles that each 1% of its flash must save
 
 
 def total_cycles(kernel: Kernel) -> float:
@@ -181,7 +183,7 @@ class Selector:
 
         A node that is to go `by_rows` keeps them under any preferences.
         """
-        self._by_rows, self._cost = by_rows, cost_under(waits, fast_ram)
+        self._by_rows, self._cost, self._footprint = by_rows, cost_under(waits, fast_ram), cache(footprint)
         covers = [_cover(Job(node, ranges, runs=(runs or {}).get(node, 1)), tuned) for node in nodes]
         if stuck := [node for node, cover in zip(nodes, covers, strict=True) if not cover]:
             lines = "".join(f"\n  {node.label}: {describe(node)}" for node in stuck)
@@ -208,6 +210,8 @@ class Selector:
         bought = worthiest([list(each.values()) for each in offered], preferences.extra_flash_bytes)
         for layer, index in bought.items():
             chosen[layer] = list(offered[layer])[index]
+        if preferences.thrift and chosen:
+            chosen = self._thrifty(chosen, allowed, preferences.thrift)
         return [each.choose(best) for each, best in zip(self._offers, chosen, strict=True)]
 
     def _upgrades(
@@ -220,6 +224,25 @@ class Selector:
             if 0 < price <= preferences.extra_flash_bytes:
                 found[kernel] = Upgrade(price, runs * _gain(plain, kernel, self._cost) - preferences.least_gain * price)
         return {kernel: upgrade for kernel, upgrade in found.items() if upgrade.worth > 0}
+
+    def _thrifty(self, chosen: Sequence[Kernel], allowed: Sequence[Sequence[Kernel]], thrift: float) -> list[Kernel]:
+        """To know a kernel's flash takes emitting it, so only those are asked whose delay the savings could repay."""
+
+        def way(kernel: Kernel, runs: int) -> Way:
+            found = self._footprint(kernel)
+            return Way(runs * self._cost(kernel), {**found.code, **found.constants})
+
+        def rivals(best: Kernel, others: Sequence[Kernel], runs: int) -> list[Kernel]:
+            spared = sum(self._footprint(best).code.values()) + best.extra_flash_bytes
+            most = self._cost(best) + cycles_per_byte * spared / runs
+            within = (each for each in others if each is not best and each.extra_flash_bytes <= best.extra_flash_bytes)
+            return [best, *(each for each in within if each.least_cycles < most and self._cost(each) < most)]
+
+        first = list(map(way, chosen, self._runs))
+        cycles_per_byte = thrift * sum(each.cycles for each in first) / max(1, flash_bytes(first))
+        kernels = list(map(rivals, chosen, allowed, self._runs))
+        ways = [[way(kernel, runs) for kernel in each] for each, runs in zip(kernels, self._runs, strict=True)]
+        return [each[index] for each, index in zip(kernels, thriftiest(ways, cycles_per_byte), strict=True)]
 
 
 def _smallest(kernels: Sequence[Kernel]) -> list[Kernel]:

@@ -12,7 +12,7 @@ from aotc.kernels.linear_tiles import LinearTile, WeightFormat
 from aotc.kernels.windows import InPlace
 from aotc.targets.armv7em.gemm import DspProduct
 from aotc.targets.armv7em.gemm_products import FILTERS, Block
-from aotc.targets.armv7em.gemm_routine import Multiply
+from aotc.targets.armv7em.gemm_routine import Multiply, Rounds
 from aotc.targets.armv7em.linear import ACTIVATIONS
 from aotc.targets.armv7em.widen import in_extended_order
 
@@ -49,8 +49,22 @@ class DspOffsetDense(DspDense):
     has_offsets = True
 
 
+class DspShortDense(DspDense):
+    """Its loop is some 500 bytes shorter than the one for any length, and loses a cycle in about 20 products."""
+
+    round_blocks = 4
+
+    def rounds_of(self, block: Block) -> Rounds:
+        require(self.blocks >= self.round_blocks, f"A vector has at least {self.round_blocks * _BLOCK_VALUES} values.")
+        return Rounds(self.blocks % self.round_blocks, self.round_blocks)
+
+
+class DspShortestDense(DspShortDense):
+    round_blocks = 2
+
+
 _tile = partial(GemmTile, isa=ARMV7EM, channels=FILTERS, activations=ACTIVATIONS, windows=(InPlace,))
 TILES = [
-    _tile(generator=DspDense, weights=tuple(WeightFormat)),
+    *(_tile(generator=each, weights=tuple(WeightFormat)) for each in (DspDense, DspShortDense, DspShortestDense)),
     _tile(generator=DspOffsetDense, weights=(WeightFormat.OFFSET_BYTES,)),
 ]

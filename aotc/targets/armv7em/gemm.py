@@ -23,9 +23,6 @@ from aotc.targets.armv7em.widen import WIDENER
 # Code of its own saves a layer some 20 cycles on each tile of outputs. That is worth so many bytes.
 _BYTES_FOR_A_TILE = 5
 _EPILOGUE_BYTES, _CACHE_BYTES = 200, 1000
-# The loop for any length is some 600 bytes longer than one of two blocks, and saves a cycle in about 16 products.
-# Layers of bytes mostly share it, so there it repays far fewer.
-_LEAST_UNROLLED_NIBBLES, _LEAST_UNROLLED_PRODUCTS, _BRIEF_ROUND = 600 * 16, 1000, 2
 
 
 class DspProduct(DspLinear):
@@ -37,9 +34,6 @@ class DspProduct(DspLinear):
 
     def __init__(self, job: Job, tile: LinearTile, windows: Windows) -> None:
         super().__init__(job, tile, windows)
-        is_vector = self.geometry.out_height * self.geometry.out_width == 1
-        least = _LEAST_UNROLLED_NIBBLES if self.weight_format is WeightFormat.NIBBLES else _LEAST_UNROLLED_PRODUCTS
-        self.is_brief = is_vector and job.runs * self.layer.weights.size < least
         found = job.shared(offset_filters if self.has_offsets else cheapest_filters)
         self.arrangement = required(found, "A high-word formula gives the results.")
         if self.weight_format is WeightFormat.OFFSET_BYTES and self.arrangement.packing is Packing.HALFWORDS:
@@ -49,9 +43,7 @@ class DspProduct(DspLinear):
         return multiply(self.shape)
 
     def rounds_of(self, block: Block) -> Rounds | None:
-        """For a brief dense layer, or a core that hides the loads of one block behind the products of the last."""
-        if self.is_brief and self.blocks >= _BRIEF_ROUND:
-            return Rounds(self.blocks % _BRIEF_ROUND, _BRIEF_ROUND)
+        """For a core that hides the loads of one block behind the products of the last."""
         if not (self.tile.tuning and self.tile.tuning.pairs_multiplies):
             return None
         blocks = min(self.blocks, unrolled_blocks(block))
