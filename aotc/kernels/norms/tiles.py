@@ -21,6 +21,7 @@ from aotc.ops.standardization import Standardize
 NORM_PARAMETERS = ("const void *constants", "const int8_t *in", "void *out", "int vectors")
 LONGEST_VECTOR = 4095  # whose sums of exponentials and of squares fit a word
 TOP_OF_TABLE = 4 * 255  # bytes into a softmax's constants
+GUARD_BITS = 13  # of the upper word of a standardization's last product, below its result
 LEAST_ELEMENTS = 48  # which repay the code and the table
 
 

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from aotc.asm import Function, Register, at, indexed
 from aotc.asm.armv7em import ARMV7EM
 from aotc.asm.instruction_set import WORD
-from aotc.kernels.norms.tiles import Moments, NormTile, Shares, SoftmaxMicroKernel, StandardizeMicroKernel
+from aotc.kernels.norms.tiles import GUARD_BITS, Moments, NormTile, Shares, SoftmaxMicroKernel, StandardizeMicroKernel
 from aotc.ops.softmax import SUM_BITS, Softmax
 from aotc.ops.standardization import Standardize
 from aotc.targets.armv7em.clamp import keep_greater
 from aotc.targets.armv7em.loads import misaligned_share
-from aotc.targets.armv7em.reciprocals import GUARD_BITS, gain_of, settle_tie, standardizer, table_for
+from aotc.targets.armv7em.reciprocals import gain_of, settle_tie, standardizer, table_for
 
 _BATCH = 4  # loads that follow each other
 

@@ -7,12 +7,10 @@ import math
 from typing import NamedTuple
 
 from aotc.asm import Function, Register, at
-from aotc.kernels.norms.tiles import TOP_OF_TABLE, Moments, Shares
+from aotc.kernels.norms.tiles import GUARD_BITS, TOP_OF_TABLE, Moments, Shares
 from aotc.ops.fixed_math import fixed
 from aotc.ops.softmax import SUM_BITS
 from aotc.ops.standardization import ROOT_BITS
-
-GUARD_BITS = 13  # of the upper word of a `Standardizer`'s product, below its result
 
 
 def table_for(asm: Function, table: Register, greatest: Register) -> Register:

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 
 from aotc.asm import Function, Register, indexed
 from aotc.asm.helium import EVEN, HELIUM, LOADS, ODD, STORES, VECTOR_BYTES, hardware_loop, splat, vector
-from aotc.kernels.norms.tiles import Moments, NormTile, Shares, SoftmaxMicroKernel, StandardizeMicroKernel
+from aotc.kernels.norms.tiles import GUARD_BITS, Moments, NormTile, Shares, SoftmaxMicroKernel, StandardizeMicroKernel
 from aotc.ops.softmax import SUM_BITS, Softmax
 from aotc.ops.standardization import Standardize
-from aotc.targets.armv7em.reciprocals import GUARD_BITS, gain_of, settle_tie, standardizer, table_for
+from aotc.targets.armv7em.reciprocals import gain_of, settle_tie, standardizer, table_for
 from aotc.targets.helium.requantize import SUM_LANES, lower_even_ties
 
 
