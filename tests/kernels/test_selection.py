@@ -81,7 +81,7 @@ def test_a_table_after_an_addition_does_not_cost_it_its_tile():
 
 def test_a_limit_with_no_room_for_blocks_of_rows_keeps_the_other_fast_kernels():
     net = Network(np.random.default_rng(0))
-    x, plain = net.input((1, 24, 1, 128)), {"strides": (1, 1), "dilations": (1, 1), "padding": "valid", "gain": 1}
+    x, plain = net.input((1, 24, 1, 136)), {"strides": (1, 1), "dilations": (1, 1), "padding": "valid", "gain": 1}
     x = net.depthwise(x, multiplier=1, kernel=(9, 1), **plain)
     graph = net.finish(net.conv(x, 32, kernel=(1, 1), groups=1, **plain))
 
