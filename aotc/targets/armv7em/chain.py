@@ -14,7 +14,7 @@ from aotc.kernels.contract import Job, require, required
 from aotc.kernels.gemm.pixel_list import PixelList
 from aotc.kernels.gemm.tiles import GemmTile
 from aotc.kernels.linear import linear_layer
-from aotc.kernels.linear_tiles import LinearTile
+from aotc.kernels.linear_tiles import LinearTile, WeightFormat
 from aotc.kernels.packing import joined, pad_to_multiple
 from aotc.kernels.windows import Sequence, Strips, Windows
 from aotc.targets.armv7em.chain_routine import FILTERS, SCALE_BITS, Block, Chain, Header, chain
@@ -44,6 +44,11 @@ def _rounds(blocks: int, most: int) -> tuple[int, int]:
     return blocks % best, best
 
 
+def _merged(values: Array) -> Array:
+    """From one for each filter to `[pair, 2]`: for the totals of both filters, and for those of the upper one."""
+    return np.asarray(values.reshape(-1, FILTERS) @ np.array([[1, 0], [256, 1]]))
+
+
 class _Chained(DspLinear):
     def __init__(self, job: Job, tile: LinearTile, windows: Windows) -> None:
         super().__init__(job, tile, windows)
@@ -68,6 +73,7 @@ class _Chained(DspLinear):
             ahead=ahead,
             round=round,
             misaligned=misaligned_share(self._column_step),
+            has_offsets=self.weight_format is WeightFormat.OFFSET_BYTES,
         )
         self.workspace_bytes = self._overread + WORD * (self.blocks + 1) * block.columns
 
@@ -97,14 +103,16 @@ class _Chained(DspLinear):
     def constants(self, filters: Array) -> Array:
         pairs, weights = len(filters) // FILTERS, self.matrix[filters].astype(np.int64)
         columns = pad_to_multiple(weights.reshape(len(filters), self.block.taps, -1), WORD, axis=2)
+        biases = starting_sums(self.layer, self.epilogue)[filters] >> SCALE_BITS
+        starts = [_merged(257 * biases - 128 * weights.sum(axis=1))]
+        if self.shape.has_offsets:
+            columns = columns - self.offsets[filters, None, None]
+            starts.append(_merged(self.offsets[filters]) - [128, 0])
         # From [pair, filter, tap, word, halfword, block] to [pair, word, block, tap, halfword, filter].
         values = columns[:, self.block.tap_order].reshape(pairs, FILTERS, self.block.taps, self.words, 2, 2)
         stored = (values.transpose(0, 3, 5, 2, 4, 1) + np.array([128, 0])).astype(np.int8, order="C")
-        biases = starting_sums(self.layer, self.epilogue)[filters] >> SCALE_BITS
-        starts = (257 * biases - 128 * weights.sum(axis=1)).reshape(pairs, FILTERS)
-        starts[:, 0] += 256 * starts[:, 1]
         constants = self.epilogue.constants[filters].reshape(pairs, -1)
-        words = as_words(starts, stored.reshape(pairs, -1).view("<i4"), constants)
+        words = as_words(*starts, stored.reshape(pairs, -1).view("<i4"), constants)
         return joined(self._header(words.nbytes).as_header(), words)
 
     def _header(self, pairs_bytes: int) -> Header:
@@ -166,7 +174,7 @@ class DspSlidingChain(_Chained):
         )
 
 
-_tile = partial(GemmTile, isa=ARMV7EM, channels=FILTERS)
+_tile = partial(GemmTile, isa=ARMV7EM, channels=FILTERS, weights=(WeightFormat.BYTES, WeightFormat.OFFSET_BYTES))
 _listed = partial(PixelList, mover=MOVER, reads_first=True)  # as it does if a list is one tile
 _SLIDING = tuple(partial(each, mover=MOVER, budget=_STRIP_BYTES) for each in (Strips, Sequence))
 TILES = [

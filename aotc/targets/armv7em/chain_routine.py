@@ -11,6 +11,7 @@ serves several taps.
 
 Two filters share the halfwords `a + 128 + 256 * b` of a word of weights. That is multiplied as it is, and once more
 with `b` extended. What is left of the first total without the second is `a`'s, and 128 times the sum of the links.
+Weights with a zero point lose an offset to become bytes, which comes back times that same sum.
 """
 
 from dataclasses import dataclass
@@ -80,7 +81,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Chain:
-    """After a `Header`, each pair of filters has: starting totals, blocks, then multipliers and controls.
+    """After a `Header`, each pair of filters has: starting totals, any offsets, blocks, then multipliers and controls.
 
     The workspace has the blocks of links, and then one of the running sums of their columns.
     """
@@ -91,7 +92,8 @@ class Chain:
     linked: int  # words of a column, in a turn of the loop that makes links
     ahead: int  # blocks before the loop over them
     round: int  # blocks in each round of that loop, if there is one
-    misaligned: float = 0  # the share of the words of input that are
+    misaligned: float  # the share of the words of input that are
+    has_offsets: bool
 
 
 @cache
@@ -145,7 +147,8 @@ class _Writer:
         with asm.scope():
             low, high, to = asm.take("low"), asm.take("high"), asm.take("to")
             source, column = asm.fetch("source"), asm.fetch("links", "column")
-            mask, factor, total = asm.take("high_bytes"), asm.constant("factor", 0xFF80FF80), asm.take("surplus")
+            mask, total = asm.take("high_bytes"), asm.take("surplus")
+            factor = asm.constant("factor", 0x0001_0001 if shape.has_offsets else 0xFF80_FF80)
             asm("mov", mask, "#0xff00ff00")
             asm("mov", total, 0)
             with asm.repeated_in_frame("columns", self.block.columns):
@@ -192,7 +195,7 @@ class _Writer:
                     asm.skip(to, WORD * (self.block.columns - 1))
 
     def _sum_windows(self) -> None:
-        """From the running sums of the columns, -128 times the sum of each link's window."""
+        """From the running sums of the columns, that of each link's window: times -128, unless there are offsets."""
         asm, block = self.asm, self.block
         with asm.scope():
             sums = asm.fetch("links_end", "sums")
@@ -234,8 +237,9 @@ class _Writer:
                 links = asm.fetch("links")
                 merged, upper = (asm.take_many(role, self.block.links, among=_TOTALS) for role in ("merged", "upper"))
                 self._start(weights, merged, upper)
-                passed = WORD * (FILTERS + shape.ahead * self.block.taps)
-                self._blocks(shape.ahead, weights, WORD * FILTERS, links, merged, upper)
+                start_bytes = WORD * FILTERS * (1 + shape.has_offsets)
+                passed = start_bytes + WORD * shape.ahead * self.block.taps
+                self._products(shape.ahead, weights, start_bytes, links, merged, upper).write(self.block.operands)
                 if shape.round:
                     self._pass(weights, passed, links, shape.ahead)
                     self._rounds(weights, links, merged, upper)
@@ -248,6 +252,13 @@ class _Writer:
         with asm.scope():
             for total, slot in zip(merged, self.surpluses, strict=True):
                 asm("ldr", total, slot)
+            if self.shape.has_offsets:
+                starts, offsets = asm.take_many("start", FILTERS), asm.take_many("offset", FILTERS)
+                load_words(asm, starts + offsets, weights)
+                for total, part in zip(merged, upper, strict=True):
+                    asm("mla", part, total, offsets[1], starts[1])
+                    asm("mla", total, total, offsets[0], starts[0])
+                return
             load_words(asm, [start := asm.take("start"), upper[0]], weights)
             for total in merged:
                 asm("add", total, start)
@@ -273,17 +284,6 @@ class _Writer:
                 self.asm("adds", pointer, nbytes)
             else:
                 self.asm.advance(pointer, nbytes)
-
-    def _blocks(
-        self,
-        blocks: int,
-        weights: Register,
-        offset: int,
-        links: Register,
-        merged: list[Register],
-        upper: list[Register],
-    ) -> None:
-        self._products(blocks, weights, offset, links, merged, upper).write(self.block.operands)
 
     def _products(
         self,

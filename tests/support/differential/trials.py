@@ -28,6 +28,7 @@ from aotc.options import GOALS
 from aotc.passes.boundary import tie_states
 from aotc.passes.layout import convert_layout
 from aotc.plan import packing
+from aotc.targets.armv7em import chain
 from aotc.targets.cores import TARGETS
 from tests.support import arithmetic_cases, cells, tflite_stateful
 from tests.support.differential.networks import random_network, random_sequence_network
@@ -207,8 +208,9 @@ class Trial:
 
     @cached_property
     def built(self):
-        """Any placement has to be right, so the search for a good one is cut short."""
+        """Any placement has to be right, so the search for a good one is cut short. Small layers get chains too."""
         with (
+            mock.patch.object(chain, "_LEAST_PRODUCTS", 0),
             mock.patch.object(selection, "applicable", self._applicable),
             mock.patch.object(packing, "_MAX_ATTEMPTS", 8),
         ):

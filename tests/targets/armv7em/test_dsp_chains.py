@@ -27,7 +27,7 @@ IMAGES = [
     ((3, 9, 70), 6, (3, 2), 1, 1),
     ((14, 30, 1), 20, (2, 2), 1, 1),
 ]
-POINTWISE = [((9, 5, 32), 24, (1, 1), 1, 1), ((7, 13, 28), 30, (1, 1), 2, 1), ((3, 3, 188), 22, (1, 1), 1, 1)]
+POINTWISE = [((7, 13, 28), 30, (1, 1), 2, 1), ((9, 5, 32), 24, (1, 1), 1, 1), ((3, 3, 188), 22, (1, 1), 1, 1)]
 SEQUENCES = [((43, 1, 16), 16, (3, 1), 1, 1), ((150, 1, 7), 14, (5, 1), 2, 1), ((37, 1, 40), 8, (4, 1), 1, 1)]
 
 
@@ -36,7 +36,8 @@ def convolutions(sizes, rounds=2):
         net, is_sequence = Network(np.random.default_rng(seed)), shape[1] == 1
         strides, groups = (stride, 1) if is_sequence else (1, stride), 1 + (seed % 5 == 4 and not is_sequence)
         x = net.input((1, *shape[:2], shape[2] * groups))
-        yield net.finish(net.conv(x, filters * groups, kernel, strides, (1, dilation), "same", groups, gain=1))
+        choices = {"gain": 1, "weight_zero_point": (0, -37, 0, 0, 90)[seed % 5]}
+        yield net.finish(net.conv(x, filters * groups, kernel, strides, (1, dilation), "same", groups, **choices))
 
 
 def shapes(kernels):
@@ -49,6 +50,7 @@ def test_overlapping_windows_equal_the_reference():
     assert {(each.block.taps, each.block.stride) for each in found} == {(3, 1), (3, 2), (5, 2), (7, 3), (2, 1)}
     assert {(bool(each.ahead), bool(each.round)) for each in found} == {(0, 1), (1, 0), (1, 1)}
     assert {each.linked for each in found} == {1, 2}
+    assert {each.has_offsets for each in found} == {False, True}
     assert {each.epilogue.rung for each in found} >= {Rung.FIXED_LINE, Rung.TWICE_AWAY}
     assert {kernel.windows.geometry.out_width % 4 for kernel in kernels} == {0, 1, 2, 3}
     assert {len(kernel.windows.passes) for kernel in kernels} == {1, 2}
@@ -56,6 +58,7 @@ def test_overlapping_windows_equal_the_reference():
 
 def test_listed_pixels_equal_the_reference():
     kernels = check_kernels([FOURS, FIVES], TARGET, list(convolutions(POINTWISE + IMAGES[1:4], 1)))
+    assert {(each.block.pixels, each.has_offsets) for each in shapes(kernels)} == {(4, 0), (4, 1), (5, 0), (5, 1)}
     assert {kernel.windows.strip is None for kernel in kernels} == {False, True}
     assert {(bool(each.ahead), bool(each.round)) for each in shapes(kernels)} == {(0, 1), (1, 0), (1, 1)}
 
