@@ -76,3 +76,15 @@ def test_standardization(target):
         for centered in (True, False)
     ]
     check(KERNELS[target][1], target, [*graphs, layer(Standardize(axes=(2, 3)), 7)])
+
+
+@pytest.mark.parametrize("target", KERNELS)
+def test_standardized_ties_go_to_even(target):
+    """With this epsilon, two values that are 128 steps apart give 16300.5 and its negation."""
+    graph = layer(Standardize(axes=(3,), epsilon=43081 / 1024), 2, scale=1.0)
+    apart = np.array([64, -64], np.int8)
+    assert (
+        graph.nodes[0].op.evaluate(Value(graph.inputs[0].type, np.resize(apart, graph.inputs[0].shape))).max() == 16300
+    )
+    with mock.patch.object(running, "random_inputs", lambda _, each: [np.resize(apart, x.shape) for x in each.inputs]):
+        check_kernels([KERNELS[target][1]], target, [graph])
