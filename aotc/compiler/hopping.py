@@ -27,8 +27,9 @@ def fit_reuse(graph: Graph, fit_with: Callable[[Reuse], Fit], options: Options) 
         raise min(refusals, key=lambda each: each.distance)
 
     def cost(fit: Fit) -> float:
-        ram = fit.emitter.memory.ram
-        return ram if options.optimize == "ram" else Estimate(fit.emitter.program.plan.cycles, ram).cost
+        memory = fit.emitter.memory
+        balanced = Estimate(fit.emitter.program.plan.cycles, memory.ram).cost
+        return {"ram": memory.ram, "size": memory.flash_estimate}.get(options.optimize, balanced)
 
     return min(fits.items(), key=lambda pair: cost(pair[1]))
 
@@ -71,7 +72,7 @@ def _distinct_demands(graph: Graph) -> dict[Reuse, Demand]:
 
 def _could_beat(fit: Fit, leaner: Demand, fitted: Demand, options: Options) -> bool:
     """Planning takes time, so the multiplications and the bytes that are kept rule out what they can."""
-    if options.optimize == "ram":
+    if options.optimize in ("ram", "size"):
         return True
     if options.optimize == "speed" or options.ram_limit is not None:
         return False

@@ -86,4 +86,5 @@ class Lowering:
         if 0 < sum(share.nbytes for share in body.shares.values()) <= (self._share_bytes or 0):
             body = replace(body, holds_shares=True)
         kernel = LoopKernel(Job(node, self._ranges), body)
-        return Choice(kernel, kernel, max((each.extra_ram_bytes for each in choices), default=0))
+        extra_ram_bytes = max((each.extra_ram_bytes for each in choices), default=0)
+        return Choice(kernel, kernel, extra_ram_bytes, max((each.tile_ram_bytes for each in choices), default=0))

@@ -33,6 +33,7 @@ class Choice:
     best: Kernel
     portable: Kernel
     extra_ram_bytes: int = 0  # what the best one holds beyond the leanest that was on offer
+    tile_ram_bytes: int = 0  # if it is a tile: what even the leanest holds beyond portable C
 
     @property
     def node(self) -> Node:
@@ -51,6 +52,8 @@ class Preferences(NamedTuple):
     extra_flash_bytes: int  # the most to spend on speed, over the whole model
     extra_ram_bytes: float = math.inf  # the most that any one layer may hold beyond its leanest kernel
     least_gain: float = 0  # the cycles that each byte of that flash must save
+    yields_to_portable: bool = False  # whether portable C counts as a layer's leanest kernel, though it has tiles
+    takes_tiles: bool = True  # at all. It decides how nodes are cut, so a selector is made with tiles or without.
     keeps_rows: bool = False  # whether no layer that can go row by row may ask for its tensors whole
     share_bytes: float = math.inf  # beyond which no flash is spent on a layer's weights, since they are fetched
     thrift: float = 0  # the percentage of the model's cycles that each 1% of its flash must save
@@ -146,13 +149,20 @@ class _Offers:
 
     @cached_property
     def extra_ram_bytes(self) -> dict[Kernel, int]:
-        """Beyond the leanest of the kernels that take the least flash, one of which is therefore always allowed."""
-        held = {kernel: held_bytes(kernel) for kernel in self.candidates}
-        leanest = min(held, key=lambda kernel: (kernel.extra_flash_bytes, held[kernel]))
-        return {kernel: max(0, nbytes - held[leanest]) for kernel, nbytes in held.items()}
+        """Beyond the leanest candidate, which is therefore always allowed."""
+        least = _least_held(self.candidates)
+        return {kernel: max(0, held_bytes(kernel) - least) for kernel in self.candidates}
+
+    @cached_property
+    def tile_ram_bytes(self) -> int:
+        return max(0, _least_held(self.candidates) - _least_held(self.portable))
 
     def allowed(self, preferences: Preferences) -> list[Kernel]:
-        within = [kernel for kernel, extra in self.extra_ram_bytes.items() if extra <= preferences.extra_ram_bytes]
+        most = preferences.extra_ram_bytes - preferences.yields_to_portable * self.tile_ram_bytes
+        within = [kernel for kernel, extra in self.extra_ram_bytes.items() if extra <= most]
+        if not within:
+            most = _least_held(self.portable) + preferences.extra_ram_bytes
+            within = [kernel for kernel in self.portable if held_bytes(kernel) <= most]
         if preferences.share_bytes < math.inf and (weights := weight_bytes(within[0].job.node)):
             spare = max(preferences.share_bytes - weights, min(kernel.extra_flash_bytes for kernel in within))
             within = [kernel for kernel in within if kernel.extra_flash_bytes <= spare]
@@ -163,7 +173,12 @@ class _Offers:
         is_tuned = best in self.tuned
         twins = [kernel for kernel in self.portable if traversal(kernel) is traversal(best)] if is_tuned else [best]
         twin = min(twins, key=lambda each: (max(each.scratch_bytes, best.scratch_bytes), total_cycles(each)))
-        return Choice(best, twin, self.extra_ram_bytes[best])
+        return Choice(best, twin, self.extra_ram_bytes.get(best, 0), is_tuned * self.tile_ram_bytes)
+
+
+def _least_held(kernels: Iterable[Kernel]) -> int:
+    """Among those that take the least flash."""
+    return min((kernel.extra_flash_bytes, held_bytes(kernel)) for kernel in kernels)[1]
 
 
 class Selector:

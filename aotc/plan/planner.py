@@ -63,6 +63,10 @@ class Planner:
         """One step for each layer."""
         return self._checked(self._place(self._layer_by_layer))
 
+    def plainest(self) -> Plan:
+        """Likewise, and with the rows of each buffer end to end, so that it needs no tables."""
+        return self._checked(self._plainest)
+
     def balanced(self) -> Plan:
         return self._checked(self._place(self._balanced))
 
@@ -72,8 +76,21 @@ class Planner:
         return self._estimate(self._balanced)
 
     def smallest(self) -> Plan:
-        plans = map(self._place, self._frontier[:_SMALLEST_CANDIDATES])
-        return self._checked(min(plans, key=lambda plan: (plan.arena_bytes, plan.cycles)))
+        """No larger than any of the others, which packing may have served better."""
+
+        def size(plan: Plan) -> tuple[int, float]:
+            return plan.arena_bytes, plan.cycles
+
+        best = self._place(self._frontier[0])
+        for schedule in (*self._frontier[1:_SMALLEST_CANDIDATES], self._balanced, self._layer_by_layer):
+            if schedule.live_bytes <= best.arena_bytes:
+                best = min(best, self._place(schedule), key=size)
+        return self._checked(best)
+
+    def may_fit(self, arena_bytes: int) -> bool:
+        """False if no plan does, which is far quicker to find than the smallest."""
+        least = min(self._finder.floor, self._layer_by_layer.live_bytes)
+        return least <= arena_bytes and self._frontier[0].live_bytes <= arena_bytes
 
     def fastest_within(self, arena_bytes: int) -> Plan:
         """The smallest plan, if none fits."""
@@ -131,6 +148,10 @@ class Planner:
             frontier.append(_Schedule(tuple(reversed(chosen))))
         return frontier
 
+    @cached_property
+    def _plainest(self) -> Plan:
+        return self._best_placement(self._layer_by_layer, loosens=False)
+
     def _place(self, schedule: _Schedule) -> Plan:
         if schedule not in self._plans:
             self._plans[schedule] = self._best_placement(schedule)
@@ -142,7 +163,7 @@ class Planner:
             self._passed.add(plan)
         return plan
 
-    def _best_placement(self, schedule: _Schedule) -> Plan:
+    def _best_placement(self, schedule: _Schedule, loosens: bool = True) -> Plan:
         steps = [step for segment in schedule.segments for step in self._finder.steps(segment)]
         bands = Counter(step.layer for step in steps)
         banded = {index for index, count in bands.items() if count > 1}
@@ -155,7 +176,7 @@ class Planner:
         layer_choices = [banded] if crowded <= banded else [banded, banded | crowded]
         ring_choices = [[], placer.shared_rings] if placer.shared_rings else [[]]
         for layers, rings in list(product(layer_choices, ring_choices))[1:]:
-            if plan.live_bytes < _WORTH_TABLES * plan.arena_bytes:
+            if loosens and plan.live_bytes < _WORTH_TABLES * plan.arena_bytes:
                 looser = placer.place(self._buffers_of(layers), rings)
                 plan = looser if _size(looser) < _WORTH_TABLES * _size(plan) else plan
         if not self.problem.waits:

@@ -1,0 +1,154 @@
+"""What each goal of `--optimize` asks of kernels and plans, and the search for those that serve it best."""
+
+import math
+from functools import cache, cached_property, partial
+
+from aotc.emit_c.program import Program
+from aotc.emit_c.source import Emitter, Settings
+from aotc.ir import Graph
+from aotc.kernels.lowered import Lowered
+from aotc.kernels.lowering import Lowering
+from aotc.kernels.selection import Preferences, total_cycles
+from aotc.options import Options
+from aotc.plan import Plan, Planner, Waits
+from aotc.targets import tuned_kernels
+
+ANY_FLASH, NO_EXTRA_FLASH = Preferences(1 << 40), Preferences(0)
+SOME_EXTRA_FLASH = Preferences(36 << 10, least_gain=4)  # so a weight that is used once stays in 4 bits
+LEAST_FLASH = Preferences(0, thrift=10)
+PARTLY_PORTABLE, PORTABLE = Preferences(0, yields_to_portable=True), LEAST_FLASH._replace(takes_tiles=False)
+_BALANCED = SOME_EXTRA_FLASH._replace(thrift=0.15)
+_PLANS = {"balanced": Planner.balanced, "speed": Planner.fastest, "ram": Planner.smallest, "size": Planner.plainest}
+_LEANER_SHARES = (3 / 4, 1 / 2, 1 / 4, 0)  # of the extra RAM that kernels hold
+_WORTH_PLANNING = 0.995  # of the cost: planning again takes time
+
+
+class Kernels:
+    """One choice of kernels, and the plans for it."""
+
+    def __init__(self, lowered: Lowered, settings: Settings) -> None:
+        self.lowered, self.settings = lowered, settings
+        self.extra_ram_bytes = max((choice.extra_ram_bytes for choice in lowered.choices), default=0)
+        self.cycles = sum(total_cycles(choice.best) for choice in lowered.choices)
+        self._emitter = cache(self._emit)
+
+    @cached_property
+    def planner(self) -> Planner:
+        return Planner(self.lowered.problem)
+
+    @property
+    def plainest(self) -> Emitter:
+        return self._emitter(self.planner.plainest())
+
+    def fits(self, ram_bytes: int) -> bool:
+        return self.planner.may_fit(self._arena_within(ram_bytes)) and self.planned("ram").memory.ram <= ram_bytes
+
+    def planned(self, goal: str, ram_limit: int | None = None) -> Emitter:
+        if ram_limit is None and goal in ("speed", "size") and (streamed := self.lowered.streamed_input):
+            plan = self.planner.fastest_within(streamed.type.nbytes - 1)  # layer by layer would store it whole
+            if plan.arena_bytes < streamed.type.nbytes:
+                return self._emitter(plan)
+        if ram_limit is None or goal == "ram":
+            return self._emitter(_PLANS[goal](self.planner))
+        return self._emitter(self.planner.fastest_within(self._arena_within(ram_limit)))
+
+    def _arena_within(self, ram_bytes: int) -> int:
+        """The state and the stack are the same under any plan."""
+        return ram_bytes - self.plainest.memory.state - self.plainest.memory.stack
+
+    def _emit(self, plan: Plan) -> Emitter:
+        return Emitter(Program(self.lowered, plan), self.settings)
+
+
+class Search:
+    def __init__(self, graph: Graph, settings: Settings, options: Options, waits: Waits | None) -> None:
+        @cache
+        def lowering(takes_tiles: bool) -> Lowering:
+            return Lowering(
+                graph,
+                tuned_kernels(settings.target) if takes_tiles else [],
+                streams_input=options.stream_input,
+                keeps_inputs=options.keep_input,
+                waits=waits,
+                fast_ram=settings.places.fast_ram,
+                share_bytes=settings.places.share_bytes,
+            )
+
+        with_plans = cache(partial(Kernels, settings=settings))
+
+        @cache
+        def kernels(preferences: Preferences) -> Kernels:
+            return with_plans(lowering(preferences.takes_tiles).lower(preferences))
+
+        self.kernels, self.goal = kernels, options.optimize
+
+    def wished(self, goal: str) -> Preferences:
+        """Without limits."""
+        match goal:
+            case "size":
+                return self._least_flash
+            case "ram":
+                return self._least_ram
+            case "balanced":
+                return self._balanced(_BALANCED)
+        return ANY_FLASH
+
+    def planned(self, preferences: Preferences, ram_limit: int | None) -> Emitter:
+        """The fastest that fits, or else the smallest, with these kernels or leaner ones."""
+        if ram_limit is None or self.goal == "ram":
+            return self.kernels(preferences).planned(self.goal, ram_limit)
+        preferences = preferences._replace(extra_ram_bytes=math.inf)
+        best = self.kernels(preferences).planned(self.goal, ram_limit)
+        while leaner := self._leaner(preferences):
+            lean = self.kernels(preferences := leaner[0])
+            if best.memory.ram <= ram_limit and lean.cycles >= best.program.plan.cycles:
+                break
+            plans = best, lean.planned(self.goal, ram_limit)
+            best = min(plans, key=lambda each: (max(each.memory.ram, ram_limit), each.program.plan.cycles))
+        return best
+
+    @cached_property
+    def _with_tiles(self) -> list[Preferences]:
+        """Those that `ram` tries and those of the faster goals. Its own come first, to win ties."""
+        return [NO_EXTRA_FLASH, *self._leaner(NO_EXTRA_FLASH), self._balanced(_BALANCED), ANY_FLASH]
+
+    @cached_property
+    def _least_flash(self) -> Preferences:
+        """Of all that any goal may end with."""
+        tried = *self._with_tiles, LEAST_FLASH, *self._leaner(PARTLY_PORTABLE), PORTABLE
+        return min(tried, key=lambda each: self.kernels(each).planned("size").memory.flash_estimate)
+
+    @cached_property
+    def _least_ram(self) -> Preferences:
+        """Portable C is several times slower for a few bytes, so layers get it only in order to match `size`."""
+        most, fitting = self.kernels(self._least_flash).planned("size").memory.ram, dict[Preferences, int]()
+        # The leanest rule out most of the others unplanned.
+        for preferences in sorted(self._with_tiles, key=lambda each: self.kernels(each).extra_ram_bytes):
+            if self.kernels(preferences).fits(most):
+                most = fitting[preferences] = self.kernels(preferences).planned("ram").memory.ram
+        if fitting:
+            return next(each for each in self._with_tiles if fitting.get(each) == most)
+        matching = (each for each in self._leaner(PARTLY_PORTABLE) if self.kernels(each).fits(most))
+        return next(matching, self._least_flash)
+
+    def _leaner(self, preferences: Preferences) -> list[Preferences]:
+        """Layers take turns with their scratch, so holding less only helps if all of them do."""
+        choices, yields = self.kernels(preferences).lowered.choices, preferences.yields_to_portable
+        extra = max((each.extra_ram_bytes + yields * each.tile_ram_bytes for each in choices), default=0)
+        return [preferences._replace(extra_ram_bytes=share * extra) for share in _LEANER_SHARES if extra]
+
+    def _balanced(self, preferences: Preferences) -> Preferences:
+        """Planning is slow, so only the most promising of the leaner choices is tried, and so on from there."""
+        ample = self.kernels(preferences)
+        planned, floor = ample.planner.balanced_estimate, ample.lowered.problem.edge_bytes
+
+        def hoped_cost(leaner: Preferences) -> float:
+            lean = self.kernels(leaner)
+            live_bytes = max(floor, planned.live_bytes - ample.extra_ram_bytes + lean.extra_ram_bytes)
+            return planned._replace(cycles=planned.cycles + lean.cycles - ample.cycles, live_bytes=live_bytes).cost
+
+        leaner = min(self._leaner(preferences), key=hoped_cost, default=preferences)
+        is_promising = hoped_cost(leaner) < _WORTH_PLANNING * planned.cost
+        if is_promising and self.kernels(leaner).planner.balanced_estimate.cost < planned.cost:
+            return self._balanced(leaner)
+        return preferences
