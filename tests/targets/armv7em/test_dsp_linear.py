@@ -39,7 +39,7 @@ FAR_APART_SCALES = """input %x: int8[1,3,9,4] {scale=0.1}
     %y = conv2d(%x, %w, strides=(1, STEP), padding=((1, 1), (1, 1))) | requantize(scale=0.1, zero_point=3)  output %y"""
 WIDENED, SEQUENCES = ([k for k in kernels_of(gemm) if name_of(k).endswith(end)] for end in ("Widened", "Sequence"))
 GEMMS, OFFSET_GEMMS = WIDENED[:2], WIDENED[2:]
-DENSES, OFFSET_DENSES = kernels_of(dense)[:1], kernels_of(dense)[1:]
+*DENSES, OFFSET_DENSE = kernels_of(dense)
 MATRICES = (conv_layer, conv_layer, dense_layer)
 RUNGS = {Rung.FIXED_LINE, Rung.LINE, Rung.REDUCED, Rung.TWICE_AWAY, Rung.DOUBLE}
 
@@ -158,7 +158,7 @@ def test_weights_with_a_zero_point_stay_bytes():
     graphs += layers(18, 4, MATRICES, residual=False, dtype=DType.INT16, channels=5, **choices)
     for zero_point in (-77, 100, -3):
         graphs += layers(zero_point + 100, 10, MATRICES, residual=False, weight_zero_point=zero_point)
-    kernels = check_kernels([*OFFSET_GEMMS, *OFFSET_DENSES], TARGET, graphs, cases_per_kernel=30)
+    kernels = check_kernels([*OFFSET_GEMMS, OFFSET_DENSE], TARGET, graphs, cases_per_kernel=30)
     shapes = [kernel.micro.shape for kernel in kernels]
     assert {each.block.packing for each in shapes} == {Packing.MERGED, Packing.BYTES}
     for feature in ("slim", "blocks", "overlap", "out_skip", "shares_epilogue"):
@@ -169,7 +169,7 @@ def test_weights_with_a_zero_point_stay_bytes():
 
 def test_halfwords_for_a_zero_point_count_as_extra_flash():
     job = job_of(sized(np.random.default_rng(19), (256,), Network.dense, filters=64, weight_zero_point=41, gain=1))
-    in_bytes, in_halfwords = OFFSET_DENSES[0](job), DENSES[0](job)
+    in_bytes, in_halfwords = OFFSET_DENSE(job), DENSES[0](job)
     assert (in_bytes.extra_flash_bytes, in_halfwords.extra_flash_bytes) == (0, 256 * 64)
     assert in_bytes.emit().parameters.constants.nbytes < 1.1 * 256 * 64
 
