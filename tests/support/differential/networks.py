@@ -394,6 +394,31 @@ class _SequenceGrower(_Grower):
         return self.residual(x)
 
 
+class _LongGrower(_Grower):
+    """Sequences that are too long to be computed as one row. Most start with windows that overlap."""
+
+    step_counts, recency = (1, 2, 3), 12
+
+    def first_input(self):
+        channels = self.pick(1, 3, self.channels(), self.channels())
+        time = int(self.rng.integers(6000, 14_000)) // max(channels, 12)
+        return self.input((1, time, 1, channels), self.pick(*[DType.INT8] * 4, DType.INT16))
+
+    def attempt(self, step, x):
+        super().attempt(self.convolution if len(self.tensors) == 1 and self.pick(True, True, False) else step, x)
+
+    def channels(self):
+        return self.pick(8, 12, 16, 20, int(self.rng.integers(1, 34)))
+
+    def conv(self, x, filters=None, kernel=None, groups=1, **choices):
+        usual = {"strides": (self.pick(1, 1, 2, 4), 1), "dilations": (self.pick(1, 1, 1, 2), 1), "padding": "same"}
+        return super().conv(x, filters, kernel or (self.pick(2, 3, 3, 6, 9), 1), groups, **usual | choices)
+
+
+def random_long_network(rng):
+    return _LongGrower(rng, wildness=rng.choice([0, 0.15])).grow(linear_share=1)
+
+
 def random_sequence_network(rng, linear_share):
     return _SequenceGrower(rng, wildness=rng.choice([0, 0.15])).grow(linear_share)
 
