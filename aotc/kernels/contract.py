@@ -1,7 +1,7 @@
 """What a kernel is given, and what it promises."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
@@ -57,6 +57,7 @@ class Job:
     weight_dtype: DType | None = None  # in which to store its weights, if not as the model has them
     joins_groups: bool = False  # whether each filter is to read all channels, with zeros for those of other groups
     runs: int = 1  # in one inference, as the loops around it have it
+    contiguous: Container[Tensor] = ()  # tensors whose rows follow each other in any plan, for estimates
     _analyses: dict[Callable[["Job"], Any], Any] = field(default_factory=dict, init=False)
 
     @cached_property

@@ -133,11 +133,11 @@ def storages(job: Job) -> dict[Job, int]:
     except NotApplicableError:
         return {job: 0}
     if layer.groups > 1 and not layer.is_float and layer.weights.size * layer.groups <= _MOST_JOINED_WEIGHTS:
-        return {job: 0, Job(job.node, job.ranges, joins_groups=True, runs=job.runs): 0}
+        return {job: 0, replace(job, joins_groups=True): 0}
     saving, are_nibbles = layer.weights.size // 2, layer.weight_dtype is DType.INT4
     if layer.is_float or not layer.fits_nibbles or not (are_nibbles or saving >= _LEAST_SAVING):
         return {job: 0}
-    twin = Job(job.node, job.ranges, DType.INT8 if are_nibbles else DType.INT4, runs=job.runs)
+    twin = replace(job, weight_dtype=DType.INT8 if are_nibbles else DType.INT4)
     return {job: 0, twin: saving} if are_nibbles else {twin: 0, job: saving}
 
 

@@ -40,7 +40,10 @@ class Lowering:
         runs = Counter[Node]()
         self._count_runs(self._views, 1, runs)
         by_rows = {*ring_readers(graph, self._views), *score_layers(runs)}
-        self._selector = Selector(list(runs), self._ranges, tuned, runs, by_rows, waits, fast_ram)
+        edges = {self._views[x].root for x in (*graph.inputs[streams_input:], *graph.outputs.values())}
+        operands = (x for node in self._views.computed_nodes for x in (*node.inputs, *node.outputs))
+        contiguous = {x for x in operands if self._views[x].root in edges}
+        self._selector = Selector(list(runs), self._ranges, tuned, runs, by_rows, waits, fast_ram, contiguous)
         self._waits, self._fast_ram, self._share_bytes = waits, fast_ram, share_bytes
         self._lowered, self._loop = cache(self._lower_with), cache(self._loop_with)
 

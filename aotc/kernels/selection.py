@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import NamedTuple
 
 from aotc.errors import InputError
-from aotc.ir import Node
+from aotc.ir import Node, Tensor
 from aotc.kernels.catalogue import PORTABLE, kernels_in
 from aotc.kernels.contract import Job, Kernel, KernelFactory, NotApplicableError, is_one_of
 from aotc.kernels.fetching import weight_bytes
@@ -193,13 +193,15 @@ class Selector:
         by_rows: Container[Node] = (),
         waits: Waits | None = None,
         fast_ram: FastRam | None = None,
+        contiguous: Container[Tensor] = (),
     ) -> None:
         """`runs` says how often a node is computed in one inference, if that is more than once.
 
         A node that is to go `by_rows` keeps them under any preferences.
         """
         self._by_rows, self._cost, self._footprint = by_rows, cost_under(waits, fast_ram), cache(footprint)
-        covers = [_cover(Job(node, ranges, runs=(runs or {}).get(node, 1)), tuned) for node in nodes]
+        jobs = (Job(node, ranges, runs=(runs or {}).get(node, 1), contiguous=contiguous) for node in nodes)
+        covers = [_cover(job, tuned) for job in jobs]
         if stuck := [node for node, cover in zip(nodes, covers, strict=True) if not cover]:
             lines = "".join(f"\n  {node.label}: {describe(node)}" for node in stuck)
             raise InputError(f"No kernel computes these layers with these types. Quantize them to int8.{lines}")
@@ -274,9 +276,7 @@ def _cover(job: Job, tuned: Sequence[KernelFactory]) -> list[_Offers]:
         has_own_tiles = len(stages[cut].inputs) > 1 or is_one_of(stages[cut].op, Table)
         could_pay = stages[cut - 1].output.type.dtype.size < 4 and has_own_tiles
         if could_pay or not covers:
-            head, tail = (
-                _cover(Job(fuse(part), job.ranges, runs=job.runs), tuned) for part in (stages[:cut], stages[cut:])
-            )
+            head, tail = (_cover(replace(job, node=fuse(part)), tuned) for part in (stages[:cut], stages[cut:]))
             covers += [head + tail] if head and tail else []
     # The estimates of portable kernels know no core, so they are not held against those of tuned ones.
     covers = [cover for cover in covers if cover[0].tuned] or covers

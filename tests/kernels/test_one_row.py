@@ -64,6 +64,19 @@ def test_a_long_sequence_that_is_whole_is_copied_in_runs():
     assert all(each.best.name.endswith("on Sequence") for each in choices)
 
 
+def test_the_estimate_knows_which_sequences_are_copied_in_runs():
+    def kernel(**options):
+        net = Network(np.random.default_rng(2))
+        graph = net.finish(net.linear(Conv1D(strides=(4,)), net.input((1, 8268, 1)), (8, 80, 1), gain=1))
+        (choice,) = build(graph, Options(target="cortex-m55", **options)).program.lowered.choices
+        assert choice.best.name.endswith("on Sequence")
+        return choice.best
+
+    given, streamed = kernel(), kernel(stream_input=True)
+    assert given.cycles(2048) == streamed.cycles(2048) == pytest.approx(64 * given.cycles(32), rel=0.02)
+    assert streamed.cycles(32) > 2 * given.cycles(32)
+
+
 @pytest.mark.parametrize("target", ["host", "cortex-m55"])
 def test_narrow_images_and_few_channels(target):
     net = Network(np.random.default_rng(1))

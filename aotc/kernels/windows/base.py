@@ -1,7 +1,7 @@
 """The contract between a family that slides a window, a strategy that brings the windows, and a tile."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -31,6 +31,7 @@ class Slide:
     padding: Any  # the value of an input outside the image
     groups: int = 1  # of a convolution
     is_by_channel: bool = False  # whether each output reads one channel, as in a depthwise layer or a pool
+    are_contiguous: tuple[bool, ...] = (False, False)  # the input and the output, in any plan
 
     @property
     def pixel_bytes(self) -> int:
@@ -167,7 +168,8 @@ class WindowKernel(TiledKernel):
 
     def __init__(self, job: Job, tile: WindowTile, strategy: Callable[[Slide, WindowTile], Windows]) -> None:
         super().__init__(job, tile)
-        self.windows = windows = strategy(self.accept(tile), tile)
+        are_contiguous = tuple(x in job.contiguous for x in (job.node.inputs[0], job.node.outputs[0]))
+        self.windows = windows = strategy(replace(self.accept(tile), are_contiguous=are_contiguous), tile)
         self.micro = tile.generator(job, tile, windows)
         workspace = self.micro.workspace_bytes
         self.scratch_bytes = windows.workspace_offset + workspace if workspace else windows.scratch_bytes

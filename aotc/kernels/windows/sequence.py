@@ -57,11 +57,22 @@ class Sequence(CopiedRuns):
         self.copy_out = copy(Cells(self.out_step, self.out_step, self.out_step))
 
     def cycles(self, rows: int, micro: WindowMicroKernel) -> float:
+        """A call for all rows finds both tensors whole."""
+        g, tile = self.geometry, self.tile
+        reads_whole, writes_whole = (each or rows >= g.out_height for each in self.slide.are_contiguous)
+        run = min(rows, self.run)
+        padded_runs = sum(-(-each // (run * g.stride_y)) for each in (g.pad_top, g.pad_bottom))
+        joined_share = reads_whole * self.shares_cells * max(0, 1 - padded_runs / -(-g.out_height // run))
+
+        def copying(copy: Routine, cells: int, finding: int, joined: float) -> float:
+            apart = cells * (tile.in_c(finding) + tile.cycles(copy, cells=1))
+            return joined * (tile.in_c(finding) + tile.cycles(copy, cells=cells)) + (1 - joined) * apart
+
         def run_cycles(pixels: int) -> float:
-            finding = self.tile.in_c(15 + 3 * self.geometry.is_padded + 4 * (not self.shares_cells))
-            copies = self._cells(pixels) * (finding + self.tile.cycles(self.copy_in, cells=1))
-            copies += pixels * (self.tile.in_c(15) + self.tile.cycles(self.copy_out, cells=1))
-            return pixels and self.tile.in_c(18) + copies + micro.cycles(pixels)
+            finding = 15 + 3 * g.is_padded + 4 * (not self.shares_cells)
+            copies = copying(self.copy_in, self._cells(pixels), finding, joined_share)
+            copies += copying(self.copy_out, pixels, 15, writes_whole)
+            return pixels and tile.in_c(18) + copies + micro.cycles(pixels)
 
         return rows // self.run * run_cycles(self.run) + run_cycles(rows % self.run)
 
