@@ -21,10 +21,8 @@ POINTER_BYTES = 8  # room for a pointer in scratch, which a PC build must have t
 
 # Struct fields that point to a constant array in flash, or are NULL. GCC and clang align every array to 4 bytes.
 Int8s = Annotated[Array | None, "int8_t"]
-UInt8s = Annotated[Array | None, "uint8_t"]
 Int16s = Annotated[Array | None, "int16_t"]
 Int32s = Annotated[Array | None, "int32_t"]
-Int64s = Annotated[Array | None, "int64_t"]
 Floats = Annotated[Array | None, "float"]
 Untyped = Annotated[Array | None, "void"]
 

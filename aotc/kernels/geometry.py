@@ -95,6 +95,19 @@ class Geometry(Struct):
         """Whether one window covers exactly the whole input."""
         return (self.kernel_height, self.kernel_width) == (self.height, self.width) and not self.is_padded
 
+    def columns(self, x: int) -> range:
+        """The input column of each tap in a row of the window at output pixel `x`. It may be outside."""
+        left = x * self.stride_x - self.pad_left
+        return range(left, left + self.kernel_width * self.dilation_x, self.dilation_x)
+
+    def taps_inside(self, x: int) -> dict[int, int]:
+        """For each of those columns that is inside, its tap."""
+        return {column: tap for tap, column in enumerate(self.columns(x)) if 0 <= column < self.width}
+
+    def padded_share(self, rows: float) -> float:
+        """Of the bands of so many rows, roughly, that reach above or below the input."""
+        return min(1, (bool(self.pad_top) + bool(self.pad_bottom)) * rows / self.out_height)
+
     def fewest_rows(self, tile_pixels: int) -> int:
         """In a band whose pixels all but fill their tiles."""
         bands = ((rows, rows * self.out_width) for rows in range(1, tile_pixels + 1))

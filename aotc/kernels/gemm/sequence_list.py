@@ -47,9 +47,8 @@ class SequenceList(PixelList):
         listing = self.tile.in_c(25) + self.tile.in_shared_c(30 * lists + 18 * rows + 16 * cells)
         copying = cells * self.tile.cycles(self.copy, cells=1)
         if g.is_padded:
-            at_an_edge = min(1, (bool(g.pad_top) + bool(g.pad_bottom)) * rows / g.out_height / lists)
             filled_bytes = cells * self.slide.pixel_bytes / lists
-            copying += at_an_edge * lists * self.tile.cycles(self.mover.fill(), bytes=filled_bytes)
+            copying += g.padded_share(rows / lists) * lists * self.tile.cycles(self.mover.fill(), bytes=filled_bytes)
         return listing + copying + whole * micro.cycles(self.listed) + micro.cycles(rest + -rest % self.grain)
 
     def call(self, micro: WindowMicroKernel) -> Call:

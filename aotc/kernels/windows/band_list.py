@@ -56,8 +56,7 @@ class BandList(Windows):
     def cycles(self, rows: int, micro: WindowMicroKernel) -> float:
         g, (whole, rest) = self.geometry, divmod(rows, self.listed_rows)
         listing = self.tile.in_c(20 + 15 * (whole + bool(rest)) + rows * (15 + 11 * g.kernel_height))
-        at_an_edge = min(1, (bool(g.pad_top) + bool(g.pad_bottom)) * rows / g.out_height)
-        filling = at_an_edge * self.tile.cycles(self.mover.fill(), bytes=self.row_bytes) if self.mover else 0
+        filling = g.padded_share(rows) * self.tile.cycles(self.mover.fill(), bytes=self.row_bytes) if self.mover else 0
         computing = whole * micro.cycles(self.listed_rows * g.out_width) + micro.cycles(rest * g.out_width)
         return listing + filling + computing
 

@@ -62,14 +62,8 @@ class RowList(Windows):
         """A tile keeps a channel's constants along the row."""
         return self.geometry.out_height
 
-    def columns(self, x: int) -> range:
-        """The input column of each tap in a row of the window at output pixel `x`. It may be outside."""
-        g = self.geometry
-        left = x * g.stride_x - g.pad_left
-        return range(left, left + g.kernel_width * g.dilation_x, g.dilation_x)
-
     def taps_inside(self, x: int) -> tuple[bool, ...]:
-        return tuple(0 <= column < self.geometry.width for column in self.columns(x))
+        return tuple(0 <= column < self.geometry.width for column in self.geometry.columns(x))
 
     @cached_property
     def spans(self) -> list[Span]:
@@ -81,8 +75,7 @@ class RowList(Windows):
         g = self.geometry
         listing = 10 + 8 * g.kernel_height if self.tile.is_specialised else 20 + 11 * g.kernel_height
         row = self.tile.in_c(listing) + len(self.passes) * (self.tile.in_c(10) + micro.cycles(g.out_width))
-        at_an_edge = min(1, (bool(g.pad_top) + bool(g.pad_bottom)) * rows / g.out_height)
-        filling = at_an_edge * self.tile.cycles(self.mover.fill(), bytes=self.row_bytes) if self.mover else 0
+        filling = g.padded_share(rows) * self.tile.cycles(self.mover.fill(), bytes=self.row_bytes) if self.mover else 0
         return self.tile.in_c(20) + filling + rows * row
 
     def call(self, micro: WindowMicroKernel) -> Call:

@@ -80,7 +80,7 @@ class BlockDepthwise(_Blocks):
         super().__init__(job, tile, windows, epilogue)
         g = self.geometry
         require(g.out_width >= _MOST_PIXELS // 2 and g.dilation_x == 1, "The rows have several pixels, side by side.")
-        self.edges = g.pad_left, max(windows.columns(g.out_width - 1).stop - g.width, 0)
+        self.edges = g.pad_left, max(g.columns(g.out_width - 1).stop - g.width, 0)
         require(max(self.edges) <= 1, "The padding is at most one pixel wide.")
         self.fit(even_share(g.out_width, _MOST_PIXELS), (g.kernel_height, g.kernel_width), g.stride_x)
         self.padding = np.full(WORD * words_for(g.channels) * any(self.edges), windows.slide.padding, np.int8)

@@ -31,10 +31,6 @@ class Row:
     padding: int
     pixels: int  # in a block
 
-    def left(self, x: int) -> int:
-        """The first column of a pixel's window."""
-        return x * self.geometry.stride_x - self.geometry.pad_left
-
     @property
     def runs(self) -> list[tuple[range, int]]:
         """The pixels of each block that is written out, and its trips. Only whole blocks inside the row repeat."""
@@ -42,7 +38,7 @@ class Row:
         was_plain = False
         for first in range(0, g.out_width, self.pixels):
             block = range(first, min(first + self.pixels, g.out_width))
-            is_inside = self.left(first) >= 0 and self.filter.window(block[-1])[-1] - g.pad_left < g.width
+            is_inside = g.columns(first).start >= 0 and g.columns(block[-1])[-1] < g.width
             is_plain = is_inside and len(block) == self.pixels
             runs.append((runs[-1][0], runs.pop()[1] + 1) if is_plain and was_plain else (block, 1))
             was_plain = is_plain
@@ -94,7 +90,7 @@ class _Writer:
             asm.add_constant(end := asm.take("end"), self.constants, all_constants)
             asm.save(end)
         for pixels, trips in self.shape.runs:
-            start = max(0, self.shape.left(pixels[0]))
+            start = max(0, g.columns(pixels[0]).start)
             asm.skip(self.row, (start - self.column) * self.pixel_bytes)
             self.column = start
             with asm.repeated_in_frame("blocks", trips):
@@ -123,7 +119,7 @@ class _Writer:
         asm, lines = self.asm, self.filter.lines
         block = Block(asm, self.filter, self.constants, len(pixels))
         for line in range(lines):
-            block.multiply(line, partial(self._input, block, self.shape.left(pixels[0])))
+            block.multiply(line, partial(self._input, block, self.geometry.columns(pixels[0]).start))
             if lines > 1:
                 block.code.use(partial(asm, "add", self.row), Value("distance", ("ldr", asm.slot(f"distance{line}"))))
             if line < lines - 1:

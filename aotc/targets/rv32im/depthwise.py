@@ -14,7 +14,7 @@ from aotc.kernels.linear_tiles import LinearMicroKernel, LinearTile, WeightForma
 from aotc.kernels.packing import even_share
 from aotc.kernels.windows import BandList, RowBlocks, RowList, Windows
 from aotc.targets.rv32im.depthwise_blocks import BlockShape, column_routine, row_routine
-from aotc.targets.rv32im.depthwise_narrow import NarrowShape, narrow_routine, taps_inside
+from aotc.targets.rv32im.depthwise_narrow import NarrowShape, narrow_routine
 from aotc.targets.rv32im.mover import MOVER
 from aotc.targets.rv32im.requantize import ACTIVATIONS, epilogue_of
 from aotc.targets.rv32im.weights import FORMATS, packed, stored_weights
@@ -89,7 +89,7 @@ class NarrowDepthwise(_Depthwise):
         row_bytes = max(g.width, g.out_width) * slide.pixel_bytes
         require(g.out_width * g.taps <= _MOST_PRODUCTS and row_bytes in IMMEDIATES, "A row is short.")
         require(g.out_width > 1, "A row has several pixels.")
-        require(all(taps_inside(g, x) for x in range(g.out_width)), "No window lies beside the input.")
+        require(all(g.taps_inside(x) for x in range(g.out_width)), "No window lies beside the input.")
         shape = NarrowShape(g, slide.padding, self.weight_format, self.epilogue.form)
         self._routine = required(narrow_routine(shape), "A channel's constants fit the registers.")
 

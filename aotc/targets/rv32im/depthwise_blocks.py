@@ -186,7 +186,7 @@ class _RowWriter(_Writer):
 
     def _products(self, block: range, sums: Sequence[Sequence[Register]]) -> Iterator[_Product]:
         g = self.geometry
-        left = block[0] * g.stride_x - g.pad_left
+        left = g.columns(block[0]).start
         taps = sorted(
             (pixel * g.stride_x + tap * g.dilation_x, pixel, tap)
             for pixel, tap in itertools.product(range(len(block)), range(g.kernel_width))

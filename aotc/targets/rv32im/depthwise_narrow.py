@@ -33,13 +33,6 @@ class NarrowShape:
     form: Form
 
 
-def taps_inside(geometry: Geometry, x: int) -> dict[int, int]:
-    """For each input column under output pixel `x`, its tap in a row of the window."""
-    left = x * geometry.stride_x - geometry.pad_left
-    columns = (left + tap * geometry.dilation_x for tap in range(geometry.kernel_width))
-    return {column: tap for tap, column in enumerate(columns) if 0 <= column < geometry.width}
-
-
 @cache
 def narrow_routine(shape: NarrowShape) -> Routine | None:
     """None if it is short of registers, even with the pointers to its constants in the frame."""
@@ -54,7 +47,7 @@ class _Writer:
         self.shape, self.geometry, self.size = shape, shape.geometry, shape.form.out_bytes
         self.in_frame, self.record = in_frame, Record(shape.geometry.taps, shape.weights, shape.form)
         self.pixel_bytes = self.geometry.channels * self.size
-        self.inside = [taps_inside(self.geometry, x) for x in range(self.geometry.out_width)]
+        self.inside = [self.geometry.taps_inside(x) for x in range(self.geometry.out_width)]
         summary = f"Rows of {self.geometry.out_width} pixels of a depthwise convolution, one channel at a time."
         self.asm = Function(RV32IM, "aotc_depthwise_narrow", BandList.PARAMETERS, summary)
 
