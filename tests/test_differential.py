@@ -74,6 +74,12 @@ def test_the_least_case_of_each_fault_that_was_found(text):
     assert_compiles_exactly(graph_of(f"{text} output %y"))
 
 
+def test_a_loop_whose_body_only_moves_data_is_planned_for_a_flash_cache():
+    body = "input %step: int8[1,4]  %same = reshape(%step, shape=(1, 2, 2))  output %same"
+    graph = graph_of(f"input %x: int8[1,3,4]  %y = loop(%x, steps=3, carried=0, body={{ {body} }})  output %y")
+    assert_compiles_exactly(graph, "cortex-m0plus", {"board": "pico"})
+
+
 @pytest.mark.parametrize(
     ("core", "misbehaviour", "verdict"),
     [

@@ -158,7 +158,7 @@ class Kernel:
     block_bytes: int = 0  # of further rows that it must have in RAM to be worth choosing
     instruction_set: str = ""  # of its assembly, if it has any
     isa: InstructionSet | None = None  # if it is a tile's
-    parts: Sequence["Kernel"] = ()  # that it calls in place of a function of its own
+    parts: Sequence["Kernel"] | None = None  # that it calls in place of a function of its own
     least_cycles: float = 0  # a bound below those of all its rows, which is quick to know
     keeps_weights_apart: bool = False  # from what depends on the scales, so that layers can share them
     extra_flash_bytes: int = 0  # flash that it spends to gain speed, beyond the plain weights and small tables

@@ -51,7 +51,7 @@ def _copy(isa: InstructionSet) -> Routine:
 
 def footprint(kernel: Kernel) -> Footprint:
     cycles = kernel.cycles(traversed_rows(kernel))
-    if kernel.parts:
+    if kernel.parts is not None:
         parts = list(map(footprint, kernel.parts))
         code = {name: nbytes for part in parts for name, nbytes in part.code.items()}
         constants = {name: nbytes for part in parts for name, nbytes in part.constants.items()}
