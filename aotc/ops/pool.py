@@ -100,7 +100,7 @@ class Pool(Op):
         return Range.between(self.infer(x.type), x.low, x.high) if self.layout is Layout.NHWC else None
 
     def _combine(self, combine: np.ufunc, data: Array, fill: float) -> Array:
-        taps = self.window.taps(self.layout.to_nhwc(data), fill)
+        taps = self.window.trimmed(self.layout.spatial(data.shape)).taps(self.layout.to_nhwc(data), fill)
         return self.layout.from_nhwc(functools.reduce(combine, (under for _, under in taps)))
 
 

@@ -89,6 +89,18 @@ class Window:
             ]
             yield tap, padded[:, *picks, :]
 
+    def trimmed(self, spatial: Shape) -> "Window":
+        """Without the first and last taps that meet only padding, wherever it is. At least one tap stays."""
+        sizes, paddings = [], []
+        for axis, count in enumerate(self.positions(spatial)):
+            size, dilation, (before, after) = self.size[axis], self.dilations[axis], self.padding[axis]
+            travel = (count - 1) * self.strides[axis]
+            first = min(max(before - travel, 0) // dilation, size - 1)
+            last = min(max(after - travel - self.strides[axis] + 1, 0) // dilation, size - 1 - first)
+            sizes.append(size - first - last)
+            paddings.append((before - first * dilation, after - last * dilation))
+        return Window(tuple(sizes), self.strides, self.dilations, tuple(paddings))
+
     def along_time(self, shape: Shape, layout: Layout) -> "Window | None":
         """The same without its first axis, if it slides along the only row of an image."""
         is_one_row = shape[1] == self.size[0] == 1 and self.padding[0] == (0, 0)
