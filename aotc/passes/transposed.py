@@ -96,15 +96,16 @@ def _convolve(builder: Rewriter, op: ConvTranspose, node: Node) -> tuple[Tensor,
     conv = (Conv1D if len(axes) == 1 else Conv2D)(
         padding=tuple(axis.padding for axis in axes), accumulator=op.accumulator
     )
-    shuffle = _Shuffle(op.strides, tuple(axis.skipped for axis in axes), node.output.shape, phases_first)
+    phases, skipped = tuple(len(axis.taps) for axis in axes), tuple(axis.skipped for axis in axes)
+    shuffle = _Shuffle(phases, skipped, node.output.shape, phases_first)
     return builder.add(conv, x, _phase_filters(weights, axes, phases_first), name=node.output.name), shuffle
 
 
 def _axis(size: int, stride: int, dilation: int, crop: tuple[int, int], length: int, wanted: int) -> _Axis:
     def skipping(skipped: int) -> _Axis:
-        before = crop[0] - skipped
+        before, phases = crop[0] - skipped, min(stride, skipped + wanted)  # a crop may leave less than one stride
         behind, ahead = max(((size - 1) * dilation - before) // stride, 0), (before + stride - 1) // stride
-        places = np.arange(behind, -ahead - 1, -1) * stride + np.arange(stride)[:, None] + before
+        places = np.arange(behind, -ahead - 1, -1) * stride + np.arange(phases)[:, None] + before
         exists = (places >= 0) & (places % dilation == 0) & (places // dilation < size)
         after = max(-(-(wanted + skipped) // stride) + ahead - length, 0)
         return _Axis(np.where(exists, places // dilation, -1), (behind, after), skipped)

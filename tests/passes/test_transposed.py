@@ -46,6 +46,14 @@ def test_usual_upsampling_layers_waste_no_taps():
         assert [node.op.name for node in nodes[4:]] == moves
 
 
+def test_a_stride_longer_than_the_output_gives_only_the_phases_that_are_kept():
+    rng = np.random.default_rng(0)
+    graph = layer(rng, ConvTranspose(strides=(1, 1000), crop=((0, 0), (997, 1000))), (2, 3), (1, 3))
+    expanded, x = expand_transposed_convs(graph), rng.integers(-128, 128, graph.inputs[0].shape, np.int8)
+    assert expanded.nodes[0].inputs[1].shape[0] == graph.nodes[0].inputs[1].shape[0] * 6
+    np.testing.assert_array_equal(evaluate(expanded, [x]), evaluate(graph, [x]))
+
+
 SUMS = """input %x: int8[1,3,4,2] {scale=0.1}  const %w: int8[3,2,2,2] {scale=(0.1, 0.2, 0.3), axis=0} = random()
     %sums = conv_transpose(%x, %w, strides=(2, 2))"""
 
