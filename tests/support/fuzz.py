@@ -19,15 +19,13 @@ import pytest
 from aotc.compiler.pipeline import build
 from aotc.errors import AotcError
 from aotc.frontend import load
-from aotc.ir import row_count
 from aotc.ops.reference import evaluate
 from aotc.options import Options
 from tests.support.graphs import random_inputs
 from tests.support.running import describe_difference, oracle_for
 
 SOAK_MUTATIONS = 20_000
-# A sound model with more, such as a long unrolled LSTM or a huge batch, rightly outlasts the cap.
-_MOST_NODES_TO_COMPILE, _MOST_ROWS_TO_COMPILE = 2000, 1 << 18
+_MOST_LAYERS_TO_COMPILE = 2000  # a sound model with more, unrolled or in a large batch, rightly outlasts the cap
 
 _BYTES = bytes([0, 1, 2, 3, 4, 7, 9, 127, 128, 255])
 INTEGERS = (0, 1, 2, 3, 5, 64, 1000, 2**16, 2**20, 2**27, 2**31 - 1, -1, -2, -(2**31))
@@ -142,8 +140,8 @@ def compiling(path, targets=("host", "cortex-m0plus", "cortex-m4", "cortex-m55",
         if (meaning := _meaning(graph)) in seen:
             return "the same as another"
         seen.add(meaning)
-        rows = sum(row_count(x.shape) for x in graph.producers)
-        if len(graph.nodes) > _MOST_NODES_TO_COMPILE or rows > _MOST_ROWS_TO_COMPILE:
+        images = (node.outputs[0].shape[0] if node.outputs[0].type.rank > 2 else 1 for node in graph.nodes)
+        if sum(images) > _MOST_LAYERS_TO_COMPILE:
             return "imported only"
         built = build(graph, Options(target=targets[len(seen) % len(targets)], name="net"))
         assert built.files and isinstance(built.notes, tuple)
