@@ -37,7 +37,7 @@ from aotc.passes.loops import hoist_products, open_loops, straighten_loops, trim
 from aotc.passes.lstms import expand_lstms
 from aotc.passes.misquantized import describe_misquantized_layers
 from aotc.passes.narrow import fold_narrow_images
-from aotc.passes.pools import hoist_max_pools
+from aotc.passes.pools import hoist_max_pools, separate_max_pools
 from aotc.passes.sequences import unwrap_sequences
 from aotc.passes.signed import make_signed
 from aotc.passes.sliding import Reuse, expand_slides, find_slides, reuse_rows
@@ -81,6 +81,7 @@ PASSES: tuple[Pass, ...] = (
     fuse_padding,
     fuse_tails,
     hoist_max_pools,
+    separate_max_pools,
     settle_constant_channels,
     prune_channels,
     reuse_rows,

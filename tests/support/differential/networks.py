@@ -12,11 +12,13 @@ from aotc.ops.indexing import Tile
 from aotc.ops.loop import Loop, body_of, step_of
 from aotc.ops.movement import Concat, Pad, Reinterpret, Reshape, Slice
 from aotc.ops.plain import Function, Unary
+from aotc.ops.pool import MaxPool
 from aotc.ops.reduction import Mean
 from aotc.ops.rescaling import BYTES, is_narrow
 from aotc.ops.softmax import Softmax
 from aotc.ops.standardization import BatchNorm, Standardize
 from aotc.ops.tail import Requantize
+from aotc.ops.window import same_padding
 from tests.support import arithmetic_cases as cases
 from tests.support.attention import attention
 from tests.support.binary_layers import with_constant
@@ -415,8 +417,20 @@ class _LongGrower(_Grower):
         return super().conv(x, filters, kernel or (self.pick(2, 3, 3, 6, 9), 1), groups, **usual | choices)
 
 
-def random_long_network(rng):
-    return _LongGrower(rng, wildness=rng.choice([0, 0.15])).grow(linear_share=1)
+class _PyramidGrower(_TallGrower):
+    """With the wide maximum pools of a detector's neck."""
+
+    def per_channel(self, x, multiplier=None):
+        need(x.type.rank == 4 and is_real(x))
+        size, strides = (self.pick(5, 7, 9), self.pick(4, 5, 9)), self.pick((1, 1), (1, 1), (2, 1))
+        padding = same_padding(x.shape[1:3], size, strides, (1, 1))
+        return self.builder.add(MaxPool(size=size, strides=strides, padding=padding), x)
+
+
+def random_large_network(rng):
+    """Of sizes that the others never draw."""
+    grower = _PyramidGrower if rng.random() < 0.2 else _LongGrower
+    return grower(rng, wildness=rng.choice([0, 0.15])).grow(linear_share=1)
 
 
 def random_sequence_network(rng, linear_share):

@@ -31,7 +31,7 @@ from aotc.plan import packing
 from aotc.targets.armv7em import chain
 from aotc.targets.cores import TARGETS
 from tests.support import arithmetic_cases, cells, tflite_stateful
-from tests.support.differential.networks import random_long_network, random_network, random_sequence_network
+from tests.support.differential.networks import random_large_network, random_network, random_sequence_network
 from tests.support.differential.sound import random_front_end, random_spectrogram
 from tests.support.graphs import pick, random_inputs
 from tests.support.layout_graphs import random_nchw_graph
@@ -65,7 +65,7 @@ def random_graph(rng, linear_share):
     if draw > 0.94:
         return random_spectrogram(rng)
     if draw > 0.94 - linear_share / 12:
-        return random_long_network(rng)
+        return random_large_network(rng)
     if draw < 0.06:
         return random_nchw_graph(int(rng.integers(2**32)))
     if draw < 0.06 + (1 - linear_share) / 6:
