@@ -138,7 +138,8 @@ class Claims:
     def along_one_row(self, *operands: Any, **_: Any) -> "Op | None":
         """From operand types, what does the same once all that have the result's rank gain an axis 1 of length 1.
 
-        Under a window of two axes, an image's rows are instead joined end to end.
+        Under a window of two axes, an image's rows are instead joined end to end. For a reduction to one row, it is
+        the input's rank that counts.
         """
         return cast("Op", self) if self.elementwise else None
 

@@ -71,9 +71,11 @@ class Reduction(Op):
         return Relayout(moved, (permutation,), (tuple(map(sorted(remaining).index, remaining)),))
 
     def along_one_row(self, x: TensorType) -> Op | None:
-        keeps_rows = self.keep_dims and self.reduced(x)[0] >= row_axes(x.shape)
-        moved = replace(self, axes=tuple(axis + 1 for axis in self.reduced(x)))
-        return moved if keeps_rows or self.reduced(x)[0] == 1 else None
+        reduced = self.reduced(x)
+        input_gains_axis = self.keep_dims or row_count(self.result_shape(x)) == 1
+        if not input_gains_axis or not (reduced[0] == 1 or (self.keep_dims and reduced[0] >= row_axes(x.shape))):
+            return None
+        return replace(self, axes=tuple(axis + 1 for axis in reduced))
 
     def along_last_axis(self, x: TensorType) -> Op | None:
         return replace(self, axes=(-1,)) if self.keep_dims and self.reduced(x) == (x.rank - 1,) else None

@@ -1,17 +1,22 @@
 """Layers of short rows that are computed as one row."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 from aotc.compiler.pipeline import build
-from aotc.kernels.one_row import OneRow
+from aotc.ir import Value
+from aotc.kernels.one_row import OneRow, as_one_row
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.linear import Conv1D
 from aotc.ops.pool import AveragePool, MaxPool
 from aotc.ops.reduction import Mean
+from aotc.ops.reference import apply
 from aotc.ops.softmax import Softmax
 from aotc.options import Options
 from tests.support.graphs import Network
+from tests.support.kernel_tester import job_of
 from tests.support.passes import graph_of
 from tests.support.running import assert_compiles_exactly
 
@@ -47,6 +52,21 @@ def test_transposes_and_reductions_over_the_rows(target):
         %greatest = reduce_max(%image, axes=(1, 2), keep_dims=true)  output %q  output %mean  output %greatest""")
     choices = assert_compiles_exactly(graph, target, {"optimize": "speed"}).program.lowered.choices
     assert [(type(each.best), each.is_tuned) for each in choices] == [(OneRow, True)] * 3
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 3), (1, 3, 3, 3), (1, 3, 1, 3), (1, 3, 3, 3, 3)])
+def test_every_reduction_means_the_same_as_one_row(shape):
+    data, joined = np.random.default_rng(0).integers(-128, 128, shape, np.int8), 0
+    every_axes = (axes for count in range(len(shape)) for axes in itertools.combinations(range(len(shape)), count + 1))
+    for axes, keep_dims in itertools.product(every_axes, (False, True)):
+        graph = graph_of(f"""input %x: int8[{", ".join(map(str, shape))}]
+            %y = reduce_max(%x, axes=({", ".join(map(str, axes))}), keep_dims={str(keep_dims).lower()})  output %y""")
+        if twin := as_one_row(job_of(graph)):
+            (x,) = twin.node.inputs
+            (got,) = apply(twin.node.op, Value(x.type, data.reshape(x.shape)))
+            np.testing.assert_array_equal(got.data.ravel(), data.max(axes).ravel(), str((axes, keep_dims)))
+            joined += 1
+    assert joined
 
 
 def test_streamed_and_long_sequences_keep_their_rows():
