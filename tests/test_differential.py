@@ -59,6 +59,8 @@ def test_generated_models_equal_the_reference(core):
         """input %x: float32[1,6,8]  %y = max_pool(%x, size=(2,), strides=(1,), dilations=(2,))""",
         """input %x: float32[1,9,1,4]  %y = max_pool(%x, size=(3, 1), strides=(1, 1), dilations=(2, 1))""",
         """input %x: float32[1,1,9,4]  %y = max_pool(%x, size=(1, 3), strides=(1, 1), dilations=(1, 2))""",
+        """input %x: int8[1,4] {scale=0.1}  %f = dequantize(%x)  %c = unary(%f, function=cos)
+            %q = quantize(%c, scale=0.01)  %y = cast(%q, dtype=uint64)""",
     ],
     ids=[
         "counted padding along time",
@@ -68,6 +70,7 @@ def test_generated_models_equal_the_reference(core):
         "a dilated pool of short rows",
         "a dilated pool of one column",
         "a dilated pool along time",
+        "a table of uint64",
     ],
 )
 def test_the_least_case_of_each_fault_that_was_found(text):

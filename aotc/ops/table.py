@@ -42,7 +42,8 @@ class Table(Elementwise):
     def of(cls, results: Value) -> Self:
         """The table that gives these 256 results."""
         type = results.type
-        entries = results.data if type.dtype is DType.FLOAT32 else results.centered
+        fits_int64 = type.quant or type.dtype not in (DType.FLOAT32, DType.UINT64)
+        entries = results.centered if fits_int64 else results.data
         scale = type.scale if type.quant else None
         return cls(entries=tuple(entries.ravel().tolist()), dtype=type.dtype, scale=scale, zero_point=type.zero_point)
 
@@ -51,7 +52,7 @@ class Table(Elementwise):
         return TensorType(x.shape, self.dtype, quant)
 
     def evaluate(self, x: Value) -> Array:
-        entries = np.array(self.entries)
+        entries = np.array(self.entries, np.uint64 if self.dtype is DType.UINT64 else None)
         stored = entries + self.zero_point if self.zero_point else entries  # adding 0 would lose the sign of -0.0
         return np.asarray(stored[x.data.astype(np.int64) - x.type.dtype.limits[0]])
 
