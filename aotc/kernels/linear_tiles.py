@@ -34,9 +34,7 @@ def weight_format(job: Job) -> WeightFormat:
         return WeightFormat.FLOATS
     if layer.weight_dtype is DType.INT4 and layer.fits_nibbles:
         return WeightFormat.NIBBLES
-    if layer.has_int8_weights:
-        return WeightFormat.BYTES
-    return WeightFormat.OFFSET_BYTES if layer.weight_dtype.size == 1 else WeightFormat.HALFWORDS
+    return WeightFormat.BYTES if layer.has_int8_weights else WeightFormat.OFFSET_BYTES
 
 
 def weight_offsets(job: Job) -> Array:

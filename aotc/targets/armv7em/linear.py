@@ -11,7 +11,7 @@ from aotc.targets.armv7em.clamp import clamp_to
 from aotc.targets.armv7em.requantize import Epilogue, is_rectified
 
 ACTIVATIONS = DType.INT8, DType.INT16
-ALL_BUT_NIBBLES = WeightFormat.BYTES, WeightFormat.OFFSET_BYTES, WeightFormat.HALFWORDS
+ALL_BUT_NIBBLES = WeightFormat.BYTES, WeightFormat.OFFSET_BYTES
 
 
 class DspLinear(LinearMicroKernel):
