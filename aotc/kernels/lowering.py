@@ -43,7 +43,9 @@ class Lowering:
         edges = {self._views[x].root for x in (*graph.inputs[streams_input:], *graph.outputs.values())}
         operands = (x for node in self._views.computed_nodes for x in (*node.inputs, *node.outputs))
         contiguous = {x for x in operands if self._views[x].root in edges}
-        self._selector = Selector(list(runs), self._ranges, tuned, runs, by_rows, waits, fast_ram, contiguous)
+        self._selector = Selector(
+            list(runs), self._ranges, tuned, runs, by_rows, waits, fast_ram, contiguous, self._feeding_loops()
+        )
         self._waits, self._fast_ram, self._share_bytes = waits, fast_ram, share_bytes
         self._lowered, self._loop = cache(self._lower_with), cache(self._loop_with)
 
@@ -63,6 +65,13 @@ class Lowering:
             fast_ram=self._fast_ram,
             fetches=bool(self._share_bytes),
         )
+
+    def _feeding_loops(self) -> set[Node]:
+        """Were their code weighed against their cycles, a recurrent layer's size would depend on its steps."""
+        views = self._views
+        loops = ((node.op, node.inputs) for node in views.computed_nodes if type(node.op) is Loop)
+        sequences = {views[x].root for loop, inputs in loops for x in loop.split_operands(inputs)[0]}
+        return {node for node in views.computed_nodes if views[node.outputs[0]].root in sequences}
 
     def _count_runs(self, views: Views, times: int, runs: Counter[Node]) -> None:
         """Of the nodes that need kernels. Those in the bodies of loops compete for flash with all the others."""

@@ -194,12 +194,14 @@ class Selector:
         waits: Waits | None = None,
         fast_ram: FastRam | None = None,
         contiguous: Container[Tensor] = (),
+        fastest_only: Container[Node] = (),
     ) -> None:
         """`runs` says how often a node is computed in one inference, if that is more than once.
 
-        A node that is to go `by_rows` keeps them under any preferences.
+        A node that is to go `by_rows` keeps them under any preferences. Thrift passes over the `fastest_only`.
         """
-        self._by_rows, self._cost, self._footprint = by_rows, cost_under(waits, fast_ram), cache(footprint)
+        self._by_rows, self._fastest_only = by_rows, fastest_only
+        self._cost, self._footprint = cost_under(waits, fast_ram), cache(footprint)
         jobs = (Job(node, ranges, runs=(runs or {}).get(node, 1), contiguous=contiguous) for node in nodes)
         covers = [_cover(job, tuned) for job in jobs]
         if stuck := [node for node, cover in zip(nodes, covers, strict=True) if not cover]:
@@ -228,7 +230,8 @@ class Selector:
         for layer, index in bought.items():
             chosen[layer] = list(offered[layer])[index]
         if preferences.thrift and chosen:
-            chosen = self._thrifty(chosen, allowed, preferences.thrift)
+            others = [() if node in self._fastest_only else own for node, own in zip(self._nodes, allowed, strict=True)]
+            chosen = self._thrifty(chosen, others, preferences.thrift)
         return [each.choose(best) for each, best in zip(self._offers, chosen, strict=True)]
 
     def _upgrades(
