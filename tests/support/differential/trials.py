@@ -17,7 +17,9 @@ from aotc.compiler.pipeline import build
 from aotc.ir import DType, GraphBuilder
 from aotc.kernels import selection
 from aotc.kernels.catalogue import PORTABLE, kernels_in
+from aotc.kernels.one_row import OneRow
 from aotc.kernels.selection import applicable
+from aotc.kernels.tiles import Tile
 from aotc.ops.binary import Add
 from aotc.ops.fused import stages_of
 from aotc.ops.plain import Arithmetic, Operation
@@ -191,7 +193,10 @@ def random_hop_trial(core, seed):
 def kernel_label(factory):
     """The package and the class, with the keywords that the factory fixes."""
     kind, keywords = getattr(factory, "func", factory), getattr(factory, "keywords", {})
-    tile = ", ".join(f"{name}={getattr(value, '__name__', value)}" for name, value in keywords.items())
+    names = {
+        key: each.name if isinstance(each, Tile) else getattr(each, "__name__", each) for key, each in keywords.items()
+    }
+    tile = ", ".join(f"{key}={name}" for key, name in names.items())
     return f"{kind.__module__.split('.')[2]}.{kind.__name__}({tile})"
 
 
@@ -248,7 +253,7 @@ class Trial:
         forms = [(name, _form(each)) for name, each in built.history.items()]
         return Counter(
             {
-                *(("kernel", self._labels.get(getattr(kernel, "inner", kernel), kernel.name)) for kernel in kernels),
+                *(("kernel", self._labels.get(x.inner if isinstance(x, OneRow) else x, x.name)) for x in kernels),
                 *(("pass", name) for (_, before), (name, after) in pairwise(forms) if before != after),
                 *(("operator", op.name) for node in self.graph.walk() for op in stages_of(node.op)),
                 *(("option", name) for name in self.options),
