@@ -190,13 +190,14 @@ def random_hop_trial(core, seed):
     return Trial(core, seed, graph, options | random_hop(rng, graph, options), draws_kernels=rng.random() < 0.5)
 
 
+def _name_of(value):
+    return value.name if isinstance(value, Tile) else getattr(getattr(value, "func", value), "__name__", value)
+
+
 def kernel_label(factory):
     """The package and the class, with the keywords that the factory fixes."""
     kind, keywords = getattr(factory, "func", factory), getattr(factory, "keywords", {})
-    names = {
-        key: each.name if isinstance(each, Tile) else getattr(each, "__name__", each) for key, each in keywords.items()
-    }
-    tile = ", ".join(f"{key}={name}" for key, name in names.items())
+    tile = ", ".join(f"{key}={_name_of(value)}" for key, value in keywords.items())
     return f"{kind.__module__.split('.')[2]}.{kind.__name__}({tile})"
 
 
