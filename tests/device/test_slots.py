@@ -25,8 +25,10 @@ from aotc.device.slots.linking import checker_files, image_of, interface_file, l
 from aotc.device.templates import TEMPLATES, write_files
 from aotc.device.toolchain import STRICT_C, find_toolchain
 from aotc.ir import State, Tensor
+from aotc.kernels.footprints import arrays_of
 from aotc.ops.binary import Add
 from aotc.ops.reference import Reference
+from aotc.options import Options
 from aotc.targets.boards import stand_in
 from aotc.targets.cores import find_target
 from aotc.targets.memories import Region
@@ -234,7 +236,10 @@ def test_inspect_reads_an_image_and_verify_finds_a_wrong_weight_in_it(tmp_path):
     assert "another model" in aotc_command("verify", saved(trained(2), tmp_path / "b.aotc"), "--image", path).stderr
 
     contents = bytearray(path.read_bytes())
-    contents[-200:-160] = bytes(range(40))
+    choices = build(trained(1), Options(target="cortex-m4"), is_image=True).program.lowered.choices
+    arrays = (data.tobytes() for each in choices for _, data in arrays_of(each.best.emitted.parameters))
+    middle = contents.index(weights := max(arrays, key=len)) + len(weights) // 2
+    contents[middle : middle + 40] = bytes(range(40))
     path.write_bytes(contents)
     assert "checksum is wrong" in aotc_command("verify", model, "--image", path).stderr
     path.write_bytes(contents[:500])
