@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from aotc.asm import Function, InstructionSet, Routine
+from aotc.asm import Function, InstructionSet, Register, Routine
 from aotc.ir import Array, DType, row_count
 from aotc.kernels.code import Call
 from aotc.kernels.contract import Job, KernelFactory, require
@@ -95,6 +95,14 @@ class Moments(NamedTuple):
     origin: int | None  # the stored value that stands for the mean, unless that is computed
     epsilon: int  # as `Standardize.stored_epsilon` gives it
     fraction_bits: int
+
+
+class Standardizer(NamedTuple):
+    """A result is `(x * slope + intercept) * mantissa >> 32 + GUARD_BITS`, with ties to even. It fits 16 bits."""
+
+    slope: Register
+    intercept: Register
+    mantissa: Register
 
 
 class StandardizeMicroKernel(NormMicroKernel):

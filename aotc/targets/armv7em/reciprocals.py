@@ -4,10 +4,9 @@ Each follows the reference's own steps, in which `smmulr` of a doubled operand i
 """
 
 import math
-from typing import NamedTuple
 
 from aotc.asm import Function, Register, at
-from aotc.kernels.norms.tiles import GUARD_BITS, TOP_OF_TABLE, Moments, Shares
+from aotc.kernels.norms.tiles import GUARD_BITS, TOP_OF_TABLE, Moments, Shares, Standardizer
 from aotc.ops.fixed_math import fixed
 from aotc.ops.softmax import SUM_BITS
 from aotc.ops.standardization import ROOT_BITS
@@ -103,14 +102,6 @@ def settle_tie(asm: Function, shares: Shares, gain: Register, out: Register) -> 
                 with asm.skipped_if("ble", taken=1):
                     asm("strb", ceiling, at(place))
                 asm("add", place, 1)
-
-
-class Standardizer(NamedTuple):
-    """A result is `(x * slope + intercept) * mantissa >> 32 + GUARD_BITS`, with ties to even. It fits 16 bits."""
-
-    slope: Register
-    intercept: Register
-    mantissa: Register
 
 
 def standardizer(asm: Function, moments: Moments, total: Register, squares: Register) -> Standardizer:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from aotc.asm import Function, Register
 from aotc.asm.rv32im import ZERO
-from aotc.kernels.norms.tiles import GUARD_BITS, Moments, Shares
+from aotc.kernels.norms.tiles import GUARD_BITS, Moments, Shares, Standardizer
 from aotc.ops.fixed_math import ONE, fixed
 from aotc.ops.softmax import SUM_BITS
 from aotc.ops.standardization import ROOT_BITS
@@ -132,14 +132,6 @@ def quotient(asm: Function, shares: Shares, total: Wide) -> Register:
         asm.advance(gain, -1)
     asm.release(*total)
     return gain
-
-
-class Standardizer(NamedTuple):
-    """A result is `(x * slope + intercept) * mantissa >> 32 + GUARD_BITS`, with ties to even. It fits 16 bits."""
-
-    slope: Register
-    intercept: Register
-    mantissa: Register
 
 
 def standardizer(asm: Function, moments: Moments, total: Register, squares: Register) -> Standardizer:
