@@ -68,12 +68,15 @@ class DetectBoxes(Op):
             corners, table = self._decoded(_real(boxes)[0], anchors.data), _real(scores)[0, :, -self.classes :]
             table = np.where(np.isnan(table), np.float32(-np.inf), table)
             found = self._by_class(corners, table) if self.per_class else self._by_best_class(corners, table)
-        results = [np.zeros(each.shape, np.float32) for each in self.infer(boxes.type, scores.type, anchors.type)]
+        types = self.infer(boxes.type, scores.type, anchors.type)
+        kept_corners, kept_labels, kept_scores = (np.zeros(each.shape, np.float32) for each in types[:3])
         for rank, (anchor, labels) in enumerate(found):
             start = rank if self.per_class else rank * self.classes_per_box
-            for result, values in zip(results, (corners[anchor], labels, table[anchor, labels]), strict=False):
-                result[0, start : start + len(labels)] = values
-        return *results[:3], np.array([len(found)], np.float32)
+            entries = np.s_[0, start : start + len(labels)]
+            kept_corners[entries] = corners[anchor]
+            kept_labels[entries] = labels
+            kept_scores[entries] = table[anchor, labels]
+        return kept_corners, kept_labels, kept_scores, np.array([len(found)], np.float32)
 
     def _decoded(self, encoded: Array, anchors: Array) -> Array:
         offsets = encoded[:, :4].astype(np.float64) / np.array(self.scales, np.float32)
