@@ -93,13 +93,15 @@ def _fit_whole_layers(graph: Graph, settings: Settings, options: Options, waits:
                 if 0 < extra < wished.extra_flash_bytes:
                     yield search.planned(wished._replace(extra_flash_bytes=extra), ram_limit)
         smaller = [NO_EXTRA_FLASH] if flash_limit is None else [NO_EXTRA_FLASH, LEAST_FLASH]
-        for preferences in (*smaller, *([] if ram_limit is None else [PARTLY_PORTABLE]), PORTABLE):
+        for preferences in (*smaller, *([] if ram_limit is None else [PARTLY_PORTABLE, PORTABLE])):
             yield search.planned(preferences, ram_limit)
             if ram_limit is None:
                 yield search.kernels(preferences).plainest
-        for goal, limit in (("ram", ram_limit), ("size", flash_limit)):
-            if limit is not None:
-                yield search.kernels(search.wished(goal)).planned(goal)
+        if ram_limit is not None:
+            yield search.kernels(search.wished("ram")).planned("ram")
+        for preferences in [] if flash_limit is None else search.within_flash(flash_limit):
+            yield search.planned(preferences, ram_limit)
+            yield search.kernels(preferences).planned("size")
 
     tried = []
     for emitter in candidates():

@@ -6,6 +6,7 @@ from functools import cache, cached_property, partial
 from aotc.emit_c.program import Program
 from aotc.emit_c.source import Emitter, Settings
 from aotc.ir import Graph
+from aotc.kernels.loop import LoopKernel
 from aotc.kernels.lowered import Lowered
 from aotc.kernels.lowering import Lowering
 from aotc.kernels.selection import Preferences, total_cycles
@@ -21,6 +22,18 @@ _BALANCED = SOME_EXTRA_FLASH._replace(thrift=0.15)
 _PLANS = {"balanced": Planner.balanced, "speed": Planner.fastest, "ram": Planner.smallest, "size": Planner.plainest}
 _LEANER_SHARES = (3 / 4, 1 / 2, 1 / 4, 0)  # of the extra RAM that kernels hold
 _WORTH_PLANNING = 0.995  # of the cost: planning again takes time
+
+
+def size_cost(emitter: Emitter) -> float:
+    """What `size` has least of. It buys flash at one price, whether from tiles, portable C or kept rows."""
+    return _comparable_cycles(emitter) * math.pow(emitter.memory.flash_estimate, LEAST_FLASH.thrift)
+
+
+def _comparable_cycles(emitter: Emitter) -> float:
+    """The estimates of portable kernels know no core, so they are scaled to be held against those of tiles."""
+    program, excess = emitter.program, emitter.settings.target.portable_slowdown - 1
+    in_c = (each.best for each in program.lowered.walk() if not each.is_tuned and type(each.best) is not LoopKernel)
+    return 1 + program.plan.cycles + excess * sum(kernel.job.runs * total_cycles(kernel) for kernel in in_c)
 
 
 class Kernels:
@@ -86,7 +99,7 @@ class Search:
         """Without limits."""
         match goal:
             case "size":
-                return self._least_flash
+                return self._small
             case "ram":
                 return self._least_ram
             case "balanced":
@@ -107,29 +120,42 @@ class Search:
             best = min(plans, key=lambda each: (max(each.memory.ram, ram_limit), each.program.plan.cycles))
         return best
 
+    def within_flash(self, flash_limit: int) -> list[Preferences]:
+        """Of all that any goal may end with, those that can fit, fastest first. Or else the smallest."""
+        tried = *self._with_tiles, LEAST_FLASH, *self._leaner(PARTLY_PORTABLE), PORTABLE
+        most = max(flash_limit, min(map(self._flash, tried)))
+        fitting = (each for each in tried if self._flash(each) <= most)
+        return sorted(fitting, key=lambda each: _comparable_cycles(self.kernels(each).planned("size")))
+
     @cached_property
     def _with_tiles(self) -> list[Preferences]:
         """Those that `ram` tries and those of the faster goals. Its own come first, to win ties."""
         return [NO_EXTRA_FLASH, *self._leaner(NO_EXTRA_FLASH), self._balanced(_BALANCED), ANY_FLASH]
 
+    def _flash(self, preferences: Preferences) -> int:
+        """The least that any plan for them takes."""
+        return self.kernels(preferences).planned("size").memory.flash_estimate
+
     @cached_property
-    def _least_flash(self) -> Preferences:
-        """Of all that any goal may end with."""
-        tried = *self._with_tiles, LEAST_FLASH, *self._leaner(PARTLY_PORTABLE), PORTABLE
-        return min(tried, key=lambda each: self.kernels(each).planned("size").memory.flash_estimate)
+    def _small(self) -> Preferences:
+        """The smallest with tiles, unless portable C saves enough flash for its cycles."""
+        smallest = self.within_flash(min(map(self._flash, (*self._with_tiles, LEAST_FLASH))))
+        return min(smallest, key=lambda each: size_cost(self.kernels(each).planned("size")))
 
     @cached_property
     def _least_ram(self) -> Preferences:
         """Portable C is several times slower for a few bytes, so layers get it only in order to match `size`."""
-        most, fitting = self.kernels(self._least_flash).planned("size").memory.ram, dict[Preferences, int]()
+        small, fitting = self.kernels(self._small).planned("size").memory, dict[Preferences, int]()
+        most = small.ram
         # The leanest rule out most of the others unplanned.
         for preferences in sorted(self._with_tiles, key=lambda each: self.kernels(each).extra_ram_bytes):
             if self.kernels(preferences).fits(most):
                 most = fitting[preferences] = self.kernels(preferences).planned("ram").memory.ram
         if fitting:
             return next(each for each in self._with_tiles if fitting.get(each) == most)
-        matching = (each for each in self._leaner(PARTLY_PORTABLE) if self.kernels(each).fits(most))
-        return next(matching, self._least_flash)
+        # `size` passed over any that take less flash than it does, as too slow.
+        partly = (each for each in self._leaner(PARTLY_PORTABLE) if self._flash(each) >= small.flash_estimate)
+        return next((each for each in partly if self.kernels(each).fits(most)), self._small)
 
     def _leaner(self, preferences: Preferences) -> list[Preferences]:
         """Layers take turns with their scratch, so holding less only helps if all of them do."""

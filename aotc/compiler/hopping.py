@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 
 from aotc.compiler.fitting import Fit, OverLimitError
+from aotc.compiler.goals import size_cost
 from aotc.ir import Graph, Node
 from aotc.options import Options
 from aotc.passes.sliding import Demand, Motions, Reuse
@@ -29,7 +30,7 @@ def fit_reuse(graph: Graph, fit_with: Callable[[Reuse], Fit], options: Options) 
     def cost(fit: Fit) -> float:
         memory = fit.emitter.memory
         balanced = Estimate(fit.emitter.program.plan.cycles, memory.ram).cost
-        return {"ram": memory.ram, "size": memory.flash_estimate}.get(options.optimize, balanced)
+        return {"ram": memory.ram, "size": size_cost(fit.emitter)}.get(options.optimize, balanced)
 
     return min(fits.items(), key=lambda pair: cost(pair[1]))
 

@@ -64,6 +64,7 @@ class Target:
     instruction_sets: tuple[str, ...] = ()  # the packages beside this module whose kernels it can run
     has_fpu: bool = False  # for float32, with these flags
     has_caches: bool = False  # of its own, as an option of the chip's maker; they are off at reset
+    portable_slowdown: float = 1.5  # roughly what portable C takes on it, over the estimate that all cores share
     pipeline: Pipeline | Microarchitecture | None = None
     stand_in: str = ""  # a board in QEMU that runs all its instructions, and has room for any model
     unicorn: str | None = None  # the same among unicorn's CPU models
@@ -144,6 +145,7 @@ _CORES = (
         zig_flags=f"{_ZIG_SOFT} -mcpu=cortex_m0plus",
         condition=f"{_M_PROFILE} && __ARM_ARCH == 6",
         instruction_sets=("armv6m",),
+        portable_slowdown=3.5,
         pipeline=Pipeline.CORTEX_M0PLUS,
         stand_in="microbit-large",
         unicorn="UC_CPU_ARM_CORTEX_M0",
@@ -156,6 +158,7 @@ _CORES = (
         zig_flags=f"{_ZIG_SOFT} -mcpu=cortex_m23",
         condition=f"{_ARMV8} && __ARM_ARCH_ISA_THUMB == 1",
         instruction_sets=("armv6m",),
+        portable_slowdown=3.5,
         stand_in="mps2-an505",
         unicorn="UC_CPU_ARM_CORTEX_M33",
     ),
@@ -166,6 +169,7 @@ _CORES = (
         zig_flags=f"{_ZIG_SOFT} -mcpu=cortex_m3",
         condition=f"{_ARMV7} && !{_DSP}",
         instruction_sets=("armv6m",),
+        portable_slowdown=3.5,
         pipeline=Pipeline.CORTEX_M4,  # which flatters its long multiplies
         stand_in="mps2-an385",
         unicorn="UC_CPU_ARM_CORTEX_M3",
@@ -230,6 +234,7 @@ _CORES = (
         zig_flags=f"{_ZIG_SOFT} -mcpu=cortex_m33-dsp",
         condition=f"{_ARMV8} && __ARM_ARCH_ISA_THUMB == 2 && !{_DSP}",
         instruction_sets=("armv6m",),
+        portable_slowdown=3.5,
         pipeline=CORTEX_M33,
         stand_in="mps2-an505",
         unicorn="UC_CPU_ARM_CORTEX_M33",

@@ -81,6 +81,39 @@ def test_a_flash_limit_is_met_or_refused_with_the_largest_layers(hourglass):
         built(hourglass, flash_limit="2K")
 
 
+@pytest.fixture(scope="module")
+def mostly_weights():
+    net = Network(np.random.default_rng(2))
+    x, values = net.input((1, 256)), net.rng.integers(-127, 128, (256, 256)).astype(np.int8)
+    weights = Tensor.constant("weights", values, Quant.per_tensor(0.01, 0))
+    return net.finish(net.tail(net.builder.add(Dense(), x, weights), x, weights, "none", Rounding.DOUBLE, gain=1))
+
+
+def has_tiles(result):
+    return any(choice.is_tuned for choice in result.program.lowered.walk())
+
+
+@pytest.mark.parametrize("target", ["cortex-m0plus", "cortex-m4"])
+def test_size_keeps_tiles_that_are_a_small_share_of_the_flash(target, mostly_weights):
+    assert has_tiles(build(mostly_weights, Options(target=target, optimize="size")))
+
+
+def test_size_takes_portable_c_where_tiles_are_a_large_share_of_the_flash(hourglass):
+    assert not has_tiles(built(hourglass, optimize="size"))
+
+
+@pytest.mark.parametrize("goal", ["balanced", "size"])
+def test_a_flash_limit_reaches_below_size(goal, mostly_weights):
+    graph = mostly_weights
+    usual = built(graph, optimize="size").signature.memory.flash_estimate
+    assert has_tiles(built(graph, optimize=goal, flash_limit=usual))
+    tight = built(graph, optimize=goal, flash_limit=usual - 1)
+    least = tight.signature.memory.flash_estimate
+    assert least < usual and not has_tiles(tight)
+    with pytest.raises(BudgetError, match=f"The least that it can take is about {least:,}"):
+        built(graph, optimize=goal, flash_limit=least - 1)
+
+
 def test_streaming_needs_a_single_input_that_is_not_kept(hourglass):
     with pytest.raises(InputError, match="--keep-input"):
         built(hourglass, stream_input=True, keep_input=True)
