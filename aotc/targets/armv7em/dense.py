@@ -12,7 +12,7 @@ from aotc.kernels.linear_tiles import LinearTile, WeightFormat
 from aotc.kernels.windows import InPlace
 from aotc.targets.armv7em.gemm import DspProduct
 from aotc.targets.armv7em.gemm_products import FILTERS, Block
-from aotc.targets.armv7em.gemm_routine import Multiply, Rounds
+from aotc.targets.armv7em.gemm_shape import Multiply, Rounds
 from aotc.targets.armv7em.linear import ACTIVATIONS
 from aotc.targets.armv7em.widen import in_extended_order
 

@@ -16,7 +16,8 @@ from aotc.kernels.packing import joined
 from aotc.kernels.windows import Windows
 from aotc.targets.armv7em.filters import cheapest_filters, offset_filters
 from aotc.targets.armv7em.gemm_products import FILTERS, Block, Packing, block_code_bytes, unrolled_blocks
-from aotc.targets.armv7em.gemm_routine import Header, Multiply, Rounds, multiply
+from aotc.targets.armv7em.gemm_routine import multiply
+from aotc.targets.armv7em.gemm_shape import Header, Multiply, Rounds
 from aotc.targets.armv7em.linear import ACTIVATIONS, DspLinear
 from aotc.targets.armv7em.widen import WIDENER
 

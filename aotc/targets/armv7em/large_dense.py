@@ -17,7 +17,7 @@ from aotc.kernels.requantize.rungs import Rung
 from aotc.kernels.windows import InPlace
 from aotc.targets.armv7em.filters import cheapest_filters
 from aotc.targets.armv7em.gemm_products import Block, Packing
-from aotc.targets.armv7em.gemm_routine import Header
+from aotc.targets.armv7em.gemm_shape import Header
 from aotc.targets.armv7em.linear import DspLinear
 from aotc.targets.armv7em.loads import load_words
 from aotc.targets.armv7em.requantize import Form
