@@ -42,8 +42,8 @@ class Table(Elementwise):
     def of(cls, results: Value) -> Self:
         """The table that gives these 256 results."""
         type = results.type
-        fits_int64 = type.quant or type.dtype not in (DType.FLOAT32, DType.UINT64)
-        entries = results.centered if fits_int64 else results.data
+        is_beyond_int64 = not type.quant and type.dtype in (DType.FLOAT32, DType.UINT64)
+        entries = results.data if is_beyond_int64 else results.centered
         scale = type.scale if type.quant else None
         return cls(entries=tuple(entries.ravel().tolist()), dtype=type.dtype, scale=scale, zero_point=type.zero_point)
 
