@@ -13,6 +13,31 @@ _NEGLIGIBLE_WASTE = 0.04
 
 
 @dataclass(frozen=True, kw_only=True)
+class WindowAxis(Struct):
+    """How a window slides along one axis of its input."""
+
+    length: int
+    taps: int
+    stride: int
+    dilation: int
+    padding: int  # before the input
+
+    @property
+    def is_gapless(self) -> bool:
+        """Whether neighbouring windows together read one unbroken stretch of the input."""
+        return self.dilation == 1 and self.stride <= self.taps
+
+    @property
+    def fresh_taps(self) -> int:
+        """That a window adds to those of the one before, if they are laid out one after another."""
+        return self.stride if self.is_gapless else self.taps
+
+    def taps_of(self, windows: int) -> int:
+        """Of so many neighbours, laid out like that."""
+        return (windows - 1) * self.fresh_taps + self.taps
+
+
+@dataclass(frozen=True, kw_only=True)
 class Geometry(Struct):
     """One NHWC image. A sequence is an image of width 1, and a dense layer a 1x1 window over its input's rows."""
 
@@ -64,6 +89,16 @@ class Geometry(Struct):
     @property
     def taps(self) -> int:
         return self.kernel_height * self.kernel_width
+
+    @property
+    def y_axis(self) -> WindowAxis:
+        return WindowAxis(
+            length=self.height,
+            taps=self.kernel_height,
+            stride=self.stride_y,
+            dilation=self.dilation_y,
+            padding=self.pad_top,
+        )
 
     @property
     def pad_bottom(self) -> int:

@@ -6,6 +6,7 @@ from typing import Annotated
 from aotc.asm import Routine
 from aotc.kernels.code import Call, Int8s, Struct
 from aotc.kernels.contract import require
+from aotc.kernels.geometry import WindowAxis
 from aotc.kernels.packing import even_share
 from aotc.kernels.windows.base import HERE, Slide, WindowMicroKernel, Windows, WindowTile
 from aotc.kernels.windows.movers import Fill, Mover
@@ -21,11 +22,7 @@ class BandListParams(Struct):
     fill: Fill
     constants: Int8s
     listed_rows: int
-    height: int
-    kernel_height: int
-    stride_y: int
-    dilation_y: int
-    pad_top: int
+    y: WindowAxis
     row_bytes: int
     padding_word: int
 
@@ -67,11 +64,7 @@ class BandList(Windows):
             fill=self.mover.fill() if self.mover else None,
             constants=self.pack(micro).constants,
             listed_rows=self.listed_rows,
-            height=g.height,
-            kernel_height=g.kernel_height,
-            stride_y=g.stride_y,
-            dilation_y=g.dilation_y,
-            pad_top=g.pad_top,
+            y=g.y_axis,
             row_bytes=self.row_bytes,
             padding_word=self.slide.padding_word,
         )

@@ -8,6 +8,7 @@ from typing import Annotated, NamedTuple
 from aotc.asm import Routine
 from aotc.kernels.code import Call, Struct
 from aotc.kernels.contract import require
+from aotc.kernels.geometry import WindowAxis
 from aotc.kernels.windows.base import HERE, Passes, Slide, WindowMicroKernel, Windows, WindowTile
 from aotc.kernels.windows.movers import Fill, Mover
 
@@ -27,11 +28,7 @@ class RowListParams(Struct):
     tile: Annotated[Routine, _PARAMETERS]
     fill: Fill
     passes: Passes
-    height: int
-    kernel_height: int
-    stride_y: int
-    dilation_y: int
-    pad_top: int
+    y: WindowAxis
     out_width: int
     row_bytes: int
     padding_word: int
@@ -84,11 +81,7 @@ class RowList(Windows):
             tile=micro.routine,
             fill=self.mover.fill() if self.mover else None,
             passes=self.pack(micro),
-            height=g.height,
-            kernel_height=g.kernel_height,
-            stride_y=g.stride_y,
-            dilation_y=g.dilation_y,
-            pad_top=g.pad_top,
+            y=g.y_axis,
             out_width=g.out_width,
             row_bytes=self.row_bytes,
             padding_word=self.slide.padding_word,

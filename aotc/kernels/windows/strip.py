@@ -11,6 +11,7 @@ from functools import cached_property
 from aotc.asm import Routine
 from aotc.kernels.code import Definition, Struct, define
 from aotc.kernels.contract import require, required
+from aotc.kernels.geometry import WindowAxis
 from aotc.kernels.windows.base import HERE, Slide, Windows
 from aotc.kernels.windows.movers import Cells, Copy, Fill, Mover
 
@@ -19,13 +20,9 @@ from aotc.kernels.windows.movers import Cells, Copy, Fill, Mover
 class StripParams(Struct):
     fill: Fill
     copy: Copy
-    height: int
+    y: WindowAxis
     width: int
     pixel_bytes: int
-    kernel_height: int
-    stride_y: int
-    dilation_y: int
-    pad_top: int
     column_step: int  # in input pixels
     cell_bytes: int
     padding_word: int
@@ -83,13 +80,9 @@ class Strip:
         return StripParams(
             fill=self.mover.fill() if g.is_padded else None,
             copy=self.copy,
-            height=g.height,
+            y=g.y_axis,
             width=g.width,
             pixel_bytes=self.slide.pixel_bytes,
-            kernel_height=g.kernel_height,
-            stride_y=g.stride_y,
-            dilation_y=g.dilation_y,
-            pad_top=g.pad_top,
             column_step=self.column_step,
             cell_bytes=self.cell_bytes,
             padding_word=self.slide.padding_word,
