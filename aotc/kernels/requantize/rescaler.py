@@ -8,18 +8,35 @@ import numpy as np
 from aotc.ir import DType, TensorType
 from aotc.kernels.code import Definition, Struct, define
 from aotc.kernels.contract import require
-from aotc.kernels.requantize.staircase import Bounds
+from aotc.kernels.requantize.ladder import Datapath, first_exact
+from aotc.kernels.requantize.rungs import Rung
+from aotc.kernels.requantize.staircase import Bounds, uniform_staircase
 from aotc.ops.fixed_point import Multiplier, Rounding
 
 INT32 = DType.INT32.limits
-_CYCLES = {"offset": 3, "short": 7, "signed": 9, "halving": 9, "double": 18, "even": 28, "reduced": 30}
+_LADDER = {
+    Rung.ONCE: Datapath(least_shift=2, largest_sum=INT32[1]),
+    Rung.TWICE_AWAY: Datapath(least_shift=1, largest_sum=INT32[1]),
+}
+_CYCLES = {
+    "offset": 3,
+    "short": 7,
+    "signed": 9,
+    "halving": 9,
+    "once": 7,
+    "twice": 11,
+    "double": 18,
+    "even": 28,
+    "reduced": 30,
+}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Rescale(Struct):
     mantissa: int = 0  # the short forms split it, and keep the rest in `fraction`
     fraction: int = 0
-    exponent: int = 0  # a right shift for the short and halving forms
+    exponent: int = 0  # a right shift, except in the general forms
+    gain: int = 0  # of the input, where the multiplier is too large for a right shift
     addend: int = 0
     zero_point: int = 0
     low: int
@@ -36,7 +53,7 @@ class Rescaler:
         self._inputs, self._output, self._clamp = inputs, output, clamp
         is_unbounded = rounding is Rounding.EVEN and output.dtype is DType.INT32
         require(not (is_unbounded and output.zero_point), "An int32 result of even rounding has a zero point of 0.")
-        self.form, self.parameters = self._exact_power() or self._short() or self._general()
+        self.form, self.parameters = self._exact_power() or self._short() or self._one_product() or self._general()
         self.cycles = _CYCLES[self.form]
 
     @property
@@ -84,6 +101,23 @@ class Rescaler:
                     mantissa=upper, fraction=fraction, exponent=shift, addend=addend, low=low, high=high
                 )
         return None
+
+    def _one_product(self) -> tuple[str, Rescale] | None:
+        """The high word of the product, an addend with the zero point in it, and a shift."""
+        zero_point, (low, high) = self._output.zero_point, self._clamp
+        stairs = uniform_staircase(
+            self._multiplier, self._rounding, self._inputs, zero_point, self._clamp, self._output.dtype
+        )
+        if self._output.dtype.size > 2 or not (found := first_exact(stairs, _LADDER)):
+            return None
+        form, shift = ("once", found.right.item() - 1) if found.rung is Rung.ONCE else ("twice", found.right.item())
+        addend, gain = 2 * zero_point + 1 << shift - 1, 1 << found.left.item()
+        greatest = (max(map(abs, self._inputs)) * gain * found.multiplier.item() >> 31 + (form == "once")) + 2
+        if greatest + abs(addend) >= 2**31 or gain >= 2**31:
+            return None
+        return form, Rescale(
+            mantissa=found.multiplier.item(), exponent=shift, gain=gain, addend=addend, low=low, high=high
+        )
 
     def _general(self) -> tuple[str, Rescale]:
         low, high = centered_bounds(self._clamp, self._output.zero_point)
