@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import Self
 
 import numpy as np
 
@@ -173,6 +174,11 @@ class Resize(Resampling):
             return None
         rows, images = self.taps(x)[0].indices, np.arange(x.shape[0])[:, None] * x.shape[1]
         return (RowSpans((images + rows.min(1)).ravel(), (images + rows.max(1) + 1).ravel()),)
+
+    def along_one_row(self, x: TensorType) -> Self | None:
+        if x.rank != 3 or self.layout is not Layout.NHWC or not self.is_exact(x):
+            return None
+        return replace(self, size=(1, *self.size), factors=self.factors and (1.0, *self.factors))
 
     def value_range(self, x: Range) -> Range | None:
         stays_inside = self.interpolation is not Interpolation.CUBIC and self.scale is None

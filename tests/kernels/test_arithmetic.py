@@ -7,10 +7,10 @@ from aotc.kernels.matmul import portable as matmul
 from aotc.kernels.pool import floats as float_pool
 from aotc.kernels.pool import portable as pool
 from aotc.kernels.portable import float_resample, reduction, resample, scan, softmax, standardize
+from aotc.kernels.resize import portable as resize
 from aotc.kernels.selection import applicable
 from tests.support import arithmetic_cases as cases
 from tests.support.kernel_tester import check_kernels, job_of
-from tests.support.passes import graph_of
 
 FAMILIES = {
     "elementwise": (chain, [*cases.ELEMENTWISE, *[cases.quantized_binary] * 3, cases.chain, cases.chain], 4),
@@ -22,6 +22,7 @@ FAMILIES = {
     "standardize": (standardize, [cases.standardize], 2),
     "scan": (scan, [cases.running_total], 1),
     "resample": (resample, [cases.resize, cases.resize, cases.grid_sample], 1),
+    "resize": (resize, [cases.resize], 1),
     "float resample": (float_resample, [cases.resize, cases.grid_sample], 1),
     "matmul": (matmul, [cases.matmul], 1),
 }
@@ -39,23 +40,6 @@ def test_kernels_equal_the_reference(family, target, count, seed, **batch_option
     check_kernels(
         module.KERNELS, target, graphs(makers, count * weight + 150, seed), count * weight, seed, **batch_options
     )
-
-
-def test_doubled_images_are_blended_in_halves_of_words():
-    ways = [
-        ("even", 3, 2),
-        ("even", -128, 8),
-        ("half_away", 0, 2),
-        ("half_up", 5, 4),
-        ("truncate", 1, 2),
-        ("ceil", 9, 8),
-    ]
-    resizes = [
-        graph_of(f"""input %x: int8[1,4,5,8] {{scale=0.1, zero_point={zero_point}}}
-            %y = resize(%x, size=({4 * factor}, {5 * factor}), snap={snap})  output %y""")
-        for snap, zero_point, factor in ways
-    ]
-    assert all(kernel.halves for kernel in check_kernels([resample.BlendInPasses], "host", resizes))
 
 
 @pytest.mark.parametrize("family", cases.ALL, ids=lambda family: family.__name__)

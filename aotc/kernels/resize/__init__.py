@@ -1,0 +1,1 @@
+"""Resizing integer images by linear or cubic interpolation."""
