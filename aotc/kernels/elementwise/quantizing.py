@@ -35,9 +35,14 @@ class Planes(NamedTuple):
     reciprocal: int
     unit_exponent: int
 
+    @property
+    def index_bits(self) -> int:
+        """Of the thresholds. With the zero point in the middle, no result is more than 128 steps from it."""
+        return 7 if self.zero_point in (-1, 0) else 8
+
 
 class QuantizeMicroKernel(MicroKernel):
-    """Its routine takes `UNARY_PARAMETERS`. Constant n of 256 is the least magnitude that is n + 1 steps from zero."""
+    """Its routine takes `UNARY_PARAMETERS`. Threshold n is the least magnitude that is n + 1 steps from zero."""
 
     def __init__(self, job: Job, tile: Tile) -> None:
         stages, x, y = Stages(job), job.node.inputs[0], job.node.output.type
@@ -55,9 +60,10 @@ class QuantizeMicroKernel(MicroKernel):
             require(is_image, "A transpose makes the channels of one image its last axis.")
             count = y.shape[-1]
         fraction, exponent = math.frexp(1 / op.scale)
-        length, self.is_transposed, self.thresholds = y.elements // rows // count, bool(moved), thresholds(op, 256)
+        length, self.is_transposed = y.elements // rows // count, bool(moved)
         step = 4 * length * (rows if moved else 1)
         self.planes = Planes(count, length, step, op.zero_point, int(fraction * 2**31), 157 - exponent)
+        self.thresholds = thresholds(op, 1 << self.planes.index_bits)
 
     def constants(self) -> Array:
         return joined(self.thresholds)

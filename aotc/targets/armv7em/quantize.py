@@ -4,10 +4,8 @@ from functools import cache
 
 from aotc.asm import Function, Routine, indexed
 from aotc.asm.armv7em import ARMV7EM
-from aotc.ir import Array
 from aotc.kernels.elementwise.quantizing import INFINITY, MANTISSA_BITS, Planes, QuantizeMicroKernel, QuantizeTile
 from aotc.kernels.elementwise.tiles import UNARY_PARAMETERS
-from aotc.kernels.packing import joined
 
 _TOP_BIT = 1 << 31
 _ROUND = 4  # elements in a round of the loop
@@ -16,14 +14,6 @@ _ROUND = 4  # elements in a round of the loop
 class DspQuantize(QuantizeMicroKernel):
     def generate(self) -> Routine:
         return _quantize(self.planes)
-
-    def constants(self) -> Array:
-        return joined(self.thresholds[: 1 << _index_bits(self.planes)])
-
-
-def _index_bits(planes: Planes) -> int:
-    """With the zero point in the middle, no result is more than 128 steps from it."""
-    return 7 if planes.zero_point in (-1, 0) else 8
 
 
 @cache
@@ -43,7 +33,7 @@ def _quantize(planes: Planes) -> Routine:
             asm("sub", spare, unit, magnitude)
             asm("usat", spare, 8, spare, f"asr #{MANTISSA_BITS}")
             asm("lsr", steps, steps, spare)
-            asm("usat", steps, _index_bits(planes), steps)
+            asm("usat", steps, planes.index_bits, steps)
             asm("ldr", spare, indexed(thresholds, steps, "lsl #2"))
             asm("cmp", magnitude, spare)
             asm("adc", steps, steps, 0)

@@ -4,28 +4,43 @@ from functools import cache
 
 from aotc.asm import Function, Lane, Register, Routine, at, indexed
 from aotc.asm.helium import HELIUM, LOAD_WORDS, STORES, hardware_loop, splat, vector
+from aotc.ir import Array
 from aotc.kernels.elementwise.quantizing import INFINITY, MANTISSA_BITS, Planes, QuantizeMicroKernel, QuantizeTile
 from aotc.kernels.elementwise.tiles import UNARY_PARAMETERS
+from aotc.kernels.packing import joined
 from aotc.targets.helium.requantize import SUM_LANES
 
 _TOP_BIT = 1 << 31
+_BINADES = 11  # from the least exponent that matters, which is that of under half a step, to that of 256 steps
+_FRACTION_BITS = 32 - _BINADES  # of an estimate
 
 
 class HeliumQuantize(QuantizeMicroKernel):
+    """Magnitudes are doubled, which drops the sign, and counted from the `_floor`."""
+
     def generate(self) -> Routine:
-        return _quantize(self.planes, least=int(self.thresholds[0]) - 1, greatest=int(self.thresholds[-1]))
+        return _quantize(self.planes, greatest=int(self.thresholds[-1]))
+
+    def constants(self) -> Array:
+        return joined(2 * (self.thresholds - _floor(self.planes)))
+
+
+def _floor(planes: Planes) -> int:
+    return planes.unit_exponent - _BINADES - _FRACTION_BITS << MANTISSA_BITS
 
 
 @cache
-def _quantize(planes: Planes, least: int, greatest: int) -> Routine:
-    """Magnitudes are first clamped to `least` and `greatest`, which keeps each shift and each index in range."""
+def _quantize(planes: Planes, greatest: int) -> Routine:
+    """Shifts and sums are spelled as products where that lets the pipes take turns."""
     asm = Function(HELIUM, "aotc_quantize_row", UNARY_PARAMETERS, f"Quantizes {planes.channels} by {planes.length}.")
     thresholds, source, out = asm.arguments
-    floor, ceiling = splat(asm, "least", least), splat(asm, "greatest", greatest)
-    reciprocal, places = splat(asm, "reciprocal", planes.reciprocal), _places(asm, planes.channels)
-    infinity, unit = asm.constant("infinity", INFINITY), asm.constant("unit", planes.unit_exponent)
-    one, minus_one, byte = asm.constant("one", 1), asm.constant("minus_one", -1), asm.constant("byte", 256)
-    zero_point = asm.constant("zero_point", planes.zero_point)
+    ceiling, reciprocal = splat(asm, "ceiling", 2 * greatest), splat(asm, "reciprocal", planes.reciprocal >> _BINADES)
+    asm("vmov.i8", minus_ones := vector(asm, "minus_ones"), 0xFF)
+    places = _places(asm, planes.channels)
+    infinity, floor = asm.constant("infinity", INFINITY), asm.constant("floor", 2 * _floor(planes))
+    one, two, half_byte = asm.constant("one", 1), asm.constant("two", 2), asm.constant("half_byte", 128)
+    to_whole = asm.constant("to_whole", 1 << 31 - _FRACTION_BITS)
+    above, below = asm.constant("above", planes.zero_point + 1), asm.constant("below", planes.zero_point - 1)
     with (
         asm.repeated(planes.channels),
         asm.stepping(source, planes.step),
@@ -35,22 +50,21 @@ def _quantize(planes: Planes, least: int, greatest: int) -> Routine:
         bits, steps, spare = (vector(asm, role) for role in ("bits", "steps", "spare"))
         asm.stream(LOAD_WORDS, bits, source)
         asm("vcmphi.u32", bits, infinity)
-        asm("vbic.i32", bits, _TOP_BIT)
-        asm("vmin.s32", bits, bits, ceiling)
-        asm("vmax.s32", bits, bits, floor)
-        asm("vmul.i32", steps, bits, byte)
+        asm("vmul.i32", bits, bits, two)
+        asm("vmin.u32", bits, bits, ceiling)
+        asm("vmul.i32", steps, bits, half_byte, note="the mantissa")
+        asm("vqsub.u32", bits, bits, floor)
+        asm("vqdmulh.s32", spare, bits, half_byte, note="the exponent")
         asm("vorr.i32", steps, _TOP_BIT)
         asm("vmulh.u32", steps, steps, reciprocal)
-        asm("vshr.s32", spare, bits, MANTISSA_BITS)
-        asm("vsub.i32", spare, spare, unit)
         asm("vshl.s32", steps, steps, spare)
+        asm("vqdmulh.s32", steps, steps, to_whole)
         asm("vldrw.u32.gather", spare, indexed(thresholds, steps, "uxtw #2"))
-        asm("vadd.i32", steps, steps, one)
         asm("vsub.i32", bits, bits, spare)
-        asm("vqdmlah.s32", steps, bits, one, note="one less, if below the threshold")
-        asm("vmul.i32", spare, steps, minus_one)
-        asm("vpsel", steps, spare, steps)
-        asm("vadd.i32", steps, steps, zero_point)
+        asm("vqdmlah.s32", steps, bits, one, note="one less than the magnitude in steps")
+        asm("vadd.i32", spare, steps, above)
+        asm("vmlas.s32", steps, minus_ones, below)
+        asm("vpsel", steps, steps, spare)
         asm("vqmovnb.s16", steps, steps)
         if places:
             asm("vstrb.32.scatter", steps, at(out, places))
