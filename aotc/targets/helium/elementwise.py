@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from aotc.asm import Function, Register, Routine, at
-from aotc.asm.helium import HELIUM, LOADS, STORES, VECTOR_BYTES, hardware_loop, vector
+from aotc.asm.helium import HELIUM, LOADS, STORES, VECTOR_BYTES, hardware_loop, splat, vector
+from aotc.asm.instruction_set import WORD
 from aotc.asm.thumb import SUFFIXES
 from aotc.asm.weaving import weave
-from aotc.ir import Array, DType
+from aotc.ir import Array, DType, Tensor
 from aotc.kernels.code import load_fields
 from aotc.kernels.contract import Job, require
 from aotc.kernels.elementwise.binary import Binary
@@ -27,9 +28,11 @@ from aotc.kernels.elementwise.tiles import (
 from aotc.kernels.requantize.staircase import Bounds, Staircase
 from aotc.kernels.tiles import Tile
 from aotc.ops.binary import Additive, Mul, Prelu, SquaredDifference
-from aotc.targets.helium.requantize import SUM_LANES, Epilogue, EpilogueWriter, clamp_bytes
+from aotc.ops.fixed_point import Rounding
+from aotc.targets.helium.requantize import SUM_LANES, Epilogue, EpilogueWriter, clamp_bytes, lower_even_ties
 
-_UNROLLED, _LONG_ROW = 4, 128  # vectors in a trip of an addition, for a row of so many elements
+_LONG_ROW = 128  # elements, which repay a loop of several vectors
+_HEADROOM = 13  # bits by which centred halfwords can be shifted, so that the high words of two products add up
 
 
 class _Row(NamedTuple):
@@ -45,6 +48,9 @@ class _Row(NamedTuple):
     def of(cls, binary: Binary) -> "_Row":
         columns = binary.a is binary.column, binary.b is binary.column
         return cls(binary.runs, binary.period, binary.repeats, columns, binary.output.type.dtype.size)
+
+    def unrolling(self, vectors: int) -> int:
+        return vectors if self.period % (vectors * SUM_LANES) == 0 and self.runs * self.period >= _LONG_ROW else 1
 
     def function(self, name: str) -> Function:
         return Function(HELIUM, f"aotc_{name}_row", BINARY_PARAMETERS, f"A row of {self.runs} by {self.period}.")
@@ -94,15 +100,18 @@ def _add(row: _Row, clamp: Bounds) -> Routine:
     of_b, addend, to_top = load_fields(asm, header, PlaneHeader, "of_b", "addend", "shift")
     asm("rsb", to_top, to_top, 24)
     from_top = asm.constant("from_top_byte", 2**7)
-    is_long = row.period % (_UNROLLED * SUM_LANES) == 0 and row.runs * row.period >= _LONG_ROW
-    for a, b in row.vectors(asm, _UNROLLED if is_long else 1):
+    for a, b in row.vectors(asm, unrolled := row.unrolling(4)):
         asm("vmlas.s32", a, of_a, addend)
         asm("vmla.s32", a, b, of_b)
         asm("vqshl.s32", a, to_top, note="to the top byte, saturating")
         asm("vqdmulh.s32", a, a, from_top)
         clamp_bytes(asm, a, *clamp)
+    return _finish(asm, unrolled)
+
+
+def _finish(asm: Function, unrolled: int) -> Routine:
     asm.stores_apart = True
-    return weave(asm.finish(is_in_order=True)) if is_long else asm.finish()
+    return weave(asm.finish(is_in_order=True)) if unrolled > 1 else asm.finish()
 
 
 class _Scaled(BinaryMicroKernel):
@@ -126,15 +135,14 @@ class _Scaled(BinaryMicroKernel):
         binary, row = self.binary, _Row.of(self.binary)
         asm = row.function(binary.op.name)
         writers = [EpilogueWriter(asm, form, asm.arguments[0]) for _, form in self.terms]
-        zero_points = [x.type.zero_point for x in (binary.a, binary.b)]
-        centres = [asm.constant("zero_point", each) if each else None for each in zero_points]
-        for a, b in row.vectors(asm):
+        centres = _zero_points(asm, binary.a, binary.b)
+        for a, b in row.vectors(asm, unrolled := row.unrolling(2)):
             for values, centre in zip((a, b), centres, strict=True):
                 if centre:
                     asm("vsub.i32", values, values, centre)
             self.evaluate(asm, writers, a, b)
             writers[0].to_elements(a)
-        return asm.finish()
+        return _finish(asm, unrolled)
 
     def constants(self) -> Array:
         lanes = (part for each, form in reversed(self.terms) for part in each.lanes(form, np.zeros(SUM_LANES, int)))
@@ -177,6 +185,54 @@ class HeliumStagedAdd(_Scaled):
         writers[0].scale(a)
 
 
+class HeliumEvenAdd(BinaryMicroKernel):
+    """One rounding of a total of 48 bits, for int16 and for where no plane is exact."""
+
+    def __init__(self, job: Job, tile: Tile) -> None:
+        super().__init__(job, tile)
+        op, a, b = self.binary.op, self.binary.a.type, self.binary.b.type
+        assert isinstance(op, Additive)
+        require(op.rounding is Rounding.EVEN, "The rounding is even.")
+        *self.factors, shift = op.aligned_multipliers(a, b)
+        self.shift = shift + _HEADROOM - 31  # of the high word
+        require(0 < self.shift < 32, "The greater scale is from 2**-19 to 2**12 times the output's.")
+
+    def constants(self) -> Array:
+        return np.array(self.factors, np.int32)
+
+    def generate(self) -> Routine:
+        binary, row = self.binary, _Row.of(self.binary)
+        asm = row.function("even_add")
+        factors = [asm.load("factor", at(asm.arguments[0], WORD * i)) for i in range(2)]
+        gain, top_bit = asm.constant("gain", 1 << _HEADROOM), asm.constant("top_bit", 1 << 31)
+        *centres, zero_point = _zero_points(asm, binary.a, binary.b, binary.output)
+        bounds = [splat(asm, "bound", bound) for bound in binary.clamp]
+        for a, b in row.vectors(asm, unrolled := row.unrolling(2)):
+            for values, centre in zip((a, b), centres, strict=True):
+                if centre:
+                    asm("vsub.i32", values, values, centre)
+                asm("vmul.i32", values, values, gain)
+            asm("vmul.i32", low := vector(asm, "low_word"), a, factors[0])
+            asm("vmla.s32", low, b, factors[1])
+            asm("vqdmulh.s32", a, a, factors[0])
+            asm("vqdmlah.s32", a, b, factors[1])
+            asm("vmla.s32", low, a, top_bit, note="whose top bit is then the carry that the high word lacks")
+            asm("vshr.u32", b, low, 31)
+            asm("vadd.i32", a, a, b)
+            asm("vshr.s32", b, a, self.shift)
+            lower_even_ties(asm, a, low, floor=b)
+            asm("vrshr.s32", a, a, self.shift)
+            if zero_point:
+                asm("vadd.i32", a, a, zero_point)
+            asm("vmax.s32", a, a, bounds[0])
+            asm("vmin.s32", a, a, bounds[1])
+        return _finish(asm, unrolled)
+
+
+def _zero_points(asm: Function, *tensors: Tensor) -> list[Register | None]:
+    return [asm.constant("zero_point", x.type.zero_point) if x.type.zero_point else None for x in tensors]
+
+
 class HeliumLookUp(RowMicroKernel):
     def generate(self) -> Routine:
         return _look_up()
@@ -198,6 +254,7 @@ _scaled = partial(_binary, activations=(DType.INT8, DType.INT16))
 TILES = [
     _binary(generator=HeliumAdd, computes=(Additive,)),
     _scaled(generator=HeliumStagedAdd, computes=(Additive,)),
+    _scaled(generator=HeliumEvenAdd, computes=(Additive,)),
     _scaled(generator=HeliumMul, computes=(Mul,)),
     _scaled(generator=HeliumPrelu, computes=(Prelu,)),
     _binary(generator=HeliumStagedAdd, computes=(SquaredDifference,)),

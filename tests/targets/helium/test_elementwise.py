@@ -9,14 +9,15 @@ from aotc.targets.helium import elementwise
 from tests.support.binary_layers import EVERY_REPETITION, binary_layer, column_layer, repetitions, table_layers
 from tests.support.graphs import Network, layers
 from tests.support.kernel_tester import check_kernels
+from tests.support.passes import graph_of
 
 TARGET = "cortex-m55"
-ADD, STAGED_ADD, MUL, PRELU, SQUARED_DIFFERENCE, LOOK_UP = kernels_of(elementwise)
+ADD, STAGED_ADD, EVEN_ADD, MUL, PRELU, SQUARED_DIFFERENCE, LOOK_UP = kernels_of(elementwise)
 
 
 def test_additions():
     graphs = layers(1, 30, [binary_layer], kinds=(Add, Sub))
-    assert repetitions(check_kernels([ADD, STAGED_ADD], TARGET, graphs, 20)) == EVERY_REPETITION
+    assert repetitions(check_kernels([ADD, STAGED_ADD, EVEN_ADD], TARGET, graphs, 20)) == EVERY_REPETITION
 
 
 def test_long_additions_are_unrolled():
@@ -29,6 +30,19 @@ def test_long_additions_are_unrolled():
     assert not any(line.startswith("letp") for kernel in kernels for line, _ in kernel.micro.routine.lines())
 
 
+def test_long_rows_of_other_arithmetic_are_unrolled():
+    ways = [("add", "even"), ("sub", "even"), ("add", "double"), ("mul", "even"), ("prelu", "double")]
+    graphs = [
+        graph_of(f"""input %a: {dtype}[1,2,16,8] {{scale=0.25}}  input %b: {dtype}[{other}] {{scale=0.125}}
+            %x = {name}(%a, %b, scale=1.0, rounding={rounding})  %y = clamp(%x, low=-99, high=120)  output %y""")
+        for name, rounding in ways
+        for dtype, other in (("int8", "1,2,16,8"), ("int16", "8"))
+    ]
+    kernels = check_kernels([STAGED_ADD, EVEN_ADD, MUL, PRELU], TARGET, graphs)
+    assert len(kernels) == len(graphs)
+    assert not any(line.startswith("letp") for kernel in kernels for line, _ in kernel.micro.routine.lines())
+
+
 def test_products():
     graphs = layers(2, 50, [binary_layer], kinds=(Mul, Prelu))
     assert repetitions(check_kernels([MUL, PRELU], TARGET, graphs, 20)) == EVERY_REPETITION
@@ -36,7 +50,7 @@ def test_products():
 
 def test_int16():
     graphs = layers(3, 50, [binary_layer], kinds=(Add, Sub, Mul, Prelu), dtype=DType.INT16)
-    check_kernels([STAGED_ADD, MUL, PRELU], TARGET, graphs, 8)
+    check_kernels([STAGED_ADD, EVEN_ADD, MUL, PRELU], TARGET, graphs, 8)
 
 
 def test_columns_and_squared_differences():
