@@ -27,6 +27,7 @@ from aotc.ops.reduction import (
 
 HERE = Path(__file__).parent
 _LANES = 4
+_HOT_ELEMENTS, _LONGEST_UNROLLED = 512, 24  # from so many inputs on, a run of up to so many has no loop
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -78,7 +79,9 @@ class Reduce(Kernel):
         self.sizes = self._row_sizes(reduced)
         self.results = math.prod(self.sizes[::2])  # of each input row
         self.lanes = _LANES if self.sizes[-1] % _LANES == 0 and not self.op.gives_position else 1
-        self.unrolling = next(each for each in (7, 5, 4, 3, 2, 1) if self.sizes[3] % each == 0)
+        count, is_hot = self.sizes[3], self.lanes == 1 and x.elements >= _HOT_ELEMENTS
+        is_short = is_hot and count <= _LONGEST_UNROLLED
+        self.unrolling = count if is_short else next(each for each in (7, 5, 4, 3, 2, 1) if count % each == 0)
         self.interleaves = 1 < self.steps < row_count(x.shape) and 0 in reduced and x.shape[0] > 1
         if self.steps == 1 and row_count(output.shape) == row_count(x.shape):
             self.lead = 0

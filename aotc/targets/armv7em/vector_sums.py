@@ -8,8 +8,9 @@ from aotc.asm import Function, Routine, at
 from aotc.asm.armv7em import ARMV7EM
 from aotc.ir import Array
 from aotc.kernels.contract import Job, required
-from aotc.kernels.pool.vectors import PARAMETERS, VectorSumMicroKernel, VectorSumTile
+from aotc.kernels.pool.vectors import PARAMETERS, VectorSumMicroKernel, VectorTile
 from aotc.kernels.tiles import Tile
+from aotc.ops.reduction import Mean, Sum
 from aotc.targets.armv7em.clamp import clamp_to
 from aotc.targets.armv7em.loads import misaligned_share
 from aotc.targets.armv7em.requantize import Form, cheapest_epilogue, is_rectified
@@ -66,4 +67,4 @@ def _routine(vectors: int, length: int, form: Form) -> Routine:
     return asm.finish()
 
 
-TILES = [VectorSumTile(isa=ARMV7EM, generator=DspVectorSums)]
+TILES = [VectorTile(isa=ARMV7EM, generator=DspVectorSums, computes=(Sum, Mean))]

@@ -9,8 +9,9 @@ from aotc.asm.helium import EVEN, HELIUM, LOADS, STORES, VECTOR_BYTES, hardware_
 from aotc.ir import Array
 from aotc.kernels.contract import Job
 from aotc.kernels.packing import as_bytes, joined
-from aotc.kernels.pool.vectors import PARAMETERS, VectorSumMicroKernel, VectorSumTile
+from aotc.kernels.pool.vectors import PARAMETERS, VectorSumMicroKernel, VectorTile
 from aotc.kernels.tiles import Tile
+from aotc.ops.reduction import Mean, Sum
 from aotc.targets.helium.requantize import SUM_LANES, Epilogue, EpilogueWriter, Form
 
 _MOST_UNROLLED = 4  # loads of a vector
@@ -86,4 +87,4 @@ def _add_up(asm: Function, total: Register, source: Register, length: int) -> No
             add(VECTOR_BYTES)
 
 
-TILES = [VectorSumTile(isa=HELIUM, generator=HeliumVectorSums, channels=SUM_LANES)]
+TILES = [VectorTile(isa=HELIUM, generator=HeliumVectorSums, computes=(Sum, Mean), channels=SUM_LANES)]
