@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from aotc.ir import Array, Tensor, TensorType
-from aotc.kernels.code import C_FRAME_BYTES, Call, Definition, Struct, c_type, define
+from aotc.kernels.code import C_FRAME_BYTES, Call, Definition, c_type, define
 from aotc.kernels.contract import Job, Kernel, Stages, require
 from aotc.kernels.copies import plan_rearrangement
 from aotc.kernels.portable.copy import CopyKernel, StridedCopy
-from aotc.kernels.requantize.rescaler import INT32, Rescale, Rescaler
+from aotc.kernels.requantize.rescaler import Rescale, Rescaler, initialiser
 from aotc.ops.fixed_point import Rounding
 from aotc.ops.rearrangement import Separable
 from aotc.ops.resample import GridSample, Interpolation, Resize, blend_bits, weight_bits
@@ -43,17 +43,6 @@ class CopyNeighbours(StridedCopy):
         self.plan = plan_rearrangement(_Neighbours(resize=op), job.node.inputs[0].type)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class GridSampleParams(Struct):
-    height: int
-    width: int
-    channels: int
-    out_height: int
-    out_width: int
-    zero_point: int
-    rescale: Rescale
-
-
 def grid_locator(op: GridSample, x: TensorType) -> Definition:
     name = f"aotc_grid_{op.interpolation}_{op.outside}{'_aligned' * op.align_corners}_{weight_bits(x)}"
     return define(HERE / "grid_taps.c.j2", name, frame_bytes=96, op=op, bits=weight_bits(x))
@@ -70,7 +59,8 @@ class SampleGrid(Kernel):
         require(self.op.layout is Layout.NHWC, "The image is NHWC.")
         self.input: TensorType = self.node.inputs[0].type
         self.output, clamp = self.node.output.type, stages.take_clamps(self.node.output)
-        self.rescaler = Rescaler(self.op.multiplier(self.input), Rounding.EVEN, INT32, self.output, clamp)
+        reach = 1 << 8 * self.input.dtype.size + blend_bits(self.input)
+        self.rescaler = Rescaler(self.op.multiplier(self.input), Rounding.EVEN, (-reach, reach), self.output, clamp)
         stages.expect_end()
 
     @property
@@ -78,7 +68,7 @@ class SampleGrid(Kernel):
         return *self.node.inputs, self.job.node.output
 
     def cycles(self, rows: int) -> float:
-        return 50 + rows * self.output.shape[2] * (200 + self.output.shape[3] * (25 + self.rescaler.cycles))
+        return 50 + rows * self.output.shape[2] * (150 + self.output.shape[3] * (20 + self.rescaler.cycles))
 
     def emit(self) -> Call:
         op, x = self.op, self.input
@@ -87,22 +77,16 @@ class SampleGrid(Kernel):
             "aotc_grid_sample",
             frame_bytes=C_FRAME_BYTES + 432,  # clang spills vectors here
             is_specialised=True,
-            Params=GridSampleParams,
+            Rescale=Rescale,
+            image=x,
+            output=self.output,
             element_t=c_type(x.dtype),
             locate=grid_locator(op, x),
-            dropped=2 * weight_bits(x) - blend_bits(x),
+            to_upper_word=32 + blend_bits(x) - 2 * weight_bits(x),
             rescale=self.rescaler.function,
+            rescale_initialiser=initialiser(self.rescaler.parameters),
         )
-        parameters = GridSampleParams(
-            height=x.shape[1],
-            width=x.shape[2],
-            channels=x.shape[3],
-            out_height=self.output.shape[1],
-            out_width=self.output.shape[2],
-            zero_point=x.zero_point,
-            rescale=self.rescaler.parameters,
-        )
-        return Call(function, parameters)
+        return Call(function)
 
 
 KERNELS = [CopyNeighbours, SampleGrid]
