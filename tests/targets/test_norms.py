@@ -1,5 +1,6 @@
 """The tiles for softmax and standardization, and their portable twins."""
 
+import itertools
 from unittest import mock
 
 import numpy as np
@@ -17,6 +18,7 @@ from aotc.targets.rv32im import norms as scalar
 from tests.support import running
 from tests.support.graphs import Network, random_values
 from tests.support.kernel_tester import check_kernels
+from tests.support.passes import graph_of
 
 DEPTHS = (1, 3, 4, 10, 49, 4095)
 KERNELS = {
@@ -54,6 +56,15 @@ def test_softmax(target):
     if target == "rv32imc":
         graphs[-2] = layer(Softmax(), 511)  # the deepest that it takes with double rounding
     check(KERNELS[target][0], target, graphs + layers_whose_shares_are_ties())
+
+
+def test_softmax_of_int16():
+    graphs = [
+        graph_of(f"""input %x: int16[1,2,{max(2, 99 // depth)},{depth}] {{scale={scale}}}
+            %y = softmax(%x, dtype=int16)  output %y""")
+        for depth, scale in zip(DEPTHS * 2, itertools.cycle((1e-4, 0.013, 3e-6, 1.9, 6.1e-4)))
+    ]
+    check(KERNELS["cortex-m55"][2], "cortex-m55", graphs)
 
 
 def layers_whose_shares_are_ties():

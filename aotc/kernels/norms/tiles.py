@@ -1,14 +1,14 @@
 """The tiles that normalise each vector along the last axis. A call takes all the vectors of one row."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from aotc.asm import Function, InstructionSet, Register, Routine
-from aotc.ir import Array, DType, row_count
+from aotc.ir import Array, row_count
 from aotc.kernels.code import Call
 from aotc.kernels.contract import Job, KernelFactory, require
 from aotc.kernels.drivers import ROW_INSTRUCTIONS, call_on_each_row, row_of
@@ -18,17 +18,24 @@ from aotc.ops.fixed_point import Multiplier, Rounding
 from aotc.ops.softmax import Softmax
 from aotc.ops.standardization import Standardize
 
-NORM_PARAMETERS = ("const void *constants", "const int8_t *in", "void *out", "int vectors")
+NORM_PARAMETERS = ("const void *constants", "const void *in", "void *out", "int vectors")
 LONGEST_VECTOR = 4095  # whose sums of exponentials and of squares fit a word
 TOP_OF_TABLE = 4 * 255  # bytes into a softmax's constants
 GUARD_BITS = 13  # of the upper word of a standardization's last product, below its result
 LEAST_ELEMENTS = 48  # which repay the code and the table
 
 
+class Form(Hashable, Protocol):
+    """All that a tile's code depends on."""
+
+    @property
+    def depth(self) -> int: ...
+
+
 class NormMicroKernel(MicroKernel):
     """A tile gives `write`: the body of a function that takes `NORM_PARAMETERS`, with a loop over `vectors`."""
 
-    form: "Shares | Moments"
+    form: Form
     write: Callable[[Function, Any], None]  # a static method, whose second argument is the `form`
 
     def __init__(self, job: Job, tile: Tile, depth: int) -> None:
@@ -47,9 +54,7 @@ class NormMicroKernel(MicroKernel):
 
 
 @cache
-def _routine(
-    isa: InstructionSet, name: str, write: Callable[[Function, Any], None], form: "Shares | Moments"
-) -> Routine:
+def _routine(isa: InstructionSet, name: str, write: Callable[[Function, Any], None], form: Form) -> Routine:
     asm = Function(isa, f"aotc_{name}_row", NORM_PARAMETERS, f"Applies {name} to vectors of {form.depth}.")
     write(asm, form)
     return asm.finish()
@@ -123,7 +128,7 @@ class TiledNorm(TiledKernel):
         self.micro = tile.generator(job, tile)
         x = self.micro.input
         self.vectors = x.type.elements // row_count(x.shape) // self.micro.depth
-        self.in_place = (x,) if self.micro.output.type.dtype is DType.INT8 else ()
+        self.in_place = (x,) if self.micro.output.type.dtype is x.type.dtype else ()
 
     def band_cycles(self, rows: int) -> float:
         return rows * (
@@ -136,7 +141,7 @@ class TiledNorm(TiledKernel):
 
 @dataclass(frozen=True, kw_only=True)
 class NormTile(Tile):
-    """Its generator is a `SoftmaxMicroKernel`, which must work in place, or a `StandardizeMicroKernel`."""
+    """Its generator is a `NormMicroKernel`, which must work in place if the type stays."""
 
     def kernels(self) -> Iterator[KernelFactory]:
         yield partial(TiledNorm, tile=self)

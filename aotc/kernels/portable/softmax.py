@@ -2,15 +2,17 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from aotc.ir import Array, DType, row_count
+from aotc.ir import Array, DType, Quant, TensorType, row_count
 from aotc.kernels.code import C_FRAME_BYTES, LIBM_STACK_BYTES, Call, Int16s, Int32s, Struct, c_type, define
 from aotc.kernels.contract import Job, Kernel, require
 from aotc.kernels.norms.tiles import LEAST_ELEMENTS, LONGEST_VECTOR
+from aotc.kernels.requantize.rescaler import Rescale, Rescaler
 from aotc.ops.fixed_math import LOG_CONSTANTS
 from aotc.ops.fixed_point import Multiplier, Rounding
 from aotc.ops.softmax import LEAST_NORM, SUM_BITS, L2Normalize, LogSoftmax, Normalizing, Softmax
@@ -37,10 +39,15 @@ class NormalizeParams(SoftmaxParams):
     last_exponential: int = 0
     arguments: Int32s = None
     argument_count: int = 0
-    samples: Int16s = None
     mantissa: int = 0
     exponent: int = 0
     zero_point: int = 0
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class WideSoftmaxParams(VectorParams):
+    samples: Int16s
+    rescale: Rescale
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -69,11 +76,15 @@ class Normalize(Kernel):
     def emit(self) -> Call:
         x, (stem, kind, fields) = self.input, self._variant()
         variant = "_strided" * self.is_strided + "_hot" * self.is_hot
+        rescaler = self._to_samples if kind is WideSoftmaxParams else None
         function = define(
             HERE / f"{stem}.c.j2",
             f"aotc_{stem}{f'_{x.dtype}_{self.output.dtype}' * x.dtype.is_integer}{variant}",
             frame_bytes=C_FRAME_BYTES + LIBM_STACK_BYTES * (x.dtype is DType.FLOAT32),
+            is_specialised=bool(rescaler),
             Params=kind,
+            Rescale=Rescale,
+            rescale=rescaler and rescaler.function,
             LEAST_NORM=LEAST_NORM,
             SUM_BITS=SUM_BITS,
             input_t=c_type(x.dtype),
@@ -103,11 +114,19 @@ class Normalize(Kernel):
             return op.name, NormalizeParams, {"zero_point": x.zero_point}
         if x.dtype is DType.INT16:
             samples = np.concatenate(op.int16_samples()).astype(np.int16)
-            return "softmax_wide", NormalizeParams, {"samples": samples, **_multiplier(op.int16_multiplier(x))}
+            return "softmax_wide", WideSoftmaxParams, {"samples": samples, "rescale": self._to_samples.parameters}
         if op.rounding is Rounding.EVEN:
             result = {"zero_point": self.output.zero_point, **_multiplier(Multiplier.of(1 / self.output.scale))}
             return "softmax_even", NormalizeParams, self._table(op.exponentials(x)) | result
         return op.name, SoftmaxParams, self._table(op.exponentials(x))
+
+    @cached_property
+    def _to_samples(self) -> Rescaler:
+        """From an int16 input less the greatest to its place among the exponentials, which end with that of 0."""
+        assert isinstance(self.op, Softmax)
+        low, high = limits = DType.INT16.limits
+        places = TensorType((), DType.INT16, Quant.per_tensor(1, high))
+        return Rescaler(self.op.int16_multiplier(self.input), Rounding.DOUBLE, (low - high, 0), places, limits)
 
     def _table(self, exponentials: Array) -> dict[str, Any]:
         table = exponentials if self.is_hot else np.append(np.trim_zeros(exponentials, "b"), 0)[:256]
