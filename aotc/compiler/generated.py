@@ -47,8 +47,8 @@ def write_generated(
         for path in (directory / name for name in files if name not in earlier.files):
             if path.exists() and not _is_marked(path):
                 raise InputError(f"{path} is in the way, and aotc did not write it. Move it, or write elsewhere.")
-        texts = {**files, **editable}
-        fresh = {name: _digest(text.encode()) for name, text in texts.items()}
+        texts = {name: text.encode() for name, text in {**files, **editable}.items()}
+        fresh = {name: _digest(text) for name, text in texts.items()}
         known = [name for name in (*earlier.files, *earlier.editable) if _is_inside(directory, name)]
         present = {name: _digest_of_file(directory / name) for name in (*editable, *known)}
         written = earlier.digests | earlier.editable
@@ -65,9 +65,9 @@ def write_generated(
             {name: written.get(name, "") if name in kept else fresh[name] for name in editable},
             {name: fresh[name] for name in sorted(files)},
         )
-        texts[record.name] = json.dumps({_VERSION_KEY: _VERSION} | asdict(now), indent=2) + "\n"
+        texts[record.name] = json.dumps({_VERSION_KEY: _VERSION} | asdict(now), indent=2).encode() + b"\n"
         contents = {copy: (directory / name).read_bytes() for name, copy in copies.items()}
-        save_all(directory, contents | {name: text.encode() for name, text in texts.items() if name not in kept})
+        save_all(directory, contents | {name: text for name, text in texts.items() if name not in kept})
         for name in known:
             if name not in texts and (name in earlier.files or name not in changed):
                 (directory / name).unlink(missing_ok=True)

@@ -124,8 +124,10 @@ class Emitter:
 
     @cached_property
     def signature(self) -> Signature:
-        text = "".join(draft.text + "".join(draft.quoted) for draft in self._drafts.values())
-        return replace(self._interface, build_id=zlib.crc32(text.encode()))
+        build_id = 0
+        for text in (text for draft in self._drafts.values() for text in (draft.text, *draft.quoted)):
+            build_id = zlib.crc32(text.encode(), build_id)
+        return replace(self._interface, build_id=build_id)
 
     @cached_property
     def _interface(self) -> Signature:
@@ -148,7 +150,10 @@ class Emitter:
     @cached_property
     def files(self) -> dict[str, str]:
         name, build_id = self.settings.name, f"0x{self.signature.build_id:08x}u"
-        return {name + end: draft.named(name).replace(_BUILD_ID, build_id) for end, draft in self._drafts.items()}
+        return {
+            name + end: replace(draft, text=draft.text.replace(_BUILD_ID, build_id)).named(name)
+            for end, draft in self._drafts.items()
+        }
 
     @cached_property
     def _drafts(self) -> dict[str, Draft]:

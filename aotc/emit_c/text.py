@@ -35,4 +35,4 @@ class Draft:
         # A pattern that starts with its letters is found far sooner than one that starts with a word's boundary.
         text = re.sub(r"aotc_(?<=\baotc_)(?=\w)", f"{name}_", self.text).replace('"aotc.h"', f'"{name}.h"')
         text = re.sub(r"AOTC_(?<=\bAOTC_)(?!PORTABLE\b)(?=\w)", f"{name.upper()}_", text)
-        return re.sub("\0(\\d+)\0", lambda match: self.quoted[int(match[1])], text) + "\n"
+        return re.sub("\0(\\d+)\0", lambda match: self.quoted[int(match[1])], text + "\n")

@@ -6,7 +6,9 @@ import numpy as np
 
 from aotc.ir import Array
 
-_BYTE_TEXT = [str(value) for value in (*range(256), *range(-128, 0))]  # indexed by the value itself
+# Text in cells of 8 bytes, which are padded with zeros. Those of bytes are indexed by the value itself.
+_BYTE_CELLS = np.array([f" {value}," for value in (*range(256), *range(-128, 0))], "S8")
+_NEW_LINE_CELL = b"\n   "
 _PER_LINE = {1: 24, 2: 16, 4: 8, 8: 4}
 
 
@@ -27,6 +29,14 @@ def _shortest(value: np.float32) -> str:
 
 
 def array_lines(array: Array) -> str:
-    values, step = array.ravel().tolist(), _PER_LINE[array.itemsize]
-    words = list(map(_BYTE_TEXT.__getitem__ if array.itemsize == 1 else literal, values))
+    step = _PER_LINE[array.itemsize]
+    if array.itemsize == 1:
+        return _byte_lines(array.ravel(), step)
+    words = list(map(str if array.itemsize == 2 else literal, array.ravel().tolist()))
     return "\n".join(f"    {', '.join(words[start : start + step])}," for start in range(0, len(words), step))
+
+
+def _byte_lines(values: Array, step: int) -> str:
+    """There may be millions, so none becomes a Python object."""
+    cells = np.insert(_BYTE_CELLS[values.astype(np.int16)], slice(0, len(values), step), _NEW_LINE_CELL)
+    return cells.tobytes().translate(None, b"\0")[1:].decode()
