@@ -80,6 +80,10 @@ class Quant:
         if not all(0 <= scale < math.inf for scale in self.scales) or self.scales == (0,):
             raise InputError("A quantization scale is not a positive, finite number. Quantize the model again.")
 
+    def __hash__(self) -> int:
+        """Types are looked up all the time, and may have thousands of scales."""
+        return hash((self.scales[:2], self.zero_points[:2], self.axis))
+
     @classmethod
     def per_tensor(cls, scale: float, zero_point: int = 0) -> Self:
         return cls((float(scale),), (int(zero_point),))
@@ -194,6 +198,11 @@ class Value:
     def centered(self) -> Array:
         """The stored integers less their zero point, as int64."""
         return np.asarray(self.data.astype(np.int64) - self.type.zero_points)
+
+    @property
+    def centered_bytes(self) -> Array:
+        """The same for a type of one byte, as int16: a layer may have millions of weights."""
+        return np.asarray(self.data - self.type.zero_points.astype(np.int16))
 
 
 @dataclass(frozen=True, eq=False)

@@ -169,7 +169,7 @@ def linear_layer(job: Job) -> LinearLayer:
         staircase = _of_whole_sums(required(staircase, "Sums with a fraction are requantized."), bias, bits)
         sum_range = Range(node.output.type, staircase.least_sum, staircase.greatest_sum)
     shape = (geometry.out_channels, geometry.kernel_height, geometry.kernel_width, -1)
-    filters = (weights.value.data if is_float else weights.value.centered.astype(np.int16)).reshape(shape)
+    filters = (weights.value.data if is_float else weights.value.centered_bytes).reshape(shape)
     return LinearLayer(
         input=x,
         output=job.node.output,

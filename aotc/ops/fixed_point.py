@@ -87,7 +87,8 @@ def shift_right_to_even(x: Array, bits: Array | int) -> Array:
 
 
 def divide_to_even(x: Array, divisor: Array | int) -> Array:
-    quotient, remainder = np.divmod(x, divisor)
+    quotient: Array = x // divisor
+    remainder = x - quotient * divisor  # far sooner than by np.divmod
     return np.asarray(quotient + (remainder + (quotient & 1) > divisor - remainder))
 
 

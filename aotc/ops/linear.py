@@ -82,10 +82,13 @@ class Linear(Op):
             low, high = np.minimum(low, 0), np.maximum(high, 0)
         filters, depth = weights.type.shape[0], weights.type.shape[-1]
         groups = len(low) // depth
-        taps = Value(weights.type, weights.data).centered.reshape(groups, filters // groups, -1, depth)
-        rising, falling = np.maximum(taps, 0).sum(2), np.minimum(taps, 0).sum(2)
-        low, high = low.reshape(groups, 1, depth), high.reshape(groups, 1, depth)
-        least, greatest = (rising * low + falling * high).sum(2), (rising * high + falling * low).sum(2)
+        taps = Value(weights.type, weights.data).centered_bytes.reshape(groups, filters // groups, -1, depth)
+        rising, falling = np.maximum(taps, 0), np.minimum(taps, 0)
+
+        def sums(taps: Array, inputs: Array) -> Array:
+            return np.asarray(np.einsum("gftd,gd->gf", taps, inputs.reshape(groups, depth)))
+
+        least, greatest = sums(rising, low) + sums(falling, high), sums(rising, high) + sums(falling, low)
         return Range.wrapping(self.output_type(x.type, weights.type), least.ravel(), greatest.ravel())
 
 

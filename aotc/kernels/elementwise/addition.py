@@ -2,12 +2,12 @@
 
 import itertools
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from aotc.ir import Array, DType, Tensor, Value
+from aotc.ir import Array, DType, Tensor, TensorType, Value
 from aotc.kernels.contract import Job, OtherOperatorError, Stages, require
 from aotc.ops.binary import Add, Additive
 
@@ -33,12 +33,39 @@ class Addition:
     low: int
     high: int
 
+    @property
+    def table(self) -> Array:
+        return self._pairs.table
+
+    @cached_property
+    def narrow_plane(self) -> Plane | None:
+        return self._pairs.narrow_plane
+
+    @cached_property
+    def wide_plane(self) -> Plane | None:
+        return self._pairs.wide_plane
+
+    @property
+    def _pairs(self) -> "_AllPairs":
+        a, b = self.a.type.with_shape((256, 1)), self.b.type.with_shape((1, 256))
+        return _all_pairs(self.op, a, b, self.low, self.high)
+
+
+@dataclass(frozen=True, eq=False)
+class _AllPairs:
+    """The 65,536 cases of an addition."""
+
+    op: Additive
+    a: TensorType
+    b: TensorType
+    low: int
+    high: int
+
     @cached_property
     def table(self) -> Array:
         """The reference's result for every pair, at `[a + 128, b + 128]`."""
-        a = Value(self.a.type.with_shape((256, 1)), _STORED[:, None])
-        b = Value(self.b.type.with_shape((1, 256)), _STORED[None, :])
-        return np.asarray(np.clip(self.op.evaluate(a, b), self.low, self.high))
+        results = self.op.evaluate(Value(self.a, _STORED[:, None]), Value(self.b, _STORED[None, :]))
+        return np.asarray(np.clip(results, self.low, self.high), np.int16)
 
     @cached_property
     def narrow_plane(self) -> Plane | None:
@@ -58,7 +85,7 @@ class Addition:
 
         def addends(of_a: int, of_b: int, pairs: _Pairs) -> range:
             a, b, wanted = pairs
-            gaps = (wanted << shift) - a * of_a - b * of_b
+            gaps = (wanted.astype(np.int64) << shift) - a * of_a - b * of_b
             least = gaps.max(where=wanted > self.low, initial=ideal - (1 << shift))
             return range(least, gaps.min(where=wanted < self.high, initial=ideal) + (1 << shift))
 
@@ -79,12 +106,15 @@ class Addition:
 
     @property
     def _slopes(self) -> tuple[float, float]:
-        return self.a.type.scale / self.op.scale, self.op.sign * self.b.type.scale / self.op.scale
+        return self.a.scale / self.op.scale, self.op.sign * self.b.scale / self.op.scale
 
     @property
     def _intercept(self) -> float:
-        offset = self._slopes[0] * self.a.type.zero_point + self._slopes[1] * self.b.type.zero_point
+        offset = self._slopes[0] * self.a.zero_point + self._slopes[1] * self.b.zero_point
         return self.op.zero_point + 0.5 - offset
+
+
+_all_pairs = lru_cache(maxsize=32)(_AllPairs)  # every kernel asks, for each way to cut the addition's node
 
 
 def take_addition(stages: Stages, output: Tensor) -> Addition | None:
