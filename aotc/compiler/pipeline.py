@@ -176,17 +176,25 @@ def run_passes(graph: Graph, passes: Sequence[Pass], options: Options) -> Graph:
 
 def _history(earlier: _History, passes: Sequence[Pass], options: Options) -> _History:
     """Goes on with the graph after each of these passes."""
-    history, graph = [*earlier], earlier[-1][1]
+    history, graph, checked = [*earlier], earlier[-1][1], None
     try:
         for apply in passes:
             graph = from_inside(apply, graph)
             history.append((apply.__name__, graph))
-            verify(graph)
-            check_limits(graph)  # a new layout has other rows, and a batch may unfold into many layers
+            if (parts := _parts(graph)) != checked:  # most passes find nothing to change
+                verify(graph)
+                check_limits(graph)  # a new layout has other rows, and a batch may unfold into many layers
+                checked = parts
     finally:  # a dump is most wanted when a pass fails
         if options.dump_ir:
             dump_graphs(history, Path(options.dump_ir))
     return history
+
+
+def _parts(graph: Graph) -> tuple[object, ...]:
+    """Equal for graphs of the very same operators and tensors."""
+    nodes = [(id(node.op), node.inputs, node.outputs) for node in graph.nodes]
+    return graph.sources, graph.results, [id(state.initial) for state in graph.states], nodes
 
 
 def build(model: Model, options: Options, progress: Progress | None = None, *, is_image: bool = False) -> Build:
