@@ -87,11 +87,7 @@ class Struct:
 
     @classmethod
     def definition(cls) -> Definition:
-        name = "aotc_" + re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
-        hints = cls._hints()
-        lines = "".join(f"    {_declaration(each, hint)};\n" for each, hint in hints.items())
-        needs = tuple(hint.definition() for hint in hints.values() if _is_struct(hint))
-        return Definition(name, f"typedef struct {{\n{lines}}} {name};", needs)
+        return _typedef(cls.__mro__)
 
     @classmethod
     def offset_of(cls, path: str) -> int:
@@ -131,6 +127,15 @@ class Struct:
 @cache
 def _field_hints(classes: tuple[type, ...]) -> dict[str, Any]:
     return get_type_hints(classes[0], include_extras=True)
+
+
+@lru_cache(maxsize=1024)
+def _typedef(classes: tuple[type, ...]) -> Definition:
+    name = "aotc_" + re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", classes[0].__name__).lower()
+    hints = _field_hints(classes)
+    lines = "".join(f"    {_declaration(each, hint)};\n" for each, hint in hints.items())
+    needs = tuple(hint.definition() for hint in hints.values() if _is_struct(hint))
+    return Definition(name, f"typedef struct {{\n{lines}}} {name};", needs)
 
 
 @cache
