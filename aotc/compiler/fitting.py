@@ -21,6 +21,7 @@ from aotc.compiler.placing import split_into_shares
 from aotc.emit_c.source import Emitter, Settings
 from aotc.errors import BudgetError
 from aotc.ir import Graph, Node, Tensor
+from aotc.kernels.contract import Job
 from aotc.kernels.selection import Choice, Selector
 from aotc.ops.ranges import analyse_ranges, output_range
 from aotc.options import Options, parse_bytes
@@ -72,7 +73,7 @@ def _block_counts(emitter: Emitter, waits: Waits, options: Options) -> dict[Tens
         for node in nodes:
             ranges()[node.output] = output_range(node.op, *(ranges()[each] for each in node.inputs))
         preferences = ANY_FLASH if options.optimize == "speed" else SOME_EXTRA_FLASH
-        return Selector(nodes, ranges(), tuned, waits=waits).choose(preferences)
+        return Selector([Job(node, ranges()) for node in nodes], tuned, waits=waits).choose(preferences)
 
     return block_counts(emitter.program, waits, arena_bytes, choose)
 

@@ -75,23 +75,20 @@ class Kernels:
 
 class Search:
     def __init__(self, graph: Graph, settings: Settings, options: Options, waits: Waits | None) -> None:
-        @cache
-        def lowering(takes_tiles: bool) -> Lowering:
-            return Lowering(
-                graph,
-                tuned_kernels(settings.target) if takes_tiles else [],
-                streams_input=options.stream_input,
-                keeps_inputs=options.keep_input,
-                waits=waits,
-                fast_ram=settings.places.fast_ram,
-                share_bytes=settings.places.share_bytes,
-            )
-
+        lowering = Lowering(
+            graph,
+            tuned_kernels(settings.target),
+            streams_input=options.stream_input,
+            keeps_inputs=options.keep_input,
+            waits=waits,
+            fast_ram=settings.places.fast_ram,
+            share_bytes=settings.places.share_bytes,
+        )
         with_plans = cache(partial(Kernels, settings=settings))
 
         @cache
         def kernels(preferences: Preferences) -> Kernels:
-            return with_plans(lowering(preferences.takes_tiles).lower(preferences))
+            return with_plans(lowering.lower(preferences))
 
         self.kernels, self.goal = kernels, options.optimize
 

@@ -43,16 +43,21 @@ class Lowering:
         edges = {self._views[x].root for x in (*graph.inputs[streams_input:], *graph.outputs.values())}
         operands = (x for node in self._views.computed_nodes for x in (*node.inputs, *node.outputs))
         contiguous = {x for x in operands if self._views[x].root in edges}
-        self._selector = Selector(
-            list(runs), self._ranges, tuned, runs, by_rows, waits, fast_ram, contiguous, self._feeding_loops()
-        )
+        jobs = [Job(node, self._ranges, runs=times, contiguous=contiguous) for node, times in runs.items()]
+
+        @cache
+        def selector(takes_tiles: bool) -> Selector:
+            return Selector(jobs, tuned if takes_tiles else [], by_rows, waits, fast_ram, self._feeding_loops())
+
+        self._selector = selector
         self._waits, self._fast_ram, self._share_bytes = waits, fast_ram, share_bytes
         self._lowered, self._loop = cache(self._lower_with), cache(self._loop_with)
 
     def lower(self, preferences: Preferences) -> Lowered:
         """Preferences that come to the same kernels get the same object."""
         preferences = preferences._replace(share_bytes=self._share_bytes or math.inf, keeps_rows=bool(self._receives))
-        return self._lowered(self._choices(self._views, self._selector.choose_by_node(preferences)))
+        chosen = self._selector(preferences.takes_tiles).choose_by_node(preferences)
+        return self._lowered(self._choices(self._views, chosen))
 
     def _lower_with(self, choices: tuple[Choice, ...]) -> Lowered:
         tasks = with_commits(choices, self._graph, self._views)

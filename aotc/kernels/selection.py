@@ -1,13 +1,13 @@
 """Chooses the kernel for each node."""
 
 import math
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import NamedTuple
 
 from aotc.errors import InputError
-from aotc.ir import Node, Tensor
+from aotc.ir import Node
 from aotc.kernels.catalogue import PORTABLE, kernels_in
 from aotc.kernels.contract import Job, Kernel, KernelFactory, NotApplicableError, is_one_of
 from aotc.kernels.fetching import weight_bytes
@@ -19,7 +19,6 @@ from aotc.kernels.one_row import OneRow, as_one_row
 from aotc.kernels.rows import held_bytes, traversal, traversed_rows
 from aotc.kernels.thrift import Way, flash_bytes, thriftiest
 from aotc.ops.fused import fuse, stages_of
-from aotc.ops.ranges import Ranges
 from aotc.ops.table import Table
 from aotc.plan import FastRam, Footprint, Waits
 
@@ -109,6 +108,11 @@ def _in_every_storage(factories: Sequence[KernelFactory], job: Job) -> Iterator[
             yield kernel
 
 
+def _portable_kernels(job: Job) -> list[Kernel]:
+    """Selectors with tiles and without have them in common, and so pack their constants once."""
+    return list(_in_every_storage(kernels_in(PORTABLE), job))
+
+
 def describe(node: Node) -> str:
     """Such as "dense | bias_add: int8[1,64], int8[10,64] -> int32[1,10]". Biases and scalars are left out."""
     operands = ", ".join(str(tensor.type) for tensor in node.inputs if not tensor.is_constant or tensor.type.rank > 1)
@@ -120,12 +124,12 @@ class _Offers:
     """All that can compute one node. Each tuned kernel has a portable one that traverses the same rows."""
 
     def __init__(self, job: Job, tuned: Sequence[KernelFactory]) -> None:
-        self.portable = list(_in_every_storage(kernels_in(PORTABLE), job))
+        self.portable = job.shared(_portable_kernels)
         traversals = set(map(traversal, self.portable))
         self.tuned = [kernel for kernel in _in_every_storage(tuned, job) if traversal(kernel) in traversals]
         self.candidates = self.tuned or self.portable
         self.choose = cache(self._choice)
-        if self.portable and (joined := as_one_row(job)):
+        if self.portable and (joined := job.shared(as_one_row)):
             self._offer_as_one_row(job, _Offers(joined, tuned))
 
     def _offer_as_one_row(self, job: Job, joined: "_Offers") -> None:
@@ -186,24 +190,17 @@ class Selector:
 
     def __init__(
         self,
-        nodes: Sequence[Node],
-        ranges: Ranges,
+        jobs: Sequence[Job],
         tuned: Sequence[KernelFactory],
-        runs: Mapping[Node, int] | None = None,
         by_rows: Container[Node] = (),
         waits: Waits | None = None,
         fast_ram: FastRam | None = None,
-        contiguous: Container[Tensor] = (),
         fastest_only: Container[Node] = (),
     ) -> None:
-        """`runs` says how often a node is computed in one inference, if that is more than once.
-
-        A node that is to go `by_rows` keeps them under any preferences. Thrift passes over the `fastest_only`.
-        """
+        """A node that is to go `by_rows` keeps them under any preferences. Thrift passes over the `fastest_only`."""
         self._by_rows, self._fastest_only = by_rows, fastest_only
         self._cost, self._footprint = cost_under(waits, fast_ram), cache(footprint)
-        jobs = (Job(node, ranges, runs=(runs or {}).get(node, 1), contiguous=contiguous) for node in nodes)
-        covers = [_cover(job, tuned) for job in jobs]
+        nodes, covers = [job.node for job in jobs], [_cover(job, tuned) for job in jobs]
         if stuck := [node for node, cover in zip(nodes, covers, strict=True) if not cover]:
             lines = "".join(f"\n  {node.label}: {describe(node)}" for node in stuck)
             raise InputError(f"No kernel computes these layers with these types. Quantize them to int8.{lines}")
@@ -212,7 +209,7 @@ class Selector:
         for offers in (cover[0] for node, cover in zip(nodes, covers, strict=True) if node in tied):
             offers.charge_for_weights()
         self._nodes = [node for node, cover in zip(nodes, covers, strict=True) for _ in cover]
-        self._runs = [(runs or {}).get(node, 1) for node in self._nodes]
+        self._runs = [job.runs for job, cover in zip(jobs, covers, strict=True) for _ in cover]
 
     def choose_by_node(self, preferences: Preferences) -> dict[Node, list[Choice]]:
         found: dict[Node, list[Choice]] = {}
@@ -270,6 +267,12 @@ def _smallest(kernels: Sequence[Kernel]) -> list[Kernel]:
     return [kernel for kernel in kernels if kernel.extra_flash_bytes == least]
 
 
+def _cuts(job: Job) -> dict[int, list[Job]]:
+    """By the first stage of the tail, the jobs for the head and the tail."""
+    stages = job.stages
+    return {cut: [replace(job, node=fuse(x)) for x in (stages[:cut], stages[cut:])] for cut in range(1, len(stages))}
+
+
 def _cover(job: Job, tuned: Sequence[KernelFactory]) -> list[_Offers]:
     """The cheapest way to compute a node, whole or cut into parts. Empty if there is none."""
     whole, stages = _Offers(job, tuned), job.stages
@@ -279,7 +282,7 @@ def _cover(job: Job, tuned: Sequence[KernelFactory]) -> list[_Offers]:
         has_own_tiles = len(stages[cut].inputs) > 1 or is_one_of(stages[cut].op, Table)
         could_pay = stages[cut - 1].output.type.dtype.size < 4 and has_own_tiles
         if could_pay or not covers:
-            head, tail = (_cover(replace(job, node=fuse(part)), tuned) for part in (stages[:cut], stages[cut:]))
+            head, tail = (_cover(part, tuned) for part in job.shared(_cuts)[cut])
             covers += [head + tail] if head and tail else []
     # The estimates of portable kernels know no core, so they are not held against those of tuned ones.
     covers = [cover for cover in covers if cover[0].tuned] or covers

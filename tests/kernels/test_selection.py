@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from aotc.compiler.pipeline import build
-from aotc.kernels.contract import Kernel, Traversal
+from aotc.kernels.contract import Job, Kernel, Traversal
 from aotc.kernels.selection import Preferences, Selector
 from aotc.ops.ranges import analyse_ranges
 from aotc.options import Options
@@ -32,7 +32,7 @@ class FasterForFlash(ByRows):
 def chosen(kernels, preferences):
     net = Network(np.random.default_rng(0))
     graph = net.finish(net.pool(net.input((1, 16, 8, 8)), is_global=True))
-    (choice,) = Selector(graph.nodes[:1], analyse_ranges(graph), kernels).choose(preferences)
+    (choice,) = Selector([Job(graph.nodes[0], analyse_ranges(graph))], kernels).choose(preferences)
     return type(choice.best)
 
 
