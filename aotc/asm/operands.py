@@ -9,13 +9,13 @@ class Register:
     physical: str
     role: str = field(default="", compare=False)  # names it in the emitted comments
     group: tuple[str, ...] = field(default=(), compare=False)  # the further registers that it stands for
+    physicals: tuple[str, ...] = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "physicals", (self.physical, *self.group))
 
     def __hash__(self) -> int:
         return hash(self.physical)
-
-    @property
-    def physicals(self) -> tuple[str, ...]:
-        return self.physical, *self.group
 
 
 @dataclass(frozen=True, slots=True)

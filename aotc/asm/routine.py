@@ -99,12 +99,9 @@ class Routine:
                 placed.add(block.label)
                 yield f"{block.label.number}:", ""
             for each in block.instructions:
-                operands = ", ".join(self._spell(operand, placed) for operand in each.operands)
-                roles = dict.fromkeys(register.role for register in each.registers if register.role)
-                yield (
-                    f"{each.opcode.spelling or each.opcode.mnemonic} {operands}".rstrip(),
-                    each.note or ", ".join(roles),
-                )
+                operands = ", ".join([self._spell(operand, placed) for operand in each.operands])
+                note = each.note or ", ".join({register.role: None for register in each.registers if register.role})
+                yield f"{each.opcode.spelling or each.opcode.mnemonic} {operands}".rstrip(), note
 
     def decoded(self, instruction: Instruction) -> Decoded:
         operands = ", ".join(self._spell(operand, set()) for operand in instruction.operands)
@@ -112,9 +109,11 @@ class Routine:
         return decode(mnemonic, " ".join([*literal, operands]))
 
     def _spell(self, operand: Operand, placed: set[Label]) -> str:
+        if isinstance(operand, Register):  # as most are, and a `match` is slower
+            return operand.physical
+        if isinstance(operand, int):
+            return f"{self.isa.immediate_prefix}{operand}"
         match operand:
-            case Register(physical):
-                return physical
             case Lane(vector, index):
                 return f"{vector.physical}[{index}]"
             case RegisterList(registers):
@@ -125,9 +124,7 @@ class Routine:
                 return self.isa.spell_address(Address(base, self.stack_bytes + WORD * index))
             case Address():
                 return self.isa.spell_address(operand)
-            case str():
-                return operand
-        return f"{self.isa.immediate_prefix}{operand}"
+        return operand
 
     @cached_property
     def _cycles(self) -> dict[tuple[str, ...], float]:

@@ -1,5 +1,6 @@
 """Reorders a basic block so that its instructions wait less, as far as what they read and write allows."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple, Protocol
@@ -64,12 +65,15 @@ def fill_stalls(order: Sequence[Bundle], clock: Timer) -> list[Instruction]:
 
 def _soonest(waiting: Sequence[Bundle], clock: Timer) -> int:
     """The index of the first that can start soonest, among those that depend on none before them."""
-    touched, written, soonest = set[str](), set[str](), (float("inf"), 0)
-    for index, bundle in enumerate(islice(waiting, _LOOKAHEAD)):
-        if written.isdisjoint(bundle.touched) and touched.isdisjoint(bundle.written):
-            soonest = min(soonest, (clock.start_of(bundle.instructions[0]), index))
-            if soonest[0] <= clock.now:
-                break
-        touched |= bundle.touched
-        written |= bundle.written
-    return soonest[1]
+    touched: set[str] = set()
+    written: set[str] = set()
+    soonest, earliest, now = 0, math.inf, clock.now
+    for index, (instructions, touches, writes) in enumerate(islice(waiting, _LOOKAHEAD)):
+        if written.isdisjoint(touches) and touched.isdisjoint(writes):
+            if (start := clock.start_of(instructions[0])) <= now:
+                return index
+            if start < earliest:
+                soonest, earliest = index, start
+        touched |= touches
+        written |= writes
+    return soonest

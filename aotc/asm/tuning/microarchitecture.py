@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntFlag, auto
+from functools import cached_property
 
 from aotc.asm.tuning.decoding import Decoded, Kind, Use
 
@@ -60,15 +61,22 @@ class Microarchitecture:
 
     def delay(self, kind: Kind, use: Use) -> int:
         """From the start of an instruction to that of one which uses its result."""
-        return self.exceptions.get((kind, use), self.costs[kind].latency + self.leads.get(use, 0))
+        return self.delays[kind][use]
+
+    @cached_property
+    def delays(self) -> Mapping[Kind, Mapping[Use, int]]:
+        return {
+            kind: {use: self.exceptions.get((kind, use), cost.latency + self.leads.get(use, 0)) for use in Use}
+            for kind, cost in self.costs.items()
+        }
 
     def cycles(self, block: Sequence[Decoded], is_loop: bool = False) -> int:
         """Of straight code, without its jump. A loop's are those of any trip but the first."""
-        clock, start = PairClock(self), 0
+        clock, start, loop_end = PairClock(self), 0, Kind.LOOP_END
         for _ in range(1 + is_loop):
             start = clock.close()
             for each in block:
-                if each.kind is not Kind.LOOP_END:  # which starts beside a pair
+                if each.kind is not loop_end:  # which starts beside a pair
                     clock.issue(each)
         return clock.close() - start
 
@@ -78,7 +86,7 @@ class Microarchitecture:
         return self.jump_cycles if last.kind is Kind.BRANCH else 0
 
 
-_LOADS = (Kind.LOAD, Kind.SHORT_LOAD)
+_LOADS, _TRANSFERS = (Kind.LOAD, Kind.SHORT_LOAD), (Kind.MULTIPLE, Kind.GATHER)
 
 
 class PairClock:
@@ -87,17 +95,17 @@ class PairClock:
     def __init__(self, core: Microarchitecture) -> None:
         self.now = 0.0
         self._core, self._last = core, Decoded(Kind.ALU)
-        self._made: dict[str, tuple[int, Kind]] = {}  # when each register's value was begun, and by what
+        self._made: dict[str, tuple[int, Mapping[Use, int]]] = {}  # when each register's value was begun; its delays
         self._free: dict[int, int] = {}
 
     def start_of(self, instruction: Decoded) -> float:
-        core, start = self._core, self.now
-        cost = core.costs[instruction.kind]
+        cost, start = self._core.costs[instruction.kind], self.now
         for register, use in instruction.reads:
-            if made := self._made.get(register):
-                start = max(start, made[0] + core.delay(made[1], use))
+            if (made := self._made.get(register)) and (ready := made[0] + made[1][use]) > start:
+                start = ready
         for unit in cost.units:
-            start = max(start, self._free.get(unit, 0))
+            if (ready := self._free.get(unit, 0)) > start:
+                start = ready
         if start % 1 and (not cost.may_follow or self._shares_bank(instruction)):
             return start + 0.5
         return start
@@ -105,16 +113,16 @@ class PairClock:
     def issue(self, instruction: Decoded) -> None:
         cost, start = self._core.costs[instruction.kind], self.start_of(instruction)
         cycle, more = int(start), 0
-        if instruction.kind in (Kind.MULTIPLE, Kind.GATHER):
+        if instruction.kind in _TRANSFERS:
             more = -(-instruction.transfers // self._core.transfers_per_cycle) - 1
         self.now = cycle + 0.5 if start == cycle and cost.may_lead else cycle + cost.cycles + more
         self._last = instruction
         for unit in cost.units:
             self._free[unit] = cycle + cost.hold + more
         if instruction.moved:  # by the adder for addresses, a stage before any other
-            self._made[instruction.moved] = cycle - self._core.leads.get(Use.ADDRESS, 0), Kind.ALU
+            self._made[instruction.moved] = cycle - self._core.leads.get(Use.ADDRESS, 0), self._core.delays[Kind.ALU]
         for register in instruction.results:
-            self._made[register] = cycle + more, instruction.kind
+            self._made[register] = cycle + more, self._core.delays[instruction.kind]
 
     def close(self) -> int:
         """Ends the cycle, as a jump does."""

@@ -80,8 +80,9 @@ def _ordered(block: Block, routine: Routine, core: Microarchitecture, place_of: 
     decoding = {each: routine.decoded(each) for each in block.instructions}
     written = list(bundles(free, place_of))
     urgent = _by_urgency(written, decoding, core)
-    tries = [(written, False), (urgent, False), *[(urgent, True)] * core.pairs_multiplies]
-    orders = [free, *(fill_stalls(each, _Clock(core, decoding, favours)) for each, favours in tries)]
+    tries = [(written, False), *[(urgent, False)] * (urgent != written), *[(urgent, True)] * core.pairs_multiplies]
+    filled = (fill_stalls(each, _Clock(core, decoding, favours)) for each, favours in tries)
+    orders = dict.fromkeys(map(tuple, (free, *filled)))
     best = min(orders, key=lambda order: core.cycles([decoding[each] for each in (*order, *branch)], block.is_loop))
     return replace(block, instructions=[*best, *branch])
 
