@@ -150,9 +150,10 @@ class Emitter:
     @cached_property
     def files(self) -> dict[str, str]:
         name, build_id = self.settings.name, f"0x{self.signature.build_id:08x}u"
+        drafts = self._drafts
+        del self._drafts  # which hold the text of all the weights once more
         return {
-            name + end: replace(draft, text=draft.text.replace(_BUILD_ID, build_id)).named(name)
-            for end, draft in self._drafts.items()
+            name + end: replace(x, text=x.text.replace(_BUILD_ID, build_id)).named(name) for end, x in drafts.items()
         }
 
     @cached_property
