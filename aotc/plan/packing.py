@@ -62,10 +62,11 @@ def pack(blocks: Sequence[Block], good_enough: int) -> tuple[Ints, int]:
 class _Packer:
     def __init__(self, blocks: Sequence[Block]) -> None:
         self.blocks = blocks
-        self.sizes = np.array([block.nbytes for block in blocks], np.int64)
-        self.births = np.array([block.births.min() for block in blocks], np.int64)
-        self.deaths = np.array([block.deaths.max() for block in blocks], np.int64)
-        self.is_simple = np.array([len(block.sizes) == 1 for block in blocks], bool)
+        self._pieces = pieces = _Pieces(blocks)
+        self.sizes = np.maximum.reduceat(pieces.offsets + pieces.sizes, pieces.firsts)
+        self.births = np.minimum.reduceat(pieces.births, pieces.firsts)
+        self.deaths = np.maximum.reduceat(pieces.deaths, pieces.firsts)
+        self.is_simple = pieces.counts == 1
         self._clashes = self._find_clashes()
         self._placed: dict[tuple[int, ...], Ints] = {}  # by order: a few blocks have few of those
 
@@ -105,25 +106,53 @@ class _Packer:
         Each is relative to another block's address, or to `_FAR` for two that stand for what is outside the arena.
         The ends have what it takes to round them up to the block's alignment.
         """
+        firsts, seconds, below, above = self._clashing_pairs()
+        count = len(self.blocks)
+        everyone, outside, far = np.arange(count), np.full(count, count), np.full(count, _FAR)
+        order = (owners := np.concatenate([firsts, seconds, everyone, everyone])).argsort(kind="stable")
+        owners, others = owners[order], np.concatenate([seconds, firsts, outside, outside])[order]
+        starts = np.concatenate([below, -above, -2 * far, 0 * far])[order]
+        ends = np.concatenate([above, -below, -far, far])[order]
+        ends += np.array([block.alignment - 1 for block in self.blocks], np.int64)[owners]
+        edges = owners.searchsorted(np.arange(count + 1)).tolist()
+        return [(others[i:j], np.array([starts[i:j], ends[i:j]])) for i, j in pairwise(edges)]
+
+    def _clashing_pairs(self) -> Ints:
+        """Each column is a block, another, and the two ends of an interval of distances at which they would meet."""
         firsts, seconds = _overlapping_pairs(self.births, self.deaths)
-        are_simple = self.is_simple[firsts] & self.is_simple[seconds]
+        firsts, seconds = np.where(self.is_simple[firsts], [firsts, seconds], [seconds, firsts])
+        # Nearly all are a row against a row or a scratch area, and those are found at once.
+        are_plain = self.is_simple[firsts] & self._pieces.is_one_place[seconds]
         shaped = [
             (first, second, *interval)
-            for first, second in zip(firsts[~are_simple].tolist(), seconds[~are_simple].tolist(), strict=True)
+            for first, second in zip(firsts[~are_plain].tolist(), seconds[~are_plain].tolist(), strict=True)
             for interval in _clashes(self.blocks[first], self.blocks[second])
         ]
-        firsts, seconds = firsts[are_simple], seconds[are_simple]
-        simple = [firsts, seconds, -self.sizes[firsts], self.sizes[seconds]]
-        firsts, seconds, below, above = np.hstack([simple, np.array(shaped, np.int64).reshape(-1, 4).T])
-        everyone = np.arange(len(self.blocks))
-        floor, ceiling = (
-            np.broadcast_arrays(everyone, len(self.blocks), *interval) for interval in ((-2 * _FAR, -_FAR), (0, _FAR))
+        firsts, seconds = firsts[are_plain], seconds[are_plain]
+        meet, pieces = self._pieces.alive_during(seconds, self.births[firsts], self.deaths[firsts])
+        plain = [firsts[meet], seconds[meet], -self.sizes[firsts[meet]], self._pieces.sizes[pieces]]
+        return np.hstack([plain, np.array(shaped, np.int64).reshape(-1, 4).T])
+
+
+class _Pieces:
+    """Those of all the blocks, one block after another."""
+
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        self.counts = np.array([len(block.sizes) for block in blocks], np.int64)
+        self.firsts = self.counts.cumsum() - self.counts
+        self.offsets, self.sizes, self.births, self.deaths = (
+            np.concatenate([np.zeros(0, np.int64), *(getattr(block, name) for block in blocks)])
+            for name in ("offsets", "sizes", "births", "deaths")
         )
-        clashes = np.hstack([[firsts, seconds, below, above], [seconds, firsts, -above, -below], floor, ceiling])
-        owners, others, starts, ends = clashes[:, clashes[0].argsort(kind="stable")]
-        ends += np.array([block.alignment - 1 for block in self.blocks], np.int64)[owners]
-        edges, intervals = owners.searchsorted(np.arange(len(self.blocks) + 1)).tolist(), np.stack([starts, ends])
-        return [(others[first:end], intervals[:, first:end].copy()) for first, end in pairwise(edges)]
+        self.is_one_place = np.maximum.reduceat(self.offsets, self.firsts) == 0
+
+    def alive_during(self, blocks: Ints, births: Ints, deaths: Ints) -> tuple[Ints, Ints]:
+        """Which of these blocks of one place have a piece that is alive between these ticks, and the first such."""
+        lap = int(self.deaths.max(initial=0)) + 1  # each block gets ticks of its own, so that one search serves all
+        laps = (np.arange(len(self.counts)) * lap).repeat(self.counts)
+        next_to_die = np.sort(self.deaths + laps).searchsorted(births + blocks * lap)
+        unborn = np.sort(self.births + laps).searchsorted(deaths + blocks * lap, side="right")
+        return (meet := np.flatnonzero(next_to_die < unborn)), next_to_die[meet]
 
 
 def _overlapping_pairs(births: Ints, deaths: Ints) -> tuple[Ints, Ints]:
