@@ -14,6 +14,7 @@ from aotc.ops.rearrangement import Rearrangement, combine
 
 _MAX_SEGMENTS = 3  # of one loop, as in padding. With more, a table is smaller than the code.
 _LONGEST_TABLE = 256  # that is worth its flash, where a division could take its place
+_MOST_UNROLLED_CHANNELS = 48  # with more, the layers around them take nearly all the time
 
 
 @dataclass(frozen=True)
@@ -164,6 +165,20 @@ def plan_reshape(output: TensorType) -> CopyPlan:
     plan, rows = CopyPlan(), row_count(output.shape)
     length = output.elements // rows
     plan.branches.append(Branch("", (Copy(length, column=plan.column(np.arange(rows) * length, "y")),)))
+    return plan
+
+
+def plan_channels(channels: Array, x: TensorType) -> CopyPlan:
+    """The same ones from each pixel of a row."""
+    plan, rows, depth = CopyPlan(), row_count(x.shape), x.shape[-1]
+    pixels, row = x.elements // rows // depth, plan.index(np.arange(rows), "y")
+
+    def copy(chosen: Array) -> Copy:
+        return Copy(1, row, plan.column(np.arange(pixels) * depth, "pixel") + plan.column(chosen, "channel"))
+
+    is_unrolled = len(channels) <= _MOST_UNROLLED_CHANNELS
+    body = tuple(map(copy, channels[:, None])) if is_unrolled else (Loop(len(channels), "channel", (copy(channels),)),)
+    plan.branches.append(Branch("", (Loop(pixels, "pixel", body),)))
     return plan
 
 

@@ -170,8 +170,12 @@ class Gather(Movement):
         return x.with_shape((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
     def evaluate(self, x: Value, indices: Value) -> Array:
-        wanted = indices.data.astype(np.int64)
-        return np.asarray(x.data.take(wanted + (wanted < 0) * x.type.shape[self.axis], self.axis, mode="clip"))
+        return np.asarray(x.data.take(self.places(x.type, indices), self.axis))
+
+    def places(self, x: TensorType, indices: Value) -> Array:
+        """Along the axis, that the indices mean."""
+        wanted, length = indices.data.astype(np.int64), x.shape[self.axis]
+        return np.asarray(np.clip(wanted + (wanted < 0) * length, 0, length - 1))
 
     def keeps_rows(self, x: TensorType, indices: TensorType) -> bool:
         """Whether it chooses within each row."""

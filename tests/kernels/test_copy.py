@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from aotc.ir import DType, GraphBuilder, Quant, Tensor, TensorType
-from aotc.kernels.portable.copy import KERNELS
-from aotc.ops.indexing import MirrorPad, Repeat, Tile
+from aotc.kernels.portable.copy import ChosenChannels, StridedCopy, Take
+from aotc.ops.indexing import Gather, MirrorPad, Repeat, Tile
 from aotc.ops.movement import Concat, Pad, Slice, Transpose
 from tests.support.kernel_tester import check_kernels
 from tests.support.movements import KINDS, random_movement
@@ -29,8 +29,20 @@ def movements(seed, count):
 
 @pytest.mark.parametrize(("target", "count"), [("host", 132), ("cortex-m0plus", 44)])
 def test_copies(target, count):
-    kernels = check_kernels(KERNELS, target, list(movements(count, count)), cases_per_kernel=count)
+    kernels = check_kernels([StridedCopy, Take], target, list(movements(count, count)), cases_per_kernel=count)
     assert len(kernels) == count
+
+
+@pytest.mark.parametrize("target", ["host", "cortex-m0plus"])
+def test_chosen_channels(target):
+    def gather(shape, chosen, dtype):
+        builder, indices = GraphBuilder(), np.random.default_rng(0).integers(-shape[-1] - 2, shape[-1] + 2, chosen)
+        x = builder.input("x", TensorType(shape, dtype))
+        return builder.finish({"y": builder.add(Gather(axis=-1), x, Tensor.constant("indices", indices))})
+
+    shapes = [((1, 3, 5, 8), 8), ((1, 2, 3, 70), 60), ((1, 4, 1), (2, 3)), ((3, 7), 1)]
+    graphs = [gather(*each, dtype) for each in shapes for dtype in (DType.INT8, DType.FLOAT32)]
+    assert len(check_kernels([ChosenChannels], target, graphs)) == len(graphs)
 
 
 def test_chains_of_copies_under_the_planner():

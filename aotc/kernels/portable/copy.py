@@ -8,8 +8,18 @@ import numpy as np
 
 from aotc.ir import Tensor, row_count
 from aotc.kernels.code import Call, c_type, define
-from aotc.kernels.contract import Job, Kernel, Operators, Traversal, is_one_of
-from aotc.kernels.copies import Copy, CopyPlan, Fill, Loop, plan_concat, plan_rearrangement, plan_reshape, walk
+from aotc.kernels.contract import Job, Kernel, Operators, Traversal, is_one_of, require
+from aotc.kernels.copies import (
+    Copy,
+    CopyPlan,
+    Fill,
+    Loop,
+    plan_channels,
+    plan_concat,
+    plan_rearrangement,
+    plan_reshape,
+    walk,
+)
 from aotc.kernels.literals import literal
 from aotc.kernels.rows import row_bytes
 from aotc.ops.indexing import DepthToSpace, Gather, MirrorPad, Repeat, SpaceToDepth, Tile
@@ -37,21 +47,9 @@ class CopyKernel(Kernel):
         return 4 * count if count < _SHORT_RUN else 25 + count * self.job.node.output.type.dtype.size
 
 
-class StridedCopy(CopyKernel):
-    computes: Operators = (Concat, Rearrangement, Reshape)
+class PlannedCopy(CopyKernel):
     plan: CopyPlan
     fill: float = 0
-
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        op, types = job.node.op, job.node.input_types
-        if is_one_of(op, Concat):
-            self.plan = plan_concat(op, types)
-        elif is_one_of(op, Transpose, Pad, MirrorPad, Slice, Tile, Repeat, DepthToSpace, SpaceToDepth, Frame):
-            self.plan, self.fill = plan_rearrangement(op, types[0]), op.fill(types[0])
-        else:  # a reshape that cannot be a view
-            job.sole_op(Reshape, Reinterpret)
-            self.plan, self.traversal, self.lead = plan_reshape(job.node.output.type), Traversal.WHOLE, None
 
     def cycles(self, rows: int) -> float:
         steps = walk(self.plan.branches[-1].steps)
@@ -67,7 +65,7 @@ class StridedCopy(CopyKernel):
             plan=self.plan,
             tables={name: (np.min_scalar_type(table.max()).name, table) for name, table in self.plan.tables.items()},
             element_t=c_type(dtype),
-            output=len(self.job.node.inputs),
+            output=len(self.operands) - 1,
             fill_value=literal(fill.item()),
             fill_bytes=list(fill.tobytes()),
             by_words=self.moves_words(self.plan.unit),
@@ -77,6 +75,39 @@ class StridedCopy(CopyKernel):
             is_fill=lambda step: isinstance(step, Fill),
         )
         return Call(function)
+
+
+class StridedCopy(PlannedCopy):
+    computes: Operators = (Concat, Rearrangement, Reshape)
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        op, types = job.node.op, job.node.input_types
+        if is_one_of(op, Concat):
+            self.plan = plan_concat(op, types)
+        elif is_one_of(op, Transpose, Pad, MirrorPad, Slice, Tile, Repeat, DepthToSpace, SpaceToDepth, Frame):
+            self.plan, self.fill = plan_rearrangement(op, types[0]), op.fill(types[0])
+        else:  # a reshape that cannot be a view
+            job.sole_op(Reshape, Reinterpret)
+            self.plan, self.traversal, self.lead = plan_reshape(job.node.output.type), Traversal.WHOLE, None
+
+
+class ChosenChannels(PlannedCopy):
+    """A gather of constant indices along the last axis, as in a channel shuffle."""
+
+    computes = (Gather,)
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        op, (x, indices) = job.sole_op(Gather), job.node.inputs
+        require(indices.is_constant and not x.is_constant, "Only the indices are constant.")
+        is_last = op.axis % x.type.rank == x.type.rank - 1
+        require(is_last and op.keeps_rows(x.type, indices.type), "The axis is the last, and lies within a row.")
+        self.plan = plan_channels(op.places(x.type, indices.value).ravel(), x.type)
+
+    @property
+    def operands(self) -> tuple[Tensor, ...]:
+        return self.job.node.inputs[0], self.job.node.output
 
 
 class Take(CopyKernel):
@@ -111,4 +142,4 @@ class Take(CopyKernel):
         )
 
 
-KERNELS = [StridedCopy, Take]
+KERNELS = [StridedCopy, ChosenChannels, Take]
