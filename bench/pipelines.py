@@ -19,7 +19,7 @@ from aotc.asm.routine import Block, Frequency
 from aotc.asm.tuning.ordering import ordered_for
 from aotc.compiler.pipeline import build
 from aotc.device.process import scratch_directory
-from aotc.kernels.one_row import OneRow
+from aotc.kernels.reshaped import innermost
 from aotc.kernels.tiles import TiledKernel
 from bench.compile_time import TextModel
 from bench.workloads import exit_with
@@ -70,7 +70,7 @@ def tile_of(layer: Layer, core: str) -> Routine:
         (path := Path(work, "layer.aotc")).write_text(layer.text(), encoding="utf-8")
         built = build(path, Options(target=core))
     (kernel,) = (choice.best for choice in built.program.lowered.walk())
-    tiled = kernel.inner if isinstance(kernel, OneRow) else kernel
+    tiled = innermost(kernel)
     assert isinstance(tiled, TiledKernel)
     return ordered_for(tiled.micro.routine, built.target.tuning)
 

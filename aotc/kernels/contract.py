@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, TypeGuard, TypeVar, cast
 
 from aotc.asm import InstructionSet
-from aotc.ir import DType, Node, Op, Tensor
+from aotc.ir import DType, Node, Op, RowSpans, Tensor
 from aotc.kernels.code import Call
 from aotc.ops.fused import unfuse
 from aotc.ops.ranges import Ranges, output_range
@@ -57,7 +57,7 @@ class Job:
     weight_dtype: DType | None = None  # in which to store its weights, if not as the model has them
     joins_groups: bool = False  # whether each filter is to read all channels, with zeros for those of other groups
     runs: int = 1  # in one inference, as the loops around it have it
-    contiguous: Container[Tensor] = ()  # tensors whose rows follow each other in any plan, for estimates
+    contiguous: Container[Tensor] = ()  # tensors whose rows follow each other in any plan
     _analyses: dict[Callable[["Job"], Any], Any] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -126,7 +126,7 @@ class Stages:
 class Traversal(Enum):
     """What the `first` and `end` of a call count."""
 
-    # Rows of the output. Each reads the rows that the operator's `rows_needed` gives. Without that rule, WHOLE applies.
+    # Rows of the output. Each reads the rows that `rows_needed` gives. Without that rule, WHOLE applies.
     OUTPUT_ROWS = auto()
     # Rows of the first input. Scratch is kept from one band to the next, and the output is whole after the last.
     INPUT_ROWS = auto()
@@ -181,6 +181,11 @@ class Kernel:
         return (*(tensor for tensor in self.job.node.inputs if not tensor.is_constant), *self.job.node.outputs)
 
     @property
+    def rows_needed(self) -> Sequence[RowSpans] | None:
+        """Of each input, by each row of the output. A kernel may read more than the operator's own."""
+        return self.job.shared(_rows_needed)
+
+    @property
     def sweeps(self) -> float:
         """How often it reads all its constants in the course of all its rows, which a cache may have to bear."""
         return 1
@@ -196,6 +201,10 @@ class Kernel:
     def emit(self) -> Call:
         """Packs the constants and names the code. Without a cache to model, only the chosen kernels are asked."""
         raise NotImplementedError
+
+
+def _rows_needed(job: Job) -> Sequence[RowSpans] | None:
+    return job.node.op.rows_needed(*job.node.input_types)
 
 
 # A Kernel subclass, or a `functools.partial` of one that fixes a tile. A module offers them as `KERNELS`.

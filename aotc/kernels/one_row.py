@@ -7,11 +7,11 @@ saves them for any kernel, at the price of holding its tensors whole.
 from dataclasses import replace
 from pathlib import Path
 from types import NoneType
-from typing import Any
 
 from aotc.ir import Node, Shape, Tensor, row_count
 from aotc.kernels.code import Call, define
-from aotc.kernels.contract import Job, Kernel, Traversal
+from aotc.kernels.contract import Job, Traversal
+from aotc.kernels.reshaped import Reshaped
 from aotc.ops.fused import fuse
 from aotc.ops.ranges import Ranges
 from aotc.ops.reduction import Reduction
@@ -61,34 +61,11 @@ def _has_short_rows(node: Node, traversed: Tensor) -> bool:
     return rows > 1 and are_small and traversed.type.elements <= rows * _LONGEST_ROW
 
 
-class OneRow(Kernel):
+class OneRow(Reshaped):
     """Stands for a kernel of the job that `as_one_row` gives."""
 
+    how = "as one row"
     traversal = Traversal.WHOLE
-
-    def __init__(self, job: Job, inner: Kernel) -> None:
-        super().__init__(job)
-        self.inner, self.scratch_bytes, self.instruction_set = inner, inner.scratch_bytes, inner.instruction_set
-        self.least_cycles, self.extra_flash_bytes = inner.least_cycles, inner.extra_flash_bytes
-        self.isa = inner.isa
-
-    @property
-    def name(self) -> str:
-        return f"{self.inner.name} as one row"
-
-    @property
-    def source(self) -> Any:
-        return self.inner.source
-
-    @property
-    def operands(self) -> tuple[Tensor, ...]:
-        own, inner = self.job.node, self.inner.job.node
-        originals = dict(zip((*inner.inputs, inner.output), (*own.inputs, own.output), strict=True))
-        return tuple(originals[x] for x in self.inner.operands)
-
-    @property
-    def sweeps(self) -> float:
-        return self.inner.sweeps
 
     def cycles(self, rows: int) -> float:
         return self.inner.cycles(1)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from aotc.ir import RowSpans, Tensor, row_count
-from aotc.kernels.contract import Job, Kernel, Traversal
+from aotc.kernels.contract import Kernel, Traversal
 from aotc.ops.loop import Loop
 
 TensorSpans = list[tuple[Tensor, RowSpans]]
@@ -14,7 +14,7 @@ def row_bytes(tensor: Tensor) -> int:
 
 
 def traversal(kernel: Kernel) -> Traversal:
-    lacks_row_rule = kernel.traversal is Traversal.OUTPUT_ROWS and kernel.job.shared(_rows_needed) is None
+    lacks_row_rule = kernel.traversal is Traversal.OUTPUT_ROWS and kernel.rows_needed is None
     return Traversal.WHOLE if lacks_row_rule else kernel.traversal
 
 
@@ -38,9 +38,8 @@ def reads_and_writes(kernel: Kernel) -> tuple[TensorSpans, TensorSpans]:
                 node.outputs, len(loop.body_outputs.stacked), rows
             )
         case Traversal.OUTPUT_ROWS:
-            needed = kernel.job.shared(_rows_needed)
             written = [(tensor, RowSpans.same(rows)) for tensor in node.outputs]
-            return list(zip(node.inputs, needed or (), strict=True)), written
+            return list(zip(node.inputs, kernel.rows_needed or (), strict=True)), written
 
 
 def held_bytes(kernel: Kernel) -> int:
@@ -56,7 +55,3 @@ def whole(tensors: Sequence[Tensor], rows: int) -> TensorSpans:
 
 def _stepped(tensors: Sequence[Tensor], sequences: int, steps: int) -> TensorSpans:
     return [*((tensor, RowSpans.same(steps)) for tensor in tensors[:sequences]), *whole(tensors[sequences:], steps)]
-
-
-def _rows_needed(job: Job) -> Sequence[RowSpans] | None:
-    return job.node.op.rows_needed(*job.node.input_types)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from aotc.errors import InputError
 from aotc.ir import Node
+from aotc.kernels.abreast import Abreast, jobs_abreast
 from aotc.kernels.catalogue import PORTABLE, kernels_in
 from aotc.kernels.contract import Job, Kernel, KernelFactory, NotApplicableError, is_one_of
 from aotc.kernels.fetching import weight_bytes
@@ -127,6 +128,8 @@ class _Offers:
         self.portable = job.shared(_portable_kernels)
         traversals = set(map(traversal, self.portable))
         self.tuned = [kernel for kernel in _in_every_storage(tuned, job) if traversal(kernel) in traversals]
+        for twin in job.shared(jobs_abreast) if self.tuned else ():
+            self.tuned += [Abreast(job, kernel) for kernel in _in_every_storage(tuned, twin)]
         self.candidates = self.tuned or self.portable
         self.choose = cache(self._choice)
         if self.portable and (joined := job.shared(as_one_row)):

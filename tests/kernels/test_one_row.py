@@ -87,7 +87,7 @@ def test_a_long_sequence_that_is_whole_is_copied_in_runs():
 def test_the_estimate_knows_which_sequences_are_copied_in_runs():
     def kernel(**options):
         net = Network(np.random.default_rng(2))
-        graph = net.finish(net.linear(Conv1D(strides=(4,)), net.input((1, 8268, 1)), (8, 80, 1), gain=1))
+        graph = net.finish(net.linear(Conv1D(strides=(4,)), net.input((1, 8269, 1)), (8, 80, 1), gain=1))
         (choice,) = build(graph, Options(target="cortex-m55", **options)).program.lowered.choices
         assert choice.best.name.endswith("on Sequence")
         return choice.best

@@ -17,7 +17,7 @@ from aotc.compiler.pipeline import build
 from aotc.ir import DType, GraphBuilder
 from aotc.kernels import selection
 from aotc.kernels.catalogue import PORTABLE, kernels_in
-from aotc.kernels.one_row import OneRow
+from aotc.kernels.reshaped import innermost
 from aotc.kernels.selection import applicable
 from aotc.kernels.tiles import Tile
 from aotc.ops.binary import Add
@@ -254,7 +254,7 @@ class Trial:
         forms = [(name, _form(each)) for name, each in built.history.items()]
         return Counter(
             {
-                *(("kernel", self._labels.get(x.inner if isinstance(x, OneRow) else x, x.name)) for x in kernels),
+                *(("kernel", self._labels.get(innermost(x), x.name)) for x in kernels),
                 *(("pass", name) for (_, before), (name, after) in pairwise(forms) if before != after),
                 *(("operator", op.name) for node in self.graph.walk() for op in stages_of(node.op)),
                 *(("option", name) for name in self.options),
