@@ -8,7 +8,8 @@ from aotc.ops.activations import Logistic
 from aotc.ops.binary import Add, Affine, Mul, Prelu, SquaredDifference, Sub
 from aotc.ops.conversion import Dequantize, Quantize
 from aotc.ops.fixed_point import Rounding
-from aotc.ops.indexing import Tile
+from aotc.ops.indexing import Gather, Tile
+from aotc.ops.linear import Conv1D, Conv2D
 from aotc.ops.loop import Loop, body_of, step_of
 from aotc.ops.movement import Concat, Pad, Reinterpret, Reshape, Slice
 from aotc.ops.plain import Function, Unary
@@ -25,7 +26,7 @@ from tests.support.binary_layers import with_constant
 from tests.support.cameras import random_camera
 from tests.support.detectors import detect_boxes
 from tests.support.differential.layers import ExtremeNetwork, is_real, need
-from tests.support.graphs import random_values
+from tests.support.graphs import accumulator_for, random_values
 from tests.support.movements import KINDS, random_movement
 
 _MOST_ELEMENTS = 20_000
@@ -56,7 +57,7 @@ class _Grower(ExtremeNetwork):
         others += [self.conversion, self.conversion, self.normalized, self.detection, self.looped, self.looped]
         linear += [self.looped] * self.pick(0, 0, 1)
         linear += [self.attention, self.scaled_channels, self.vector_norm]
-        others += [self.scaled_channels, self.vector_norm]
+        others += [self.scaled_channels, self.vector_norm, self.shuffled]
         steps = self.pick(*self.step_counts)
         while len(self.tensors) <= steps:
             x = self.pick(*self.tensors, *self.tensors[-1:] * (self.recency * len(self.tensors)))
@@ -83,6 +84,8 @@ class _Grower(ExtremeNetwork):
         if self.rng.random() < 0.03:
             op, frame = random_camera(self.rng)
             return self.builder.add(Reinterpret(scale=1 / 255), self.builder.add(op, self.declare(frame)))
+        if self.rng.random() < 0.06:
+            return self.filtered_signal()
 
         def length():
             return self.pick(1, 2, 3, 4, 5, 6, 8, int(self.rng.integers(1, 20)))
@@ -91,6 +94,16 @@ class _Grower(ExtremeNetwork):
         channels = self.pick(1, 3, self.channels(), self.channels())
         dtype = self.pick(*[DType.INT8] * 7, DType.UINT8, DType.INT16, DType.FLOAT32, DType.FLOAT32)
         return self.input((self.pick(*[1] * 10, 2, 3), *spatial, channels), dtype)
+
+    def filtered_signal(self):
+        """A first layer whose pixels may be taken abreast."""
+        stride, rows = self.pick(1, 1, 2, 3, 4, 8), self.pick((), (), (), (3,))
+        shape = (1, *rows, 2 * stride * self.pick(4, 9, 30, 150), self.pick(1, 1, 2, 3))
+        x, taps = self.input(shape, self.pick(DType.INT8, DType.INT8, DType.INT16)), stride + self.pick(1, 4, 7, 30)
+        padding = *[(0, 0)] * len(rows), (before := self.pick(0, 1, taps // 2, taps - 1), taps - 1 - before)
+        ones = (1,) * len(rows)
+        op = (Conv2D if rows else Conv1D)(strides=(*ones, stride), padding=padding, accumulator=accumulator_for(x))
+        return self.linear(op, x, (self.pick(1, 4, 6, 8, 16), *ones, taps, shape[-1]))
 
     def result(self, x):
         return {
@@ -189,6 +202,11 @@ class _Grower(ExtremeNetwork):
             return (*others[:axis], value, *others[axis + 1 :])
 
         return self.builder.add(Slice(starts=along(start, (0,) * x.type.rank), shape=along(length, x.shape)), x)
+
+    def shuffled(self, x):
+        need(x.type.rank > 2)
+        channels = self.rng.permutation(x.shape[-1])[: self.pick(None, self.channels())]
+        return self.builder.add(Gather(axis=-1), x, Tensor.constant("channels", channels.astype(np.int32)))
 
     def axis(self, x):
         need(x.type.rank > 0)
