@@ -149,7 +149,7 @@ class Kernel:
     traversal: Traversal = Traversal.OUTPUT_ROWS
     scratch_bytes: int = 0  # aligned to 8, and holding anything at the start of a call
     # It writes nothing of row y + lead + 1 while it still has to read the inputs of row y, so that the output can
-    # follow a dying input through memory. None promises nothing within a band.
+    # follow a dying input through memory. None promises nothing within a band. It may finish its rows in any order.
     lead: int | None = None
     in_place: tuple[Tensor, ...] = ()  # inputs that may have the same addresses as the output. Needs a lead of 0.
     updates: tuple[tuple[Tensor, Tensor], ...] = ()  # inputs, each with an output that a loop may put in its place

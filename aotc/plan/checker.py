@@ -1,7 +1,7 @@
 """Replays a plan byte by byte. It shares nothing with the planner but the records, so it can catch the planner out."""
 
 import math
-from itertools import accumulate
+from itertools import accumulate, product
 
 import numpy as np
 
@@ -92,9 +92,11 @@ class _Replay:
                 for access in layer.writes:
                     self.write(access.buffer, _rows(access, written))
                 written += 1
-            for access in (*layer.reads, *layer.writes):
+            for access in layer.reads:
                 if access not in replaced:
                     self.read(access.buffer, _rows(access, y))
+        for access, y in product(layer.writes, range(first, end)):  # it may finish its rows in any order
+            self.read(access.buffer, _rows(access, y))
         if scratch:
             self.read(scratch, range(1))
 

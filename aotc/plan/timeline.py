@@ -38,10 +38,12 @@ class Timeline:
 
         by_layer = layers.argsort(kind="stable")
         band_starts = self.step_starts[by_layer].repeat(heights[by_layer])
+        band_ends = self.step_ends[by_layer].repeat(heights[by_layer]) - 1
         first_rows = (heights[by_layer].cumsum() - heights[by_layer]).repeat(heights[by_layer])
         ticks = band_starts + np.arange(len(first_rows)) - first_rows
         self.ticks: dict[int, Ints] = {}  # by layer, the tick of each row
         self._band_starts: dict[int, Ints] = {}  # likewise the first tick of its band
+        self._band_ends: dict[int, Ints] = {}  # and the last
         self._steps: dict[int, Ints] = {}
         counts = np.bincount(layers)
         present = counts.nonzero()[0]
@@ -49,7 +51,7 @@ class Timeline:
         for index, count in zip(present.tolist(), counts[present].tolist(), strict=True):
             rows = slice(row, row + problem.layers[index].rows)
             self.ticks[index], self._band_starts[index] = ticks[rows], band_starts[rows]
-            self._steps[index] = by_layer[step : step + count]
+            self._band_ends[index], self._steps[index] = band_ends[rows], by_layer[step : step + count]
             row, step = rows.stop, step + count
 
     def step_at(self, tick: int) -> int:
@@ -70,10 +72,12 @@ class Timeline:
             return np.full(buffer.rows, self.length - 1)
         # Even rows that nothing reads are written by the caller, so they must be apart from the other inputs.
         deaths = np.full(buffer.rows, 0 if buffer.is_given and span.start == 0 else -1)
-        for index, access in (*self.problem.writers[buffer], *self.problem.readers[buffer]):
-            if index in span:
-                rows, _, last_user = access.users
-                deaths[rows] = np.maximum(deaths[rows], self.ticks[index][last_user])
+        # A kernel may finish the rows of a band in any order.
+        for users, ticks in (self.problem.writers, self._band_ends), (self.problem.readers, self.ticks):
+            for index, access in users[buffer]:
+                if index in span:
+                    rows, _, last_user = access.users
+                    deaths[rows] = np.maximum(deaths[rows], ticks[index][last_user])
         return deaths
 
     def overwritten_input(self, index: int, span: range) -> Buffer | None:

@@ -67,6 +67,19 @@ def test_a_residual_row_waits_only_for_its_slowest_reader():
     assert Planner(Problem([x, a, b, c, d, y], layers)).smallest().arena_bytes < 8 * 1024
 
 
+def test_a_row_that_nothing_reads_keeps_its_place_until_its_band_ends():
+    """A tile of several pixels may write it after the rows that follow it."""
+    x, wide = Buffer("x", ROWS, 4, is_contiguous=True, is_given=True), Buffer("wide", ROWS, 1024)
+    y, kept = Buffer("y", ROWS // 8, 4, is_contiguous=True, is_kept=True), np.arange(ROWS // 8)
+    reads, writes = Access(wide, 8 * kept + 7, 8 * kept + 8), Access(y, kept, kept + 1)
+    problem = Problem([x, wide, y], [layer("a", [x], wide, lead=0), Layer("b", y.rows, (reads,), (writes,), float)])
+    plan = Planner(problem).fastest()
+    assert plan.steps[0] == Step(0, 0, ROWS) and len(set(plan.row_offsets[wide].tolist())) == ROWS
+    plan.row_offsets[wide][6] = plan.row_offsets[wide][7]
+    with pytest.raises(InvalidPlanError, match="row 6 of wide is overwritten"):
+        check_plan(problem, plan)
+
+
 def test_more_room_is_never_slower_and_every_plan_fits():
     planner = Planner(chain([4, 256, 512, 256, 4], scratch_bytes=40))
     limits = np.linspace(planner.smallest().arena_bytes, planner.fastest().arena_bytes, 6).astype(int).tolist()
