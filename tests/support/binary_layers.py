@@ -13,8 +13,9 @@ def binary_layer(rng, kinds, dtype=DType.INT8):
     """Either operand may be a constant, or repeat. Scales in simple ratios make ties, and multipliers above 1."""
     net = Network(rng)
     kind, x = net.pick(*kinds), net.image(dtype=dtype)
-    shape = net.pick(x.shape, x.shape[1:], x.shape[2:], x.shape[3:], x.shape[3:], (1, 1, 1, x.shape[3]), ())
-    if net.pick(True, False) or not shape:
+    by_row = (*x.shape[:2], 1, x.shape[3])
+    shape = net.pick(x.shape, x.shape[1:], x.shape[2:], x.shape[3:], by_row, (1, 1, 1, x.shape[3]), ())
+    if (net.pick(True, False) and shape is not by_row) or not shape:
         type = TensorType(shape, dtype, Quant.per_tensor(net.pick(2.0**-7, x.type.scale), net.zero_point(dtype)))
         other = Tensor("constant", type, random_values(rng, type))
     else:

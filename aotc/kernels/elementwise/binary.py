@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aotc.ir import Array, DType, Tensor, row_count
+from aotc.ir.rows import row_axes
 from aotc.kernels.contract import Job, Stages, require
 from aotc.kernels.elementwise.addition import Addition
 from aotc.kernels.requantize.staircase import Bounds, Staircase, uniform_staircase
@@ -124,10 +125,16 @@ class Binary:
         output = self.output.type
         return uniform_staircase(multiplier, self.op.rounding, sums, output.zero_point, self.clamp, output.dtype)
 
+    def goes_by_row(self, x: Tensor) -> bool:
+        """Whether a computed operand has a row for each of the output's. Otherwise its only row serves them all."""
+        shape, axes = self.output.shape, row_axes(self.output.shape)
+        return not x.is_constant and x.type.rank == len(shape) and x.shape[:axes] == shape[:axes]
+
     def _own_period(self, x: Tensor) -> int:
-        shape = tuple(itertools.dropwhile(lambda length: length == 1, x.shape))
+        row = x.shape[row_axes(x.shape) :] if self.goes_by_row(x) else x.shape
+        shape = tuple(itertools.dropwhile(lambda length: length == 1, row))
         is_trailing = shape == self.output.shape[len(self.output.shape) - len(shape) :]
-        require(is_trailing and x.type.elements <= self.row_length, "A smaller operand repeats along the row.")
+        require(is_trailing and math.prod(shape) <= self.row_length, "A smaller operand repeats along the row.")
         return math.prod(shape)
 
 

@@ -123,7 +123,7 @@ class TiledBinary(_TiledRows):
 
         def row(x: Tensor) -> str:
             if not x.is_constant:
-                return row_of(self.operands.index(x), "0" if x is binary.partial else "y")
+                return row_of(self.operands.index(x), "y" if binary.goes_by_row(x) else "0")
             is_whole = x.type.elements == binary.output.type.elements
             return f"p->constants + {own.size}" + (f" + y * {row_bytes(binary.output)}" if is_whole else "")
 
