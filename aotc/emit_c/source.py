@@ -150,11 +150,11 @@ class Emitter:
     @cached_property
     def files(self) -> dict[str, str]:
         name, build_id = self.settings.name, f"0x{self.signature.build_id:08x}u"
-        drafts = self._drafts
-        del self._drafts  # which hold the text of all the weights once more
-        return {
-            name + end: replace(x, text=x.text.replace(_BUILD_ID, build_id)).named(name) for end, x in drafts.items()
-        }
+        files = {}
+        for end, draft in self._drafts.items():
+            files[name + end] = replace(draft, text=draft.text.replace(_BUILD_ID, build_id)).named(name)
+            draft.quoted.clear()  # or else the text of all the weights would be held twice
+        return files
 
     @cached_property
     def _drafts(self) -> dict[str, Draft]:

@@ -7,8 +7,8 @@ import numpy as np
 from aotc.ir import Array
 
 # Text in cells of 8 bytes, which are padded with zeros. Those of bytes are indexed by the value itself.
-_BYTE_CELLS = np.array([f" {value}," for value in (*range(256), *range(-128, 0))], "S8")
-_NEW_LINE_CELL = b"\n   "
+_BYTE_CELLS = np.array([f" {value}," for value in (*range(256), *range(-128, 0))], "S8").view(np.uint64)
+_NEW_LINE_CELL = np.array(["\n   "], "S8").view(np.uint64)
 _PER_LINE = {1: 24, 2: 16, 4: 8, 8: 4}
 
 
@@ -38,5 +38,6 @@ def array_lines(array: Array) -> str:
 
 def _byte_lines(values: Array, step: int) -> str:
     """There may be millions, so none becomes a Python object."""
-    cells = np.insert(_BYTE_CELLS[values.astype(np.int16)], slice(0, len(values), step), _NEW_LINE_CELL)
+    lines = np.pad(_BYTE_CELLS.take(values), (0, -len(values) % step)).reshape(-1, step)
+    cells = np.hstack([np.full((len(lines), 1), _NEW_LINE_CELL), lines])
     return cells.tobytes().translate(None, b"\0")[1:].decode()
