@@ -83,6 +83,7 @@ def scalar_rows() -> Iterator[Opcode]:
     yield from rows("mv", "wr", _ALU, size=2)
     yield from rows("li", "wi", _ALU, is_narrow=_is_small)  # of 12 bits: `set` takes any value
     yield from rows("lui", "wi", _ALU, is_narrow=_is_narrow_lui)
+    yield from rows("lla", "wl", Timing(Pipe.ALU, 2, latency=2), size=8)  # `auipc` and `addi`
     for nbytes, load in LOADS.items():
         access = {
             "access_bytes": nbytes,
@@ -97,6 +98,7 @@ def scalar_rows() -> Iterator[Opcode]:
     yield from rows("beqz bnez", "rl", branch, is_narrow=_is_popular, narrow_reach=range(-256, 254))
     yield from rows("bltz bgez bgtz", "rl", branch)
     yield from rows("j", "l", jump, is_narrow=_is_always, narrow_reach=range(-2048, 2046))
+    yield from rows("jr", "r", jump, size=2)
     yield from rows("ret", "", jump, size=2, reads=("ra",))
 
 

@@ -63,7 +63,7 @@ def accepted(machine, samples):
     """With their sizes: those that both the builder and the assembler take, as one instruction."""
     samples = [each for each in samples if _is_declared(each)]
     sizes = assembler.sizes(machine, [each.piece for each in samples])
-    return {sample: size for sample, size in zip(samples, sizes, strict=True) if size in (2, 4)}
+    return {sample: size for sample, size in zip(samples, sizes, strict=True) if size in (2, 4, sample.opcode.size)}
 
 
 def _is_declared(sample):

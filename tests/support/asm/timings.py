@@ -76,6 +76,7 @@ def metered_cycles(machine, routine):
     block = [
         meter.Instruction(*line.partition(" ")[::2], _accesses(machine, instruction, mode), misaligned=0)
         for instruction, line in zip(routine.instructions, _lines(routine), strict=True)
+        for _ in range(max(instruction.size() // 4, 1))  # a pseudo-instruction stands for several
     ]
     last = block[-1]  # as a disassembler spells it
     last = meter.Instruction(last.mnemonic.replace("bhs", "bcs").replace("blo", "bcc"), last.operands, 0, 0)
