@@ -9,7 +9,7 @@ from aotc.ir import DType
 from aotc.kernels.requantize.averages import short_reciprocal
 from aotc.kernels.requantize.division import BEND_SHIFT, FINE_BITS, RECIPROCAL_BITS, find_division
 from aotc.kernels.requantize.ladder import Datapath, LeftShift, first_exact, place
-from aotc.kernels.requantize.lines import fitted_lines, fixed_lines
+from aotc.kernels.requantize.lines import fitted_lines, fixed_lines, offset_lines
 from aotc.kernels.requantize.reduced import reduced_product
 from aotc.kernels.requantize.rungs import Rung
 from aotc.kernels.requantize.staircase import Staircase
@@ -138,6 +138,18 @@ def test_fitted_lines_are_exact_in_32_bits(is_fixed):
             np.testing.assert_array_equal(*carried)
             fitted += 1
     assert 0 < fitted < 36
+
+
+def test_offset_lines_are_exact_in_32_bits():
+    rng, fitted = np.random.default_rng(3), 0
+    for rounding in [*Rounding] * 8:
+        stairs = random_staircase(rng, rounding, octaves=(-12, 1))
+        if lines := offset_lines(stairs, scale_bits=11, shift_bits=5):
+            (offset, multiplier), sums = columns(*lines), possible_sums(stairs)
+            levels = wrap_int32((sums << 11) + offset) * multiplier >> 32 >> (multiplier & 31)
+            np.testing.assert_array_equal(stairs.clamp(levels + stairs.zero_point + 1), stairs.evaluate(sums))
+            fitted += 1
+    assert 0 < fitted < 24
 
 
 def test_divisions_are_exact_in_32_bits():

@@ -43,6 +43,16 @@ class ScaledLines(NamedTuple):
     shift: int
 
 
+class OffsetLines(NamedTuple):
+    """`(((sum << scale_bits) + offset) * multiplier >> 32 >> shift) + zero point + 1`.
+
+    So the offset makes a sum negative just if its output is the zero point or less.
+    """
+
+    offset: Array
+    multiplier: Array
+
+
 class Residue(NamedTuple):
     """A word whose low bits are taken, to carry something else."""
 
@@ -150,20 +160,41 @@ def scaled_lines(stairs: Staircase, scale_bits: int, most_shift: int) -> ScaledL
     exact_shifts = np.full(len(stairs.mantissa), 31 + shift - scale_bits)
     nearest = stairs.multiplier >> np.minimum(31 - stairs.exponent - exact_shifts, 31)
     origin = (stairs.zero_point << 31 + shift) - (1 << 30 + shift)
+    found = _fit_offsets(stairs, scale_bits, exact_shifts, nearest, origin)
+    return found and ScaledLines(scale_bits, *found, shift)
+
+
+def offset_lines(stairs: Staircase, scale_bits: int, shift_bits: int) -> OffsetLines | None:
+    """Each channel has its own shift, in the low `shift_bits` of its multiplier."""
+    if not stairs.is_provable or stairs.reach(scale_bits).max() >= 2**31 or stairs.exponent.max() >= scale_bits:
+        return None
+    shifts, step = np.minimum(scale_bits - 1 - stairs.exponent, _LARGEST_SHIFT), 1 << shift_bits
+    exact_shifts = 32 + shifts - scale_bits
+    nearest = stairs.multiplier >> np.minimum(31 - stairs.exponent - exact_shifts, 31)
+    found = _fit_offsets(stairs, scale_bits, exact_shifts, nearest - nearest % step + shifts, -1 << 32 + shifts, step)
+    return found and OffsetLines(*found)
+
+
+def _fit_offsets(
+    stairs: Staircase, scale_bits: int, exact_shifts: Array, nearest: Array, origin: Array | int, step: int = 1
+) -> tuple[Array, Array] | None:
+    """The smallest offsets whose products are exact constants plus `origin`, with multipliers so many steps away."""
     multipliers, offsets, is_found = nearest, np.zeros_like(nearest), np.zeros(len(nearest), bool)
     for nudge in _NUDGES:
-        tried = np.clip(nearest + nudge, 1, _INT32[-1])
+        tried = nearest + step * nudge
+        tried = np.where((tried > 0) & (tried <= _INT32[-1]), tried, np.where(nearest, nearest, step))
         least, greatest = (
             (np.clip(each, -(2**61 >> scale_bits), 2**61 >> scale_bits) << scale_bits) + origin
             for each in stairs.fit(tried, exact_shifts)
         )
         first = np.maximum(-(-least // tried), _INT32.start - (stairs.least_sum << scale_bits))
-        fits = first <= np.minimum(greatest // tried, _INT32[-1] - (stairs.greatest_sum << scale_bits))
+        last = np.minimum(greatest // tried, _INT32[-1] - (stairs.greatest_sum << scale_bits))
+        fits = first <= last
         if stairs.is_per_tensor:  # and it stays so
             fits &= fits.all()
-        multipliers, offsets = np.where(fits, tried, multipliers), np.where(fits, first, offsets)
+        multipliers, offsets = np.where(fits, tried, multipliers), np.where(fits, np.clip(0, first, last), offsets)
         if (is_found := is_found | fits).all():
-            return ScaledLines(scale_bits, offsets, multipliers, shift)
+            return offsets, multipliers
     return None
 
 
