@@ -16,7 +16,7 @@ from aotc.kernels.windows import BandList, RowBlocks, RowList, Windows
 from aotc.targets.rv32im.depthwise_blocks import BlockShape, column_routine, row_routine
 from aotc.targets.rv32im.depthwise_narrow import NarrowShape, narrow_routine
 from aotc.targets.rv32im.mover import MOVER
-from aotc.targets.rv32im.requantize import ACTIVATIONS, epilogue_of
+from aotc.targets.rv32im.requantize import ACTIVATIONS, Epilogue, Unbiased, epilogue_of, lanes_of, unbiased
 from aotc.targets.rv32im.weights import FORMATS, packed, stored_weights
 
 _MOST_SUMS = 8
@@ -30,13 +30,17 @@ class _Depthwise(LinearMicroKernel):
         super().__init__(job, tile, windows)
         require(self.stairs.fits_int32, "The sums fit 32 bits.")
         require(self.geometry.taps <= _MOST_TAPS, f"The window has at most {_MOST_TAPS} taps.")
-        self.epilogue = job.shared(epilogue_of)
+        self.epilogue, self.starts = self._requantization()
         self.registers = _SUMS_AND_WEIGHTS - (self.weight_format is WeightFormat.OFFSET_BYTES)
+
+    def _requantization(self) -> tuple[Epilogue, Array]:
+        """With each filter's first word."""
+        return self.job.shared(epilogue_of), self.layer.folded_bias
 
     def constants(self, filters: Array) -> Array:
         shifts, multipliers = self.epilogue.channel_constants(filters)
         weights, offsets = stored_weights(self, filters)
-        words = np.column_stack([self.layer.folded_bias[filters], multipliers])
+        words = np.column_stack([self.starts[filters], multipliers])
         bytes_ = np.column_stack([packed(weights, self.weight_format), offsets, shifts])
         return self.epilogue.with_header(bytes_, words, 0, self.filters)
 
@@ -84,14 +88,25 @@ class ColumnDepthwise(_Depthwise):
 
 class NarrowDepthwise(_Depthwise):
     def __init__(self, job: Job, tile: LinearTile, windows: Windows) -> None:
-        super().__init__(job, tile, windows)
-        g, slide = self.geometry, windows.slide
+        g, slide = windows.geometry, windows.slide
         row_bytes = max(g.width, g.out_width) * slide.pixel_bytes
         require(g.out_width * g.taps <= _MOST_PRODUCTS and row_bytes in IMMEDIATES, "A row is short.")
         require(g.out_width > 1, "A row has several pixels.")
         require(all(g.taps_inside(x) for x in range(g.out_width)), "No window lies beside the input.")
+        super().__init__(job, tile, windows)
         shape = NarrowShape(g, slide.padding, self.weight_format, self.epilogue.form)
         self._routine = required(narrow_routine(shape), "A channel's constants fit the registers.")
+
+    def _requantization(self) -> Unbiased:
+        """Sums that are shifted, by their weights, have the cheaper epilogue."""
+        reach = np.abs(self.matrix).sum(axis=1) * -self.layer.input.type.dtype.limits[0]  # of any part of a sum
+
+        def fitting(found: Unbiased | None) -> Unbiased | None:
+            fits = found and ((reach << found.epilogue.form.scale_bits) + np.abs(found.origins)).max() < 2**31
+            return found if fits else None
+
+        found = fitting(self.job.shared(lanes_of)) or fitting(unbiased(self.job, 0))
+        return required(found, "A bias and the products of the padding fit a word.")
 
     def generate(self) -> Routine:
         return self._routine

@@ -23,6 +23,7 @@ from aotc.targets.rv32im.streams import open_streams
 from aotc.targets.rv32im.weights import extract_nibble
 
 _MOST_HELD_ROWS = 3  # whose pointers take no more registers than finding them does
+_HELD_OUTS = 3  # of a column, in what a row takes for its inputs and output. One more if no multiplier is held.
 
 
 @dataclass(frozen=True)
@@ -118,10 +119,13 @@ class _ColumnWriter(_Writer):
         super().__init__(shape, "aotc_depthwise_column", RowBlocks.PARAMETERS, summary)
 
     def write(self) -> Routine:
-        self.asm.release(self.header)
-        self.offset = self.asm.constant("offset", 0)
-        self._each_channel(range(self.shape.block_width))
-        return self.asm.finish()
+        asm = self.asm
+        asm.release(self.header)
+        self.offset = asm.constant("offset", 0)
+        block, held = range(self.shape.block_width), _HELD_OUTS + self.shape.form.is_per_channel
+        self.outs = [asm.load(f"out{y}", at(self.rows, y * ENTRY_BYTES)) for y in block[:held]]
+        self._each_channel(block, *((out, self.size) for out in self.outs))
+        return asm.finish()
 
     def _products(self, block: range, sums: Sequence[Sequence[Register]]) -> Iterator[_Product]:
         g = self.geometry
@@ -129,14 +133,15 @@ class _ColumnWriter(_Writer):
             yield _Product(sums[0][y], _Weight(0, tap), _Input(len(block) + row, 0, True))
 
     def _outputs(self, block: range, channel: int) -> Iterator[tuple[int, Address]]:
-        """Two at a time, so that no load is waited for."""
-        asm, rows = self.asm, block[::-1]
+        """Those that are not held are loaded two at a time, so that none is waited for."""
+        asm, rows = self.asm, block[len(self.outs) :][::-1]
         for first in range(0, len(rows), 2):
             with asm.scope():
                 outs = {y: asm.load("out", at(self.rows, y * ENTRY_BYTES)) for y in rows[first : first + 2]}
                 for y, out in outs.items():
                     asm("add", out, out, self.offset)
                     yield y, at(out)
+        yield from reversed(list(enumerate(map(at, self.outs))))
 
 
 class _RowWriter(_Writer):

@@ -24,7 +24,7 @@ class Record:
 
     @property
     def byte_step(self) -> int:
-        return self.weight_bytes + (self.weights is WeightFormat.OFFSET_BYTES) + self.form.is_per_channel
+        return self.weight_bytes + (self.weights is WeightFormat.OFFSET_BYTES) + self.form.shift_bytes
 
     @property
     def word_step(self) -> int:

@@ -1,7 +1,7 @@
 """A depthwise convolution of a narrow image. A channel's constants stay in registers while it goes down a band.
 
 The loop's body is a whole row, column by column, so that few sums are open at a time. Taps in the padding to the left
-and the right add the same to every row: that goes into a bias of their pixel's own.
+and the right add the same to every row: that goes into an origin of their pixel's own.
 """
 
 import itertools
@@ -87,14 +87,14 @@ class _Writer:
             fetched = [asm.fetch(each.role) for each in streams[: self.in_frame]]
             words, bytes_ = *fetched, *streams[self.in_frame :]
             weights = self._load_weights(bytes_)
-            biases = self._biases(asm.load("bias", at(words)), weights)
+            origins = self._origins(asm.load("origin", at(words)), weights)
             with self.epilogue.channel(at(words, 4), at(bytes_, record.byte_step - 1)):
                 listed = asm.fetch("rows")
                 asm.advance(words, record.word_step)
                 asm.advance(bytes_, record.byte_step)
                 asm.spill(*fetched)
                 with self._each_row(listed) as out:
-                    self._row(listed, out, offset, weights, biases)
+                    self._row(listed, out, offset, weights, origins)
 
     def _load_weights(self, bytes_: Register) -> _Weights:
         asm, stored, width = self.asm, self.shape.weights, self.geometry.kernel_width
@@ -109,28 +109,30 @@ class _Writer:
                     extract_nibble(asm, weight, weight, tap % 2 == 1)
                 elif stored is WeightFormat.OFFSET_BYTES:
                     asm("sub", weight, weight, zero_point)
+                if scale_bits := self.shape.form.scale_bits:
+                    asm("slli", weight, weight, scale_bits)
         return [weights[start : start + width] for start in range(0, len(weights), width)]
 
-    def _biases(self, bias: Register, weights: _Weights) -> list[Register]:
-        """For each pixel, with its products of the padding."""
+    def _origins(self, origin: Register, weights: _Weights) -> list[Register]:
+        """For each pixel, less its products of the padding."""
         asm, taps = self.asm, range(self.geometry.kernel_width if self.shape.padding else 0)
         outside = [tuple(tap for tap in taps if tap not in each.values()) for each in self.inside]
-        edges = {each: asm.take("edge_bias") for each in dict.fromkeys(outside) if each}
+        edges = {each: asm.take("edge_origin") for each in dict.fromkeys(outside) if each}
         with asm.scope():
-            padding = asm.constant("padding", self.shape.padding) if edges else bias
+            padding = asm.constant("padding", -self.shape.padding) if edges else origin
             for padded, edge in edges.items():
                 total, *others = (row[tap] for row in weights for tap in padded)
                 for weight in others:
                     asm("add", edge, total, weight)
                     total = edge
                 asm("mul", edge, total, padding)
-                asm("add", edge, edge, bias)
+                asm("add", edge, edge, origin)
         if all(outside):
-            asm.release(bias)
-        return [edges.get(each, bias) for each in outside]
+            asm.release(origin)
+        return [edges.get(each, origin) for each in outside]
 
     def _row(
-        self, listed: Register, out: Register, offset: Register, weights: _Weights, biases: list[Register]
+        self, listed: Register, out: Register, offset: Register, weights: _Weights, origins: list[Register]
     ) -> None:
         """An input is loaded between the last multiplication of the one before and its addition."""
         asm, value, sums = self.asm, self.asm.take("value"), dict[int, Register]()
@@ -140,20 +142,23 @@ class _Writer:
         def load(column: int, y: int) -> None:
             asm(LOADS[self.size], value, at(rows[y], (column + 1) * self.pixel_bytes))
 
-        for row in rows:
+        for y, row in enumerate(rows):
             asm("add", row, row, offset)
-        load(*inputs[0])
-        asm("add", out, out, offset)
+            if y == 0:
+                load(*inputs[0])
         for (column, y), following in itertools.zip_longest(inputs, inputs[1:]):
             pixels, product = [x for x, taps in enumerate(self.inside) if column in taps], asm.take("product")
-            for x in pixels:
-                asm("mul", product, value, weights[y][self.inside[x][column]])
-                if following and x == pixels[-1]:
+            for x in reversed(pixels):
+                if opens := x not in sums:
+                    sums[x] = asm.take(f"sum{x}")
+                asm("mul", sums[x] if opens else product, value, weights[y][self.inside[x][column]])
+                if following and x == pixels[0]:
                     load(*following)
-                so_far = sums.get(x, biases[x])
-                sums[x] = sums.get(x) or asm.take(f"sum{x}")
-                asm("add", sums[x], so_far, product)
+                if not opens:
+                    asm("add", sums[x], sums[x], product)
             asm.release(product)
+            if (column, y) == inputs[0]:  # which has no addition for the load to hide behind
+                asm("add", out, out, offset)
             for x in (x for x in pixels if y == len(rows) - 1 and column == max(self.inside[x])):
-                self.epilogue.store(sums[x], at(out, (x + 1) * self.pixel_bytes))
+                self.epilogue.store(sums[x], at(out, (x + 1) * self.pixel_bytes), origins[x])
                 asm.release(sums.pop(x))

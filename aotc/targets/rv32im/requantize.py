@@ -4,12 +4,15 @@ The high word of four times the sum keeps every bit that two roundings look at. 
 the point, so its sums may fill their word. The low word is computed only to tell a tie, or to give two more bits
 of a sum that is too large to quadruple. A sum that comes shifted further than it needs can stay so, if the addend has
 the room.
+
+A *line* is `(mulh(sum - origin, multiplier) >> multiplier) + zero point + 1`. The origin has all the rounding, in the
+bits below a sum that comes shifted.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -18,8 +21,11 @@ from aotc.asm.rv32im import STORES, ZERO
 from aotc.ir import Array, DType
 from aotc.kernels.code import load_fields
 from aotc.kernels.contract import Job, require, required
+from aotc.kernels.gemm.triples import GAP
+from aotc.kernels.linear import linear_layer
 from aotc.kernels.linear_tiles import staircase_in_int32
 from aotc.kernels.requantize.ladder import Datapath, Ladder, LeftShift, first_exact
+from aotc.kernels.requantize.lines import offset_lines
 from aotc.kernels.requantize.rungs import Rung
 from aotc.kernels.requantize.staircase import Staircase
 from aotc.ops.fixed_point import Rounding
@@ -27,6 +33,7 @@ from aotc.targets.rv32im.streams import Header, with_header
 
 ACTIVATIONS = (DType.INT8, DType.INT16)
 _ROOM_BITS = 30  # of the addend, which holds the zero point
+_SHIFT_BITS = 5  # of its register, that a shift reads
 _NEEDS_ONE_BIT = (Rung.ONCE, Rung.EVEN)  # below the point
 # What the addend has besides a half and the zero point.
 _NUDGES = {Rung.TWICE_UP: 1, Rung.TWICE_AWAY: 1, Rung.NEARLY_EVEN: -1, Rung.EVEN: -1}
@@ -73,8 +80,15 @@ class Form:
 
     @property
     def is_lean(self) -> bool:
-        """Whether a channel takes three registers, and a sum at most one more."""
+        """Whether a channel takes at most three registers, and a sum at most one more."""
+        if self.rung is Rung.LINE:
+            return True
         return self.rung in (Rung.ONCE, Rung.TWICE_UP, Rung.TWICE_AWAY) and not self.has_fraction and self.surplus > 0
+
+    @property
+    def shift_bytes(self) -> int:
+        """Of each filter in the stream of bytes."""
+        return self.is_per_channel and self.rung is not Rung.LINE
 
     @property
     def word_bytes(self) -> int:
@@ -114,7 +128,44 @@ class Epilogue:
     def channel_constants(self, filters: Array) -> tuple[Array, Array]:
         """Columns for the bytes and for the words. With one multiplier for all filters there are none."""
         shifts, words = self.shift[filters, None], np.column_stack([self.multiplier, self.fraction])[filters]
-        return shifts[:, : self.form.is_per_channel], words[:, : self.form.word_bytes // 4 - 1]
+        return shifts[:, : int(self.form.shift_bytes)], words[:, : self.form.word_bytes // 4 - 1]
+
+
+class _LineEpilogue(Epilogue):
+    def __init__(self, stairs: Staircase, scale_bits: int, multiplier: Array) -> None:
+        self.stairs, self.multiplier = replace(stairs, zero_point=stairs.zero_point + 1), multiplier  # as it is added
+        self.shift = self.fraction = np.zeros_like(multiplier)
+        has_relu = stairs.low == stairs.zero_point
+        self.form = Form(Rung.LINE, scale_bits, has_relu, True, False, stairs.dtype.size, scale_bits)
+
+
+class Unbiased(NamedTuple):
+    """For sums that come shifted and without their bias. That saves an addition for each that a ReLU ends."""
+
+    epilogue: Epilogue
+    origins: Array  # of each filter, for `EpilogueWriter.store`
+
+
+def unbiased(job: Job, scale_bits: int) -> Unbiased | None:
+    """None unless the origins fit a word, and the sums do, with the bias and without.
+
+    One multiplier for all channels gains nothing by a line, and negative sums that round twice seldom lie on one.
+    """
+    stairs, bias = job.shared(staircase_in_int32), job.shared(linear_layer).folded_bias.astype(np.int64)
+    sums = np.stack([stairs.least_sum, stairs.greatest_sum])
+    if np.abs([sums, sums - bias]).max() >= 2**31 >> scale_bits:
+        return None
+    is_bent = stairs.rounding is Rounding.DOUBLE and stairs.low < stairs.zero_point
+    tries_lines = scale_bits and not stairs.is_per_tensor and not is_bent
+    lines = offset_lines(stairs, scale_bits, _SHIFT_BITS) if tries_lines else None
+    epilogue = _LineEpilogue(stairs, scale_bits, lines.multiplier) if lines else Epilogue(stairs, scale_bits)
+    origins = -(bias << scale_bits) - (lines.offset if lines else 0)
+    return Unbiased(epilogue, origins) if np.abs(origins).max() < 2**31 else None
+
+
+def lanes_of(job: Job) -> Unbiased | None:
+    """For `Job.shared`: the sums come shifted as a triple's do."""
+    return unbiased(job, GAP)
 
 
 def epilogue_of(job: Job) -> Epilogue:
@@ -131,15 +182,16 @@ class EpilogueWriter:
         """Under a ReLU, the caller may promise that it `fills` the outputs with words of `low` beforehand."""
         self.asm, self.form, self.is_filled = asm, form, fills and form.has_relu
         low = "low_word" if self.is_filled else "low"
-        self.half_steps, self.low, self.high = load_fields(asm, header, Header, "half_steps", low, "high")
+        level = "zero_point" if form.rung is Rung.LINE else "half_steps"
+        self.level, self.low, self.high = load_fields(asm, header, Header, level, low, "high")
         if not self.form.is_per_channel:
             self._load(*(at(header, Header.offset_of(name)) for name in ("multiplier", "shift")))
-            asm.release(self.half_steps)
+            asm.release(self.level)
 
     def spill_half_steps(self) -> None:
         """Frees a register, for a load in each `channel`."""
-        if self.form.is_per_channel:
-            self.asm.spill(self.half_steps)
+        if self.form.shift_bytes:
+            self.asm.spill(self.level)
             self._is_spilled = True
 
     @contextmanager
@@ -150,32 +202,33 @@ class EpilogueWriter:
                 self._load(multiplier, shift)
             yield
 
-    def store(self, total: Register, address: Address) -> None:
-        """Spoils `total`."""
-        asm, store = self.asm, STORES[self.form.out_bytes]
-        if self.form.has_relu:
-            if not self.is_filled:
-                asm(store, self.low, address)
-            with asm.skipped_if("bltz", total, taken=0.5):
-                self._scale(total)
-                limit(asm, total, "bgt", self.high)
-                asm(store, total, address)
-        else:
+    def store(self, total: Register, address: Address, origin: Register = ZERO) -> None:
+        """Spoils `total`. One that is `Unbiased` counts from its `origin`."""
+        asm, store, has_relu = self.asm, STORES[self.form.out_bytes], self.form.has_relu
+        if has_relu and not self.is_filled:
+            asm(store, self.low, address)
+        with asm.skipped_if("blt", total, origin, taken=0.5) if has_relu else nullcontext():
+            if origin != ZERO:
+                asm("sub", total, total, origin)
             self._scale(total)
-            limit(asm, total, "blt", self.low)
+            if not has_relu:
+                limit(asm, total, "blt", self.low)
             limit(asm, total, "bgt", self.high)
             asm(store, total, address)
 
     def _load(self, multiplier: Address, shift: Address) -> None:
         asm = self.asm
+        if self.form.rung is Rung.LINE:
+            self.multiplier = asm.load("multiplier", multiplier)
+            return
         self.multiplier, self.shift, self.addend = map(asm.take, ("multiplier", "shift", "addend"))
         asm("lbu", self.shift, shift)
         if self._is_spilled:
-            asm("lw", self.addend, asm.slot(self.half_steps.role))
+            asm("lw", self.addend, asm.slot(self.level.role))
         asm("lw", self.multiplier, multiplier)
         if self.form.has_fraction:
             self.fraction = asm.load("fraction", at(multiplier.base, cast(int, multiplier.offset) + 4))
-        asm("sll", self.addend, self.addend if self._is_spilled else self.half_steps, self.shift)
+        asm("sll", self.addend, self.addend if self._is_spilled else self.level, self.shift)
         asm.advance(self.addend, _NUDGES.get(self.form.rung, 0) << self.form.surplus)
         if self.form.rung is Rung.DOUBLE:
             self.step = asm.constant("step", left := self.form.prescale - 2)
@@ -187,6 +240,11 @@ class EpilogueWriter:
 
     def _scale(self, total: Register) -> None:
         asm, rung = self.asm, self.form.rung
+        if rung is Rung.LINE:
+            asm("mulh", total, total, self.multiplier)
+            asm("sra", total, total, self.multiplier)
+            asm("add", total, total, self.level)
+            return
         with asm.scope():
             if shift := self.form.prescale + self.form.surplus - self.form.scale_bits:
                 asm("slli" if shift > 0 else "srai", total, total, abs(shift))

@@ -13,8 +13,9 @@ from aotc.targets.rv32im.requantize import Form, limit
 from aotc.targets.rv32im.streams import Header
 
 TRIPLE_BYTES = 8
-ROUND = 4  # taps. A patch is made up to a multiple, with weights of zero.
-TURN = 2 * ROUND  # taps in a long loop's body. For an odd number of rounds it is entered in the middle.
+ROUND = 4  # taps in a short loop's body
+TURN = 2 * ROUND
+_COMPRESSED_REACH = 128  # bytes. Within it all taps' loads are as long, which a computed jump relies on.
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,17 @@ class Shape:
     chunks: int
     weights: WeightFormat
     form: Form
+    is_long: bool = False  # whether its loops are twice as long, as far as they can be
     pairs_blocks: bool = False  # for a lone triple
 
     @property
     def tap_bytes(self) -> int:
         return self.triples * TRIPLE_BYTES
+
+    def turn(self, triples: int) -> int:
+        """The taps in the body of the products' loop. It is shorter for a staged tile, and for a lone triple."""
+        is_hot = triples == self.triples and self.form.scale_bits
+        return min((TURN if is_hot else ROUND) << self.is_long, _COMPRESSED_REACH // self.tap_bytes)
 
     @property
     def has_offsets(self) -> bool:
@@ -42,20 +49,26 @@ class Shape:
         return self.weights is WeightFormat.NIBBLES
 
 
+def grain_of(weights: WeightFormat) -> int:
+    """A chunk has a multiple of so many taps, with weights of zero. Nibbles fill words, and totals go by rounds."""
+    return {WeightFormat.NIBBLES: 2, WeightFormat.OFFSET_BYTES: ROUND}.get(weights, 1)
+
+
 def measure_patches(asm: Function, shape: Shape) -> None:
-    """Fills the slots `length` and `packed_end`, and for a direct tile whether the number of rounds `is_odd`."""
+    """Fills the slots `length`, `chunk` (in taps) and `packed_end`."""
     with asm.scope():
-        length, end = asm.fetch("constants", "length"), asm.take("packed_end")
+        length, chunk, end = asm.fetch("constants", "length"), asm.take("chunk"), asm.take("packed_end")
         workspace = asm.fetch("workspace")
         asm("lw", length, at(length, Header.offset_of("length")))
-        asm("addi", end, length, ROUND - 1)
-        asm("andi", end, end, -ROUND)
-        if shape.form.scale_bits:
-            asm("andi", is_odd := asm.take("is_odd"), end, ROUND)
-            asm.save(is_odd)
-        asm("slli", end, end, shape.tap_bytes.bit_length() - 1)
+        if shape.chunks > 1:
+            asm.set(chunk, shape.chunk)
+            asm.set(end, shape.chunks * shape.chunk * shape.tap_bytes)
+        else:
+            asm("addi", chunk, length, (grain := grain_of(shape.weights)) - 1)
+            asm("andi", chunk, chunk, -grain)
+            asm("slli", end, chunk, shape.tap_bytes.bit_length() - 1)
         asm("add", end, end, workspace)
-        asm.save(length, end)
+        asm.save(length, chunk, end)
 
 
 def pack_patches(asm: Function, shape: Shape, pixel: Register, end: Register) -> None:

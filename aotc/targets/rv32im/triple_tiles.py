@@ -9,15 +9,14 @@ from aotc.asm.instruction_set import WORD
 from aotc.asm.rv32im import LAST_FIRST, ZERO
 from aotc.kernels.gemm.pixel_list import ENTRY_BYTES, OUT
 from aotc.kernels.gemm.triples import GAP, TRIPLE
+from aotc.kernels.requantize.rungs import Rung
 from aotc.targets.rv32im.lanes import separate
-from aotc.targets.rv32im.products import multiply_accumulate
+from aotc.targets.rv32im.products import multiply, multiply_accumulate
 from aotc.targets.rv32im.requantize import EpilogueWriter, limit
 from aotc.targets.rv32im.streams import Header, open_streams
-from aotc.targets.rv32im.triple_patches import ROUND, TRIPLE_BYTES, TURN, Shape
+from aotc.targets.rv32im.triple_patches import ROUND, TRIPLE_BYTES, Shape
 
-IN_B = 1 + (1 << GAP)  # a bias times this is in both lanes of a triple's second word
-_B_TO_A = (1 + (1 << 2 * GAP)) * pow(IN_B, -1, 2**32) % 2**32
-_SUMS_AND_OUTPUTS = 19  # the registers that a lean epilogue leaves for them
+_SUMS_AND_OUTPUTS = 18  # the registers that a lean epilogue leaves for them
 
 _Sums = Sequence[Sequence[Register]]  # [filter][word]
 
@@ -26,15 +25,39 @@ class _Tile:
     """The workspace holds the packed taps, then the words of each chunk's sums, filter by filter.
 
     For weights with a zero point a chunk has one more tap, which lies before its sums: the others' total, negated.
-    """
 
-    bytes: Register
+    The products of that tap, or else of the chunk's first, start the sums. A computed jump then enters the loop so far
+    into its body that the other taps make whole turns.
+    """
 
     def __init__(self, asm: Function, shape: Shape, triples: int) -> None:
         self.asm, self.shape = asm, shape
-        self.pixels, self.is_last = TRIPLE * triples, triples < shape.triples  # of a list, so its code is kept short
+        self.pixels, self.is_last = TRIPLE * triples, triples < shape.triples  # of a list
+        self.turn, self.entries = shape.turn(triples), (asm.label(), asm.label())
         self.tap_words = triples * TRIPLE_BYTES // WORD
+        self.weight_bytes = shape.block >> shape.are_nibbles  # of a tap
         self.chunk_bytes = (shape.block + shape.has_offsets) * shape.tap_bytes  # of its sums
+
+    def find_entry(self) -> None:
+        """Fills the slots `entry`, and `tap_step` and `weight_step`, which take the pointers there from a chunk."""
+        asm, shape = self.asm, self.shape
+        with asm.scope():
+            skipped, entry, step = asm.fetch("chunk", "skipped"), asm.take("entry"), asm.take("step")
+            asm("lla", entry, self.entries[0])
+            asm("lla", step, self.entries[1])
+            asm("sub", step, step, entry)
+            asm.advance(skipped, shape.has_offsets - 1)
+            asm("sub", skipped, ZERO, skipped)
+            asm("andi", skipped, skipped, self.turn - 1)
+            asm("mul", step, step, skipped)
+            asm("add", entry, entry, step)
+            asm.save(entry)
+            steps = ("tap_step", shape.tap_bytes, not shape.has_offsets), ("weight_step", self.weight_bytes, True)
+            for slot, nbytes, passes_one in steps:
+                asm.set(step, -nbytes)
+                asm("mul", step, step, skipped)
+                asm.advance(step, passes_one * nbytes)
+                asm.store(step, asm.slot(slot))
 
     def total_chunks(self) -> None:
         self._each_chunk(self._total_chunk)
@@ -59,10 +82,7 @@ class _Tile:
                 return
             asm.move(results := asm.take("results"), stop)
             with asm.loop(shape.chunks) as top:
-                with asm.scope():
-                    end = asm.fetch("packed_end", "end")
-                    asm.add_constant(stop, taps, shape.chunk * shape.tap_bytes)
-                    limit(asm, stop, "bgtu", end)
+                asm.add_constant(stop, taps, shape.chunk * shape.tap_bytes)
                 with asm.scope(), asm.stepping(results, self.chunk_bytes):
                     write(taps, stop, results)
                     asm("lw", stop, asm.slot("packed_end"))
@@ -81,156 +101,120 @@ class _Tile:
         for index, total in enumerate(totals):
             asm.store(total, at(results, 4 * index))
 
-    def _accumulate(
-        self,
-        sums: _Sums,
-        weights: Sequence[Register],
-        taps: Register,
-        stop: Register,
-        rest: Register,
-        is_odd: Register | None = None,
-    ) -> None:
-        """`rest` points to the tap for the weights' zero points, and moves past it.
-
-        Told whether the number of rounds `is_odd`, it goes by turns, and releases that register.
-        """
+    def _sum(self, sums: _Sums, weights: Sequence[Register], taps: Register, stop: Register, total: Register) -> None:
+        """Of one chunk. `total` points to the tap for the weights' zero points."""
         asm, shape, words = self.asm, self.shape, self.tap_words
-        gap = shape.tap_bytes - WORD * words
-        multiply = partial(multiply_accumulate, asm, sums, weights, are_nibbles=shape.are_nibbles, value_gap=gap)
-        if not is_odd:
-            with asm.until(taps, stop, "rounds"):
-                multiply([taps] * words, WORD, ROUND)
-        else:
-            with asm.detour_if("bnez", is_odd, back=(middle := asm.label())):
-                asm.advance(self.bytes, ROUND * len(sums) >> shape.are_nibbles)
-                asm.advance(taps, -ROUND * shape.tap_bytes)
-            asm.release(is_odd)
-            with asm.until(taps, stop, "turns"):
-                multiply([taps] * words, WORD, TURN, middle=middle)
-        if shape.has_offsets:
-            multiply([rest] * words, WORD, 1)
+        multiply(asm, sums, weights, total if shape.has_offsets else taps, shape.are_nibbles)
+        with asm.scope():
+            tap_step, weight_step, entry = map(asm.fetch, ("tap_step", "weight_step", "entry"))
+            asm("add", taps, taps, tap_step)
+            for pointer in weights:
+                asm("add", pointer, pointer, weight_step)
+            asm("jr", entry)
+        values, gap = [taps] * words, shape.tap_bytes - WORD * words
+        with asm.until(taps, stop, f"turns{self.pixels}"), asm.running(f"filled{self.pixels}"):
+            multiply_accumulate(
+                asm, sums, weights, values, WORD, self.turn, shape.are_nibbles, entries=self.entries, value_gap=gap
+            )
 
 
 class DirectTile(_Tile):
-    """The sums start from the bias, and are requantized as they come apart.
+    """The sums are requantized as they come apart.
 
-    The constants are one stream. A block has its biases times `IN_B`, its weights, its multipliers and its shifts.
+    The constants are one stream. A block has its weights, its filters' origins and multipliers, and their shifts.
     """
 
     def __init__(self, asm: Function, shape: Shape, triples: int) -> None:
         super().__init__(asm, shape, triples)
-        self.bias_bytes, self.scaling_bytes = WORD * shape.block, shape.form.word_bytes - WORD
-        self.between_weights = shape.block * (shape.form.word_bytes + shape.form.is_per_channel)
+        self.scaling_bytes = shape.block * (shape.form.word_bytes + shape.form.shift_bytes)
 
     def write(self) -> None:
-        asm = self.asm
-        with asm.scope():
-            header, end = asm.fetch("constants", "header"), asm.take("bytes_end")
-            self.bytes = asm.take("bytes", among=LAST_FIRST)
-            asm("lw", end, at(header, Header.offset_of("words_offset")))
-            asm.add_constant(self.bytes, header, Header.nbytes() + self.bias_bytes)
-            asm.advance(end, self.bias_bytes)
-            asm("add", end, end, header)
-            asm.release(header)
-            asm.spill(end)
-            asm.store(ZERO, asm.slot("channel"))
-            if self.is_last and self.shape.pairs_blocks:
-                self._each_pair()
-            else:
-                with asm.loop("blocks") as top:
-                    self._finish(self._multiply([self.bytes]))
-                    end = asm.fetch("bytes_end")
-                    asm.advance(self.bytes, self.between_weights)
-                    asm("bne", self.bytes, end, top)
-
-    def _each_pair(self) -> None:
-        """Two blocks share the loads of the taps, and the second's sums wait in the frame for their turn.
-
-        With an odd number of blocks, those of the first pair's second are dropped.
-        """
         asm, shape = self.asm, self.shape
         with asm.scope():
-            span, workspace = asm.fetch("packed_end", "weight_bytes"), asm.fetch("workspace")
-            asm("sub", span, span, workspace)
-            asm("srli", span, span, (shape.tap_bytes // shape.block).bit_length() - 1 + shape.are_nibbles)
-            asm.advance(span, shape.block * shape.has_offsets)
+            asm("lw", first := asm.take("bytes", among=LAST_FIRST), asm.slot("constants"))
+            asm.store(ZERO, asm.slot("channel"))
+            asm.advance(first, Header.nbytes())
+            if self.is_last and shape.pairs_blocks:
+                self._each_pair(first)
+            else:
+                with asm.until(first, asm.slot("bytes_end"), "blocks"):
+                    self._blocks([first])
+                    asm.advance(first, self.scaling_bytes)
+
+    def find_entry(self) -> None:
+        """And the slot `bytes_end`."""
+        super().find_entry()
+        asm = self.asm
+        with asm.scope():
+            header = asm.fetch("constants", "header")
+            end = asm.load("bytes_end", at(header, Header.offset_of("words_offset")))
+            asm("add", end, end, header)
+            asm.save(end)
+
+    def _each_pair(self, first: Register) -> None:
+        """Two blocks share the loads of the taps. With an odd number, the last but one is in two pairs."""
+        asm, shape, second = self.asm, self.shape, self.asm.take("second", among=LAST_FIRST)
+        with asm.scope():
+            span = asm.fetch("chunk", "block_bytes")
+            asm("slli", span, span, self.weight_bytes.bit_length() - 1)
+            asm.advance(span, self.weight_bytes * shape.has_offsets + self.scaling_bytes)
             asm.save(span)
-        with asm.until(self.bytes, asm.slot("bytes_end"), "pairs"):
-            asm("lw", second := asm.take("second", among=LAST_FIRST), asm.slot("weight_bytes"))
-            asm("add", second, second, self.bytes)
-            asm.advance(second, self.between_weights)
-            sums = self._multiply([self.bytes, second])
-            present, waiting = (list(itertools.chain(*each)) for each in (sums[: shape.block], sums[shape.block :]))
-            for index, total in enumerate(waiting):
-                asm.store(total, asm.slot(f"waiting{index}"))
-            asm.release(second, *waiting)
-            with asm.running("halves"):
-                again = asm.place(asm.label())
-                self._finish(sums[: shape.block])
-                left, channel = asm.fetch("constants", "left"), asm.fetch("channel")
-                asm("lw", left, at(left, Header.offset_of("filters")))
-                asm.advance(self.bytes, self.between_weights)
-                asm("sub", left, left, channel)
-                asm("andi", left, left, shape.block)
-                with asm.detour_if("bnez", left, taken=0.5, back=again):
-                    asm("lw", left, asm.slot("weight_bytes"))
-                    asm("add", self.bytes, self.bytes, left)
-                    asm.release(left, channel)
-                    for index, total in enumerate(present):
-                        asm.load(total.role, asm.slot(f"waiting{index}"), among=[total.physical])
+            asm("add", second, first, span)
+        with asm.loop("pairs") as top:
+            self._blocks([first, second])
+            span, end = asm.fetch("block_bytes"), asm.fetch("bytes_end")
+            asm.add_constant(first, second, self.scaling_bytes)
+            asm("add", second, first, span)
+            asm("bltu", second, end, top)
+        span, end = asm.fetch("block_bytes"), asm.fetch("bytes_end")
+        with asm.detour_if("bne", first, end, back=top):
+            channel = asm.fetch("channel")
+            asm.move(second, first)
+            asm("sub", first, first, span)
+            asm.advance(channel, -shape.block)
+            asm.save(channel)
 
-    def _multiply(self, blocks: Sequence[Register]) -> _Sums:
-        asm, block = self.asm, self.shape.block
-        sums = self._take_sums(block * len(blocks))
-        with asm.scope():
-            for of_filter, (weights, index) in zip(sums, itertools.product(blocks, range(block)), strict=True):
-                asm("lw", of_filter[1], at(weights, WORD * index - self.bias_bytes))
-            to_a = asm.constant("to_a", _B_TO_A)
-            for of_filter in sums:
-                for total in of_filter[::2]:
-                    asm("mul", total, of_filter[1], to_a)
-                for total in of_filter[3::2]:
-                    asm.move(total, of_filter[1])
-        with asm.scope():
-            is_odd = None if self.is_last else asm.load("is_odd", asm.slot("is_odd"), among=LAST_FIRST)
-            self._each_chunk(partial(self._accumulate, sums, blocks, is_odd=is_odd))
-        return sums
-
-    def _finish(self, sums: _Sums) -> None:
-        """Releases the sums. The last wait in the frame, for room."""
-        asm, form = self.asm, self.shape.form
+    def _blocks(self, streams: Sequence[Register]) -> None:
+        """Moves each stream past its block's weights. The last sums wait in the frame, for room."""
+        asm, form, block = self.asm, self.shape.form, self.shape.block
+        sums = self._take_sums(block * len(streams))
+        self._each_chunk(partial(self._sum, sums, streams))
         # A ReLU needs neither the least output nor a sign, and a channel's constants come only after a separation.
-        room = _SUMS_AND_OUTPUTS + 2 * (form.has_relu and form.is_per_channel) - 4 * (not form.is_lean) - self.pixels
-        slots = {total: f"waiting{index}" for index, total in enumerate(list(itertools.chain(*sums))[room:])}
+        room = _SUMS_AND_OUTPUTS + 2 * (form.has_relu and form.is_per_channel) - 4 * (not form.is_lean)
+        room += 2 * (form.rung is Rung.LINE)  # which has no shift and no addend
+        waiting = list(itertools.chain(*sums))[room - self.pixels - len(streams[1:]) :]
+        slots = {total: f"waiting{index}" for index, total in enumerate(waiting)}
         for total, slot in slots.items():
             asm.store(total, asm.slot(slot))
             asm.release(total)
         with asm.scope():
-            outs, writer = self._open_outputs()
-            for index, of_filter in enumerate(sums):
-                words = [asm.fetch(slots[each], each.role) if each in slots else each for each in of_filter]
-                shift = at(self.bytes, len(sums) * self.scaling_bytes + index)
+            outs, writer = self._open_outputs(len(sums))
+            for channel, (stream, index) in enumerate(itertools.product(streams, range(block))):
+                words = [asm.fetch(slots[each], each.role) if each in slots else each for each in sums[channel]]
                 lanes = separate(asm, words[:2], GAP)  # first, for the spare register
-                with writer.channel(at(self.bytes, index * self.scaling_bytes), shift):
+                record, shift = index * form.word_bytes, block * form.word_bytes + index
+                origin = asm.load("origin", at(stream, record))
+                with writer.channel(at(stream, record + WORD), at(stream, shift)):
                     for triple in range(self.pixels // TRIPLE):
                         if triple:
                             lanes = separate(asm, words[2 * triple : 2 * triple + 2], GAP)
                         for lane, out in zip(lanes, outs[TRIPLE * triple :], strict=False):
-                            writer.store(lane, at(out, index * form.out_bytes))
+                            writer.store(lane, at(out, channel * form.out_bytes), origin)
                             asm.release(lane)
+                asm.release(origin)
 
-    def _open_outputs(self) -> tuple[list[Register], EpilogueWriter]:
-        """Of the next block of filters."""
-        asm, form, block = self.asm, self.shape.form, self.shape.block
+    def _open_outputs(self, filters: int) -> tuple[list[Register], EpilogueWriter]:
+        """Of the next so many filters."""
+        asm, form = self.asm, self.shape.form
         pixel, header, channel = asm.fetch("pixel"), asm.fetch("constants", "header"), asm.fetch("channel")
         outs, writer = self._outputs(pixel), EpilogueWriter(asm, form, header, fills=True)
         for _, out in itertools.product(range(form.out_bytes), outs):
             asm("add", out, out, channel)
-        asm.advance(channel, block)
+        asm.advance(channel, filters)
         asm.spill(channel)
         asm.release(header)
         if writer.is_filled:
-            for out, offset in itertools.product(outs, range(0, block * form.out_bytes, WORD)):
+            for out, offset in itertools.product(outs, range(0, filters * form.out_bytes, WORD)):
                 asm.store(writer.low, at(out, offset))
             asm.release(writer.low)
         return outs, writer
@@ -258,12 +242,10 @@ class StagedTile(_Tile):
 
     def _multiply_chunk(self, taps: Register, stop: Register, results: Register) -> None:
         asm, sums = self.asm, self._take_sums(self.shape.block)
-        for total in itertools.chain(*sums):
-            asm.set(total, 0)
-        self._accumulate(sums, [self.bytes], taps, stop, results)
+        self._sum(sums, [self.bytes], taps, stop, results)
         for index, of_filter in enumerate(sums):
             for word, total in enumerate(of_filter):
-                asm.store(total, at(results, index * self.shape.tap_bytes + WORD * word))
+                asm.store(total, at(results, (self.shape.has_offsets + index) * self.shape.tap_bytes + WORD * word))
 
     def _finish(self) -> Register:
         """Gives the number of filters that are left."""

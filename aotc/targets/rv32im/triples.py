@@ -1,9 +1,10 @@
 """A matrix product that spreads three pixels over two words, so that two `mul`s give three products.
 
-See `aotc.kernels.gemm.triples`. Where the sums fit their lanes with the bias, they start from it and are requantized
+See `aotc.kernels.gemm.triples`. Where the sums fit their lanes, with the bias and without, they are requantized
 *directly*, as they come apart. Otherwise each chunk's are stored, and a loop over the filters adds them up.
 """
 
+import math
 from functools import cache, partial
 
 import numpy as np
@@ -15,47 +16,62 @@ from aotc.kernels.contract import Job, require
 from aotc.kernels.gemm.pixel_list import ENTRY_BYTES, PixelList
 from aotc.kernels.gemm.sequence_list import listed_pixels
 from aotc.kernels.gemm.tiles import GemmTile
-from aotc.kernels.gemm.triples import GAP, SUM_BITS, TRIPLE, chunk_length
-from aotc.kernels.linear_tiles import LinearMicroKernel, LinearTile, WeightFormat, staircase_in_int32
-from aotc.kernels.packing import in_tiles, pad_to_multiple
+from aotc.kernels.gemm.triples import TRIPLE, chunk_length
+from aotc.kernels.linear_tiles import LinearMicroKernel, LinearTile, WeightFormat
+from aotc.kernels.packing import in_tiles
 from aotc.kernels.windows import Windows
 from aotc.targets.rv32im.mover import MOVER
-from aotc.targets.rv32im.requantize import ACTIVATIONS, Epilogue, epilogue_of
-from aotc.targets.rv32im.triple_patches import ROUND, TRIPLE_BYTES, TURN, Shape, measure_patches, pack_patches
-from aotc.targets.rv32im.triple_tiles import IN_B, DirectTile, StagedTile
+from aotc.targets.rv32im.requantize import ACTIVATIONS, epilogue_of, lanes_of
+from aotc.targets.rv32im.triple_patches import ROUND, TRIPLE_BYTES, TURN, Shape, grain_of, measure_patches, pack_patches
+from aotc.targets.rv32im.triple_tiles import DirectTile, StagedTile
 from aotc.targets.rv32im.weights import FORMATS, packed, side_by_side, stored_weights
 
 _AMPLE_WORKSPACE_BYTES = 6 << 10
-
-
-def _direct_epilogue(job: Job) -> Epilogue:
-    return Epilogue(job.shared(staircase_in_int32), scale_bits=GAP)
+_SHORT_BAND = 24  # pixels
 
 
 class TripleProduct(LinearMicroKernel):
-    """Where fewer pixels are left than its tile has, it takes one triple, and if it is direct twice the filters."""
+    """Where fewer pixels are left than its tile has, it takes one triple."""
+
+    is_long = False
 
     def __init__(self, job: Job, tile: LinearTile, windows: Windows) -> None:
         super().__init__(job, tile, windows)
         require(self.layer.input.type.dtype is DType.INT8 and self.stairs.fits_int32, "Bytes give sums of 32 bits.")
-        self.is_direct = is_direct = self.filters % tile.channels == 0 and self.stairs.reach().max() < 1 << SUM_BITS - 1
-        self.triples, self.epilogue = tile.pixels // TRIPLE, job.shared(_direct_epilogue if is_direct else epilogue_of)
-        self.taps = self.layer.patch_length + -self.layer.patch_length % ROUND
-        self.chunk = self.taps if is_direct else chunk_length(self.matrix, ROUND)
-        self.chunks = -(-self.taps // self.chunk)
-        results = tile.channels * (not is_direct) + (self.weight_format is WeightFormat.OFFSET_BYTES)
-        self.workspace_bytes = self.triples * TRIPLE_BYTES * (self.taps + self.chunks * results)
+        require(self.layer.patch_length > 1, "A patch has several taps.")
+        length, grain = self.layer.patch_length, grain_of(self.weight_format)
+        self.triples, self.has_offsets = tile.pixels // TRIPLE, self.weight_format is WeightFormat.OFFSET_BYTES
+        self.lanes = job.shared(lanes_of) if self.filters % tile.channels == 0 else None
+        self.epilogue = self.lanes.epilogue if self.lanes else job.shared(epilogue_of)
+        self.chunk = length + -length % grain if self.lanes else chunk_length(self.matrix, grain)
+        self.chunks = -(-length // self.chunk)
+        results = (0 if self.lanes else tile.channels) + self.has_offsets
+        self.workspace_bytes = self.triples * TRIPLE_BYTES * self.chunks * (self.chunk + results)
         require(self.triples == 1 or self.workspace_bytes <= _AMPLE_WORKSPACE_BYTES, "The packed patches are small.")
 
+        require(bool(self.lanes) or not self.is_long, "The sums are requantized as they come apart.")
+        can_pair = bool(self.lanes) and self.triples > 1 and self.filters > tile.channels
+        require(self.is_long or not (can_pair and self._has_odd_bands), "Bands seldom end in a lone triple.")
+        chunks, code = (self.chunk * (self.chunks > 1), self.chunks), (self.is_long, self.is_long and can_pair)
+        self.shape = Shape(tile.channels, self.triples, *chunks, self.weight_format, self.epilogue.form, *code)
+
+    @property
+    def _has_odd_bands(self) -> bool:
+        """Of few triples. Kernels are chosen by the cycles of the whole image, which do not show that."""
+        width = self.geometry.out_width
+        band = self.windows.row_multiple * width
+        return width > 1 and band % self.tile.pixels > 0 and band < _SHORT_BAND
+
     def generate(self) -> Routine:
-        block, chunks = self.tile.channels, (self.chunk * (self.chunks > 1), self.chunks)
-        pairs_blocks = self.is_direct and self.triples > 1 and self.filters > block
-        return _routine(Shape(block, self.triples, *chunks, self.weight_format, self.epilogue.form, pairs_blocks))
+        return _routine(self.shape)
 
     def counts(self, pixels: int) -> dict[str, float]:
         blocks, length = -(-self.filters // self.tile.channels), self.layer.patch_length
-        tiles, pairs = -(-pixels // self.tile.pixels), -(-blocks // 2)
+        tiles = -(-pixels // self.tile.pixels)
+        turns = {n * TRIPLE: (self.chunk + self.has_offsets - 1) / self.shape.turn(n) for n in (1, self.triples)}
         return {
+            **{f"turns{size}": math.ceil(each) for size, each in turns.items()},
+            **{f"filled{size}": each / math.ceil(each) for size, each in turns.items()},
             "tiles": tiles,
             "triples": pixels / TRIPLE / tiles,
             "whole": pixels // self.tile.pixels / tiles,
@@ -63,33 +79,32 @@ class TripleProduct(LinearMicroKernel):
             "packed_turns": (length - length % ROUND) / TURN,
             "packed_taps": length % ROUND,
             "blocks": blocks,
-            "pairs": pairs,
-            "halves": blocks / pairs,
-            "rounds": self.taps / ROUND / self.chunks,
-            "turns": self.taps / TURN / self.chunks,
+            "pairs": -(-blocks // 2),
+            "rounds": self.chunk / ROUND,
             "filters": self.filters / blocks,
         }
 
     def constants(self, filters: Array) -> Array:
         block, (shifts, multipliers) = self.tile.channels, self.epilogue.channel_constants(filters)
         weights, offsets = stored_weights(self, filters)
-        filling = np.repeat(offsets, self.taps - weights.shape[1], axis=1)  # as weights of zero are stored
-        weights = pad_to_multiple(np.column_stack([weights, filling]), ROUND, axis=1)
-        chunks = np.split(weights, range(self.chunk, self.taps, self.chunk), axis=1)
-        taps = in_tiles(np.column_stack([part for chunk in chunks for part in (chunk, offsets)]), block)
+        zeros = offsets if self.has_offsets else np.zeros((len(filters), 1), weights.dtype)  # as they are stored
+        filling = np.repeat(zeros, self.chunks * self.chunk - weights.shape[1], axis=1)
+        chunks = np.split(np.column_stack([weights, filling]), self.chunks, axis=1)
+        taps = in_tiles(np.column_stack([part for chunk in chunks for part in (offsets, chunk)]), block)
         parts, biases = [packed(taps, self.weight_format), in_tiles(shifts, block)], self.layer.folded_bias[filters]
-        if self.is_direct:
-            starts, scalings = (_bytes_by_block(each, block) for each in (biases.astype(np.int64) * IN_B, multipliers))
-            bytes_, words = side_by_side(starts, parts[0], scalings, parts[1]), np.zeros(0)
+        if self.lanes:
+            words = np.ascontiguousarray(np.column_stack([self.lanes.origins[filters], multipliers]), "<i4")
+            records = words.view(np.int8).reshape(len(filters) // block, -1)
+            bytes_, words = side_by_side(parts[0], records, parts[1]), np.zeros(0)
         else:
             bytes_, words = side_by_side(*parts), np.column_stack([biases, multipliers])
         return self.epilogue.with_header(bytes_, words, self.layer.patch_length, self.filters)
 
 
-def _bytes_by_block(words: Array, block: int) -> Array:
-    return (
-        np.ascontiguousarray(words, "<i4").reshape(len(words) // block, words.size * block // len(words)).view(np.int8)
-    )
+class LongTripleProduct(TripleProduct):
+    """Spends code on longer loops, and on a lone triple, which meets two blocks of filters at once."""
+
+    is_long = True
 
 
 @cache
@@ -102,6 +117,7 @@ def _routine(shape: Shape) -> Routine:
     constants, pixel, end, workspace = asm.arguments
     asm.spill(constants, asm.reuse(pixel, "next_pixel"), end, workspace)
     measure_patches(asm, shape)
+    whole.find_entry()
     with asm.loop("tiles") as top:
         with asm.scope():
             pixel, end = asm.fetch("next_pixel", "pixel"), asm.fetch("pixels_end")
@@ -122,7 +138,8 @@ def _routine(shape: Shape) -> Routine:
     if shape.triples > 1:
         with asm.running("singles"):
             asm.place(single)
-            tile_of(1).write()
+            (last := tile_of(1)).find_entry()
+            last.write()
     asm.place(done)
     return asm.finish()
 
@@ -130,9 +147,12 @@ def _routine(shape: Shape) -> Routine:
 _tile = partial(
     GemmTile,
     isa=RV32IM,
-    generator=TripleProduct,
     activations=ACTIVATIONS,
     weights=FORMATS,
     windows=(partial(listed_pixels, mover=MOVER, grain=TRIPLE, reads_first=True),),
 )
-TILES = [_tile(pixels=2 * TRIPLE, channels=4), _tile(pixels=TRIPLE, channels=8)]
+TILES = [
+    _tile(generator=generator, pixels=pixels, channels=channels)
+    for generator in (TripleProduct, LongTripleProduct)
+    for pixels, channels in ((2 * TRIPLE, 4), (TRIPLE, 8))
+]

@@ -7,6 +7,8 @@ import pytest
 from aotc.compiler.pipeline import build
 from aotc.ir import DType, Quant, Tensor, TensorType
 from aotc.kernels.catalogue import kernels_of
+from aotc.kernels.gemm.triples import GAP
+from aotc.kernels.linear import linear_layer
 from aotc.kernels.linear_tiles import WeightFormat
 from aotc.kernels.requantize.rungs import Rung
 from aotc.ops.binary import Add, Mul, Sub
@@ -18,18 +20,20 @@ from aotc.ops.reference import Reference
 from aotc.ops.tail import Requantize
 from aotc.options import Options
 from aotc.targets.rv32im import add, arithmetic, dense, depthwise, pool, triples
+from aotc.targets.rv32im.depthwise_blocks import BlockShape, column_routine
 from aotc.targets.rv32im.requantize import Form
 from aotc.targets.rv32im.weights import FORMATS
 from tests.support import graphs
 from tests.support.binary_layers import EVERY_REPETITION, binary_layer, repetitions
-from tests.support.kernel_tester import check_kernels
+from tests.support.kernel_tester import check_kernels, job_of
 from tests.support.running import run_emitted
 
 TARGET = "rv32imc"
 DENSE = kernels_of(dense)[:-1]
 DEPTHWISE = kernels_of(depthwise)[:1]
 NARROW = kernels_of(depthwise)[-1:]
-BYTE_GEMM = [*kernels_of(triples), *DENSE[:2]]
+TRIPLES, LONG_TRIPLES = kernels_of(triples)[:2], kernels_of(triples)[2:]
+BYTE_GEMM = [*TRIPLES, *DENSE[:2]]
 
 
 def test_matrix_kernels_equal_the_reference():
@@ -54,19 +58,31 @@ def test_narrow_depthwise_kernel_equals_the_reference():
     ran = [each.micro for each in check_kernels(NARROW, TARGET, cases, len(cases))]
     assert {each.weight_format for each in ran} == set(FORMATS)
     assert {each.epilogue.form.has_relu for each in ran} == {False, True}
+    assert {(each.epilogue.form.scale_bits, each.epilogue.form.rung is Rung.LINE) for each in ran} == {
+        (0, False),
+        (GAP, False),
+        (GAP, True),
+    }
     assert any(each.windows.listed_rows < each.geometry.out_height for each in ran)
     assert any(each.geometry.stride_x > 1 for each in ran)
 
 
+def pointwise_layer(rng, filters, depth, **choices):
+    """Its pixels leave a lone triple."""
+    net = graphs.Network(rng)
+    x = net.input((1, 1, 27, depth))
+    return net.finish(net.conv(x, filters, kernel=(1, 1), strides=(1, 1), padding="same", **choices))
+
+
+def test_the_loop_of_products_is_entered_at_each_tap():
+    rng = np.random.default_rng(0)
+    cases = [pointwise_layer(rng, 8, depth) for depth in range(2, 19)]
+    assert len(check_kernels(TRIPLES[:1], TARGET, cases, 8)) == 8
+    assert len(check_kernels(LONG_TRIPLES[1:], TARGET, cases, len(cases))) == len(cases)
+
+
 def test_a_lone_triple_takes_blocks_of_filters_in_pairs():
-    """Nine pixels leave one. The filters are one block, pairs, and an odd number. So are the rounds of taps."""
-
-    def layer(rng, filters, depth, **choices):
-        net = graphs.Network(rng)
-        return net.finish(
-            net.conv(net.input((1, 1, 9, depth)), filters, kernel=(1, 1), strides=(1, 1), padding="same", **choices)
-        )
-
+    """The filters are one block, pairs, and an odd number."""
     rng = np.random.default_rng(0)
     formats = (
         {},
@@ -75,9 +91,9 @@ def test_a_lone_triple_takes_blocks_of_filters_in_pairs():
         {"per_channel": False},
         {"result": DType.INT16},
     )
-    cases = [layer(rng, *shape, **each) for shape in ((4, 3), (8, 12), (12, 16), (20, 7)) for each in formats]
-    ran = [each.micro for each in check_kernels(kernels_of(triples)[:1], TARGET, cases, len(cases))]
-    assert {(each.filters, each.weight_format) for each in ran if each.is_direct} == set(
+    cases = [pointwise_layer(rng, *shape, **each) for shape in ((4, 3), (8, 12), (12, 16), (20, 7)) for each in formats]
+    ran = [each.micro for each in check_kernels(LONG_TRIPLES[:1], TARGET, cases, len(cases))]
+    assert {(each.filters, each.weight_format) for each in ran if each.lanes} == set(
         itertools.product((4, 8, 12, 20), FORMATS)
     )
 
@@ -122,7 +138,7 @@ def test_long_patches_are_summed_in_chunks():
         dense_of(rng.choice([-8, 7], (5, 1203)), [3e-3], Rounding.DOUBLE, weight_dtype=DType.INT4),
         dense_of(rng.integers(-128, 128, (5, 203)), [3e-4], Rounding.DOUBLE, zero=-90),
     ]
-    ran = check_kernels(kernels_of(triples), TARGET, cases)
+    ran = check_kernels(TRIPLES, TARGET, cases)
     assert len({each.micro.weight_format for each in ran if each.micro.chunks > 1}) == 2
 
 
@@ -155,16 +171,28 @@ def test_ties_and_large_multipliers(rounding, multipliers, rung):
 
 def test_biases_with_a_fraction():
     cases = graphs.layers_with_fractional_biases()
-    assert all(each.micro.epilogue.form.has_fraction for each in check_kernels(BYTE_GEMM + DEPTHWISE, TARGET, cases))
+    factories = LONG_TRIPLES[:1] + BYTE_GEMM[1:] + DEPTHWISE
+    forms = [each.micro.epilogue.form for each in check_kernels(factories, TARGET, cases)]
+    assert {(each.has_fraction, each.rung is Rung.LINE) for each in forms} == {(True, False), (False, True)}
+
+
+def column_layer(taps):
+    net = graphs.Network(np.random.default_rng(0))
+    return net.finish(net.depthwise(net.input((1, 20, 1, 4)), 1, kernel=(taps, 1), strides=(1, 1), dilations=(1, 1)))
 
 
 @pytest.mark.parametrize(("has_relu", "is_per_channel"), list(itertools.product([False, True], repeat=2)))
 def test_the_widest_epilogues_have_their_registers(has_relu, is_per_channel):
     widest = Form(Rung.EVEN, 8, has_relu, is_per_channel, has_fraction=is_per_channel, out_bytes=1, scale_bits=11)
     lean = replace(widest, rung=Rung.TWICE_AWAY, prescale=2, has_fraction=False, surplus=9)
-    for tile, form in itertools.product(triples.TILES, (widest, lean)):
-        shape = triples.Shape(tile.channels, tile.pixels // 3, 0, 1, WeightFormat.NIBBLES, form, pairs_blocks=True)
+    line = replace(lean, rung=Rung.LINE, is_per_channel=True, surplus=0)
+    for tile, form in itertools.product(triples.TILES[:2], (widest, lean, line)):
+        shape = triples.Shape(tile.channels, tile.pixels // 3, 0, 1, WeightFormat.NIBBLES, form, True, True)
         assert triples._routine(shape).code_bytes
+    for rows, taps in ((8, 4), (6, 6)):
+        graph = column_layer(taps)
+        shape = BlockShape(linear_layer(job_of(graph)).geometry, rows, 1, (), 0, WeightFormat.NIBBLES, widest)
+        assert column_routine(shape).code_bytes
 
 
 def mean_layer(rng, dtype):
