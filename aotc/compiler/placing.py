@@ -9,9 +9,8 @@ from aotc.ir import Graph, Node
 from aotc.kernels.fetching import weight_bytes
 from aotc.kernels.loop import LoopKernel
 from aotc.ops.loop import from_inside
-from aotc.ops.movement import Concat
 from aotc.options import Options, parse_bytes
-from aotc.passes.channels.blocks import in_blocks, most_blocks, split_filters
+from aotc.passes.channels.blocks import most_blocks, split_filters
 from aotc.plan import ARENA_ALIGNMENT, FastRam
 from aotc.targets.boards import Board
 from aotc.targets.memories import Kind, Memory
@@ -94,9 +93,7 @@ def _blocks(node: Node, share_bytes: int) -> int:
         return 1
     weights = node.inputs[1].type
     nbytes = weights.nbytes + _BYTES_PER_FILTER * weights.shape[0]
-    count = -(-most // max(1, share_bytes * most // nbytes))
-    concats = (each for each in in_blocks(node, 2) if type(each.op) is Concat)
-    return count if count > 1 and all(each.output.type.scales.size <= 1 for each in concats) else 1
+    return -(-most // max(1, share_bytes * most // nbytes))
 
 
 def place_notes(emitter: Emitter) -> Iterator[str]:

@@ -19,6 +19,7 @@ from aotc.targets.boards import find_board, stand_in_for
 from tests.support.commands import aotc_command, saved, three_convolutions
 from tests.support.graphs import Network, conv_layer, dense_layer, random_inputs
 from tests.support.handwritten import require_tools_for
+from tests.support.passes import graph_of
 from tests.support.running import assert_emitted_equals_reference, run_emitted
 
 PLAIN = {"strides": (1, 1), "dilations": (1, 1), "padding": "same", "gain": 1, "rounding": Rounding.DOUBLE}
@@ -61,6 +62,15 @@ def test_blocks_of_filters_give_the_same_outputs(seed):
     assert [node.output.shape[-1] for node in split.nodes[:4]] == [8, 4, 2, 14]
     inputs = random_inputs(rng, graph)
     np.testing.assert_allclose(Reference(split).run(inputs)[0], Reference(graph).run(inputs)[0], rtol=1e-6)
+
+
+def test_sums_with_a_scale_for_each_filter_are_not_cut_into_blocks():
+    def blocks(scale):
+        weights = f"const %w: int8[8,1] {{ scale={scale} }} = [1, 2, 3, 4, 5, 6, 7, 8]"
+        (node,) = graph_of(f"input %x: int8[4,1] {{scale=0.1}}  {weights}  %y = dense(%x, %w)  output %y").nodes
+        return most_blocks(node)
+
+    assert (blocks("0.1"), blocks("(0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8), axis=0")) == (2, 1)
 
 
 @pytest.mark.parametrize("core", ["cortex-m4", "rv32imc"])
@@ -115,7 +125,10 @@ def test_an_image_keeps_everything_in_its_slot(tmp_path):
 
 
 def test_profile_shows_each_layer_s_stalls(board_with, tmp_path):
-    model = saved(three_convolutions(), tmp_path / "m.aotc")
+    """Each of these layers has one kernel, so the waits change no choice."""
+    graph = graph_of("""input %x: int32[1,6,9,40]  %y = reduce_max(%x, axes=(3), keep_dims=true)
+        %z = tile(%y, repeats=(1, 1, 1, 150))  output %z""")
+    model = saved(graph, tmp_path / "m.aotc")
     slow, bare = (
         json.loads(aotc_command("profile", model, "--optimize", "size", "--json", *where).stdout)
         for where in (("--board", board_with("cortex-m4", flash="wait_cycles = 3")), ("--target", "cortex-m4"))

@@ -1,6 +1,6 @@
 """Cuts a layer's filters into blocks, so that the weights of each fit a cache or the arena."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
 
 import numpy as np
@@ -14,12 +14,13 @@ from aotc.passes.rewrite import Rewriter, rewrite
 
 
 def most_blocks(node: Node) -> int:
-    """1 for a node that cannot be cut."""
-    first = unfuse(node)[0]
+    """1 for a node that cannot be cut, or whose blocks have several scales and so cannot be concatenated."""
+    first = (stages := unfuse(node))[0]
     if not (first.op.filters_last_axis() and first.inputs[1].is_constant):
         return 1
     x, weights = first.inputs
-    return max(1, channels(first.output) // CHANNEL_MULTIPLE) if channels(weights) == channels(x) else 1
+    can_be_cut = channels(weights) == channels(x) and _stages_in_a_block(stages)[-1].output.type.scales.size <= 1
+    return max(1, channels(first.output) // CHANNEL_MULTIPLE) if can_be_cut else 1
 
 
 def split_filters(graph: Graph, counts: Mapping[Tensor, int]) -> Graph:
@@ -37,14 +38,18 @@ def split_filters(graph: Graph, counts: Mapping[Tensor, int]) -> Graph:
 
 def in_blocks(node: Node, count: int) -> list[Node]:
     """The blocks, their concatenation, and any stages that read another computed tensor."""
-    first, *later = unfuse(node)
-    head = [first, *takewhile(_follows_its_filters, later)]
-    filters, joined = channels(first.output), head[-1].output
+    stages = unfuse(node)
+    head = _stages_in_a_block(stages)
+    filters, joined = channels(head[0].output), head[-1].output
     words = np.array_split(np.arange(0, filters, CHANNEL_MULTIPLE), count)
     blocks = [_block(head, np.arange(each[0], min(each[-1] + CHANNEL_MULTIPLE, filters))) for each in words]
     concat = Node(Concat(axis=joined.type.rank - 1), tuple(x.output for x in blocks), (joined,), blocks[0].origins)
-    rest = later[len(head) - 1 :]
+    rest = stages[len(head) :]
     return [*blocks, concat, *([fuse(rest)] if rest else [])]
+
+
+def _stages_in_a_block(stages: Sequence[Node]) -> list[Node]:
+    return [stages[0], *takewhile(_follows_its_filters, stages[1:])]
 
 
 def _follows_its_filters(stage: Node) -> bool:
