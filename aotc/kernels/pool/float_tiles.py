@@ -11,8 +11,8 @@ from aotc.kernels.contract import Job, require
 from aotc.kernels.float_tiles import Blocks, FloatHeader, FloatUnit, Product
 from aotc.kernels.packing import joined
 from aotc.kernels.pool.tiles import PoolMicroKernel, PoolTile
-from aotc.kernels.windows import Mover, RowList, WindowTile
-from aotc.kernels.windows.row_list import ENTRY_BYTES, Span
+from aotc.kernels.windows import ENTRY_BYTES, Mover, RowList, WindowTile
+from aotc.kernels.windows.row_list import Span
 from aotc.ops.pool import AveragePool, MaxPool
 
 _MOST_SPANS, _MOST_COLUMNS = 5, 8  # which are all written out

@@ -8,10 +8,9 @@ from aotc.kernels.code import Call, Int8s, Struct
 from aotc.kernels.contract import require
 from aotc.kernels.geometry import WindowAxis
 from aotc.kernels.packing import even_share
-from aotc.kernels.windows.base import HERE, Slide, WindowMicroKernel, Windows, WindowTile
+from aotc.kernels.windows.base import ENTRY_BYTES, HERE, Slide, WindowMicroKernel, Windows, WindowTile
 from aotc.kernels.windows.movers import Fill, Mover
 
-ENTRY_BYTES = 4
 _MOST_ROWS = 16  # of the output, in one list
 _PARAMETERS = ("const void *constants", "const int8_t *const *rows")
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from aotc.asm.instruction_set import WORD
 from aotc.ir import Array, DType
 from aotc.kernels.code import Call, Int8s, Struct
 from aotc.kernels.contract import Job, KernelFactory
@@ -18,6 +19,7 @@ from aotc.kernels.packing import joined
 from aotc.kernels.tiles import MicroKernel, Tile, TiledKernel
 
 HERE = Path(__file__).parent
+ENTRY_BYTES = WORD  # of a pointer, in a list of rows or taps
 _SPECIALISED_SHARE = 0.55
 
 

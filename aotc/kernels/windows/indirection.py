@@ -12,9 +12,8 @@ from aotc.kernels.drivers import ROW_INSTRUCTIONS
 from aotc.kernels.elementwise.tiles import BINARY_PARAMETERS
 from aotc.kernels.geometry import Geometry
 from aotc.kernels.packing import joined
-from aotc.kernels.windows.base import HERE, Passes, Slide, WindowMicroKernel, Windows, WindowTile
+from aotc.kernels.windows.base import ENTRY_BYTES, HERE, Passes, Slide, WindowMicroKernel, Windows, WindowTile
 
-ENTRY_BYTES = 4
 _PARAMETERS = ("const void *constants", "const int8_t **taps", "int8_t *out", "int turns")
 _PADDING_BYTES = 256  # the most flash to spend on runs along the top and the bottom
 

@@ -9,9 +9,8 @@ from aotc.asm import Routine
 from aotc.kernels.code import Call, Int8s, Struct, Untyped
 from aotc.kernels.contract import require
 from aotc.kernels.packing import even_share
-from aotc.kernels.windows.base import HERE, Slide, WindowMicroKernel, Windows, WindowTile
+from aotc.kernels.windows.base import ENTRY_BYTES, HERE, Slide, WindowMicroKernel, Windows, WindowTile
 
-ENTRY_BYTES = 4
 _PARAMETERS = ("const void *constants", "const void *const *rows")
 
 

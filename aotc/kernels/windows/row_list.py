@@ -9,10 +9,9 @@ from aotc.asm import Routine
 from aotc.kernels.code import Call, Struct
 from aotc.kernels.contract import require
 from aotc.kernels.geometry import WindowAxis
-from aotc.kernels.windows.base import HERE, Passes, Slide, WindowMicroKernel, Windows, WindowTile
+from aotc.kernels.windows.base import ENTRY_BYTES, HERE, Passes, Slide, WindowMicroKernel, Windows, WindowTile
 from aotc.kernels.windows.movers import Fill, Mover
 
-ENTRY_BYTES = 4
 _PARAMETERS = ("const void *constants", "const int8_t *const *rows", "int8_t *out", "int pixels")
 
 

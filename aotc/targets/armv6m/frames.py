@@ -11,8 +11,7 @@ from aotc.asm.armv6m import far_branch, load_next, to_high
 from aotc.asm.instruction_set import WORD
 from aotc.ir import Array
 from aotc.kernels.packing import as_bytes
-from aotc.kernels.windows import Indirection, Windows
-from aotc.kernels.windows.indirection import ENTRY_BYTES
+from aotc.kernels.windows import ENTRY_BYTES, Indirection, Windows
 
 _LOADED_AT_ONCE = 4
 

@@ -8,8 +8,7 @@ from aotc.ir import Array
 from aotc.kernels.contract import Job, require
 from aotc.kernels.depthwise.tiles import DepthwiseTile
 from aotc.kernels.linear_tiles import LinearTile
-from aotc.kernels.windows import RowBlocks
-from aotc.kernels.windows.row_blocks import ENTRY_BYTES
+from aotc.kernels.windows import ENTRY_BYTES, RowBlocks
 from aotc.targets.armv7em.depthwise_block import FREE_REGISTERS, Block, DspBlockDepthwise, Filter
 from aotc.targets.armv7em.linear import ACTIVATIONS, ALL_BUT_NIBBLES
 from aotc.targets.armv7em.straight import Value

@@ -13,8 +13,7 @@ from aotc.kernels.depthwise.tiles import DepthwiseTile
 from aotc.kernels.geometry import Geometry
 from aotc.kernels.linear_tiles import LinearTile
 from aotc.kernels.packing import even_share
-from aotc.kernels.windows import RowList
-from aotc.kernels.windows.row_list import ENTRY_BYTES
+from aotc.kernels.windows import ENTRY_BYTES, RowList
 from aotc.targets.armv7em.depthwise_block import FREE_REGISTERS, Block, DspBlockDepthwise, Filter
 from aotc.targets.armv7em.linear import ACTIVATIONS, ALL_BUT_NIBBLES
 from aotc.targets.armv7em.mover import MOVER

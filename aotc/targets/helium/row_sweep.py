@@ -15,8 +15,8 @@ from aotc.asm import Function, Register, at
 from aotc.asm.helium import HELIUM, LOAD_WORDS, STORES, VECTOR_BYTES, hardware_loop
 from aotc.asm.thumb import LR
 from aotc.ir import Array
-from aotc.kernels.windows import RowList, Windows
-from aotc.kernels.windows.row_list import ENTRY_BYTES, Span
+from aotc.kernels.windows import ENTRY_BYTES, RowList, Windows
+from aotc.kernels.windows.row_list import Span
 
 _REGISTERS = 11  # beside the loop's, and those for the constants and the output
 _MOST_TAPS = 25

@@ -14,8 +14,7 @@ from aotc.asm.weaving import as_if_woven, weave
 from aotc.ir import Array
 from aotc.kernels.contract import require
 from aotc.kernels.linear_tiles import LinearMicroKernel
-from aotc.kernels.windows import RowList, RowPairs, Runs, Windows
-from aotc.kernels.windows.row_list import ENTRY_BYTES
+from aotc.kernels.windows import ENTRY_BYTES, RowList, RowPairs, Runs, Windows
 
 _MAX_UNROLLED_TAPS = 25
 _woven, _as_if_woven = cache(weave), cache(as_if_woven)

@@ -15,8 +15,7 @@ from aotc.asm import Address, Function, Register, Routine, at
 from aotc.asm.rv32im import IMMEDIATES, LOADS, RV32IM
 from aotc.kernels.geometry import Geometry
 from aotc.kernels.linear_tiles import WeightFormat
-from aotc.kernels.windows import RowBlocks, RowList
-from aotc.kernels.windows.row_list import ENTRY_BYTES
+from aotc.kernels.windows import ENTRY_BYTES, RowBlocks, RowList
 from aotc.targets.rv32im.depthwise_channels import Record, fill_row, filled_words
 from aotc.targets.rv32im.requantize import EpilogueWriter, Form
 from aotc.targets.rv32im.streams import open_streams

@@ -14,7 +14,8 @@ from aotc.asm import Function, OutOfRegistersError, Register, Routine, at
 from aotc.asm.rv32im import LOADS, RV32IM
 from aotc.kernels.geometry import Geometry
 from aotc.kernels.linear_tiles import WeightFormat
-from aotc.kernels.windows.band_list import ENTRY_BYTES, BandList
+from aotc.kernels.windows import ENTRY_BYTES
+from aotc.kernels.windows.band_list import BandList
 from aotc.targets.rv32im.depthwise_channels import Record, fill_row, filled_words
 from aotc.targets.rv32im.requantize import EpilogueWriter, Form
 from aotc.targets.rv32im.streams import open_streams

@@ -11,8 +11,7 @@ from aotc.kernels.contract import Job, require
 from aotc.kernels.pool.tiles import PoolMicroKernel, PoolTile
 from aotc.kernels.pool.totals import FINISH_PARAMETERS, FOLD_PARAMETERS, TotalsMicroKernel, TotalsTile
 from aotc.kernels.tiles import Tile
-from aotc.kernels.windows import RowList, WindowTile
-from aotc.kernels.windows.row_list import ENTRY_BYTES
+from aotc.kernels.windows import ENTRY_BYTES, RowList, WindowTile
 from aotc.ops.pool import AveragePool, MaxPool
 from aotc.targets.rv32im.mover import MOVER
 from aotc.targets.rv32im.requantize import ACTIVATIONS, Epilogue, EpilogueWriter, Form, limit

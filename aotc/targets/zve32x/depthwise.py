@@ -15,8 +15,8 @@ from aotc.kernels.code import load_fields
 from aotc.kernels.contract import Job, require
 from aotc.kernels.depthwise.tiles import DepthwiseTile
 from aotc.kernels.linear_tiles import LinearMicroKernel, LinearTile
-from aotc.kernels.windows import RowList
-from aotc.kernels.windows.row_list import ENTRY_BYTES, Span
+from aotc.kernels.windows import ENTRY_BYTES, RowList
+from aotc.kernels.windows.row_list import Span
 from aotc.targets.rv32im.streams import Header, open_streams
 from aotc.targets.zve32x.mover import MOVER
 from aotc.targets.zve32x.requantize import EpilogueWriter, Form, epilogue_of, load_words

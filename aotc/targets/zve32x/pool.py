@@ -9,8 +9,7 @@ from aotc.ir import Array
 from aotc.kernels.contract import Job, require
 from aotc.kernels.pool.tiles import PoolMicroKernel, PoolTile
 from aotc.kernels.requantize.rungs import Rung
-from aotc.kernels.windows import RowList, WindowTile
-from aotc.kernels.windows.row_list import ENTRY_BYTES
+from aotc.kernels.windows import ENTRY_BYTES, RowList, WindowTile
 from aotc.ops.pool import AveragePool, MaxPool
 from aotc.targets.zve32x.mover import MOVER
 from aotc.targets.zve32x.requantize import Epilogue, EpilogueWriter
