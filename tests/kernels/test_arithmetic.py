@@ -11,6 +11,7 @@ from aotc.kernels.resize import portable as resize
 from aotc.kernels.selection import applicable
 from tests.support import arithmetic_cases as cases
 from tests.support.kernel_tester import check_kernels, job_of
+from tests.support.passes import graph_of
 
 FAMILIES = {
     "elementwise": (chain, [*cases.ELEMENTWISE, *[cases.quantized_binary] * 3, cases.chain, cases.chain], 4),
@@ -40,6 +41,18 @@ def test_kernels_equal_the_reference(family, target, count, seed, **batch_option
     check_kernels(
         module.KERNELS, target, graphs(makers, count * weight + 150, seed), count * weight, seed, **batch_options
     )
+
+
+@pytest.mark.parametrize("target", ["cortex-m0plus", "rv32imc"])
+def test_rescaling_takes_one_product_where_that_is_exact(target):
+    ways = {"once": (1234.5, "even"), "twice": (1234.5, "double"), "even": (512.0, "even")}
+    products = [
+        graph_of(f"""input %a: int16[400] {{scale=0.75}}  input %b: int16[400] {{scale=0.125}}
+            %y = mul(%a, %b, scale={scale}, rounding={rounding})  output %y""")
+        for scale, rounding in ways.values()
+    ]
+    for form, kernel in zip(ways, check_kernels([chain.Elementwise], target, products), strict=True):
+        assert kernel.formula.definitions[-1].name.startswith(f"aotc_rescale_{form}")
 
 
 @pytest.mark.parametrize("family", cases.ALL, ids=lambda family: family.__name__)

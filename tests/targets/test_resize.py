@@ -49,7 +49,7 @@ def with_flat_channels(rng, graph):
 
 @pytest.mark.parametrize(
     ("factories", "target", "channels"),
-    [([BlendInPasses], "rv32imc", (4, 20, 4, 4)), (kernels_of(helium), "cortex-m55", (8, 3, 21, 144, 1))],
+    [([BlendInPasses], "rv32imc", (4, 20, 4, 4)), (kernels_of(helium), "cortex-m55", (8, 3, 21, 144, 6))],
     ids=["portable", "helium"],
 )
 def test_blends_equal_the_reference(factories, target, channels):

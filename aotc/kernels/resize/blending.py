@@ -67,6 +67,7 @@ class Blending:
         may_drop = self.is_wide or self.op.snap is Snap.EVEN
         self.bits = min(self._total_bits, blend_bits(x)) if may_drop else self._total_bits
         self.dropped = self._total_bits - self.bits
+        self.spare_bits = weight_bits(x) - blend_bits(x)  # by which a total down the rows is finer than a wide blend
 
     @property
     def _total_bits(self) -> int:
@@ -82,6 +83,16 @@ class Blending:
     def is_sticky(self) -> bool:
         """Whether a blend must have its lowest bit set if any dropped one was."""
         return self.dropped > 0 and self.op.snap not in (Snap.EVEN, Snap.FLOOR, Snap.HALF_UP)
+
+    @property
+    def interpolates(self) -> bool:
+        """Whether a wide total is the left one of two, plus one product of their difference."""
+        return self.is_wide and self.op.interpolation is Interpolation.LINEAR and not self.is_sticky
+
+    @property
+    def pixel_weights(self) -> int:
+        """In the column table."""
+        return 1 if self.interpolates else self.width
 
     @property
     def snapping(self) -> Snapping:
@@ -116,15 +127,16 @@ class Blending:
         y = self.output
         return uniform_staircase(self.multiplier, Rounding.EVEN, self.bounds, y.zero_point, self.clamp, y.dtype)
 
-    def row_table(self) -> Array:
+    def row_table(self, scale_bits: int = 0) -> Array:
         """As in `BlendParams`."""
-        images = np.arange(self.input.shape[0])[:, None, None] * self.input.shape[1]
-        return np.concatenate(np.broadcast_arrays(images + self.rows.indices, self.rows.weights), -1).astype(np.int32)
+        indices = np.arange(self.input.shape[0])[:, None, None] * self.input.shape[1] + self.rows.indices
+        return np.concatenate(np.broadcast_arrays(indices, self.rows.weights << scale_bits), -1).astype(np.int32)
 
     def column_table(self, pixel_step: int, scale_bits: int = 0) -> Array:
-        return np.hstack([self.columns.indices[:, :1] * pixel_step, self.columns.weights << scale_bits]).astype(
-            np.int32
-        )
+        """If it `interpolates`, there is only the right pixel's weight. That is in Q31, and negated so that 1 fits."""
+        weights = self.columns.weights
+        weights = -weights[:, 1:] << 31 - weight_bits(self.input) if self.interpolates else weights << scale_bits
+        return np.hstack([self.columns.indices[:, :1] * pixel_step, weights]).astype(np.int32)
 
 
 def _without_idle_taps(taps: Taps) -> Taps:

@@ -55,7 +55,8 @@ class Blend(Kernel):
             **context,
         )
         to_upper_word = 32 - b.dropped if b.is_wide else 0
-        return Call(function, BlendParams(rows=b.row_table(), columns=b.column_table(pixel_step, to_upper_word)))
+        rows = b.row_table(scale_bits=int(b.interpolates))  # twice the difference makes Q31 an upper word
+        return Call(function, BlendParams(rows=rows, columns=b.column_table(pixel_step, to_upper_word)))
 
 
 class BlendInPasses(Blend):

@@ -20,6 +20,7 @@ class BlendMicroKernel(MicroKernel):
     """Its routine takes `PARAMETERS`: the `rows` and their `weights` are as many as the blending's height."""
 
     total_bytes = 4  # in scratch, for each element of an input row
+    slack_bytes = 0  # behind those, which it reads and ignores
 
     def __init__(self, job: Job, tile: Tile) -> None:
         self.blending = job.shared(Blending)
@@ -37,7 +38,7 @@ class TiledBlend(TiledKernel):
     def __init__(self, job: Job, tile: Tile) -> None:
         super().__init__(job, tile)
         self.micro = tile.generator(job, tile)
-        self.scratch_bytes = self.micro.total_bytes * self.micro.blending.row_length
+        self.scratch_bytes = self.micro.total_bytes * self.micro.blending.row_length + self.micro.slack_bytes
 
     def band_cycles(self, rows: int) -> float:
         in_c = self.tile.in_c(ROW_INSTRUCTIONS * (self.micro.blending.height + 1))

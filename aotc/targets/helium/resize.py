@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from aotc.asm import Function, Register, Routine, at
-from aotc.asm.helium import HELIUM, LOADS, STORES, VECTOR_BYTES, hardware_loop, splat, vector
+from aotc.asm.helium import HELIUM, LOADS, STORES, VECTOR_BYTES, hardware_loop, mask, splat, stream, vector
 from aotc.asm.instruction_set import WORD
 from aotc.asm.thumb import LOW
 from aotc.ir import Array, DType
@@ -14,10 +14,10 @@ from aotc.kernels.contract import Job, require
 from aotc.kernels.packing import joined
 from aotc.kernels.resize.tiles import PARAMETERS, BlendMicroKernel, BlendTile
 from aotc.kernels.tiles import Tile
-from aotc.ops.resample import Interpolation, weight_bits
 from aotc.targets.helium.requantize import SUM_LANES, Epilogue, EpilogueWriter
 
 Finish = Callable[[Register], None]  # turns blends into results, in place
+_UNROLLED = 2  # vectors, which keep both pipes busy
 
 
 class HeliumBlend(BlendMicroKernel):
@@ -26,17 +26,16 @@ class HeliumBlend(BlendMicroKernel):
         b = self.blending
         self.total_bytes = 2 if b.fits_halfwords else WORD
         self.bits, self.lanes = 8 * self.total_bytes, VECTOR_BYTES // self.total_bytes
+        require(b.channels > 1, "There are two channels or more.")
+        self.is_straight = b.channels <= _UNROLLED * self.lanes  # a pixel has no loop, and only its store is masked
+        self.slack_bytes = -b.channels % self.lanes * self.total_bytes * self.is_straight
         self.epilogue = None if b.keeps_scale else Epilogue(b.stairs)
-        # One product of the difference of two totals, by a weight that is negated so that 1 fits Q31.
-        self.interpolates = b.is_wide and b.op.interpolation is Interpolation.LINEAR and not b.is_sticky
         is_centred = b.output.dtype is DType.INT8 or not b.output.zero_point
         require(is_centred or b.keeps_scale, "An int16 output with a new scale has a zero point of 0.")
 
     def columns(self) -> Array:
         b = self.blending
         table = b.column_table(b.channels * self.total_bytes)
-        if self.interpolates:
-            table = table[:, ::2] * np.array([1, -1 << 31 - weight_bits(b.input)], np.int32)
         if not self.epilogue:
             return table
         return joined(self.epilogue.uniform_constants(self.epilogue.form(may_be_scalar=True)), table).view(np.int32)
@@ -50,19 +49,33 @@ class HeliumBlend(BlendMicroKernel):
         asm.release(rows, weights)
         out, source = asm.load("out", asm.stack_arguments[0], LOW), asm.take("source")
         finish = self._rescaling(asm, columns, self.epilogue) if self.epilogue else self._snapping(asm)
-        with asm.repeated(b.pixels), asm.stepping(out, b.channels * b.output.dtype.size):
+        vectors, rest = -(-b.channels // self.lanes), b.channels % self.lanes
+        is_masked = self.is_straight and rest > 0
+        if is_masked:
+            with asm.scope():
+                mask(asm, self.lanes, asm.constant("rest", rest))
+        with (
+            hardware_loop(asm, b.pixels) if self.is_straight else asm.repeated(b.pixels),
+            asm.stepping(out, b.channels * b.output.dtype.size),
+        ):
             asm.stream("ldr", source, columns)
-            column_weights = asm.take_many("weight", 1 if self.interpolates else b.width)
+            column_weights = asm.take_many("weight", b.pixel_weights)
             for weight in column_weights:
                 asm.stream("ldr", weight, columns)
             asm("add", source, source, down)
-            unrolled = 1 if b.channels % self.lanes else math.gcd(b.channels // self.lanes, 2)
-            trips, rest = divmod(b.channels, unrolled * self.lanes)
-            with hardware_loop(asm, b.channels, self.lanes) if rest else hardware_loop(asm, trips):
-                for blends in [self._along(asm, source, column_weights) for _ in range(unrolled)]:
+            if self.is_straight or not rest:
+                unrolled = vectors if self.is_straight else math.gcd(vectors, _UNROLLED)
+                loop = hardware_loop(asm, vectors // unrolled)
+            else:
+                unrolled, loop = 1, hardware_loop(asm, b.channels, masked_lanes=self.lanes)
+            with loop:
+                batch = [self._along(asm, source, column_weights) for _ in range(unrolled)]
+                if self.is_straight:
+                    asm.forget(source)
+                for blends in batch:
                     with asm.scope():
                         finish(blends)
-                    asm.stream(STORES[b.output.dtype.size][self.lanes], blends, out)
+                    stream(asm, STORES[b.output.dtype.size][self.lanes], blends, out, is_masked and blends == batch[-1])
         return asm.finish()
 
     def _down(self, asm: Function, rows: Register, weights: Register, down: Register) -> None:
@@ -94,10 +107,10 @@ class HeliumBlend(BlendMicroKernel):
             return values
 
         with asm.scope(), asm.stepping(source, VECTOR_BYTES):
-            if self.interpolates:
+            if b.interpolates:
                 asm("vsub.i32", fall := vector(asm, "fall"), load(blends), load(fall))
                 asm("vqdmlah.s32", blends, fall, *weights)
-                asm("vshr.s32", blends, blends, b.dropped - weight_bits(b.input))
+                asm("vshr.s32", blends, blends, b.spare_bits)
             elif b.is_wide:
                 self._sum_twice(asm, blends, load, weights)
             else:
