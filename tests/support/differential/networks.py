@@ -15,6 +15,7 @@ from aotc.ops.movement import Concat, Pad, Reinterpret, Reshape, Slice
 from aotc.ops.plain import Function, Unary
 from aotc.ops.pool import MaxPool
 from aotc.ops.reduction import Mean
+from aotc.ops.resample import Coordinates, Resize, Snap
 from aotc.ops.rescaling import BYTES, is_narrow
 from aotc.ops.softmax import Softmax
 from aotc.ops.standardization import BatchNorm, Standardize
@@ -263,6 +264,8 @@ class _Grower(ExtremeNetwork):
 
     def vector_norm(self, x):
         """A softmax, or a layer norm: as one operator with its gains, or spelled out as Keras does."""
+        if x.type.dtype is DType.INT16:
+            return self.builder.add(Softmax(dtype=DType.INT16), x)
         need(x.type.dtype is DType.INT8 and x.type.is_per_tensor and x.type.rank > 1)
         match self.pick("softmax", "even softmax", "standardize", "spelled out"):
             case "softmax":
@@ -291,8 +294,12 @@ class _Grower(ExtremeNetwork):
         )
 
     def upsampling(self, x):
-        """As Keras writes it: with tiles, or with slices."""
+        """As Keras writes it: as a blend, with tiles, or with slices."""
         need(x.type.rank > 2)
+        if self.pick(True, False):
+            size = tuple(self.pick(2 * length, 2 * length, length + 3) for length in x.shape[1:-1])
+            ways = {"snap": Snap.HALF_AWAY, "tflite": True}, {"coordinates": Coordinates.ALIGN_CORNERS}, {}
+            return self.builder.add(Resize(size=size, **self.pick(*ways)), x)
         count, (batch, length, *rest) = self.pick(2, 3), x.shape
         if length <= 4 and self.pick(True, False):
             steps = [self.part(x, 1, index, 1) for index in range(length)]
