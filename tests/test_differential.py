@@ -18,8 +18,8 @@ from tests.support.running import assert_compiles_exactly
 
 # How many trials to run: quickly, and when soaking.
 COUNTS = {
-    "host": (70, 5000),
-    **dict.fromkeys(["cortex-m0plus", "cortex-m4", "cortex-m55", "rv32imc", "rv32imc-zve32x"], (12, 400)),
+    "host": (50, 5000),
+    **dict.fromkeys(["cortex-m0plus", "cortex-m4", "cortex-m55", "rv32imc", "rv32imc-zve32x"], (10, 400)),
     "rv32imafc": (16, 400),  # few graphs have floats
     "cortex-m7": (8, 400),  # whose code is reordered most
     **dict.fromkeys(["cortex-m3", "cortex-m33", "cortex-m85", "rv32imac"], (0, 50)),

@@ -55,6 +55,8 @@ def check_kernels(factories, target, graphs, cases_per_kernel=10, seed=0, **batc
     emitter = Emitter(Program(lowered, _hostile_plan(lowered, rng)), Settings("net", find_target(target)))
     if target == "host":
         batch_options.setdefault("cflags", SANITIZERS)
+    elif all(kernel.isa for kernel in kernels):  # the tiles are the same at any level, and their drivers build sooner
+        batch_options.setdefault("cflags", "-O1")
     batch_options.setdefault("metered", target.startswith("rv32"))  # only the meter sees their misaligned accesses
     expect = partial(_expected, lowered.graph)
     result = assert_emitted_equals_reference(emitter, lowered.graph, seed=seed, expect=expect, **batch_options)

@@ -14,7 +14,11 @@ from aotc.options import Options
 from tests.support.graphs import random_inputs
 from tests.support.handwritten import require_tools_for
 
-SANITIZERS = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+OPTIMISED_SANITIZERS = "-O2 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
+# Unoptimised, they see every access. With their checks as calls and traps, the build takes far less time.
+SANITIZERS = (
+    f"{OPTIMISED_SANITIZERS} -O0 --param asan-instrumentation-with-call-threshold=0 -fsanitize-undefined-trap-on-error"
+)
 
 
 def run_emitted(emitter, inputs, **batch_options):

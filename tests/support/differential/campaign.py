@@ -7,11 +7,9 @@ from aotc.targets.cores import find_target
 from tests.support.differential.bundle import run_bundle
 from tests.support.differential.trials import random_trial
 from tests.support.handwritten import require_tools_for
+from tests.support.running import OPTIMISED_SANITIZERS, SANITIZERS
 
-_SANITIZERS = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
-# Unoptimised, the sanitizers see every access. With their checks as calls and traps, the build takes far less time.
-_QUICKLY = "-O0 --param asan-instrumentation-with-call-threshold=0 -fsanitize-undefined-trap-on-error"
-_HOST_BUILDS = [{"cc": "gcc", "cflags": f"{flags} {_SANITIZERS}"} for flags in (*[_QUICKLY] * 19, "-O2")]
+_HOST_BUILDS = [{"cc": "gcc", "cflags": flags} for flags in (*[SANITIZERS] * 19, OPTIMISED_SANITIZERS)]
 _CORE_BUILDS = [{}, {"cflags": "-Os", "vlen": 256}, {"cc": "clang"}, {"cflags": "-O1", "vlen": 1024}]
 BUNDLE = 50
 
