@@ -120,6 +120,13 @@ class Binary:
             return StagedSum(headroom, -1, [self.staircase(of_sum, (0, (reach + 1) ** 2)), *terms])
         return StagedSum(headroom, op.sign, [self.staircase(of_sum, (-reach - 1, reach + 1)), *terms])
 
+    @property
+    def even_sum(self) -> tuple[int, int, int]:
+        """Its `aligned_multipliers`."""
+        assert isinstance(self.op, Additive)
+        require(self.op.rounding is Rounding.EVEN, "The rounding is even.")
+        return self.op.aligned_multipliers(self.a.type, self.b.type)
+
     def staircase(self, multiplier: Multiplier, sums: Bounds) -> Staircase:
         """To the output."""
         output = self.output.type

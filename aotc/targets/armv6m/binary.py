@@ -89,9 +89,7 @@ class AlignedHalfwordAdd(_Binary):
     def __init__(self, job: Job, tile: Tile) -> None:
         super().__init__(job, tile)
         op, a, b = self.binary.op, self.binary.a.type, self.binary.b.type
-        assert isinstance(op, Additive)
-        require(op.rounding is Rounding.EVEN, "The rounding is to even.")
-        of_a, of_b, shift = op.aligned_multipliers(a, b)
+        of_a, of_b, shift = self.binary.even_sum
         require(_HALF + 2 <= shift <= 32, "The output's scale is near the inputs'.")
         addend = (1 << shift - 1) - a.zero_point * of_a - b.zero_point * of_b
         self.output = Output.of(DType.INT16, self.binary.clamp)

@@ -28,7 +28,6 @@ from aotc.kernels.elementwise.tiles import (
 from aotc.kernels.requantize.staircase import Bounds, Staircase
 from aotc.kernels.tiles import Tile
 from aotc.ops.binary import Additive, Mul, Prelu, SquaredDifference
-from aotc.ops.fixed_point import Rounding
 from aotc.targets.helium.requantize import SUM_LANES, Epilogue, EpilogueWriter, clamp_bytes, lower_even_ties
 
 _LONG_ROW = 128  # elements, which repay a loop of several vectors
@@ -190,10 +189,7 @@ class HeliumEvenAdd(BinaryMicroKernel):
 
     def __init__(self, job: Job, tile: Tile) -> None:
         super().__init__(job, tile)
-        op, a, b = self.binary.op, self.binary.a.type, self.binary.b.type
-        assert isinstance(op, Additive)
-        require(op.rounding is Rounding.EVEN, "The rounding is even.")
-        *self.factors, shift = op.aligned_multipliers(a, b)
+        *self.factors, shift = self.binary.even_sum
         self.shift = shift + _HEADROOM - 31  # of the high word
         require(0 < self.shift < 32, "The greater scale is from 2**-19 to 2**12 times the output's.")
 

@@ -15,8 +15,7 @@ from aotc.kernels.elementwise.tiles import BINARY_PARAMETERS, BinaryMicroKernel,
 from aotc.kernels.packing import joined
 from aotc.kernels.requantize.rungs import Rung
 from aotc.kernels.tiles import Tile
-from aotc.ops.binary import Add, Additive, Mul, Sub
-from aotc.ops.fixed_point import Rounding
+from aotc.ops.binary import Add, Mul, Sub
 from aotc.targets.rv32im.requantize import ACTIVATIONS, Epilogue, EpilogueWriter, Form, limit
 from aotc.targets.rv32im.runs import each_run
 
@@ -191,9 +190,7 @@ class EvenAdd(_Arithmetic):
     def __init__(self, job: Job, tile: Tile) -> None:
         super().__init__(job, tile)
         op, a, b = self.binary.op, self.binary.a.type, self.binary.b.type
-        assert isinstance(op, Additive)
-        require(op.rounding is Rounding.EVEN, "The rounding is even.")
-        of_a, of_b, shift = op.aligned_multipliers(a, b)
+        of_a, of_b, shift = self.binary.even_sum
         require(0 < shift - _HALF_BITS < 32, "The point lies in the upper sum.")
         whole, fraction = divmod((1 << shift - 1) - a.zero_point * of_a - b.zero_point * of_b, 1 << shift)
         uppers, lowers = zip(*map(_halves, (of_a, of_b, fraction)), strict=True)
