@@ -172,9 +172,10 @@ def plan_channels(channels: Array, x: TensorType) -> CopyPlan:
     """The same ones from each pixel of a row."""
     plan, rows, depth = CopyPlan(), row_count(x.shape), x.shape[-1]
     pixels, row = x.elements // rows // depth, plan.index(np.arange(rows), "y")
+    start = plan.column(np.arange(pixels) * depth, "pixel")
 
     def copy(chosen: Array) -> Copy:
-        return Copy(1, row, plan.column(np.arange(pixels) * depth, "pixel") + plan.column(chosen, "channel"))
+        return Copy(1, row, start + plan.column(chosen, "channel"))
 
     is_unrolled = len(channels) <= _MOST_UNROLLED_CHANNELS
     body = tuple(map(copy, channels[:, None])) if is_unrolled else (Loop(len(channels), "channel", (copy(channels),)),)

@@ -58,10 +58,11 @@ def _joined(shape: Shape, pixels: int) -> Shape:
 def _spread(weights: Tensor, columns: Array, taps: int, inputs: int) -> Tensor:
     """Each output gets a copy of the filters, with their taps in its own `columns` of the new window."""
     filters, *rows, _, depth = weights.shape
-    spread = np.zeros((len(columns), filters, *rows, taps * inputs, depth), np.int64)
+    centered = weights.value.centered_bytes
+    spread = np.zeros((len(columns), filters, *rows, taps * inputs, depth), centered.dtype)
     for (output, tap), column in np.ndenumerate(columns):
         if 0 <= column < taps * inputs:
-            spread[output, ..., column, :] = weights.value.centered[..., tap, :]
+            spread[output, ..., column, :] = centered[..., tap, :]
     stored = (spread + weights.type.zero_points).astype(weights.value.data.dtype)
     return _repeated(weights, stored.reshape(-1, *_joined(spread.shape[2:], inputs)), len(columns))
 
